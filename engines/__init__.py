@@ -1,0 +1,10 @@
+"""What a model is at run time: detections, bundles, importers and runners. Knows no Redis and no cameras."""
+
+import os
+
+# Nothing phones home. These are read when the libraries load, so they are set before any of them does.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+DEFAULT_MODEL = "facebook/detr-resnet-50"
+BACKENDS = ("auto", "tensorrt", "openvino", "torch")

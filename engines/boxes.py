@@ -1,0 +1,31 @@
+"""Box arithmetic. Corners are (N, 4) left, top, right, bottom; centred boxes are x, y, width, height."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_TO_CENTRED = np.array([[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]])
+_TO_CORNERS = np.linalg.inv(_TO_CENTRED)
+
+
+def to_centred(corners: Floats) -> Floats:
+    return corners @ _TO_CENTRED
+
+
+def to_corners(centred: Floats) -> Floats:
+    """The inverse of `to_centred`."""
+    return centred @ _TO_CORNERS
+
+
+def area(corners: Floats) -> Floats:
+    sides = np.maximum(corners[..., 2:] - corners[..., :2], 0)
+    return sides[..., 0] * sides[..., 1]
+
+
+def iou(first: Floats, second: Floats) -> Floats:
+    """Intersection over union of every pair of corner boxes, (N, M). Boxes without area overlap nothing."""
+    top_left = np.maximum(first[:, None, :2], second[None, :, :2])
+    bottom_right = np.minimum(first[:, None, 2:], second[None, :, 2:])
+    shared = area(np.concatenate([top_left, bottom_right], axis=-1))
+    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)

@@ -1,0 +1,69 @@
+"""A bundle: a folder with a manifest and one ONNX graph.
+
+The graph takes `pictures`, uint8 RGB (batch, height, width, 3), and returns `detections`, float32
+(batch, candidates, 6): left, top, right, bottom in input pixels, then score and class index.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from engines.errors import UserError
+from engines.manifest import BUNDLE_FORMAT, Manifest
+
+MANIFEST_FILE = "manifest.json"
+GRAPH_FILE = "graph.onnx"
+GRAPH_INPUT = "pictures"
+GRAPH_OUTPUT = "detections"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    digest: str
+    """Names the model's exact content: the manifest holds the checksum of every other file."""
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        path = folder / MANIFEST_FILE
+        if not path.is_file():
+            raise UserError(f"{folder} is not a model bundle: it has no {MANIFEST_FILE}.")
+        text = path.read_bytes()
+        try:
+            if (found := msgspec.json.decode(text, type=_Versioned).format) > BUNDLE_FORMAT:
+                raise UserError(f"The bundle {folder} has format {found}. Upgrade Tracklane to open it.")
+            manifest = msgspec.json.decode(text, type=Manifest)
+        except msgspec.DecodeError as error:
+            raise UserError(f"{path} is damaged: {error}.") from error
+        return cls(folder.resolve(), manifest, hashlib.sha256(text).hexdigest()[:16])
+
+    @property
+    def graph(self) -> Path:
+        return self.folder / GRAPH_FILE
+
+    def verify(self, prefix: str = "") -> None:
+        """Refuses the bundle unless its files whose paths start with `prefix` are as they were written."""
+        for name, expected in self.manifest.checksums.items():
+            path = self.folder / name
+            if name.startswith(prefix) and not (path.is_file() and checksum(path) == expected):
+                raise UserError(f"{path} is missing or damaged. Delete {self.folder} and build it again.")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Completes the bundle in `folder`, recording the checksum of each file that is there."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+    text = msgspec.json.encode(msgspec.structs.replace(manifest, checksums=checksums))
+    (folder / MANIFEST_FILE).write_bytes(msgspec.json.format(text))

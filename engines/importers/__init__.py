@@ -1,0 +1,31 @@
+"""One module for each kind of model that can become a bundle."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, cast
+
+from engines.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
+
+    from engines.bundle import Bundle
+    from engines.manifest import Manifest
+
+_NAMES = ("detr", "yolox")
+
+
+class Importer(Protocol):
+    def export(self, source: str, folder: Path) -> Manifest:
+        """Writes the graph, and whatever `load_module` needs, into the empty `folder`."""
+
+    def load_module(self, bundle: Bundle) -> torch.nn.Module:
+        """The model in torch, with the input and output of the bundle's graph."""
+
+
+def get_importer(name: str) -> Importer:
+    if name not in _NAMES:
+        raise UserError(f"This bundle was written by the importer {name!r}. Upgrade Tracklane to open it.")
+    return cast(Importer, importlib.import_module(f"{__name__}.{name}"))
