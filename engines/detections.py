@@ -1,5 +1,6 @@
 """The one value that passes from inference onward."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,10 @@ class Detections:
             np.asarray(scores, np.float64),
             np.asarray(labels, np.str_),
         )
+
+    def only(self, classes: Sequence[str]) -> "Detections":
+        """Those of these classes. No classes stands for all."""
+        return self[np.isin(self.labels, classes)] if classes else self
 
     def __len__(self) -> int:
         return len(self.scores)

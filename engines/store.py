@@ -34,7 +34,9 @@ def get_bundle(model: str) -> Bundle:
         return Bundle.open(path)
     if path.is_file():
         if path.suffix.lower() != ".onnx":
-            raise UserError(f"{model} is not an ONNX file. Give a .onnx file, a bundle or a Hugging Face name.")
+            raise UserError(
+                f"{model} is not an ONNX file. Give a .onnx file, a bundle or a Hugging Face name."
+            )
         return _cached("yolox", str(path.resolve()), path.stem, checksum(path))
     if _HUB_NAME.fullmatch(model) and path.suffix.lower() not in _MODEL_FILE_SUFFIXES:
         return _cached("detr", model, path.name, model)

@@ -1,4 +1,1 @@
-"""The home of detector training. It holds no detectors yet.
-
-Its subcommands will join the command line through the `tracklane.commands` entry point group.
-"""
+"""The home of detector training. It holds no detectors yet."""

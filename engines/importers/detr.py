@@ -40,7 +40,9 @@ def export(source: str, folder: Path) -> Manifest:
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     except OSError as error:
-        raise UserError("it is not a local file, and Hugging Face has no such model or is unreachable.") from error
+        raise UserError(
+            "it is not a local file, and Hugging Face has no such model or is unreachable."
+        ) from error
     if config.model_type != "detr":
         raise UserError(f"it is a {config.model_type!r} model. Of Hugging Face's models, DETR is supported.")
     network = DetrForObjectDetection.from_pretrained(source, use_safetensors=True)

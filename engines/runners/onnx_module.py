@@ -31,7 +31,9 @@ def _conv(attributes: Attributes, x: torch.Tensor, weight: torch.Tensor, bias: A
 
 def _max_pool(attributes: Attributes, x: torch.Tensor) -> torch.Tensor:
     stride, round_up = attributes.get("strides", 1), bool(attributes.get("ceil_mode"))
-    return functional.max_pool2d(x, attributes["kernel_shape"], stride, _padding(attributes), ceil_mode=round_up)
+    return functional.max_pool2d(
+        x, attributes["kernel_shape"], stride, _padding(attributes), ceil_mode=round_up
+    )
 
 
 def _resize(attributes: Attributes, x: torch.Tensor, _region: Any, scales: Any = None, *sizes: Any) -> Any:

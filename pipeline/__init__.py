@@ -1,0 +1,1 @@
+"""The service: decoder, inference and tracker stages, the Redis transport between them, and the CLI."""

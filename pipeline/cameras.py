@@ -1,0 +1,120 @@
+"""A camera as the user describes it, and as the pipeline reports on it."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from engines.errors import UserError
+
+STATE_FORMAT = 1
+"""The version of everything that is stored in Redis besides the public messages."""
+MAX_NAME_BYTES = 200
+
+Positive = Annotated[int, Meta(ge=1, le=10**9)]
+DetectEvery = Positive | Literal["auto"]
+
+
+class CameraOptions(Struct, frozen=True, kw_only=True):
+    """None leaves the choice to the defaults."""
+
+    classes: tuple[str, ...] | None = None
+    detect_every: DetectEvery | None = None
+    keep_frames: Positive | None = None
+    keep_events: Positive | None = None
+
+    def over(self, defaults: "CameraOptions") -> "CameraOptions":
+        chosen = {name: getattr(self, name) for name in CameraOptions.__struct_fields__}
+        return CameraOptions(
+            **{name: getattr(defaults, name) if value is None else value for name, value in chosen.items()}
+        )
+
+
+class Camera(Struct, frozen=True, kw_only=True):
+    format: int = STATE_FORMAT
+    name: str
+    source: str
+    """As written: it may hold a password or `${VARIABLE}`."""
+    live: bool
+    """Else it is a recording, which ends and of which no frame may be dropped."""
+    options: CameraOptions = CameraOptions()
+    start_time: float | None = None
+    expected_frames: int | None = None
+    owner: str | None = None
+    """The `tracklane run` that was given this camera. None when it was added by command."""
+
+    # The registry fills in the rest.
+    added: int = 0
+    """Microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
+    run: str = ""
+    ended: bool = False
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    ONLINE = "online"
+    DEGRADED = "degraded"
+    OFFLINE = "offline"
+    ENDED = "ended"
+    FAILED = "failed"
+
+
+class Position(Struct, frozen=True):
+    """The newest frame that a stage has passed on."""
+
+    frame: int = -1
+    pts: float = 0.0
+    time: float = 0.0
+
+
+class Status(Struct, kw_only=True):
+    """How far a camera's results have come. Committed together with them."""
+
+    format: int = STATE_FORMAT
+    added: int
+    run: str
+    live: bool
+    state: State = State.STARTING
+    detail: str = ""
+    position: Position = Position()
+    detected_frame: int | None = None
+    model: str = ""
+    events: int = 0
+    frames_detected: int = 0
+    frames_dropped: int = 0
+    tracks: dict[str, int] = {}
+    """How many have started, by label."""
+    in_view: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, camera: Camera, last: "Status | None") -> "Status":
+        """The status of `camera`, given the last one under its name. Within one run the counts carry on."""
+        if last is None or last.run != camera.run:
+            return cls(added=camera.added, run=camera.run, live=camera.live)
+        if last.added != camera.added:
+            return replace(last, added=camera.added, state=State.STARTING, detail="")
+        return last
+
+    @property
+    def frames(self) -> int:
+        return self.position.frame + 1
+
+
+def split_classes(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.replace(";", ",").split(",") if name.strip())
+
+
+def check_name(name: str) -> None:
+    if not name.strip() or not name.isprintable():
+        raise UserError(f"{name!r} cannot name a camera: a name is printable text on one line.")
+    if name.startswith("}"):  # It would leave its keys an empty hash tag.
+        raise UserError(f"{name!r} cannot name a camera: a name does not start with '}}'.")
+    if len(file_stem(name).encode()) > MAX_NAME_BYTES:
+        raise UserError(f"The camera name {name[:20]!r}... is longer than {MAX_NAME_BYTES} bytes.")
+
+
+def file_stem(name: str) -> str:
+    """A camera's name, percent-encoded just enough to be a file name that no other camera has."""
+    stem = name.replace("%", "%25").replace("/", "%2F")
+    return stem.removesuffix(".events") + "%2Eevents" if stem.endswith(".events") else stem

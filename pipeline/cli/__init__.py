@@ -1,0 +1,60 @@
+"""The `tracklane` command. Commands import what they need when they run, so `--help` is instant."""
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from engines.errors import UserError
+from pipeline.cli.cameras import camera, status, tail
+from pipeline.cli.detect import detect
+from pipeline.cli.run import demo, run
+from pipeline.cli.stage import stage
+
+
+class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Every error that a user can mend leaves as one message, without usage text or a traceback."""
+        try:
+            return super().main(*args, **kwargs, standalone_mode=False)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.ClickException as error:
+            message, code = error.format_message(), error.exit_code
+        except click.Abort:
+            sys.exit(130)
+        except (UserError, OSError) as error:
+            message, code = str(error), 1
+        except Exception as error:
+            from pipeline.transport.connection import REDIS_ERRORS
+
+            if not isinstance(error, REDIS_ERRORS):
+                raise
+            message, code = f"Redis failed: {error}", 1
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(code)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a live display redirects standard error while it is up.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+@click.group("tracklane", cls=_Commands, commands=[demo, run, camera, status, tail, detect, stage])
+@click.help_option("-h", "--help")
+@click.version_option(package_name="tracklane")
+def main() -> None:
+    """Point it at cameras, read tracked objects from Redis.
+
+    \b
+    tracklane demo
+    tracklane run door=rtsp://camera.example/stream1 --classes person
+    tracklane run clip.mp4 --out results
+    """
+    for package in ("engines", "pipeline"):
+        logger = logging.getLogger(package)
+        logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = [_Messages()], False

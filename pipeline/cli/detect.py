@@ -1,0 +1,57 @@
+"""`tracklane detect`."""
+
+import json
+import logging
+from pathlib import Path
+
+import click
+
+from engines import DEFAULT_MODEL
+from pipeline.cli import options
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument(
+    "images",
+    nargs=-1,
+    required=True,
+    metavar="IMAGE...",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+)
+@options.model
+@options.classes
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the drawn copies go.  [default: a new folder under runs/]",
+)
+def detect(
+    images: tuple[Path, ...], model: str | None, backend: str, classes: str | None, out: Path | None
+) -> None:
+    """Detect objects in still images.
+
+    Prints a line of JSON for each image, and saves a copy of it with the boxes drawn.
+    """
+    from engines.detector import Detector
+    from engines.errors import UserError
+    from engines.runners import open_runner
+    from engines.store import get_bundle
+    from pipeline.stills import detect_stills
+
+    bundle = get_bundle(model or DEFAULT_MODEL)
+    wanted = bundle.manifest.resolve_classes(options.camera_options(classes).classes or ())
+    detector = Detector(bundle.manifest, open_runner(bundle, backend))
+    out = out or options.new_run_folder()
+    out.mkdir(parents=True, exist_ok=True)
+    unreadable = []
+    for path, result in zip(images, detect_stills(detector, images, wanted, out), strict=True):
+        if result is None:
+            unreadable.append(str(path))
+        else:
+            click.echo(json.dumps(result))
+    if unreadable:
+        raise UserError(f"Not an image that can be read: {', '.join(unreadable)}.")
+    log.info("Drawn with %s in %s", detector.runner.description, out)

@@ -1,0 +1,106 @@
+"""Sets up what a run needs, in the order that finds a user's mistake soonest, and reports how it went."""
+
+import math
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import joblib
+
+from engines.errors import UserError
+from engines.store import get_bundle
+from pipeline.cameras import Camera, CameraOptions, State
+from pipeline.cli.display import Display
+from pipeline.cli.options import new_run_folder
+from pipeline.monitoring import Monitor, Snapshot
+from pipeline.sources import redact
+from pipeline.stage import StopSignal
+from pipeline.state_folder import StateFolder
+from pipeline.supervisor.children import Child
+from pipeline.supervisor.private_redis import private_redis
+from pipeline.supervisor.result_files import make_folder
+from pipeline.supervisor.supervisor import Plan, Supervisor
+from pipeline.transport.connection import Servers
+
+_CORES_PER_DECODER = 8
+"""One process's Python keeps about this many cores busy with decoding."""
+
+
+@dataclass(frozen=True)
+class LaunchSettings:
+    backend: str
+    out: Path | None
+    redis_url: str | None
+    queue_url: str | None
+    state_dir: Path
+    port: int | None
+    host: str
+    redis_port: int | None = None
+    configured: frozenset[str] = frozenset()
+    demo: bool = False
+    seconds: float | None = None
+
+
+def launch(cameras: Sequence[Camera], model: str, defaults: CameraOptions, settings: LaunchSettings) -> None:
+    monitor = None if settings.port is None else Monitor(settings.host, settings.port)
+    if settings.redis_url:
+        Servers.connect(settings.redis_url, settings.queue_url)
+    elif settings.queue_url:
+        raise UserError("--queue-redis needs --redis as well.")
+    bundle = get_bundle(model)
+    for options in (defaults, *(camera.options for camera in cameras)):
+        bundle.manifest.resolve_classes(options.classes or ())
+    recordings = sum(not camera.live for camera in cameras)
+    finite = 0 < recordings == len(cameras)
+    stands_alone = finite or settings.demo
+
+    stop = StopSignal()
+    with ExitStack() as stack:
+        results_url, queue_url, out = settings.redis_url, settings.queue_url, settings.out
+        servers: list[Child] = []
+        if out:
+            make_folder(out)
+        if not results_url:
+            private = private_redis(StateFolder(settings.state_dir), not stands_alone, settings.redis_port)
+            results_url, queue_url, servers = stack.enter_context(private)
+            out = out or (new_run_folder() if recordings else None)
+        click.echo(f"Results: {redact(results_url)}" + (f" and {out}" if out else ""))
+
+        decoders = math.ceil(joblib.cpu_count() / _CORES_PER_DECODER)
+        decoders = max(1, min(decoders, len(cameras)) if stands_alone else decoders)
+        plan = Plan(
+            cameras,
+            defaults,
+            bundle,
+            settings.backend,
+            out,
+            decoders,
+            settings.configured,
+            stands_alone,
+            finite,
+        )
+        supervisor = Supervisor(plan, results_url, queue_url, servers, stop)
+        if monitor:
+            monitor.snapshot, monitor.trouble = lambda: supervisor.latest, supervisor.trouble
+            click.echo(f"Metrics: {monitor.url}/metrics")
+        if not cameras:
+            click.echo("Add a camera with: tracklane camera add NAME SOURCE")
+
+        with Display(narrate=settings.demo) as display:
+
+            def show(snapshot: Snapshot) -> bool:
+                display.update(snapshot)
+                return display.seconds < (settings.seconds or math.inf)
+
+            supervisor.run(show)
+        display.summarise(supervisor.latest)
+
+    if failed := [
+        camera.name for camera, status in supervisor.latest.cameras if status.state is State.FAILED
+    ]:
+        raise UserError(f"Could not read {', '.join(failed)}.")
+    if finite and not all(camera.ended or camera.live for camera, _ in supervisor.latest.cameras):
+        sys.exit(128 + stop.received[0])

@@ -1,0 +1,100 @@
+"""`tracklane run` and `tracklane demo`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from engines import DEFAULT_MODEL
+from engines.errors import UserError
+from pipeline.cli import options
+
+_out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Also write NAME.jsonl and NAME.events.jsonl here.",
+)
+_redis_port = click.option(
+    "--redis-port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="Without --redis: the private server's port.  [default: the last one used, at first 7379]",
+)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, metavar="[NAME=]SOURCE...")
+@click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Cameras and settings, in YAML."
+)
+@options.model
+@options.camera
+@_out
+@options.pipeline
+@_redis_port
+@options.monitor
+def run(
+    sources: tuple[str, ...],
+    config: Path | None,
+    model: str | None,
+    classes: str | None,
+    detect_every: Any,
+    loop: bool,
+    start_time: float | None,
+    **settings: Any,
+) -> None:
+    """Track objects in cameras and video files.
+
+    A SOURCE is an RTSP, RTSPS or HTTP URL, a video file, a folder of one camera's consecutive recordings,
+    or a device such as /dev/video0. With only recordings, it exits once every frame is published.
+    Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it more cameras.
+    """
+    from collections import Counter
+    from concurrent.futures import ThreadPoolExecutor
+
+    from pipeline.cameras import CameraOptions
+    from pipeline.cli.launch import LaunchSettings, launch
+    from pipeline.config import Config, load_config
+    from pipeline.intake import describe, split_argument
+
+    file = load_config(config) if config else Config()
+    wanted = [(*split_argument(source), CameraOptions(), loop) for source in sources]
+    wanted += [
+        (name, each.source, each.over(CameraOptions()), each.loop or loop)
+        for name, each in file.cameras.items()
+    ]
+    if twice := [name for name, count in Counter(name for name, *_ in wanted).items() if count > 1]:
+        raise UserError(f"Two cameras are named {twice[0]!r}. Give each its own name with NAME=SOURCE.")
+    with ThreadPoolExecutor(16) as pool:  # Cameras that do not answer time out together.
+        cameras = list(pool.map(lambda each: describe(*each, start_time), wanted))
+    defaults = options.camera_options(classes, detect_every).over(file.defaults)
+    model = model or file.model or DEFAULT_MODEL
+    launch(cameras, model, defaults, LaunchSettings(**settings, configured=frozenset(file.cameras)))
+
+
+@click.command()
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="Stop N seconds after the first result.",
+)
+@options.model
+@options.classes
+@_out
+@options.pipeline
+@options.monitor
+def demo(model: str | None, classes: str | None, **settings: Any) -> None:
+    """Track a street scene, played as a live camera. Needs no input."""
+    from pipeline.cameras import CameraOptions
+    from pipeline.cli.launch import LaunchSettings, launch
+    from pipeline.intake import demo_video, describe
+
+    camera = describe("demo", str(demo_video()), CameraOptions(), loop=True)
+    launch(
+        [camera],
+        model or DEFAULT_MODEL,
+        options.camera_options(classes),
+        LaunchSettings(**settings, demo=True),
+    )

@@ -1,0 +1,83 @@
+"""Measures each frame's motion: from the codec's vectors where they are unambiguous, else by optical flow."""
+
+import math
+
+import cv2
+import numpy as np
+from av.sidedata.sidedata import Type
+from av.video.frame import PictureType
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from engines.manifest import Size
+from pipeline.decoder.video import Frame
+from pipeline.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField
+
+_MACROBLOCK = 16
+_MOST_CELLS = 64
+"""Along the longer side."""
+_FLOW_PIXELS = 320
+"""Along the longer side."""
+
+
+class MotionMeter:
+    """Takes one camera's frames in order."""
+
+    def __init__(self) -> None:
+        self._previous: Frame | None = None
+        self._previous_grey: NDArray[np.uint8] | None = None
+        self._scaler = VideoReformatter()
+        self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+        self._flow.setFinestScale(1)
+        self._flow.setPatchStride(6)
+
+    def skip(self, frame: Frame) -> None:
+        self._previous, self._previous_grey = frame, None
+
+    def measure(self, frame: Frame) -> MotionField | None:
+        """None when there is no earlier frame to compare with."""
+        previous, previous_grey = self._previous, self._previous_grey
+        self.skip(frame)
+        if previous is None or frame.first or previous.size != frame.size:
+            return None
+        if (field := _from_vectors(frame)) is not None:
+            return field
+        grey = self._previous_grey = self._grey(frame)
+        flow = self._flow.calc(self._grey(previous) if previous_grey is None else previous_grey, grey, None)  # type: ignore[call-overload]
+        rows, columns = _grid(frame.size)
+        steps = cv2.resize(flow, (columns, rows)) * (STEPS_PER_PICTURE / np.array(grey.shape[::-1]))
+        return MotionField(steps.clip(-STEPS_PER_PICTURE, STEPS_PER_PICTURE).astype(np.int16))
+
+    def _grey(self, frame: Frame) -> NDArray[np.uint8]:
+        scale = _FLOW_PIXELS / max(frame.size)
+        # DIS needs room for its patches on every level of its pyramid.
+        return frame.scaled(
+            self._scaler, Size(*(max(64, round(side * scale)) for side in frame.size)), "gray"
+        )
+
+
+def _grid(picture: Size) -> Size:
+    cell = _MACROBLOCK * math.ceil(max(picture) / _MACROBLOCK / _MOST_CELLS)
+    return Size(*(math.ceil(side / cell) for side in picture))
+
+
+def _from_vectors(frame: Frame) -> MotionField | None:
+    image = frame.image
+    # Among B-frames a vector may span several frames in either direction, and FFmpeg does not say how many.
+    if frame.reordered or image.interlaced_frame or image.pict_type != PictureType.P:
+        return None
+    if (side_data := image.side_data.get(Type.MOTION_VECTORS)) is None:
+        return None
+    vectors = side_data.to_ndarray()  # type: ignore[attr-defined]
+    rows, columns = _grid(Size(image.height, image.width))
+    row = np.minimum(vectors["dst_y"].astype(np.intp) * rows // image.height, rows - 1)
+    column = np.minimum(vectors["dst_x"].astype(np.intp) * columns // image.width, columns - 1)
+    # A vector points back to where its block came from. Blocks coded without one stay unknown.
+    steps = -STEPS_PER_PICTURE / int(vectors["motion_scale"][0])
+    x, y = vectors["motion_x"] * (steps / image.width), vectors["motion_y"] * (steps / image.height)
+    for _ in range(frame.quarter_turns):
+        x, y = y, -x
+    cells = np.full((rows * columns, 2), UNKNOWN, np.int16)
+    index = row * columns + column
+    cells[index, 0], cells[index, 1] = np.rint(x), np.rint(y)
+    return MotionField(np.rot90(cells.reshape(rows, columns, 2), frame.quarter_turns))

@@ -1,0 +1,105 @@
+"""Reads files: every frame that they hold, as fast as the caller takes them."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+from av.container import InputContainer
+
+from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video, stamp_of
+from pipeline.sources import recordings
+
+# Headers and timestamps of intact files disagree by a few frames.
+_MISSING_SECONDS_TOLERATED = 0.5
+
+
+class Facts(NamedTuple):
+    """What a source's headers say."""
+
+    seconds: float | None
+    """None for a stream without an end."""
+    frames: int | None
+    created: float | None
+    """Unix seconds."""
+
+
+def probe(location: str) -> Facts:
+    """Raises `VideoError` unless at least one of the source's files can be opened."""
+    readable, errors = [], []
+    for file in recordings(location):
+        try:
+            with open_video(file) as (container, stream):
+                seconds = _declared_seconds(container, stream)
+                frames = stream.frames or round((seconds or 0) * (frame_rate(stream) or 0))
+                readable.append(Facts(seconds, frames, _creation_time(container)))
+        except VideoError as error:
+            errors.append(error)
+    if not readable:
+        raise errors[0]
+    return Facts(
+        sum(facts.seconds or 0 for facts in readable) or None,
+        sum(facts.frames or 0 for facts in readable) or None,
+        readable[0].created,
+    )
+
+
+class Recording:
+    """A file, or a folder's files as one video. What is wrong with them is noted in `faults`."""
+
+    def __init__(self, location: str, threads: int = 1) -> None:
+        self.faults: list[str] = []
+        self._files = recordings(location)
+        self._threads = threads
+        self._timeline = Timeline()
+
+    def __iter__(self) -> Iterator[Frame]:
+        for file in self._files:
+            subject = Path(file).name if len(self._files) > 1 else "the file"
+            try:
+                with open_video(file, self._threads) as (container, stream):
+                    yield from self._decode(container, stream, subject)
+            except VideoError as error:
+                self.faults.append(f"{subject} could not be read to its end: {error}")
+
+    def _decode(self, container: InputContainer, stream: av.VideoStream, subject: str) -> Iterator[Frame]:
+        self._timeline.restart(frame_rate(stream))
+        frames = damaged = last_tick = 0
+        for packet in container.demux(stream):
+            last_tick = max(last_tick, (packet.pts or packet.dts or 0) + (packet.duration or 0))
+            try:
+                images = stream.decode(packet)
+            except av.FFmpegError:
+                damaged += 1
+                continue
+            damaged += packet.is_corrupt or any(image.is_corrupt for image in images)
+            for image in images:
+                pts = self._timeline.advance(stamp_of(image, stream))
+                yield Frame(image, pts, first=not frames, reordered=stream.codec_context.has_b_frames)
+                frames += 1
+
+        reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
+        declared = _declared_seconds(container, stream) or 0
+        if declared - reached > max(_MISSING_SECONDS_TOLERATED, 3 / (frame_rate(stream) or 1)):
+            self.faults.append(f"{subject} is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
+        elif damaged:
+            self.faults.append(f"{subject} is truncated or damaged: {damaged} of its packets did not decode")
+
+
+def _declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    start = float((stream.start_time or 0) * (stream.time_base or 0))
+    if tag := stream.metadata.get("DURATION"):  # Matroska: when this stream ends, as hours:minutes:seconds.
+        return sum(float(part) * 60.0**n for n, part in enumerate(reversed(tag.split(":")))) - start
+    return container.duration / av.time_base if container.duration else None
+
+
+def _creation_time(container: InputContainer) -> float | None:
+    try:
+        created = datetime.fromisoformat(container.metadata.get("creation_time", ""))
+    except ValueError:
+        return None
+    # Devices without a clock write 1904 or 1970.
+    return created.replace(tzinfo=created.tzinfo or UTC).timestamp() if created.year > 1970 else None

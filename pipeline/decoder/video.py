@@ -1,0 +1,141 @@
+"""Opening video, and the frames that come out of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from engines.errors import UserError
+from engines.manifest import Size
+from pipeline.sources import Kind, kind_of
+
+TIMEOUT_SECONDS = 5.0
+_STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_OPTIONS = {
+    Kind.RTSP: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
+    Kind.HTTP: {"fpsprobesize": "0"},
+    Kind.DEVICE: {},
+    Kind.PATH: {},
+}
+
+
+class VideoError(UserError):
+    """Why a source cannot be read. Unlike FFmpeg's errors it never quotes the source, or its password."""
+
+    @classmethod
+    def of(cls, error: av.FFmpegError) -> "VideoError":
+        if isinstance(error, av.ExitError):
+            return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
+        return cls(error.strerror)
+
+
+@dataclass(frozen=True)
+class Frame:
+    image: av.VideoFrame
+    pts: float
+    """Seconds into the stream. Always rising, across reconnects and consecutive files too."""
+    first: bool
+    """Nothing links this frame to the one before: the source was opened, or frames were dropped."""
+    reordered: bool
+    """The stream has B-frames."""
+    arrived: float | None = None
+    """Unix seconds, for a live source."""
+
+    @property
+    def quarter_turns(self) -> int:
+        """How often the stored picture must be turned anticlockwise to stand upright."""
+        return round(self.image.rotation / 90) % 4
+
+    @property
+    def size(self) -> Size:
+        return self._turned(Size(self.image.height, self.image.width))
+
+    def scaled(self, scaler: VideoReformatter, size: Size, pixel_format: str) -> NDArray[np.uint8]:
+        """The upright picture at `size`. Scaling and colour conversion are one pass."""
+        height, width = self._turned(size)
+        small = scaler.reformat(self.image, width, height, pixel_format, interpolation=INTERP, threads=1)
+        return np.ascontiguousarray(np.rot90(small.to_ndarray(), self.quarter_turns), np.uint8)
+
+    def _turned(self, size: Size) -> Size:
+        return Size(size.width, size.height) if self.quarter_turns % 2 else size
+
+
+INTERP = "FAST_BILINEAR"
+
+
+class Timeline:
+    """Turns timestamps that may be missing, repeated or running backwards into seconds that rise."""
+
+    def __init__(self, last_pts: float | None = None) -> None:
+        self._pts = last_pts
+        self._stamp: float | None = None
+        self._step = 1 / 25
+        self._gap = 0.0
+
+    def restart(self, rate: float | None, gap: float = 0.0) -> None:
+        """The next stamps come from a newly opened stream, `gap` seconds after the last one ended."""
+        self._stamp, self._gap = None, gap
+        if rate and rate <= 1000:
+            self._step = 1 / rate
+
+    def advance(self, stamp: float | None) -> float:
+        if stamp is not None and self._stamp is not None and stamp > self._stamp:
+            step = stamp - self._stamp
+        else:
+            step = max(self._step, self._gap)
+        if stamp is None and self._stamp is not None:
+            stamp = self._stamp + step
+        self._stamp, self._gap = stamp, 0.0
+        self._pts = 0.0 if self._pts is None else self._pts + step
+        return self._pts
+
+
+@contextmanager
+def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """`location` is an expanded URL, a device or a file. FFmpeg's errors leave as `VideoError`."""
+    kind = kind_of(location)
+    if kind is Kind.PATH and Path(location).suffix.lower() in _STILL_SUFFIXES:
+        raise VideoError("it is a still picture; use `tracklane detect`")
+    if kind is Kind.DEVICE and location.isdigit():
+        location = f"/dev/video{location}"
+    try:
+        with av.open(
+            location,
+            format="v4l2" if kind is Kind.DEVICE else None,
+            container_options=_OPTIONS[kind],
+            timeout=None if kind is Kind.PATH else TIMEOUT_SECONDS,
+            metadata_errors="replace",
+        ) as container:
+            cover = av.stream.Disposition.attached_pic
+            streams = [stream for stream in container.streams.video if not stream.disposition & cover]
+            # FFmpeg is willing to play a text file as a terminal recording.
+            if not streams or container.format.name == "tty":
+                raise VideoError("it holds no video")
+            stream = streams[0]
+            if stream.codec_context is None:
+                raise VideoError("its video codec is not supported")
+            stream.codec_context.options = {"flags2": "+export_mvs"}
+            stream.codec_context.thread_count = threads
+            stream.codec_context.thread_type = "AUTO"
+            yield container, stream
+    except av.InvalidDataError:
+        cut_off = ", or it was cut off before its index was written" if kind is Kind.PATH else ""
+        raise VideoError(f"it is not video{cut_off}") from None
+    except av.FFmpegError as error:
+        raise VideoError.of(error) from None
+
+
+def frame_rate(stream: av.VideoStream) -> float | None:
+    rate = stream.guessed_rate or stream.average_rate
+    return float(rate) if rate else None
+
+
+def stamp_of(image: av.VideoFrame, stream: av.VideoStream) -> float | None:
+    ticks = image.best_effort_timestamp
+    return None if ticks is None or stream.time_base is None else float(ticks * stream.time_base)

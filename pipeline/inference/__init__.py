@@ -1,0 +1,1 @@
+"""The inference stage: detects objects in batches of pictures from any cameras."""

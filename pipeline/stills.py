@@ -1,0 +1,70 @@
+"""Detects objects in still images and draws them."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from engines.detector import Detector, Pixels
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def detect_stills(
+    detector: Detector, images: Sequence[Path], classes: Sequence[str], out: Path
+) -> Iterator[dict[str, Any] | None]:
+    """A result for each image in order, or None for one that cannot be read."""
+    cv2.setLogLevel(0)
+
+    def one(path: Path, drawn: Path) -> dict[str, Any] | None:
+        image = cv2.imread(str(path))  # Turns the picture upright as its EXIF tag says.
+        if image is None:
+            return None
+        height, width, _ = image.shape
+        found = detector.detect_image(np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2RGB))).only(classes)
+        found = found[found.scores >= detector.manifest.thresholds.confident]
+        boxes = (found.boxes * (width, height, width, height)).round(1)
+        objects = [
+            {"label": label, "score": round(score, 3), "box": box}
+            for label, score, box in zip(
+                found.labels.tolist(), found.scores.tolist(), boxes.tolist(), strict=True
+            )
+        ]
+        for item in reversed(objects):  # The surest on top.
+            _draw(np.asarray(image), **item)
+        drawn.write_bytes(cv2.imencode(drawn.suffix, image)[1].tobytes())
+        return {"image": str(path), "drawn": str(drawn), "width": width, "height": height, "objects": objects}
+
+    with ThreadPoolExecutor(detector.runner.lanes) as pool:
+        yield from pool.map(one, images, _free_names(images, out))
+
+
+def _free_names(images: Sequence[Path], out: Path) -> Iterator[Path]:
+    """Nothing is overwritten: neither an original, nor the copy of another image of the same name."""
+    taken: set[Path] = set()
+    for image in images:
+        suffix = image.suffix if image.suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg"
+        name, number = out / f"{image.stem}{suffix}", 1
+        while name in taken or name.exists():
+            number += 1
+            name = out / f"{image.stem}-{number}{suffix}"
+        taken.add(name)
+        yield name
+
+
+def _draw(image: Pixels, label: str, score: float, box: list[float]) -> None:
+    left, top, right, bottom = map(round, box)
+    hue = np.array([[[zlib.crc32(label.encode()) % 180, 170, 255]]], np.uint8)
+    colour = cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist()
+    scale = max(0.4, max(image.shape) / 2400)
+    thickness = max(1, round(scale * 1.5))
+    caption = f"{label} {score:.2f}"
+    (width, height), below = cv2.getTextSize(caption, _FONT, scale, thickness)
+    base = max(top, height + below + 2)
+    cv2.rectangle(image, (left, top), (right, bottom), colour, thickness + 1)
+    cv2.rectangle(image, (left, base - height - below - 2), (left + width + 2, base), colour, cv2.FILLED)
+    cv2.putText(image, caption, (left + 1, base - below), _FONT, scale, (0, 0, 0), thickness, cv2.LINE_AA)

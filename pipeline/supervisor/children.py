@@ -1,0 +1,101 @@
+"""Child processes that do not outlive their supervisor."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+
+from engines.errors import UserError
+
+log = logging.getLogger(__name__)
+
+USER_ERROR_STATUS = 1
+"""A child that exits with this has said what the user must mend. Starting it again would not help."""
+_MOST_RESTARTS_A_MINUTE = 5
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def _die_with_parent() -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+class Child:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        quiet: bool = False,
+    ) -> None:
+        """Secrets belong in `environment`: anyone can read a process's arguments."""
+        self.name = name
+        self._command, self._environment, self._quiet = command, {**os.environ, **(environment or {})}, quiet
+        self._restarts: deque[float] = deque(maxlen=_MOST_RESTARTS_A_MINUTE)
+        self._start()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def last_words(self) -> str:
+        self._relay.join(timeout=1)
+        return self._last_line or f"exit status {self._process.returncode}"
+
+    def keep_alive(self) -> None:
+        """Starts it again if it died. Raises `UserError` when that is no use."""
+        if self.running:
+            return
+        if self._process.returncode == USER_ERROR_STATUS:
+            raise UserError(self.last_words().removeprefix("Error: "))
+        now = time.monotonic()
+        if len(self._restarts) == _MOST_RESTARTS_A_MINUTE and now - self._restarts[0] < 60:
+            raise UserError(f"The {self.name} keeps failing: {self.last_words()}")
+        log.warning(
+            "The %s stopped (exit status %d). Starting it again.", self.name, self._process.returncode
+        )
+        self._restarts.append(now)
+        self._start()
+
+    def _start(self) -> None:
+        self._last_line = ""
+        self._process = subprocess.Popen(
+            self._command,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,  # Ctrl-C reaches only the supervisor, which stops its children in order.
+            preexec_fn=_die_with_parent,
+        )
+        self._relay = threading.Thread(target=self._pass_on_output, daemon=True)
+        self._relay.start()
+
+    def _pass_on_output(self) -> None:
+        with self._process.stdout as output:  # type: ignore[union-attr]
+            for line in filter(None, map(str.rstrip, output)):
+                self._last_line = line
+                if not self._quiet and not line.startswith("Error: "):  # That one is raised by `keep_alive`.
+                    log.info("%s", line)
+
+
+def stop_all(children: Iterable[Child], seconds: float) -> None:
+    """SIGTERM, then SIGKILL for those that take longer than `seconds`."""
+    processes = [child._process for child in children]
+    deadline = time.monotonic() + seconds
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        try:
+            process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

@@ -1,0 +1,189 @@
+"""Runs the three stages on one machine, for as long as their cameras have frames."""
+
+import contextlib
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from engines.bundle import Bundle
+from pipeline.cameras import Camera, CameraOptions
+from pipeline.monitoring import Snapshot
+from pipeline.ownership import Scope
+from pipeline.stage import StopSignal
+from pipeline.supervisor.children import Child, stop_all
+from pipeline.supervisor.result_files import ResultFiles, remove_dead_groups
+from pipeline.transport import workers
+from pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
+from pipeline.transport.inbox import Inbox
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import read_statuses
+from pipeline.transport.workers import STAGES, Report
+
+log = logging.getLogger(__name__)
+
+_STEP_SECONDS = 0.1
+_DRAIN_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    cameras: Sequence[Camera]
+    defaults: CameraOptions
+    bundle: Bundle
+    backend: str
+    out: Path | None
+    decoders: int = 1
+    configured: frozenset[str] = frozenset()
+    """Cameras from the configuration file, which replace those added by command."""
+    stands_alone: bool = False
+    """Leaves alone the cameras that earlier commands added, and keeps no state."""
+    finite: bool = False
+    """Ends when its recordings have."""
+
+
+class Supervisor:
+    def __init__(
+        self,
+        plan: Plan,
+        results_url: str,
+        queue_url: str | None,
+        private_servers: Sequence[Child],
+        stop: StopSignal,
+    ) -> None:
+        self.latest = Snapshot()
+        self._plan, self._private_servers, self._stop = plan, private_servers, stop
+        self._urls = {"TRACKLANE_REDIS": results_url, "TRACKLANE_QUEUE_REDIS": queue_url or ""}
+        self._servers = Servers.connect(results_url, queue_url)
+        self._registry = Registry(self._servers.results)
+        self._report = Report(role="run")
+        self._reported = -math.inf
+        self._began = now_microseconds(self._servers.results)
+        self._scope = Scope(self._report.id, self._began if plan.stands_alone else 0, plan.defaults)
+        self._files = plan.out and ResultFiles(self._servers.results, plan.out, self._report.id, self._began)
+        self._decoders: list[Child] = []
+        self._others: list[Child] = []
+        self._in_outage = False
+
+    def trouble(self) -> str | None:
+        self._servers.results.ping()
+        present = {worker.role for worker in self._workers()}
+        missing = [stage for stage in STAGES if stage not in present]
+        return f"not running: {', '.join(missing)}" if missing else None
+
+    def run(self, show: Callable[[Snapshot], bool]) -> None:
+        """Until the recordings end, a stop signal comes, or `show` returns False."""
+        try:
+            workers.announce(self._servers.queues, self._report)
+            self._add_cameras()
+            self._observe()  # The result files start reading before there is anything to miss.
+            self._start_stages()
+            while not self._stop.is_set():
+                self._step()
+                if self._finished() or not show(self.latest):
+                    break
+                self._stop.wait(_STEP_SECONDS)
+            self._drain()
+        finally:
+            self._shut_down()
+
+    def _add_cameras(self) -> None:
+        living = {report.id for report in workers.working(self._servers.queues, "run")}
+        # Cameras of a run that was killed. Recordings that ended stay listed.
+        for camera in list(self._registry.cameras().values()):
+            if camera.owner and camera.owner not in living and not camera.ended:
+                self._registry.remove(camera)
+        for camera in self._plan.cameras:
+            remove_dead_groups(self._servers.results, camera.name, living)
+            self._registry.add(
+                replace(camera, owner=self._report.id),
+                may_replace=lambda old: old.owner is None and old.name in self._plan.configured,
+            )
+
+    def _start_stages(self) -> None:
+        def stage(role: str, *options: str) -> Child:
+            scope = ["--scope", msgspec.json.encode(self._scope).decode()]
+            # -P keeps the user's folder off the module path. Each stage brings its own threads.
+            command = [sys.executable, "-P", "-m", "tracklane", "stage", role, *scope, *options]
+            return Child(role, command, {**self._urls, "OPENBLAS_NUM_THREADS": "1"})
+
+        plan = self._plan
+        self._others.append(stage("inference", "--model", str(plan.bundle.folder), "--backend", plan.backend))
+        for _ in range(plan.decoders):
+            self._decoders.append(stage("decoder"))
+        self._others.append(stage("tracker"))
+
+    def _step(self) -> None:
+        for child in (*self._private_servers, *self._decoders, *self._others):
+            child.keep_alive()
+        try:
+            self._observe()
+            self._in_outage = False
+        except REDIS_ERRORS as error:
+            if not self._in_outage:
+                log.warning("Waiting for Redis: %s", error)
+            self._in_outage = True
+
+    def _observe(self) -> None:
+        if time.monotonic() - self._reported > 1:
+            workers.announce(self._servers.queues, self._report)
+            self._reported = time.monotonic()
+        listed = self._registry.cameras()
+        if self._registry.untouched and self._plan.cameras:
+            log.warning("Redis was emptied. The cameras start a new run.")
+            self._add_cameras()
+            listed = self._registry.cameras()
+        cameras = [
+            camera
+            for camera in listed.values()
+            if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
+        ]
+        statuses = read_statuses(self._servers.results, cameras)
+        self.latest = Snapshot(list(zip(cameras, statuses, strict=True)), self._workers())
+        if self._files:
+            self._files.copy(cameras)
+
+    def _workers(self) -> list[Report]:
+        everyone = (worker for stage in STAGES for worker in workers.working(self._servers.queues, stage))
+        return [worker for worker in everyone if worker.owner == self._report.id]
+
+    def _finished(self) -> bool:
+        done = all(camera.ended or camera.live for camera, _ in self.latest.cameras)
+        return self._plan.finite and not self._in_outage and done
+
+    def _drain(self) -> None:
+        """Stops decoding, and waits until what was decoded is published. A second signal cuts that short."""
+        stop_all(self._decoders, _DRAIN_SECONDS)
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        with contextlib.suppress(*REDIS_ERRORS):
+            while time.monotonic() < deadline and len(self._stop.received) < 2:
+                self._observe()
+                if all(
+                    camera.ended
+                    or status.position.frame >= Inbox(self._servers.queues, camera).position().frame
+                    for camera, status in self.latest.cameras
+                ):
+                    return
+                time.sleep(_STEP_SECONDS)
+
+    def _shut_down(self) -> None:
+        stop_all(self._decoders, _DRAIN_SECONDS)
+        try:
+            # The tracker ends a removed camera's tracks before it exits.
+            for camera in self._registry.cameras().values():
+                if camera.owner == self._report.id and not camera.ended:
+                    self._registry.remove(camera)
+        except REDIS_ERRORS:
+            log.warning("Redis is not answering. The next run will remove this one's cameras.")
+        finally:
+            stop_all(self._others, _DRAIN_SECONDS)
+        with contextlib.suppress(*REDIS_ERRORS):
+            if self._files:
+                self._files.close()
+            workers.retire(self._servers.queues, self._report)

@@ -1,0 +1,1 @@
+"""The tracker stage: joins motion with detections and publishes tracks."""

@@ -1,0 +1,146 @@
+"""Joins one camera's motion and detections in frame order. Free of I/O.
+
+Everything here can be rebuilt from a checkpoint and the inbox entries from `oldest_needed` on.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pipeline.cameras import STATE_FORMAT, State
+from pipeline.tracker.algorithm import Tracker, TrackerState, carry_forward
+from pipeline.tracker.publication import Publication
+from pipeline.transport.inbox import Entry, EntryId
+from pipeline.transport.messages import Answer, Ended, FrameNote, Frames, Offline, Ticket
+
+WAIT_SECONDS = 0.1
+"""How long a live frame waits for its detections before it is published from motion."""
+_MOST_KEPT_FRAMES = 1200
+
+
+class Checkpoint(Struct, kw_only=True):
+    format: int = STATE_FORMAT
+    tracker: TrackerState
+    handled: EntryId = (0, 0)
+    """The newest of the decoder's entries that has had an effect."""
+    awaited: Ticket | None = None
+    """A frame that was published before its detections came."""
+
+
+class FramesMissing(Exception):
+    """Redis lost frames of a recording, which must be decoded again."""
+
+
+class _Queued(NamedTuple):
+    entry: EntryId
+    received: float
+    item: FrameNote | Offline | Ended
+
+
+class Joiner:
+    def __init__(self, publication: Publication, checkpoint: Checkpoint, least_id: int) -> None:
+        self.publication = publication
+        self.cursor: EntryId = (0, 0)
+        self._status = publication.status
+        self._tracker = Tracker.restore(checkpoint.tracker, least_id)
+        self._handled, self._awaited = checkpoint.handled, checkpoint.awaited
+        self._waiting: deque[_Queued] = deque()
+        self._answers: dict[Ticket, tuple[EntryId, Answer]] = {}
+        self._kept: dict[int, tuple[EntryId, FrameNote]] = {}
+        """The frames since the awaited one, through which its detections will be carried."""
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(tracker=self._tracker.save(), handled=self._handled, awaited=self._awaited)
+
+    def oldest_needed(self) -> EntryId:
+        needed = [entry for entry, _ in self._answers.values()]
+        if self._kept:
+            needed.append(next(iter(self._kept.values()))[0])
+        if self._waiting:
+            needed.append(self._waiting[0].entry)
+        return min(needed, default=(self.cursor[0], self.cursor[1] + 1))
+
+    def receive(self, entries: list[Entry], now: float) -> None:
+        for entry, message in entries:
+            self.cursor = entry
+            if isinstance(message, Answer):
+                self._answers[message.ticket] = entry, message
+            elif isinstance(message, Frames):
+                self._status.model = self._status.model or message.model
+                self._receive_frames(entry, message.notes, now)
+            elif entry > self._handled:
+                self._waiting.append(_Queued(entry, now, message))
+
+    def process(self, now: float) -> None:
+        """Publishes what can be published. A recording's frame waits for its detections however long."""
+        while self._waiting:
+            entry, received, item = self._waiting[0]
+            if isinstance(item, FrameNote):
+                unanswered = item.ticket is not None and item.ticket not in self._answers
+                if unanswered and not (self._status.live and now - received >= WAIT_SECONDS):
+                    break
+                self._track(entry, item)
+            elif isinstance(item, Offline):
+                self.publication.set_state(State.OFFLINE, item.reason)
+            elif item.frames > self._status.frames:
+                raise FramesMissing
+            else:
+                self.end(State.FAILED if item.failed else State.ENDED, "; ".join(item.faults))
+            self._waiting.popleft()
+            self._handled = entry
+        # Inference delivers at least once, so answers may come again, or for a decoder that died.
+        published = self._status.position.frame
+        for ticket in [
+            ticket for ticket in self._answers if ticket[1] <= published and ticket != self._awaited
+        ]:
+            del self._answers[ticket]
+
+    def end(self, state: State, detail: str) -> None:
+        self._tracker.end_all()
+        self._await(None)
+        self.publication.add_track_events(self._tracker)
+        self.publication.set_state(state, detail)
+
+    def _receive_frames(self, entry: EntryId, notes: list[FrameNote], now: float) -> None:
+        # A decoder that starts again from the last published frame supersedes what was waiting.
+        while self._waiting and _reaches(self._waiting[-1].item, notes[0].number):
+            self._waiting.pop()
+        for note in notes:
+            if note.number > self._status.position.frame:
+                self._waiting.append(_Queued(entry, now, note))
+            elif self._awaited and note.number > self._awaited[1]:
+                self._kept[note.number] = entry, note
+
+    def _track(self, entry: EntryId, note: FrameNote) -> None:
+        if note.number < self._status.frames:
+            return
+        if not self._status.live and note.number != self._status.frames:
+            raise FramesMissing
+        self._tracker.advance(note.pts - self._status.position.pts, note.motion and note.motion.unpack())
+        if self._awaited:
+            self._kept[note.number] = entry, note
+            if self._awaited in self._answers:
+                self._apply(self._awaited)
+            elif len(self._kept) > _MOST_KEPT_FRAMES:
+                self._await(None)
+        if note.ticket:
+            self._await(note.ticket)
+            if note.ticket in self._answers:
+                self._apply(note.ticket)
+        self.publication.add_frame(note, self._tracker)
+
+    def _apply(self, ticket: Ticket) -> None:
+        _, answer = self._answers.pop(ticket)
+        motions = (note.motion and note.motion.unpack() for _, note in self._kept.values())
+        self._tracker.update(carry_forward(answer.detections, motions), answer.thresholds)
+        self._status.model, self._status.detected_frame = answer.model, ticket[1]
+        self._status.frames_detected += 1
+        self._await(None)
+
+    def _await(self, ticket: Ticket | None) -> None:
+        self._awaited, self._kept = ticket, {}
+
+
+def _reaches(item: FrameNote | Offline | Ended, frame: int) -> bool:
+    return isinstance(item, Ended) or (isinstance(item, FrameNote) and item.number >= frame)

@@ -1,0 +1,138 @@
+"""The tracker stage: one loop over the inboxes of the cameras that this worker holds."""
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from pipeline.cameras import Camera, State, Status
+from pipeline.ownership import Ownership, Scope
+from pipeline.tracker.algorithm import Tracker
+from pipeline.tracker.joiner import Checkpoint, FramesMissing, Joiner
+from pipeline.tracker.publication import Publication
+from pipeline.transport import keys
+from pipeline.transport.connection import REDIS_ERRORS, Servers
+from pipeline.transport.inbox import Entry, Inbox, read_inboxes
+from pipeline.transport.leases import Lease, LeaseLost
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import Commit, ResultStore, decode_stored
+from pipeline.transport.workers import Report
+
+_STEP_SECONDS = 0.01
+_CLAIM_SECONDS = 0.05
+_RECORDING_POLL_SECONDS = 0.05
+_SLOWEST_POLL_SECONDS = 0.25
+
+
+class TrackedCamera:
+    def __init__(self, servers: Servers, registry: Registry, camera: Camera, lease: Lease) -> None:
+        self.camera, self.lease = camera, lease
+        self.inbox = Inbox(servers.queues, camera)
+        self.broken = False
+        self.blocked = False
+        """A consumer group holds back the commit that is ready."""
+        self.next_poll = 0.0
+        self._registry = registry
+        self._store = ResultStore(camera, lease)
+        self._last_entry_time = time.monotonic()
+
+        last, stored = self._store.saved or (None, b"")
+        checkpoint = decode_stored(stored, Checkpoint) if last else Checkpoint(tracker=Tracker().save())
+        # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
+        least_id = max(checkpoint.tracker.next_id, lease.token // 1000 * 1000 + 1001)
+        if last and last.run != camera.run:
+            checkpoint = Checkpoint(tracker=Tracker().save())
+        self._publication = Publication(camera.name, Status.of(camera, last))
+        self.joiner = Joiner(self._publication, checkpoint, least_id)
+        self._committed_status = b""
+        self._discarded = self.joiner.oldest_needed()
+
+    def handle(self, entries: list[Entry], now: float) -> None:
+        try:
+            self.joiner.receive(entries, now)
+            if not self.blocked:
+                self.joiner.process(now)
+            self._commit()
+        except FramesMissing:
+            self.inbox.delete()
+            self.broken = True
+        except (LeaseLost, *REDIS_ERRORS):  # The commit may or may not have happened. Redis knows.
+            self.broken = True
+        if entries:
+            self._last_entry_time = now
+        # Recordings gain from larger commits, and cameras that are silent need not be asked often.
+        pause = min((now - self._last_entry_time) / 10, _SLOWEST_POLL_SECONDS)
+        self.next_poll = now + (pause if self.camera.live else max(pause, _RECORDING_POLL_SECONDS))
+
+    def close(self, gone: bool) -> None:
+        if self.broken:
+            return
+        with contextlib.suppress(LeaseLost, FramesMissing):
+            self.joiner.process(math.inf)
+            if gone and self._publication.status.state not in (State.ENDED, State.FAILED):
+                self.joiner.end(State.OFFLINE, "the camera was removed or stopped")
+            self._commit()
+        if gone:
+            self.inbox.delete()
+
+    def _commit(self) -> None:
+        publication = self._publication
+        status = msgspec.json.encode(publication.status)
+        if status != self._committed_status:
+            checkpoint = msgspec.json.encode(self.joiner.checkpoint())
+            self.blocked = not self._store.commit(
+                Commit(publication.frames, publication.events, status, checkpoint)
+            )
+            if self.blocked:
+                return
+            publication.frames, publication.events, self._committed_status = [], [], status
+            if publication.status.state in (State.ENDED, State.FAILED):
+                self._registry.mark_ended(self.camera)
+        if (oldest := self.joiner.oldest_needed()) != self._discarded:
+            self.inbox.discard_before(oldest)
+            self._discarded = oldest
+
+
+class TrackerStage:
+    def __init__(self, servers: Servers, scope: Scope) -> None:
+        self.report = Report(role="tracker", owner=scope.owner)
+        self._servers = servers
+        self._claimed = -math.inf
+        registry = Registry(servers.results)
+        self._ownership = Ownership(
+            registry,
+            scope,
+            lambda camera: Lease.acquire(servers.results, keys.tracker_lease(camera.name)),
+            lambda camera, lease: TrackedCamera(servers, registry, camera, lease),
+        )
+
+    def beat(self, peers: int) -> None:
+        self._ownership.workers = peers
+        self._ownership.renew()
+        self.report.cameras = len(self._ownership.sessions)
+
+    def step(self) -> float:
+        now = time.monotonic()
+        if now - self._claimed > _CLAIM_SECONDS:
+            self._ownership.refresh()
+            self._ownership.claim()
+            self._claimed = now
+        self._poll([each for each in self._ownership.sessions.values() if each.next_poll <= now])
+        return max(0.0, now + _STEP_SECONDS - time.monotonic())
+
+    def drain(self) -> None:
+        self._poll(list(self._ownership.sessions.values()))
+        self._ownership.refresh()
+        self._ownership.release_all()
+
+    def cameras(self) -> Sequence[Camera]:
+        return [session.camera for session in list(self._ownership.sessions.values())]
+
+    def _poll(self, sessions: list[TrackedCamera]) -> None:
+        sessions = [session for session in sessions if not session.broken]
+        inboxes = read_inboxes(self._servers.queues, [(each.inbox, each.joiner.cursor) for each in sessions])
+        now = time.monotonic()
+        for session, entries in zip(sessions, inboxes, strict=True):
+            session.handle(entries, now)

@@ -1,0 +1,42 @@
+"""Expiring ownership. Every write of an owner checks its token, so one that lost the lease cannot write."""
+
+from dataclasses import dataclass
+
+from pipeline.transport.connection import Client
+
+LEASE_MILLISECONDS = 5000
+
+# The token is the time, so even an emptied Redis does not hand one out twice.
+_ACQUIRE = """
+local now = redis.call('TIME')
+local token = now[1] .. string.format('%06d', now[2])
+return redis.call('SET', KEYS[1], token, 'NX', 'PX', ARGV[1]) and token
+"""
+
+FENCE = f"""
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return false end
+redis.call('PEXPIRE', KEYS[1], {LEASE_MILLISECONDS})
+"""
+"""Starts a script whose first key is a lease and whose first argument is its token. Renews the lease."""
+
+
+class LeaseLost(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Lease:
+    client: Client
+    key: str
+    token: int
+
+    @classmethod
+    def acquire(cls, client: Client, key: str) -> "Lease | None":
+        token = client.eval(_ACQUIRE, 1, key, LEASE_MILLISECONDS)
+        return cls(client, key, int(token)) if token else None
+
+    def renew(self) -> bool:
+        return bool(self.client.eval(FENCE + "return 1", 1, self.key, self.token))
+
+    def release(self) -> None:
+        self.client.eval(FENCE + "redis.call('DEL', KEYS[1])", 1, self.key, self.token)

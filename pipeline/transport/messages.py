@@ -1,0 +1,98 @@
+"""What the stages send each other, as MessagePack. These are internal and may change with any release."""
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from engines.detections import Detections
+from engines.manifest import Size, Thresholds
+from pipeline.motion import MotionField
+
+Ticket = tuple[int, int]
+"""Names one picture: its decoder's fencing token and its frame."""
+
+
+class Picture(Struct):
+    """Decoder to inference. The pixels travel in a field of their own, to spare a copy."""
+
+    camera: str
+    added: int
+    ticket: Ticket
+    content: Size
+    classes: tuple[str, ...]
+    """Empty for all."""
+    queued: float
+
+
+class PackedMotion(Struct, array_like=True):
+    columns: int
+    cells: bytes
+
+    @classmethod
+    def pack(cls, field: MotionField) -> "PackedMotion":
+        return cls(field.cells.shape[1], field.cells.astype("<i2", copy=False).tobytes())
+
+    def unpack(self) -> MotionField:
+        return MotionField(np.frombuffer(self.cells, "<i2").reshape(-1, self.columns, 2))
+
+
+class FrameNote(Struct, array_like=True):
+    number: int
+    pts: float
+    time: float
+    size: Size
+    motion: PackedMotion | None
+    ticket: Ticket | None
+    """Set when this frame's picture went to inference."""
+    starved: bool = False
+    """The detector answers too slowly for the results to be trusted."""
+    dropped_before: int = 0
+
+
+class Frames(Struct, tag=True):
+    """Decoder to tracker."""
+
+    model: str
+    notes: list[FrameNote]
+
+
+class Offline(Struct, tag=True):
+    """Decoder to tracker: a live camera was lost."""
+
+    reason: str
+
+
+class Ended(Struct, tag=True):
+    """Decoder to tracker: a recording has no more frames."""
+
+    frames: int
+    faults: list[str]
+    failed: bool
+
+
+class Answer(Struct, tag=True):
+    """Inference to tracker."""
+
+    ticket: Ticket
+    model: str
+    thresholds: Thresholds
+    boxes: list[list[float]]
+    scores: list[float]
+    labels: list[str]
+
+    @classmethod
+    def of(cls, ticket: Ticket, model: str, thresholds: Thresholds, found: Detections) -> "Answer":
+        return cls(
+            ticket, model, thresholds, found.boxes.tolist(), found.scores.tolist(), found.labels.tolist()
+        )
+
+    @property
+    def detections(self) -> Detections:
+        return Detections.of(self.boxes, self.scores, self.labels)
+
+
+InboxMessage = Frames | Offline | Ended | Answer
+
+encode = msgspec.msgpack.encode
+decode_inbox = msgspec.msgpack.Decoder(InboxMessage).decode
+decode_picture = msgspec.msgpack.Decoder(Picture).decode

@@ -1,0 +1,69 @@
+"""Who is working. Each process reports about once a second, and is forgotten soon after it stops."""
+
+import os
+import secrets
+import socket
+import time
+from typing import Literal
+
+import msgspec
+import psutil
+from msgspec import Struct
+
+from pipeline.transport import keys
+from pipeline.transport.connection import Client
+from pipeline.transport.leases import LEASE_MILLISECONDS
+from pipeline.transport.pictures import ServedModel
+
+Role = Literal["decoder", "inference", "tracker", "run"]
+STAGES: tuple[Role, ...] = ("decoder", "inference", "tracker")
+
+_FORGET_EXPIRED = """
+local now = redis.call('TIME')
+now = now[1] * 1000 + math.floor(now[2] / 1000)
+for _, worker in ipairs(redis.call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE')) do
+    redis.call('HDEL', KEYS[1], worker)
+    redis.call('ZREM', KEYS[2], worker)
+end
+"""
+_REPORT = """
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[1])
+"""
+_LIST = "return redis.call('HVALS', KEYS[1])"
+
+
+class Report(Struct, kw_only=True):
+    role: Role
+    owner: str | None = None
+    """The `tracklane run` that started this worker."""
+    id: str = msgspec.field(default_factory=lambda: f"{socket.gethostname()}-{secrets.token_hex(3)}")
+    pid: int = msgspec.field(default_factory=os.getpid)
+    started: float = msgspec.field(default_factory=time.time)
+    cpu_seconds: float = 0.0
+    memory_bytes: int = 0
+    cameras: int = 0
+    # The rest is for inference.
+    model: ServedModel | None = None
+    backend: str = ""
+    batches: int = 0
+    pictures: int = 0
+
+
+def announce(client: Client, report: Report, milliseconds: int = LEASE_MILLISECONDS) -> None:
+    report.cpu_seconds = time.process_time()
+    report.memory_bytes = psutil.Process().memory_info().rss
+    text = msgspec.json.encode(report)
+    client.eval(_FORGET_EXPIRED + _REPORT, 2, *keys.workers(report.role), report.id, text, milliseconds)
+
+
+def retire(client: Client, report: Report) -> None:
+    announce(client, report, milliseconds=0)
+
+
+def working(client: Client, role: Role) -> list[Report]:
+    """The longest-serving first."""
+    texts = client.eval(_FORGET_EXPIRED + _LIST, 2, *keys.workers(role))
+    return sorted(
+        (msgspec.json.decode(text, type=Report) for text in texts), key=lambda report: report.started
+    )
