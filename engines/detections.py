@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.boxes import Floats
+from engines.colours import SIGNATURE_LENGTH
 
 
 @dataclass(frozen=True)
@@ -18,19 +19,24 @@ class Detections:
     """(N, 4) left, top, right, bottom, as fractions of the picture's width and height."""
     scores: Floats
     labels: NDArray[np.str_]
+    colours: NDArray[np.uint8]
+    """(N, SIGNATURE_LENGTH), as `engines.colours` makes them."""
 
     def __post_init__(self) -> None:
-        count = len(self.scores)
-        if self.boxes.shape != (count, 4) or self.labels.shape != (count,):
-            raise ValueError(f"{count} scores, but boxes {self.boxes.shape} and labels {self.labels.shape}")
+        shapes = self.boxes.shape, self.labels.shape, self.colours.shape
+        if shapes != ((len(self), 4), (len(self),), (len(self), SIGNATURE_LENGTH)):
+            raise ValueError(f"{len(self)} scores, but boxes, labels and colours of shapes {shapes}")
 
     @classmethod
-    def of(cls, boxes: Any = (), scores: Any = (), labels: Any = ()) -> "Detections":
-        """From lists or arrays of any numeric type."""
+    def of(cls, boxes: Any = (), scores: Any = (), labels: Any = (), colours: bytes = b"") -> "Detections":
+        """From lists or arrays of any numeric type. Without `colours`, they are unknown."""
         return cls(
             np.asarray(boxes, np.float64).reshape(-1, 4),
             np.asarray(scores, np.float64),
             np.asarray(labels, np.str_),
+            np.frombuffer(colours or bytes(len(scores) * SIGNATURE_LENGTH), np.uint8).reshape(
+                -1, SIGNATURE_LENGTH
+            ),
         )
 
     def only(self, classes: Sequence[str]) -> "Detections":
@@ -41,4 +47,4 @@ class Detections:
         return len(self.scores)
 
     def __getitem__(self, which: NDArray[Any]) -> "Detections":
-        return Detections(self.boxes[which], self.scores[which], self.labels[which])
+        return Detections(self.boxes[which], self.scores[which], self.labels[which], self.colours[which])

@@ -7,20 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.boxes import area
+from engines.colours import colour_signatures
 from engines.detections import Detections
 from engines.manifest import Manifest, Size
 from engines.runners import Runner
 
 Pixels = NDArray[np.uint8]
-
-
-def resize(pixels: Pixels, size: Size) -> Pixels:
-    """Scales a picture or one plane of it. Large steps average, so that fine texture does not alias."""
-    if pixels.shape[0] > 2 * size.height and pixels.shape[1] > 2 * size.width:
-        # Halving has a fast path in OpenCV, which averaging by other factors lacks.
-        double = cv2.resize(pixels, (2 * size.width, 2 * size.height))
-        return np.asarray(cv2.resize(double, (size.width, size.height), interpolation=cv2.INTER_AREA))
-    return np.asarray(cv2.resize(pixels, (size.width, size.height)))
 
 
 class Detector:
@@ -35,21 +27,25 @@ class Detector:
         for row, picture in zip(batch, pictures, strict=True):
             row[: picture.shape[0], : picture.shape[1]] = picture
         outputs = zip(self.runner.run(batch), pictures, strict=True)
-        return [self._select(candidates, Size(*picture.shape[:2])) for candidates, picture in outputs]
+        return [self._select(candidates, picture) for candidates, picture in outputs]
 
     def detect_image(self, image: Pixels) -> Detections:
         """One RGB picture of any size."""
-        placement = self.manifest.input.place(Size(*image.shape[:2]))
-        return self.detect([resize(image, placement.content)], placement.size)[0]
+        size, content = self.manifest.input.place(Size(*image.shape[:2]))
+        shrinking = cv2.INTER_AREA if content.width < image.shape[1] else cv2.INTER_LINEAR
+        return self.detect([np.asarray(cv2.resize(image, content[::-1], interpolation=shrinking))], size)[0]
 
-    def _select(self, candidates: NDArray[np.float32], content: Size) -> Detections:
+    def _select(self, candidates: NDArray[np.float32], picture: Pixels) -> Detections:
         thresholds = self.manifest.thresholds
         rows = candidates[candidates[:, 4] >= thresholds.weak].astype(np.float64)
         rows = rows[np.isfinite(rows).all(axis=1)]
-        boxes = np.clip(rows[:, :4] / np.tile([content.width, content.height], 2), 0, 1)
-        classes = rows[:, 5].astype(np.int32)
-        usable = (area(boxes) > 0) & (self._labels[classes] != "")
-        found = Detections(boxes, rows[:, 4], self._labels[classes])[usable]
-        rectangles = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]])
-        kept = cv2.dnn.NMSBoxesBatched(rectangles, found.scores, classes[usable], 0, thresholds.overlap)  # type: ignore[call-overload]
-        return found[np.asarray(kept, np.intp)]
+        rows[:, :4] = np.clip(rows[:, :4] / np.tile(picture.shape[1::-1], 2), 0, 1)
+        rows = rows[(area(rows[:, :4]) > 0) & (self._labels[rows[:, 5].astype(int)] != "")]
+        boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
+        rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
+        kept = list(
+            cv2.dnn.NMSBoxesBatched(rectangles, scores.tolist(), classes.tolist(), 0, thresholds.overlap)
+        )
+        return Detections(
+            boxes[kept], scores[kept], self._labels[classes[kept]], colour_signatures(picture, boxes[kept])
+        )

@@ -29,6 +29,7 @@ def describe(
     source: str,
     options: CameraOptions,
     loop: bool = False,
+    *,
     start_time: float | None = None,
     here: bool = True,
 ) -> Camera:

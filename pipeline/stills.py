@@ -18,7 +18,7 @@ def detect_stills(
     detector: Detector, images: Sequence[Path], classes: Sequence[str], out: Path
 ) -> Iterator[dict[str, Any] | None]:
     """A result for each image in order, or None for one that cannot be read."""
-    cv2.setLogLevel(0)
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
     def one(path: Path, drawn: Path) -> dict[str, Any] | None:
         image = cv2.imread(str(path))  # Turns the picture upright as its EXIF tag says.

@@ -13,7 +13,7 @@ from engines.manifest import InputSpec, Manifest, Size, Thresholds
 _TORCH_FOLDER = "torch"
 _WIDE = (Size(320, 800), Size(384, 672), Size(480, 640))
 _SIZES = (*_WIDE, Size(544, 544), *(Size(size.width, size.height) for size in _WIDE))
-_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, overlap=0.6)
+_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, overlap=0.45)
 
 
 class Detr(torch.nn.Module):

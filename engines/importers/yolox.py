@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _OPSET = 17
 _STRIDES = (8, 16, 32)
-_THRESHOLDS = Thresholds(weak=0.15, confident=0.45, certain=0.6, overlap=0.5)
+_THRESHOLDS = Thresholds(weak=0.2, confident=0.45, certain=0.55, overlap=0.5)
 
 
 def export(source: str, folder: Path) -> Manifest:

@@ -51,7 +51,7 @@ class TorchCudaRunner:
     max_batch = 32
 
     def __init__(self, module: torch.nn.Module) -> None:
-        self._module = module.eval().cuda().half().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._module = module.eval().cuda().half().to(memory_format=torch.channels_last)
         torch.cuda.synchronize()
         self.description = f"torch on {torch.cuda.get_device_name()} (f16)"
         self._recording = threading.Lock()

@@ -16,8 +16,9 @@ from pipeline.cli.stage import stage
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Every error that a user can mend leaves as one message, without usage text or a traceback."""
+        kwargs["standalone_mode"] = False
         try:
-            return super().main(*args, **kwargs, standalone_mode=False)
+            return super().main(*args, **kwargs)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(error.exit_code)

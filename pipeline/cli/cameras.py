@@ -39,7 +39,9 @@ def add(
     from pipeline.transport.registry import Registry
 
     servers = options.find_servers(**where)
-    new = describe(name, source, options.camera_options(classes, detect_every), loop, start_time, here=False)
+    new = describe(
+        name, source, options.camera_options(classes, detect_every), loop, start_time=start_time, here=False
+    )
     for worker in workers.working(servers.queues, "inference")[:1]:
         if worker.model:
             worker.model.manifest.resolve_classes(new.options.classes or ())

@@ -67,7 +67,7 @@ def run(
     if twice := [name for name, count in Counter(name for name, *_ in wanted).items() if count > 1]:
         raise UserError(f"Two cameras are named {twice[0]!r}. Give each its own name with NAME=SOURCE.")
     with ThreadPoolExecutor(16) as pool:  # Cameras that do not answer time out together.
-        cameras = list(pool.map(lambda each: describe(*each, start_time), wanted))
+        cameras = list(pool.map(lambda each: describe(*each, start_time=start_time), wanted))
     defaults = options.camera_options(classes, detect_every).over(file.defaults)
     model = model or file.model or DEFAULT_MODEL
     launch(cameras, model, defaults, LaunchSettings(**settings, configured=frozenset(file.cameras)))

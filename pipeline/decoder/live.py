@@ -19,7 +19,7 @@ _MAX_PACKETS = 1000
 
 
 class _Arrival(NamedTuple):
-    packet: av.Packet
+    packet: "av.Packet[av.VideoStream]"
     time: float
     after_loss: bool
 

@@ -68,7 +68,7 @@ def _from_vectors(frame: Frame) -> MotionField | None:
         return None
     if (side_data := image.side_data.get(Type.MOTION_VECTORS)) is None:
         return None
-    vectors = side_data.to_ndarray()  # type: ignore[attr-defined]
+    vectors = side_data.to_ndarray()
     rows, columns = _grid(Size(image.height, image.width))
     row = np.minimum(vectors["dst_y"].astype(np.intp) * rows // image.height, rows - 1)
     column = np.minimum(vectors["dst_x"].astype(np.intp) * columns // image.width, columns - 1)

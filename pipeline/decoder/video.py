@@ -59,14 +59,13 @@ class Frame:
     def scaled(self, scaler: VideoReformatter, size: Size, pixel_format: str) -> NDArray[np.uint8]:
         """The upright picture at `size`. Scaling and colour conversion are one pass."""
         height, width = self._turned(size)
-        small = scaler.reformat(self.image, width, height, pixel_format, interpolation=INTERP, threads=1)
+        small = scaler.reformat(
+            self.image, width, height, pixel_format, interpolation="FAST_BILINEAR", threads=1
+        )
         return np.ascontiguousarray(np.rot90(small.to_ndarray(), self.quarter_turns), np.uint8)
 
     def _turned(self, size: Size) -> Size:
         return Size(size.width, size.height) if self.quarter_turns % 2 else size
-
-
-INTERP = "FAST_BILINEAR"
 
 
 class Timeline:

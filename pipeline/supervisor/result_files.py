@@ -94,7 +94,7 @@ class ResultFiles:
 
     def copy(self, cameras: Collection[Camera] = ()) -> None:
         """All that these cameras have published so far, and the last words of cameras since removed."""
-        finished = set()
+        finished: set[str] = set()
         for camera in set(cameras) - self._complete:
             streams = {keys.tracks(camera.name): ".jsonl", keys.events(camera.name): ".events.jsonl"}
             for key in streams.keys() - self._files.keys():

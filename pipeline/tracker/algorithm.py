@@ -4,45 +4,46 @@ Call `advance` for every frame, then `update` if there are detections for it, ev
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
-import lap
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-from engines.boxes import Floats, area, iou, to_centred, to_corners
+from engines.boxes import area, iou, to_centred, to_corners
+from engines.colours import SIGNATURE_LENGTH
 from engines.detections import Detections
 from engines.manifest import Thresholds
 from pipeline.motion import MotionField
 from pipeline.tracker import kalman
+from pipeline.tracker.association import Indices, Mask, affinity, assign
 
 _CANDIDATE = 0
 """The ID of a confident detection that is not yet a track."""
 _TRACK = np.dtype(
     [
-        ("id", "i8"),
+        ("id", "<i8"),
         ("label", "O"),
-        ("score", "f8"),
-        ("unseen", "f8"),  # seconds since a detection matched
+        ("score", "<f8"),
+        ("unseen", "<f8"),  # seconds since a detection matched
         ("lost", "?"),  # the last detections did not include it
+        ("colours", "u1", SIGNATURE_LENGTH),
         *kalman.FIELDS,
     ]
 )
 
-_CONFIDENT_IOU = 0.2
-_WEAK_IOU = 0.4
-_CANDIDATE_IOU = 0.3
-_WEAK_DOUBT = 4.0
-_LOST_SECONDS = 2.0
+# The least affinity of a match.
+_CONFIDENT_MATCH = 0.03
+_WEAK_MATCH = 0.1
+_DUPLICATE_IOU = 0.35
+"""A detection left over that overlaps a matched track this much is taken for a part of it."""
+_WEAK_DOUBT = 6.0
+_COLOUR_RATE = 0.15
+_LOST_SECONDS = 3.0
 """How long a hidden object may take to come back under its ID."""
 _BLIND_SECONDS = 30.0
 """How long objects are followed by motion alone, should the detector stop."""
-_GRACE = 0.0
-_LOSTPEN = 0.0
 _STILL = np.zeros(2)
-
-Indices = NDArray[np.intp]
 
 
 class Change(NamedTuple):
@@ -61,8 +62,9 @@ class Reported(NamedTuple):
 
 class TrackerState(Struct):
     next_id: int
-    tracks: dict[str, list[Any]]
-    """A column for each field of a track."""
+    labels: list[str]
+    columns: dict[str, bytes]
+    """The other fields of the tracks, each as a little-endian array."""
 
 
 class Tracker:
@@ -72,15 +74,16 @@ class Tracker:
         self._changes: list[Change] = []
 
     def save(self) -> TrackerState:
-        return TrackerState(self._next_id, {name: self._tracks[name].tolist() for name in _TRACK.names or ()})
+        columns = {name: self._tracks[name].tobytes() for name in _TRACK.names or () if name != "label"}
+        return TrackerState(self._next_id, self._tracks["label"].tolist(), columns)
 
     @classmethod
     def restore(cls, state: TrackerState, least_id: int = 1) -> "Tracker":
         tracker = cls(max(state.next_id, least_id))
-        if count := len(state.tracks["id"]):
-            tracker._tracks = np.zeros(count, _TRACK)
-            for name, column in state.tracks.items():
-                tracker._tracks[name] = column
+        tracker._tracks = np.zeros(len(state.labels), _TRACK)
+        tracker._tracks["label"] = state.labels
+        for name, column in state.columns.items():
+            tracker._tracks[name] = np.frombuffer(column, _TRACK[name])
         return tracker
 
     def advance(self, seconds: float, motion: MotionField | None) -> None:
@@ -101,36 +104,36 @@ class Tracker:
             self._retire(blind)
 
     def update(self, detections: Detections, thresholds: Thresholds) -> None:
-        """Matches by overlap within a class: confident detections first, then weak ones to what is left."""
+        """Matches confident detections first, then weak ones to the tracks that are left."""
         tracks = self._tracks
-        overlap = iou(to_corners(tracks["box"]), detections.boxes)
-        overlap *= tracks["label"].astype(np.str_)[:, None] == detections.labels
+        affinities = affinity(tracks, detections) * detections.scores
         confident = detections.scores >= thresholds.confident
         candidate = tracks["id"] == _CANDIDATE
-        unmatched, unclaimed = np.ones(len(tracks), bool), np.ones(len(detections), bool)
-        overlap *= (1 - _LOSTPEN * tracks["lost"])[:, None]
-
-        for eligible, offered, least_iou in (
-            (~candidate, confident, _CONFIDENT_IOU),
-            (~candidate & (tracks["unseen"] < _WEAKAGE), ~confident, _WEAK_IOU),
-            (candidate, confident, _CANDIDATE_IOU),
+        partner, unclaimed = np.full(len(tracks), -1), np.ones(len(detections), bool)
+        for eligible, offered, least in (
+            (~candidate, confident, _CONFIDENT_MATCH),
+            (~candidate, ~confident, _WEAK_MATCH),
+            (candidate, confident, _CONFIDENT_MATCH),
         ):
-            rows, columns = _assign(overlap, eligible & unmatched, offered & unclaimed, least_iou)
-            unmatched[rows] = unclaimed[columns] = False
-            self._correct(rows, detections[columns], thresholds)
+            rows, columns = assign(affinities, eligible & (partner < 0), offered & unclaimed, least)
+            partner[rows], unclaimed[columns] = columns, False
 
-        self._name(np.flatnonzero(candidate & ~unmatched))
+        matched = partner >= 0
+        claimed, fresh = detections[partner[matched]], detections[confident & unclaimed]
+        self._correct(matched, claimed, thresholds)
+        self._name(np.flatnonzero(candidate & matched))
         overdue = tracks["lost"] & (tracks["unseen"] > _LOST_SECONDS)
-        tracks["lost"] = unmatched
-        self._retire(unmatched & (candidate | overdue))
-        self._create(detections[confident & unclaimed], thresholds)
+        tracks["lost"] = ~matched
+        self._retire(~matched & (candidate | overdue))
+        overlap = iou(claimed.boxes, fresh.boxes) * (claimed.labels[:, None] == fresh.labels)
+        self._create(fresh[overlap.max(axis=0, initial=0) < _DUPLICATE_IOU], thresholds)
 
-    def objects(self, width: float = 1, height: float = 1) -> list[Reported]:
+    def objects(self, width: int, height: int) -> list[Reported]:
         """What is in view, with corner boxes in a picture of this size."""
         tracks = self._tracks
         corners = np.minimum(np.maximum(to_corners(tracks["box"]), 0), 1)
-        boxes = (corners * (width, height, width, height)).round(1 if width > 1 else 6)
-        shown = (~tracks["lost"] | (tracks["unseen"] < _GRACE)) & (area(boxes) > 0)
+        boxes = (corners * (width, height, width, height)).round(1)
+        shown = ~tracks["lost"] & (area(boxes) > 0)
         columns = (tracks["id"], tracks["label"], tracks["score"], boxes)
         return [
             Reported(identity or None, label, score, box)
@@ -147,16 +150,19 @@ class Tracker:
         changes, self._changes = self._changes, []
         return changes
 
-    def _correct(self, rows: Indices, detections: Detections, thresholds: Thresholds) -> None:
+    def _correct(self, rows: Mask, detections: Detections, thresholds: Thresholds) -> None:
         matched = self._tracks[rows]
         doubt = np.where(detections.scores >= thresholds.confident, 1.0, _WEAK_DOUBT)
         kalman.correct(matched, to_centred(detections.boxes), doubt)
         matched["score"], matched["unseen"] = detections.scores, 0
+        change = detections.colours - matched["colours"].astype(float)
+        matched["colours"] = np.rint(matched["colours"] + (_COLOUR_RATE / doubt)[:, None] * change)
         self._tracks[rows] = matched
 
     def _create(self, detections: Detections, thresholds: Thresholds) -> None:
         born = np.zeros(len(detections), _TRACK)
         born["label"], born["score"] = detections.labels.tolist(), detections.scores
+        born["colours"] = detections.colours
         kalman.start(born, to_centred(detections.boxes))
         first = len(self._tracks)
         self._tracks = np.concatenate([self._tracks, born])
@@ -168,13 +174,10 @@ class Tracker:
             self._changes.append(Change(True, self._next_id, self._tracks["label"][row]))
             self._next_id += 1
 
-    def _retire(self, which: NDArray[np.bool_]) -> None:
+    def _retire(self, which: Mask) -> None:
         ended = self._tracks[which & (self._tracks["id"] != _CANDIDATE)]
         self._changes += [Change(False, int(track["id"]), track["label"]) for track in ended]
         self._tracks = self._tracks[~which]
-
-
-_WEAKAGE = 0.5
 
 
 def carry_forward(detections: Detections, motions: Iterable[MotionField | None]) -> Detections:
@@ -186,16 +189,4 @@ def carry_forward(detections: Detections, motions: Iterable[MotionField | None])
             measured, known = motion.under(boxes)
             shifts = np.where(known[:, None], measured, shifts)  # Without a measure it moves as it last did.
         boxes[:, :2] += shifts
-    return Detections(to_corners(boxes), detections.scores, detections.labels)
-
-
-def _assign(
-    overlap: Floats, rows: NDArray[np.bool_], columns: NDArray[np.bool_], least: float
-) -> tuple[Indices, Indices]:
-    """The best pairs among the chosen rows and columns that overlap by more than `least`."""
-    row_numbers, column_numbers = np.flatnonzero(rows), np.flatnonzero(columns)
-    if not len(row_numbers) or not len(column_numbers):
-        return row_numbers[:0], column_numbers[:0]
-    cost = 1 - overlap[row_numbers[:, None], column_numbers]
-    partners = lap.lapjv(cost, extend_cost=True, cost_limit=1 - least, return_cost=False)[0]
-    return row_numbers[partners >= 0], column_numbers[partners[partners >= 0]]
+    return replace(detections, boxes=to_corners(boxes))

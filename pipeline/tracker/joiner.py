@@ -117,7 +117,7 @@ class Joiner:
             return
         if not self._status.live and note.number != self._status.frames:
             raise FramesMissing
-        self._tracker.advance(note.pts - self._status.position.pts, note.motion and note.motion.unpack())
+        self._tracker.advance(note.pts - self._status.position.pts, note.field)
         if self._awaited:
             self._kept[note.number] = entry, note
             if self._awaited in self._answers:
@@ -132,7 +132,7 @@ class Joiner:
 
     def _apply(self, ticket: Ticket) -> None:
         _, answer = self._answers.pop(ticket)
-        motions = (note.motion and note.motion.unpack() for _, note in self._kept.values())
+        motions = (note.field for _, note in self._kept.values())
         self._tracker.update(carry_forward(answer.detections, motions), answer.thresholds)
         self._status.model, self._status.detected_frame = answer.model, ticket[1]
         self._status.frames_detected += 1

@@ -13,23 +13,26 @@ from numpy.typing import NDArray
 from engines.boxes import Floats
 
 FIELDS: list[Any] = [
-    ("box", "f8", 4),  # centred
-    ("velocity", "f8", 2),  # per second, without the camera's own motion
-    ("centre_variance", "f8"),
-    ("cross_covariance", "f8"),
-    ("velocity_variance", "f8"),
-    ("size_variance", "f8"),
+    ("box", "<f8", 4),  # centred
+    ("velocity", "<f8", 2),  # per second, without the camera's own motion
+    ("centre_variance", "<f8"),
+    ("cross_covariance", "<f8"),
+    ("velocity_variance", "<f8"),
+    ("size_variance", "<f8"),
 ]
 
 # Variances, in squared box sizes. Those of the process grow by this much per second.
-_DETECTED_CENTRE = 0.05**2
-_DETECTED_SIZE = 0.08**2
+_DETECTED_CENTRE = 0.035**2
+_DETECTED_SIZE = 0.06**2
 _FOLLOWING_DRIFT = 0.1**2
-_ACCELERATION = 0.5**2
+_ACCELERATION = 0.3**2
 _SIZE_DRIFT = 0.15**2
 _UNKNOWN_VELOCITY = 1.5**2
-_FOLLOWED_VELOCITY = 0.3**2
-_VELOCITY_MEMORY_SECONDS = 0.4
+_MEASURED_VELOCITY = 0.35**2  # when averaged over a second
+
+# Motion this many standard deviations from a box's velocity is that of something passing in front of it.
+_GATE = 3.0
+_VELOCITY_JITTER = 0.5**2
 
 
 def start(states: NDArray[Any], boxes: Floats) -> None:
@@ -41,15 +44,16 @@ def start(states: NDArray[Any], boxes: Floats) -> None:
 
 
 def predict(
-    states: NDArray[Any], seconds: float, camera: Floats, shifts: Floats, followed: NDArray[np.bool_]
+    states: NDArray[Any], seconds: float, camera: Floats, shifts: Floats, measured: NDArray[np.bool_]
 ) -> None:
-    """`followed` boxes move by their measured `shifts` (N, 2) and learn their velocity; the others coast."""
+    """Boxes move by their `measured` `shifts` (N, 2) and learn their velocity from them. The others coast."""
     velocity, cross, spread = states["velocity"], states["cross_covariance"], states["velocity_variance"]
-    steered = followed[:, None]
-    states["box"][:, :2] += np.where(steered, shifts, velocity * seconds + camera)
-    # A box that is new knows no velocity, and takes the measured one almost whole.
-    gain = spread / (spread + _FOLLOWED_VELOCITY * _VELOCITY_MEMORY_SECONDS / seconds) * followed
-    velocity += gain[:, None] * ((shifts - camera) / seconds - velocity)
+    surprise = (shifts - camera) / seconds - velocity
+    tolerated = _GATE * np.sqrt(spread + _VELOCITY_JITTER)[:, None] * states["box"][:, 2:]
+    followed = measured & (np.abs(surprise) < tolerated).all(axis=1)
+    states["box"][:, :2] += np.where(followed[:, None], shifts, velocity * seconds + camera)
+    gain = spread / (spread + _MEASURED_VELOCITY / seconds) * followed
+    velocity += gain[:, None] * surprise
 
     coasting = seconds * ~followed
     states["centre_variance"] += coasting * (2 * cross + coasting * spread) + _FOLLOWING_DRIFT * seconds

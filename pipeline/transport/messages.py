@@ -48,6 +48,10 @@ class FrameNote(Struct, array_like=True):
     """The detector answers too slowly for the results to be trusted."""
     dropped_before: int = 0
 
+    @property
+    def field(self) -> MotionField | None:
+        return None if self.motion is None else self.motion.unpack()
+
 
 class Frames(Struct, tag=True):
     """Decoder to tracker."""
@@ -79,16 +83,23 @@ class Answer(Struct, tag=True):
     boxes: list[list[float]]
     scores: list[float]
     labels: list[str]
+    colours: bytes
 
     @classmethod
     def of(cls, ticket: Ticket, model: str, thresholds: Thresholds, found: Detections) -> "Answer":
         return cls(
-            ticket, model, thresholds, found.boxes.tolist(), found.scores.tolist(), found.labels.tolist()
+            ticket,
+            model,
+            thresholds,
+            found.boxes.tolist(),
+            found.scores.tolist(),
+            found.labels.tolist(),
+            found.colours.tobytes(),
         )
 
     @property
     def detections(self) -> Detections:
-        return Detections.of(self.boxes, self.scores, self.labels)
+        return Detections.of(self.boxes, self.scores, self.labels, self.colours)
 
 
 InboxMessage = Frames | Offline | Ended | Answer

@@ -1,0 +1,21 @@
+"""The floor: decodes the given files on all cores, and does nothing with the frames."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import av
+
+files = sys.argv[1:]
+cores = len(os.sched_getaffinity(0))
+
+
+def decode(file):
+    with av.open(file) as container:
+        stream = container.streams.video[0]
+        stream.thread_type, stream.thread_count = "AUTO", max(1, cores // len(files))
+        return sum(1 for _ in container.decode(stream))
+
+
+with ThreadPoolExecutor(cores) as pool:
+    print(sum(pool.map(decode, files)))

@@ -1,0 +1,37 @@
+"""A cheap signature of an object's colours, which tells objects apart when their boxes cross."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.boxes import Floats
+
+_STRIPES, _LEVELS = 4, 8
+SIGNATURE_LENGTH = _STRIPES * 3 * _LEVELS
+
+# Where a box is sampled. Its sides are mostly background.
+_ROWS, _COLUMNS = np.linspace(0.05, 0.95, 6 * _STRIPES), np.linspace(0.2, 0.8, 8)
+# Dark shades get finer steps, since so much of what people wear is dark.
+_LEVEL_OF = (np.sqrt(np.arange(256) / 256) * _LEVELS).astype(np.intp)
+
+
+def colour_signatures(picture: NDArray[np.uint8], boxes: Floats) -> NDArray[np.uint8]:
+    """(N, SIGNATURE_LENGTH): for each stripe of each box, the square root of each channel's histogram.
+
+    `boxes` are corners, as fractions of the (height, width, 3) picture.
+    """
+    height, width, _ = picture.shape
+    left, top, right, bottom = boxes.T[:, :, None]
+    x = ((left + (right - left) * _COLUMNS) * width).astype(np.intp).clip(0, width - 1)
+    y = ((top + (bottom - top) * _ROWS) * height).astype(np.intp).clip(0, height - 1)
+    samples = len(_ROWS) * len(_COLUMNS) // _STRIPES
+    levels = _LEVEL_OF[picture[y[:, :, None], x[:, None, :]]].reshape(-1, samples, 3)
+    bins = levels + _LEVELS * np.arange(len(levels) * 3).reshape(-1, 1, 3)
+    counts = np.bincount(bins.ravel(), minlength=len(boxes) * SIGNATURE_LENGTH)
+    return (255 * np.sqrt(counts / samples)).astype(np.uint8).reshape(-1, SIGNATURE_LENGTH)
+
+
+def colour_similarity(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Floats:
+    """(N, M) from 0 to 1. A signature of zeros stands for unknown colours, and resembles any."""
+    a, b = first.astype(np.float64), second.astype(np.float64)
+    lengths = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1))
+    return np.where(lengths > 0, a @ b.T / np.maximum(lengths, 1), 1)
