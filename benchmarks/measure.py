@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.1
 
 
 class Cost(NamedTuple):
@@ -36,7 +36,7 @@ def measure(command):
                     raise SystemExit(f"{command[0]} failed")
                 break
             # Listing children reads all of /proc, which would cost the run if done each time.
-            if relist := time.perf_counter() - listed > 0.25:
+            if relist := time.perf_counter() - listed > 0.3:
                 processes, listed = [root, *root.children(recursive=True)], time.perf_counter()
             memory = 0
             for process in processes:

@@ -1,5 +1,7 @@
 """Starts the command line once nothing of the user's can shadow our commonly named packages."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -24,6 +26,11 @@ def main() -> None:
         kept = [entry for entry in python_path if Path(entry).resolve() not in shadowing]
         os.environ["PYTHONPATH"] = os.pathsep.join(kept)
 
+    # We make few cycles, and at the default threshold collecting takes a sixth of the start-up time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Our arrays are small. NumPy's own threads would only spin beside the ones that do the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pipeline.cli import main as command_line
 
     command_line()

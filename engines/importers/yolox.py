@@ -10,8 +10,10 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx.reference import ReferenceEvaluator
 
 from engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT, Bundle
 from engines.errors import UserError
@@ -33,6 +35,7 @@ def export(source: str, folder: Path) -> Manifest:
         raise UserError("it is not a valid ONNX file.") from error
     size, class_count = _recognise(original.graph)
     network = onnx.version_converter.convert_version(original, _OPSET).graph
+    _fold_focus(network)
     heads, nodes = _cut_at_heads(network)
 
     before = _parse(f"""
@@ -94,8 +97,33 @@ def _recognise(graph: onnx.GraphProto) -> tuple[Size, int]:
     raise UserError(f"only YOLOX's layout is supported, and this graph takes {inputs} and gives {outputs}.")
 
 
-def _cut_at_heads(graph: onnx.GraphProto) -> tuple[list[str], list[onnx.NodeProto]]:
-    """The names of the (batch, 5 + classes, rows, columns) tensors, and the nodes that they need."""
+def _fold_focus(graph: onnx.GraphProto) -> None:
+    """YOLOX starts by stacking each 2x2 block of pixels as 12 channels, which is slow on every back end.
+
+    That and the 3x3 convolution after it are exactly one 6x6 convolution with stride 2.
+    """
+    stem = next(node for node in graph.node if node.op_type == "Conv")
+    weights = next((tensor for tensor in graph.initializer if tensor.name == stem.input[1]), None)
+    if weights is None or weights.dims[1:] != [12, 3, 3]:
+        return
+    # The order of the stack is read off a block whose values are their own positions.
+    pixels, stack = _inputs(graph)[0], onnx.helper.make_empty_tensor_value_info(stem.input[0])
+    focus = onnx.helper.make_graph(
+        _needed_for(graph, [stack.name]), "focus", [pixels], [stack], graph.initializer
+    )
+    block = np.arange(12, dtype=np.float32).reshape(1, 3, 2, 2)
+    (positions,) = ReferenceEvaluator(focus, opsets={"": _OPSET}).run(None, {pixels.name: block})
+    kernel = onnx.numpy_helper.to_array(weights)[:, np.argsort(positions, axis=None)]
+    kernel = kernel.reshape(-1, 3, 2, 2, 3, 3).transpose(0, 1, 4, 2, 5, 3).reshape(-1, 3, 6, 6)
+    weights.CopyFrom(onnx.numpy_helper.from_array(kernel, weights.name))
+    inputs = [pixels.name, *stem.input[1:]]
+    stem.CopyFrom(
+        onnx.helper.make_node("Conv", inputs, stem.output, kernel_shape=[6, 6], strides=[2, 2], pads=[2] * 4)
+    )
+
+
+def _cut_at_heads(graph: onnx.GraphProto) -> tuple[list[list[str]], list[onnx.NodeProto]]:
+    """Each level's box, objectness and class tensors by name, and the nodes that they need."""
     producers = {name: node for node in graph.node for name in node.output}
 
     def inputs_of(name: str, operator: str) -> list[str]:
@@ -104,17 +132,24 @@ def _cut_at_heads(graph: onnx.GraphProto) -> tuple[list[str], list[onnx.NodeProt
         return list(producers[name].input)
 
     flattened = inputs_of(inputs_of(graph.output[0].name, "Transpose")[0], "Concat")
-    heads = [inputs_of(name, "Reshape")[0] for name in flattened]
-    needed, nodes = set(heads), []
+    heads = [inputs_of(inputs_of(name, "Reshape")[0], "Concat") for name in flattened]
+    return heads, _needed_for(graph, [name for head in heads for name in head])
+
+
+def _needed_for(graph: onnx.GraphProto, outputs: list[str]) -> list[onnx.NodeProto]:
+    needed, nodes = set(outputs), []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed.update(node.input)
             nodes.append(node)
-    return heads, nodes[::-1]
+    return nodes[::-1]
 
 
-def _decode_level(head: str, stride: int, class_count: int) -> list[onnx.NodeProto]:
+def _decode_level(head: list[str], stride: int, class_count: int) -> list[onnx.NodeProto]:
     """Nodes that turn one head into `level<stride>`, (batch, 6, cells). `$` keeps the levels' names apart."""
+    box, objectness, classes = head
+    # The best class is found by comparison: ArgMax would cost OpenVINO an eighth of the whole network.
+    class_numbers = ", ".join(map(str, range(class_count)))
     text = f"""
         $zero = Constant <value = int64 {{0}}> ()
         $one = Constant <value = int64 {{1}}> ()
@@ -122,11 +157,13 @@ def _decode_level(head: str, stride: int, class_count: int) -> list[onnx.NodePro
         $column_axis = Constant <value = int64 {{3}}> ()
         $upright = Constant <value = int64[2] {{-1, 1}}> ()
         $flat = Constant <value = int64[3] {{0, 6, -1}}> ()
-        $parts = Constant <value = int64[5] {{1, 1, 2, 1, {class_count}}}> ()
+        $parts = Constant <value = int64[3] {{1, 1, 2}}> ()
+        $class_numbers = Constant <value = float[{class_count}, 1, 1] {{{class_numbers}}}> ()
+        $none = Constant <value = float {{0}}> ()
         $stride = Constant <value = float {{{stride}}}> ()
         $half_stride = Constant <value = float {{{stride / 2}}}> ()
 
-        $shape = Shape ("{head}")
+        $shape = Shape ("{box}")
         $row_count = Gather ($shape, $row_axis)
         $column_count = Gather ($shape, $column_axis)
         $row_numbers = Range ($zero, $row_count, $one)
@@ -135,8 +172,8 @@ def _decode_level(head: str, stride: int, class_count: int) -> list[onnx.NodePro
         $rows = Cast <to = 1> ($upright_rows)
         $columns = Cast <to = 1> ($column_numbers)
 
-        $full_precision = Cast <to = 1> ("{head}")
-        $dx, $dy, $log_size, $objectness, $classes = Split <axis = 1> ($full_precision, $parts)
+        $box = Cast <to = 1> ("{box}")
+        $dx, $dy, $log_size = Split <axis = 1> ($box, $parts)
         $x = Add ($dx, $columns)
         $y = Add ($dy, $rows)
         $cell = Concat <axis = 1> ($x, $y)
@@ -145,10 +182,11 @@ def _decode_level(head: str, stride: int, class_count: int) -> list[onnx.NodePro
         $reach = Mul ($size, $half_stride)
         $top_left = Sub ($centre, $reach)
         $bottom_right = Add ($centre, $reach)
-        $best = ReduceMax <axes = [1]> ($classes)
-        $score = Mul ($objectness, $best)
-        $index = ArgMax <axis = 1> ($classes)
-        $label = Cast <to = 1> ($index)
+        $best = ReduceMax <axes = [1]> ("{classes}")
+        $score = Mul ("{objectness}", $best)
+        $is_best = Equal ("{classes}", $best)
+        $index = Where ($is_best, $class_numbers, $none)
+        $label = ReduceMax <axes = [1]> ($index)
         $found = Concat <axis = 1> ($top_left, $bottom_right, $score, $label)
         level{stride} = Reshape ($found, $flat)
     """

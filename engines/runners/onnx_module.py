@@ -42,13 +42,6 @@ def _resize(attributes: Attributes, x: torch.Tensor, _region: Any, scales: Any =
     return functional.interpolate(x, scale_factor=scales[2:].tolist())
 
 
-def _slice(_: Attributes, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    index = [slice(None)] * x.ndim
-    for n, axis in enumerate(range(len(starts)) if axes is None else axes):
-        index[axis] = slice(int(starts[n]), int(ends[n]), 1 if steps is None else int(steps[n]))
-    return x[tuple(index)]
-
-
 def _gather(attributes: Attributes, x: Any, indices: Any) -> Any:
     axis = attributes.get("axis", 0)
     if isinstance(x, np.ndarray):
@@ -62,10 +55,10 @@ def _reshape(_: Attributes, x: Any, shape: Any) -> Any:
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": lambda _, a, b: a + b,
-    "ArgMax": lambda attributes, x: x.argmax(attributes["axis"], keepdim=True),
     "Cast": lambda _, x: x.float(),
     "Concat": lambda attributes, *parts: torch.cat(parts, attributes["axis"]),
     "Conv": _conv,
+    "Equal": lambda _, a, b: a == b,
     "Exp": lambda _, x: x.exp(),
     "Gather": _gather,
     "Identity": lambda _, x: x,
@@ -78,10 +71,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Resize": _resize,
     "Shape": lambda _, x: np.array(x.shape),
     "Sigmoid": lambda _, x: x.sigmoid(),
-    "Slice": _slice,
     "Split": lambda attributes, x, parts: x.split(parts.tolist(), attributes["axis"]),
     "Sub": lambda _, a, b: a - b,
     "Transpose": lambda attributes, x: x.permute(attributes["perm"]),
+    "Where": lambda _, condition, a, b: torch.where(condition, a, b),
 }
 
 

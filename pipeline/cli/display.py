@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pipeline.cameras import Camera, State, Status
-from pipeline.monitoring import Snapshot
+from pipeline.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from engines.errors import UserError
 from engines.store import get_bundle
 from pipeline.cameras import Camera, CameraOptions, State
 from pipeline.cli.display import Display
-from pipeline.cli.options import new_run_folder
-from pipeline.monitoring import Monitor, Snapshot
+from pipeline.cli.options import new_run_folder, open_monitor
+from pipeline.snapshot import Snapshot
 from pipeline.sources import redact
 from pipeline.stage import StopSignal
 from pipeline.state_folder import StateFolder
@@ -45,7 +45,7 @@ class LaunchSettings:
 
 
 def launch(cameras: Sequence[Camera], model: str, defaults: CameraOptions, settings: LaunchSettings) -> None:
-    monitor = None if settings.port is None else Monitor(settings.host, settings.port)
+    monitor = open_monitor(settings.host, settings.port)
     if settings.redis_url:
         Servers.connect(settings.redis_url, settings.queue_url)
     elif settings.queue_url:

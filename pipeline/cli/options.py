@@ -14,6 +14,7 @@ from engines import BACKENDS, DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from pipeline.cameras import CameraOptions
+    from pipeline.monitoring import Monitor
     from pipeline.transport.connection import Servers
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -65,7 +66,7 @@ camera = _together(
         "--detect-every",
         type=_detect_every,
         metavar="auto|N",
-        help="Detect on every Nth frame. auto, the default, detects five times a second.",
+        help="Detect on every Nth frame. auto, the default, detects about four times a second.",
     ),
     click.option("--loop", is_flag=True, help="Play a file endlessly at its own speed, as a live camera."),
     click.option(
@@ -125,6 +126,14 @@ def find_servers(redis_url: str | None, queue_url: str | None, state_dir: Path) 
         return Servers.connect(redis_url, queue_url)
     address = StateFolder(state_dir).running()
     return Servers.connect(address.results_url, address.queue_url)
+
+
+def open_monitor(host: str, port: int | None) -> Monitor | None:
+    if port is None:
+        return None
+    from pipeline.monitoring import Monitor
+
+    return Monitor(host, port)
 
 
 def new_run_folder() -> Path:

@@ -44,15 +44,15 @@ def stage(
     """
     import msgspec
 
-    from pipeline.monitoring import Monitor, Snapshot
     from pipeline.ownership import Scope
+    from pipeline.snapshot import Snapshot
     from pipeline.stage import Stage, StopSignal, Worker
     from pipeline.transport.connection import Servers
     from pipeline.transport.results import read_statuses
 
     if not redis_url:
         raise UserError("A stage needs --redis URL, or the variable TRACKLANE_REDIS.")
-    monitor = None if port is None else Monitor(host, port)
+    monitor = options.open_monitor(host, port)
     servers = Servers.connect(redis_url, queue_url)
     its_scope = msgspec.json.decode(scope, type=Scope)
     work: Stage

@@ -19,7 +19,7 @@ class Feed:
     def __init__(
         self, camera: Camera, lease: Lease, model: Callable[[], ServedModel], published: Position
     ) -> None:
-        self._camera, self._lease, self._model = camera, lease, model
+        self._camera, self._lease, self.model = camera, lease, model
         self._classes = camera.options.classes or ()
         self._inbox = Inbox(lease.client, camera)
         self._meter = MotionMeter()
@@ -40,7 +40,7 @@ class Feed:
         ticket = (self._lease.token, number) if detect else None
         if ticket:
             # The picture goes first. Were we to die between the two, no frame would wait for it in vain.
-            model = self._model()
+            model = self.model()
             size, content = model.manifest.input.place(frame.size)
             classes = model.manifest.resolve_classes(self._classes)
             picture = Picture(self._camera.name, self._camera.added, ticket, content, classes, time.time())
@@ -57,7 +57,7 @@ class Feed:
         if not notes:
             return self._exchange(None, self.position)
         newest = Position(notes[-1].number, notes[-1].pts, notes[-1].time)
-        return self._exchange(Frames(self._model().manifest.name, notes), newest)
+        return self._exchange(Frames(self.model().manifest.name, notes), newest)
 
     def notify(self, message: Offline | Ended) -> None:
         self.send()

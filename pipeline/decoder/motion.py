@@ -1,6 +1,8 @@
 """Measures each frame's motion: from the codec's vectors where they are unambiguous, else by optical flow."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,6 +20,15 @@ _MOST_CELLS = 64
 """Along the longer side."""
 _FLOW_PIXELS = 320
 """Along the longer side."""
+# The fields of FFmpeg's AVMotionVector that we read. PyAV would describe them anew for every frame.
+_VECTOR = np.dtype(
+    {
+        "names": ["x", "y", "dx", "dy", "scale"],
+        "formats": ["i2", "i2", "i4", "i4", "u2"],
+        "offsets": [10, 12, 24, 28, 32],
+        "itemsize": 40,
+    }
+)
 
 
 class MotionMeter:
@@ -44,7 +55,7 @@ class MotionMeter:
             return field
         grey = self._previous_grey = self._grey(frame)
         flow = self._flow.calc(self._grey(previous) if previous_grey is None else previous_grey, grey, None)  # type: ignore[call-overload]
-        rows, columns = _grid(frame.size)
+        rows, columns = _layout(frame.size).grid
         steps = cv2.resize(flow, (columns, rows)) * (STEPS_PER_PICTURE / np.array(grey.shape[::-1]))
         return MotionField(steps.clip(-STEPS_PER_PICTURE, STEPS_PER_PICTURE).astype(np.int16))
 
@@ -56,9 +67,20 @@ class MotionMeter:
         )
 
 
-def _grid(picture: Size) -> Size:
-    cell = _MACROBLOCK * math.ceil(max(picture) / _MACROBLOCK / _MOST_CELLS)
-    return Size(*(math.ceil(side / cell) for side in picture))
+class _Layout(NamedTuple):
+    grid: Size
+    macroblocks_per_cell: int
+    row_start: NDArray[np.intp]
+    """For each row of pixels, the number of the first cell in its row."""
+    column: NDArray[np.intp]
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(picture: Size) -> _Layout:
+    span = math.ceil(max(picture) / _MACROBLOCK / _MOST_CELLS)
+    grid = Size(*(math.ceil(side / _MACROBLOCK / span) for side in picture))
+    row, column = (np.arange(side) * cells // side for side, cells in zip(picture, grid, strict=True))
+    return _Layout(grid, span, row * grid.width, column)
 
 
 def _from_vectors(frame: Frame) -> MotionField | None:
@@ -68,16 +90,15 @@ def _from_vectors(frame: Frame) -> MotionField | None:
         return None
     if (side_data := image.side_data.get(Type.MOTION_VECTORS)) is None:
         return None
-    vectors = side_data.to_ndarray()
-    rows, columns = _grid(Size(image.height, image.width))
-    row = np.minimum(vectors["dst_y"].astype(np.intp) * rows // image.height, rows - 1)
-    column = np.minimum(vectors["dst_x"].astype(np.intp) * columns // image.width, columns - 1)
+    layout = _layout(Size(image.height, image.width))
+    # Vectors come row by row, so taking one for each cell's width of macroblocks still reaches every cell.
+    vectors = np.frombuffer(side_data, _VECTOR)[:: layout.macroblocks_per_cell]
+    cell = layout.row_start.take(vectors["y"], mode="clip") + layout.column.take(vectors["x"], mode="clip")
     # A vector points back to where its block came from. Blocks coded without one stay unknown.
-    steps = -STEPS_PER_PICTURE / int(vectors["motion_scale"][0])
-    x, y = vectors["motion_x"] * (steps / image.width), vectors["motion_y"] * (steps / image.height)
+    steps = -STEPS_PER_PICTURE / int(vectors["scale"][0])
+    x, y = vectors["dx"] * (steps / image.width), vectors["dy"] * (steps / image.height)
     for _ in range(frame.quarter_turns):
         x, y = y, -x
-    cells = np.full((rows * columns, 2), UNKNOWN, np.int16)
-    index = row * columns + column
-    cells[index, 0], cells[index, 1] = np.rint(x), np.rint(y)
-    return MotionField(np.rot90(cells.reshape(rows, columns, 2), frame.quarter_turns))
+    cells = np.full((*layout.grid, 2), UNKNOWN, np.int16)
+    cells.reshape(-1)[2 * cell], cells.reshape(-1)[2 * cell + 1] = np.rint(x), np.rint(y)
+    return MotionField(frame.upright(cells))

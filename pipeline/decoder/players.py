@@ -33,7 +33,7 @@ def play_recording(
     """Sends every frame that is not yet sent, then the end."""
     start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
     try:
-        recording = Recording(expand(camera.source), threads)
+        recording = Recording(expand(camera.source), threads, feed.model().manifest.input)
         for number, frame in enumerate(recording):
             if detect := schedule.is_due(frame):
                 schedule.detected()

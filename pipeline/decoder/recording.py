@@ -8,6 +8,8 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
+from engines.manifest import InputSpec
+from pipeline.decoder.shortcuts import can_skip_deblocking
 from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video, stamp_of
 from pipeline.sources import recordings
 
@@ -48,10 +50,11 @@ def probe(location: str) -> Facts:
 class Recording:
     """A file, or a folder's files as one video. What is wrong with them is noted in `faults`."""
 
-    def __init__(self, location: str, threads: int = 1) -> None:
+    def __init__(self, location: str, threads: int = 1, model_input: InputSpec | None = None) -> None:
+        """With `model_input`, the frames need only be right once scaled to it."""
         self.faults: list[str] = []
         self._files = recordings(location)
-        self._threads = threads
+        self._threads, self._model_input = threads, model_input
         self._timeline = Timeline()
 
     def __iter__(self) -> Iterator[Frame]:
@@ -59,6 +62,8 @@ class Recording:
             subject = Path(file).name if len(self._files) > 1 else "the file"
             try:
                 with open_video(file, self._threads) as (container, stream):
+                    if self._model_input and can_skip_deblocking(stream, self._model_input):
+                        stream.codec_context.options["skip_loop_filter"] = "all"
                     yield from self._decode(container, stream, subject)
             except VideoError as error:
                 self.faults.append(f"{subject} could not be read to its end: {error}")

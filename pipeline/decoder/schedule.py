@@ -3,7 +3,7 @@
 from pipeline.cameras import DetectEvery
 from pipeline.decoder.video import Frame
 
-AUTO_INTERVAL_SECONDS = 0.2
+AUTO_INTERVAL_SECONDS = 0.25
 
 
 class Schedule:
@@ -20,8 +20,8 @@ class Schedule:
         step, self._pts = frame.pts - self._pts, frame.pts
         self._frames_since += 1
         if self._detect_every == "auto":
-            # The last frame within the interval, so that a slow camera's gaps are not longer than stated.
-            self._due |= frame.pts + 0.9 * step - self._detected_pts > AUTO_INTERVAL_SECONDS
+            # The frame nearest to the interval; of two that are as near, the later.
+            self._due |= frame.pts + 0.45 * step - self._detected_pts > AUTO_INTERVAL_SECONDS
         else:
             self._due |= self._frames_since >= self._detect_every
         self._due |= frame.first

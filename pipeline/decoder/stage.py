@@ -74,7 +74,7 @@ class DecoderStage:
             # More recordings at once than keep the cores busy would only cost memory.
             sessions = self._ownership.sessions.values()
             playing = sum(not session.camera.live and session.is_alive() for session in sessions)
-            self._ownership.claim(recordings=max(8, 2 * self._cores) / self._ownership.workers - playing)
+            self._ownership.claim(recordings=max(4, 2 * self._cores) / self._ownership.workers - playing)
         return _STEP_SECONDS
 
     def drain(self) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -47,12 +49,12 @@ class Frame:
     arrived: float | None = None
     """Unix seconds, for a live source."""
 
-    @property
+    @cached_property
     def quarter_turns(self) -> int:
         """How often the stored picture must be turned anticlockwise to stand upright."""
         return round(self.image.rotation / 90) % 4
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return self._turned(Size(self.image.height, self.image.width))
 
@@ -62,7 +64,10 @@ class Frame:
         small = scaler.reformat(
             self.image, width, height, pixel_format, interpolation="FAST_BILINEAR", threads=1
         )
-        return np.ascontiguousarray(np.rot90(small.to_ndarray(), self.quarter_turns), np.uint8)
+        return np.ascontiguousarray(self.upright(small.to_ndarray()), np.uint8)
+
+    def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
+        return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
 
     def _turned(self, size: Size) -> Size:
         return Size(size.width, size.height) if self.quarter_turns % 2 else size

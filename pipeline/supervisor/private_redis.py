@@ -51,7 +51,7 @@ def private_redis(state: StateFolder, durable: bool, port: int | None) -> Iterat
 
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracklane-")))
         servers: list[Child] = []
-        stack.callback(stop_all, servers, _SHUTDOWN_SECONDS)
+        stack.callback(stop_all, servers, _SHUTDOWN_SECONDS if durable else 0)
         # Results are also reached through a socket of ours, which no other server can be answering.
         results = ["--bind", _HOST, "--port", str(port), "--appendonly", "yes" if durable else "no"]
         for name, folder, options in (

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from engines.bundle import Bundle
 from pipeline.cameras import Camera, CameraOptions
-from pipeline.monitoring import Snapshot
 from pipeline.ownership import Scope
+from pipeline.snapshot import Snapshot
 from pipeline.stage import StopSignal
 from pipeline.supervisor.children import Child, stop_all
 from pipeline.supervisor.result_files import ResultFiles, remove_dead_groups
@@ -86,7 +86,9 @@ class Supervisor:
             self._start_stages()
             while not self._stop.is_set():
                 self._step()
-                if self._finished() or not show(self.latest):
+                if self._finished():
+                    return
+                if not show(self.latest):
                     break
                 self._stop.wait(_STEP_SECONDS)
             self._drain()
@@ -109,9 +111,9 @@ class Supervisor:
     def _start_stages(self) -> None:
         def stage(role: str, *options: str) -> Child:
             scope = ["--scope", msgspec.json.encode(self._scope).decode()]
-            # -P keeps the user's folder off the module path. Each stage brings its own threads.
+            # -P keeps the user's folder off the module path.
             command = [sys.executable, "-P", "-m", "tracklane", "stage", role, *scope, *options]
-            return Child(role, command, {**self._urls, "OPENBLAS_NUM_THREADS": "1"})
+            return Child(role, command, self._urls)
 
         plan = self._plan
         self._others.append(stage("inference", "--model", str(plan.bundle.folder), "--backend", plan.backend))
@@ -131,9 +133,10 @@ class Supervisor:
             self._in_outage = True
 
     def _observe(self) -> None:
-        if time.monotonic() - self._reported > 1:
+        reports = self.latest.workers
+        if len(reports) < len(STAGES) or time.monotonic() - self._reported > 1:
             workers.announce(self._servers.queues, self._report)
-            self._reported = time.monotonic()
+            reports, self._reported = self._workers(), time.monotonic()
         listed = self._registry.cameras()
         if self._registry.untouched and self._plan.cameras:
             log.warning("Redis was emptied. The cameras start a new run.")
@@ -145,7 +148,7 @@ class Supervisor:
             if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
         ]
         statuses = read_statuses(self._servers.results, cameras)
-        self.latest = Snapshot(list(zip(cameras, statuses, strict=True)), self._workers())
+        self.latest = Snapshot(list(zip(cameras, statuses, strict=True)), reports)
         if self._files:
             self._files.copy(cameras)
 
@@ -173,7 +176,6 @@ class Supervisor:
                 time.sleep(_STEP_SECONDS)
 
     def _shut_down(self) -> None:
-        stop_all(self._decoders, _DRAIN_SECONDS)
         try:
             # The tracker ends a removed camera's tracks before it exits.
             for camera in self._registry.cameras().values():
@@ -182,7 +184,9 @@ class Supervisor:
         except REDIS_ERRORS:
             log.warning("Redis is not answering. The next run will remove this one's cameras.")
         finally:
-            stop_all(self._others, _DRAIN_SECONDS)
+            # Once all is published, workers have nothing to hand back to a Redis that goes with them.
+            needless = self._private_servers and self._finished()
+            stop_all([*self._decoders, *self._others], 0 if needless else _DRAIN_SECONDS)
         with contextlib.suppress(*REDIS_ERRORS):
             if self._files:
                 self._files.close()

@@ -50,6 +50,10 @@ class Joiner:
         self._kept: dict[int, tuple[EntryId, FrameNote]] = {}
         """The frames since the awaited one, through which its detections will be carried."""
 
+    @property
+    def end_in_sight(self) -> bool:
+        return bool(self._waiting) and isinstance(self._waiting[-1].item, Ended)
+
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(tracker=self._tracker.save(), handled=self._handled, awaited=self._awaited)
 

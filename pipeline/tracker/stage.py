@@ -14,15 +14,15 @@ from pipeline.tracker.joiner import Checkpoint, FramesMissing, Joiner
 from pipeline.tracker.publication import Publication
 from pipeline.transport import keys
 from pipeline.transport.connection import REDIS_ERRORS, Servers
-from pipeline.transport.inbox import Entry, Inbox, read_inboxes
+from pipeline.transport.inbox import ENTRIES_PER_READ, Entry, Inbox, read_inboxes
 from pipeline.transport.leases import Lease, LeaseLost
 from pipeline.transport.registry import Registry
 from pipeline.transport.results import Commit, ResultStore, decode_stored
 from pipeline.transport.workers import Report
 
 _STEP_SECONDS = 0.01
-_CLAIM_SECONDS = 0.05
-_RECORDING_POLL_SECONDS = 0.05
+_CLAIM_SECONDS = 0.1
+_RECORDING_POLL_SECONDS = 0.1
 _SLOWEST_POLL_SECONDS = 0.25
 
 
@@ -62,9 +62,11 @@ class TrackedCamera:
             self.broken = True
         if entries:
             self._last_entry_time = now
-        # Recordings gain from larger commits, and cameras that are silent need not be asked often.
+        # A camera that is silent need not be asked often, and a recording gains from larger commits.
         pause = min((now - self._last_entry_time) / 10, _SLOWEST_POLL_SECONDS)
-        self.next_poll = now + (pause if self.camera.live else max(pause, _RECORDING_POLL_SECONDS))
+        if not (self.camera.live or self.joiner.end_in_sight or len(entries) == ENTRIES_PER_READ):
+            pause = max(pause, _RECORDING_POLL_SECONDS)
+        self.next_poll = now + pause
 
     def close(self, gone: bool) -> None:
         if self.broken:
@@ -115,12 +117,15 @@ class TrackerStage:
 
     def step(self) -> float:
         now = time.monotonic()
-        if now - self._claimed > _CLAIM_SECONDS:
+        if now - self._claimed >= _CLAIM_SECONDS:
             self._ownership.refresh()
             self._ownership.claim()
             self._claimed = now
         self._poll([each for each in self._ownership.sessions.values() if each.next_poll <= now])
-        return max(0.0, now + _STEP_SECONDS - time.monotonic())
+        soonest = min(
+            [self._claimed + _CLAIM_SECONDS, *(each.next_poll for each in self._ownership.sessions.values())]
+        )
+        return max(soonest, now + _STEP_SECONDS) - time.monotonic()
 
     def drain(self) -> None:
         self._poll(list(self._ownership.sessions.values()))

@@ -13,7 +13,7 @@ from pipeline.transport.messages import Answer, InboxMessage, Picture, decode_in
 
 CAPACITY = 2000
 """Entries. A live camera's further frames are dropped, which takes about a minute without a tracker."""
-_ENTRIES_PER_READ = 32
+ENTRIES_PER_READ = 32
 # Workers delete a camera's queues when it goes. This clears up after a camera that went while none ran.
 _EXPIRE = "for n = 2, 4 do redis.call('EXPIRE', KEYS[n], 86400) end"
 
@@ -99,9 +99,7 @@ def read_inboxes(client: Client, cursors: Sequence[tuple[Inbox, EntryId]]) -> li
         milliseconds, _, sequence = entry_id.partition(b"-")
         return int(milliseconds), int(sequence)
 
-    streams = read_streams(
-        client, ((inbox.key, _spell(after)) for inbox, after in cursors), _ENTRIES_PER_READ
-    )
+    streams = read_streams(client, ((inbox.key, _spell(after)) for inbox, after in cursors), ENTRIES_PER_READ)
     return [[Entry(parse(name), decode_inbox(fields[b"m"])) for name, fields in stream] for stream in streams]
 
 
