@@ -1,0 +1,91 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import engines
+from engines.store import get_bundle
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(os.environ.get("TRACKLANE_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    """No test finds the user's running pipeline, or leaves anything in the checkout."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRACKLANE_STATE_DIR", str(tmp_path / "state"))
+    for name in ("TRACKLANE_REDIS", "TRACKLANE_QUEUE_REDIS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Bundles are built by the code under test, not found from an earlier version of it."""
+    os.environ["TRACKLANE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"needs the labelled videos and test models in {SHARED_DATA}")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def yolox(shared_data):
+    return get_bundle(str(shared_data / "models/yolox_nano.onnx"))
+
+
+@pytest.fixture(scope="session")
+def detr():
+    return get_bundle(engines.DEFAULT_MODEL)
+
+
+@pytest.fixture(scope="session")
+def patch_model(tmp_path_factory):
+    from tests.support.patches import write_patch_model
+
+    return write_patch_model(tmp_path_factory.mktemp("patch-model"))
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    from tests.support.patches import write_clip
+
+    return write_clip(tmp_path_factory.mktemp("video") / "clip.mp4")
+
+
+@pytest.fixture
+def redis_url(tmp_path):
+    from tests.support.servers import redis_server
+
+    with redis_server(tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def cluster_url(tmp_path):
+    from tests.support.servers import redis_cluster
+
+    with redis_cluster(tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def client(redis_url):
+    from pipeline.transport.connection import connect
+
+    with connect(redis_url) as connection:
+        yield connection

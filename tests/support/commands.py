@@ -1,0 +1,118 @@
+"""Running `tracklane` as a user does, and reading its results as their programs do."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+
+from tests.support.servers import wait_for
+
+TRACKLANE = str(Path(sys.executable).with_name("tracklane"))
+
+
+def tracklane(*arguments, status=0, **options):
+    done = subprocess.run(
+        [TRACKLANE, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options
+    )
+    assert status in (None, done.returncode), done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+class Background(contextlib.AbstractContextManager):
+    def __init__(self, *arguments):
+        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
+        self.process = subprocess.Popen([TRACKLANE, *map(str, arguments)], stdout=self._log, stderr=self._log)
+
+    def __exit__(self, *_):
+        self.stop()
+        print(self.output)
+        self._log.close()
+
+    @property
+    def output(self):
+        return Path(self._log.name).read_text()
+
+    def wait_for_line(self, pattern):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.output)
+            assert match or not ended, self.output
+            return match
+
+        return wait_for(found, 120)
+
+    @property
+    def redis_url(self):
+        return self.wait_for_line(r"Results: (\S+)")[1]
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def stage(self, role):
+        return wait_for(lambda: [child for child in self.children() if role in child.cmdline()])[0]
+
+    def stop(self, signal=15):
+        if self.process.poll() is None:
+            self.process.send_signal(signal)
+        return self.process.wait(60)
+
+
+@contextlib.contextmanager
+def serving(stage, servers):
+    """A stage in a thread of this process, where a test can slow it down or look inside."""
+    from pipeline.stage import Worker
+
+    stop = threading.Event()
+    thread = threading.Thread(target=Worker(stage, servers).run, args=[stop])
+    thread.start()
+    try:
+        yield stage
+    finally:
+        stop.set()
+        thread.join()
+
+
+class SlowRunner:
+    """A real runner that takes longer."""
+
+    lanes = 1
+
+    def __init__(self, runner, seconds):
+        self._runner, self._seconds = runner, seconds
+        self.description, self.max_batch = runner.description, runner.max_batch
+
+    def run(self, pictures):
+        threading.Event().wait(self._seconds)
+        return self._runner.run(pictures)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def read_stream(client, camera, kind="tracks"):
+    return [json.loads(fields[b"data"]) for _, fields in client.xrange(f"tracklane:{{{camera}}}:{kind}")]
+
+
+def wait_for_frames(client, camera, count):
+    wait_for(lambda: client.xlen(f"tracklane:{{{camera}}}:tracks") >= count, 120)
+    return read_stream(client, camera)
+
+
+def event_types(client, camera):
+    return [event["type"] for event in read_stream(client, camera, "events")]
+
+
+def numbers(messages):
+    return [message["frame"] for message in messages]
+
+
+def with_label(message, label):
+    return [item for item in message["objects"] if item["label"] == label]

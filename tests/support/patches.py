@@ -1,0 +1,90 @@
+"""Video whose truth is known exactly, and a real bundle that detects what is in it.
+
+A red patch swings from side to side over a grey texture, and a blue one stands still.
+"""
+
+import math
+
+import av
+import cv2
+import numpy as np
+import onnx
+
+from engines.boxes import iou
+from engines.bundle import GRAPH_FILE, Bundle, write_manifest
+from engines.manifest import InputSpec, Manifest, Size, Thresholds
+
+WIDTH, HEIGHT, RATE, FRAMES = 640, 360, 25, 100
+BLUE_BOX = [40, 280, 120, 340]
+THRESHOLDS = Thresholds(weak=0.2, confident=0.5, certain=0.8, overlap=0.5)
+
+
+def red_box(frame):
+    left = round(270 - 150 * math.cos(2 * math.pi * frame / FRAMES))
+    return [left, 60, left + 100, 220]
+
+
+def overlap(first, second):
+    return iou(np.array([first], float), np.array([second], float))[0, 0]
+
+
+def texture(height, width, seed):
+    noise = np.random.default_rng(seed).integers(0, 70, (height // 6, width // 6), np.uint8)
+    return cv2.resize(noise, (width, height))[..., None]
+
+
+def picture(frame):
+    pixels = texture(HEIGHT, WIDTH, 0) + np.full(3, 90, np.uint8)
+    for seed, (box, colour) in enumerate([(red_box(frame), (180, 0, 0)), (BLUE_BOX, (0, 0, 180))], 1):
+        left, top, right, bottom = box
+        pixels[top:bottom, left:right] = texture(bottom - top, right - left, seed) + np.uint8(colour)
+    return pixels
+
+
+def write_clip(path, frames=FRAMES, codec="libx264", pixel_format="yuv420p", **options):
+    """As a camera would encode it, unless `options` say otherwise."""
+    container_options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
+    with av.open(path, "w", container_options=container_options) as container:
+        stream = container.add_stream(codec, RATE, {"bf": "0", "refs": "1", "g": "25", **options})
+        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, pixel_format
+        for frame in range(frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(frame), "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+def write_patch_model(folder):
+    import torch
+
+    class Patches(torch.nn.Module):
+        def forward(self, pictures):
+            red, green, blue = pictures.float().unbind(-1)
+            rows = []
+            for index, channel in enumerate((red, blue)):
+                mask = (channel - green > 100).float()
+                (left, right), (top, bottom) = (self.extent(mask.amax(axis)) for axis in (1, 2))
+                found = mask.amax((1, 2))
+                rows.append(torch.stack([left, top, right, bottom, 0.9 * found, found * index], -1))
+            return torch.stack(rows, 1)
+
+        def extent(self, present):
+            places = torch.arange(present.shape[1])
+            return (places + 1000 * (1 - present)).amin(1), ((places + 1) * present).amax(1)
+
+    free = torch.export.Dim.DYNAMIC
+    example = (torch.zeros(2, 32, 48, 3, dtype=torch.uint8),)
+    program = torch.onnx.export(Patches().eval(), example, dynamic_shapes=({0: free, 1: free, 2: free},))
+    onnx.save(program.model_proto, folder / GRAPH_FILE)
+    sizes = (Size(144, 256), Size(256, 144), Size(256, 256))
+    write_manifest(
+        folder,
+        Manifest(
+            name="patches",
+            origin="tests",
+            importer="yolox",
+            labels=("red", "blue"),
+            input=InputSpec("letterbox", sizes),
+            thresholds=THRESHOLDS,
+        ),
+    )
+    return Bundle.open(folder)
