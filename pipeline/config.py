@@ -24,7 +24,7 @@ Point = tuple[Fraction, Fraction]
 Section = TypeVar("Section", bound=Struct)
 
 
-class Zone(Struct, frozen=True, forbid_unknown_fields=True):
+class Zone(Struct, frozen=True):
     points: Annotated[list[Point], Meta(min_length=3)]
     dwell_seconds: Annotated[float, Meta(gt=0)] | None = None
 
@@ -110,6 +110,8 @@ def _read(path: Path) -> Any:
 
 
 def _camera(name: str, entry: Any, folder: Path) -> CameraSection:
+    if isinstance(entry, str) and entry.lower().startswith("source:"):
+        raise UserError(f"camera {name!r} needs a space after `source:`.")
     entry = entry if isinstance(entry, dict) else {"source": entry}
     camera = _section(entry, CameraSection, f"camera {name!r}")
     if kind_of(camera.source) is Kind.PATH and not has_variables(camera.source):
@@ -131,7 +133,7 @@ def _section(raw: Any, kind: type[Section], where: str) -> Section:
             raise UserError(f"{where} has an unknown setting {shown!r}.{hint}")
         if key in settings:
             raise UserError(f"{where} has {key!r} twice.")
-        settings[key] = _as_meant(key, value)
+        settings[key] = _as_meant(key, value, where)
     try:
         given = {key: value for key, value in settings.items() if value is not None}
         return msgspec.convert(given, kind, strict=False)
@@ -139,12 +141,14 @@ def _section(raw: Any, kind: type[Section], where: str) -> Section:
         raise UserError(f"in {where}: {str(error).replace('$.', '')}.") from None
 
 
-def _as_meant(key: str, value: Any) -> Any:
+def _as_meant(key: str, value: Any, where: str) -> Any:
     match key, value:
         case "classes", str():
             return split_classes(value)
         case "source", int():  # A device's number.
             return str(value)
+        case "zones", dict():
+            return {name: _section(zone, Zone, f"zone {name!r} of {where}") for name, zone in value.items()}
         case "detect_every", str():
             return int(value) if value.isdecimal() else value.lower()
     return value

@@ -50,6 +50,8 @@ def redact(source: str) -> str:
     if not (url := _URL.search(source)):
         return re.sub(r":.*@", ":***@", source)
     credentials, at, address = url[2].rpartition("@")
+    if _SECRET_PARAMETER.search(credentials.partition("/")[2]):  # The `@` may be inside that secret.
+        return source[: url.start(2)] + "***"
     user, colon, _ = credentials.partition(":")
     shown = f"{user}:***" if colon else "***" * bool(at)
     return source[: url.start(2)] + _SECRET_PARAMETER.sub(r"\1***", f"{shown}{at}{address}")
@@ -79,9 +81,9 @@ def _variable(match: re.Match[str]) -> str:
 def default_name(source: str) -> str:
     """A file's stem, a folder's or device's name, or a URL's host and last path segment."""
     if url := _URL.fullmatch(source):
-        host, _, path = url[2].rpartition("@")[2].partition("?")[0].partition("/")
+        host, _, path = redact(source).partition("://")[2].rpartition("@")[2].partition("?")[0].partition("/")
         last = "" if "=" in path else Path(path).stem  # Some cameras take their password in the path.
-        return re.sub(r"[^\w.]+", "-", f"{host.rsplit(':', 1)[0]}-{last}").strip("-")
+        return re.sub(r"[^\w.]+", "-", f"{host.rsplit(':', 1)[0]}-{last}").strip("-") or "camera"
     if kind_of(source) is Kind.DEVICE and source.isdigit():
         return f"video{source}"
     path = Path(source)

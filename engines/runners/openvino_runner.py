@@ -44,10 +44,10 @@ class OpenVinoRunner:
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
         shape = pictures.shape[1:]
-        requests = vars(self._lane)
-        if str(shape) not in requests:
-            requests[str(shape)] = self._engine(shape).create_infer_request()
-        request = requests[str(shape)]
+        requests = vars(self._lane).setdefault("requests", {})
+        if shape not in requests:
+            requests[shape] = self._engine(shape).create_infer_request()
+        request = requests[shape]
         return np.concatenate([request.infer(picture[None], share_inputs=True)[0] for picture in pictures])
 
     def _engine(self, shape: tuple[int, ...]) -> Any:
@@ -56,4 +56,6 @@ class OpenVinoRunner:
                 model = self._core.read_model(self._graph)
                 model.reshape([1, *shape])
                 self._engines[shape] = self._core.compile_model(model, "CPU", self._settings)
+                # The bindings set up NumPy on first use, and deadlock if two threads get there together.
+                self._engines[shape](np.zeros((1, *shape), np.uint8))
             return self._engines[shape]

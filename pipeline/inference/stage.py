@@ -1,6 +1,5 @@
 """The inference stage. It holds no camera state, so any worker can take any picture."""
 
-import itertools
 import random
 import threading
 import time
@@ -22,6 +21,9 @@ _BATCH_SECONDS = 0.1
 """Batches are kept to about this long, since their first picture waits for their last."""
 _IDLE_SECONDS = 0.1
 _RECLAIM_SECONDS = 1.0
+STUCK_SECONDS = 300.0
+"""A batch that takes longer, compiling included, ends the worker, so that another gets its pictures."""
+_DRAIN_SECONDS = 5.0
 
 
 class InferenceStage:
@@ -38,6 +40,7 @@ class InferenceStage:
         self._answers = AnswerSender(client)
         self._batch_limit = 1
         self._in_hand: list[list[Batch]] = [[] for _ in range(runner.lanes)]
+        self._taken = [0.0] * runner.lanes
         self._counting = threading.Lock()
         self._crash: Exception | None = None
         self._stop = threading.Event()
@@ -48,8 +51,11 @@ class InferenceStage:
             lane.start()
 
     def beat(self, peers: int) -> None:
-        for batch in itertools.chain(*self._in_hand):
-            self._queues.hold(batch)
+        for lane, batches in enumerate(self._in_hand):
+            if batches and time.monotonic() - self._taken[lane] > STUCK_SECONDS:
+                raise TimeoutError(f"The detector has not answered for {STUCK_SECONDS:g} s.")
+            for batch in batches:
+                self._queues.hold(batch)
 
     def step(self) -> float:
         if self._crash:
@@ -59,7 +65,7 @@ class InferenceStage:
     def drain(self) -> None:
         self._stop.set()
         for lane in self._lanes:
-            lane.join()
+            lane.join(_DRAIN_SECONDS / len(self._lanes))
         self._queues.leave()
 
     def cameras(self) -> Sequence[Camera]:
@@ -73,7 +79,7 @@ class InferenceStage:
                     batches, reclaimed = self._queues.take_abandoned(self._batch_limit), time.monotonic()
                 else:
                     batches = self._take()
-                self._in_hand[lane] = batches
+                self._taken[lane], self._in_hand[lane] = time.monotonic(), batches
                 for batch in batches:
                     self._fill(batch)
                     self._answer(batch)

@@ -15,6 +15,7 @@ from engines.boxes import Floats
 FIELDS: list[Any] = [
     ("box", "<f8", 4),  # centred
     ("velocity", "<f8", 2),  # per second, without the camera's own motion
+    ("swerve", "<f8", 2),  # how much its measured velocity has lately differed from that
     ("centre_variance", "<f8"),
     ("cross_covariance", "<f8"),
     ("velocity_variance", "<f8"),
@@ -30,14 +31,16 @@ _SIZE_DRIFT = 0.15**2
 _UNKNOWN_VELOCITY = 1.5**2
 _MEASURED_VELOCITY = 0.35**2  # when averaged over a second
 
-# Motion this many standard deviations from a box's velocity is that of something passing in front of it.
+# Motion this many standard deviations from a box's recent motion is that of something passing in front.
+# An object that turns does so gradually, and takes the gate with it.
 _GATE = 3.0
 _VELOCITY_JITTER = 0.5**2
+_SWERVE_SECONDS = 0.3
 
 
 def start(states: NDArray[Any], boxes: Floats) -> None:
     states["box"] = boxes
-    states["velocity"] = states["cross_covariance"] = 0
+    states["velocity"] = states["swerve"] = states["cross_covariance"] = 0
     states["centre_variance"] = _DETECTED_CENTRE
     states["velocity_variance"] = _UNKNOWN_VELOCITY
     states["size_variance"] = _DETECTED_SIZE
@@ -48,12 +51,14 @@ def predict(
 ) -> None:
     """Boxes move by their `measured` `shifts` (N, 2) and learn their velocity from them. The others coast."""
     velocity, cross, spread = states["velocity"], states["cross_covariance"], states["velocity_variance"]
+    swerve = states["swerve"]
     surprise = (shifts - camera) / seconds - velocity
     tolerated = _GATE * np.sqrt(spread + _VELOCITY_JITTER)[:, None] * states["box"][:, 2:]
-    followed = measured & (np.abs(surprise) < tolerated).all(axis=1)
+    followed = measured & (np.abs(surprise - swerve) < tolerated).all(axis=1)
     states["box"][:, :2] += np.where(followed[:, None], shifts, velocity * seconds + camera)
     gain = spread / (spread + _MEASURED_VELOCITY / seconds) * followed
     velocity += gain[:, None] * surprise
+    swerve += min(1, seconds / _SWERVE_SECONDS) * (surprise * followed[:, None] - swerve)
 
     coasting = seconds * ~followed
     states["centre_variance"] += coasting * (2 * cross + coasting * spread) + _FOLLOWING_DRIFT * seconds

@@ -176,7 +176,7 @@ def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_mod
         streams = [wait_for_frames(client, name, 150)[:150] for name in "abc"]
         assert all("camera_degraded" in event_types(client, name) for name in "abc")
         assert sum(client.xlen(key) for key in client.keys("tracklane:pictures:*")) <= 3
-        runner._seconds = 0
+        runner.seconds = 0
         wait_for(
             lambda: [kind for kind in event_types(client, "a") if "camera" in kind][-1] == "camera_online"
         )

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 import redis
@@ -114,7 +115,7 @@ def test_a_camera_that_is_down_comes_back_and_never_shows_its_password(
 
         messages = read_stream(client, "door")
         assert numbers(messages) == list(range(len(messages)))
-        assert all(a["pts"] < b["pts"] for a, b in zip(messages, messages[1:], strict=False))
+        assert all(a["pts"] < b["pts"] for a, b in pairwise(messages))
         assert with_label(messages[-1], "red")
         states = [kind for kind in event_types(client, "door") if kind.startswith("camera")]
         assert states == ["camera_offline", *["camera_online", "camera_offline"] * 2]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -85,11 +86,12 @@ class SlowRunner:
     lanes = 1
 
     def __init__(self, runner, seconds):
-        self._runner, self._seconds = runner, seconds
+        self._runner, self.seconds, self.calls = runner, seconds, 0
         self.description, self.max_batch = runner.description, runner.max_batch
 
     def run(self, pictures):
-        threading.Event().wait(self._seconds)
+        self.calls += 1
+        time.sleep(self.seconds)
         return self._runner.run(pictures)
 
 

@@ -1,0 +1,81 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+from engines.bundle import Bundle
+from engines.errors import UserError
+from engines.runners import open_runner
+from engines.store import get_bundle
+
+FORMAT_1 = {
+    "format": 1,
+    "name": "tiny",
+    "origin": "tiny.onnx",
+    "importer": "yolox",
+    "labels": ["person", "", "traffic light"],
+    "input": {"fit": "letterbox", "sizes": [[256, 416]], "padding": 114},
+    "thresholds": {"weak": 0.2, "confident": 0.45, "certain": 0.55, "overlap": 0.5},
+    "checksums": {},
+}
+
+
+def open_manifest(manifest):
+    Path("manifest.json").write_text(json.dumps(manifest))
+    return Bundle.open(Path())
+
+
+def test_format_1_opens():
+    manifest = open_manifest(FORMAT_1).manifest
+    assert (manifest.input.sizes[0].width, manifest.input.padding, manifest.thresholds.certain) == (
+        416,
+        114,
+        0.55,
+    )
+    assert manifest.resolve_classes([" Person", "traffic_light"]) == ("person", "traffic light")
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"format": 2}, "Upgrade"), ({"labels": 3}, "damaged")])
+def test_other_manifests_are_refused(change, cause):
+    with pytest.raises(UserError, match=cause):
+        open_manifest(FORMAT_1 | change)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "torch"])
+def test_a_changed_graph_is_refused(patch_model, backend):
+    graph = Path(shutil.copytree(patch_model.folder, "copy"), "graph.onnx")
+    graph.write_bytes(graph.read_bytes()[:-1])
+    with pytest.raises(UserError, match="damaged"):
+        open_runner(get_bundle("copy"), backend)
+
+
+def test_another_layout_is_refused_with_what_was_found():
+    text = "g (float[1,3,640,640] x) => (float[1,84,8400] y) { y = Identity (x) }"
+    onnx.save(onnx.helper.make_model(onnx.parser.parse_graph(text)), "other.onnx")
+    with pytest.raises(UserError, match=r"gives \[\[1, 84, 8400\]\]"):
+        get_bundle("other.onnx")
+
+
+def test_a_file_is_cached_by_its_content(shared_data, yolox):
+    model = onnx.load(shutil.copy(shared_data / "models/yolox_nano.onnx", "."))
+    assert get_bundle("yolox_nano.onnx").folder == yolox.folder
+    model.doc_string = "changed"
+    onnx.save(model, "yolox_nano.onnx")
+    assert get_bundle("yolox_nano.onnx").folder != yolox.folder
+
+
+@pytest.mark.parametrize(("backend", "unwanted"), [("openvino", "torch"), ("torch", "openvino")])
+def test_a_cached_model_opens_no_connection_and_loads_one_back_end(detr, backend, unwanted):
+    program = f"""
+import os, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
+from engines.runners import open_runner
+from engines.store import get_bundle
+open_runner(get_bundle("facebook/detr-resnet-50"), {backend!r})
+assert not any(map(sys.modules.get, [{unwanted!r}, "openvino_telemetry"]))
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

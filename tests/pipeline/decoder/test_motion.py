@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from av.video.reformatter import VideoReformatter
+
+from engines.boxes import to_centred
+from pipeline.decoder.motion import _VECTOR, MotionMeter
+from pipeline.decoder.recording import Recording
+from tests.support.patches import BLUE_BOX, FRAMES, HEIGHT, WIDTH, red_box, write_clip
+from tests.support.servers import ffmpeg
+
+PIXELS = np.array([WIDTH, HEIGHT])
+
+
+def centred(*boxes):
+    return to_centred(np.array(boxes) / np.tile(PIXELS, 2))
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {},
+        {"refs": "4"},
+        {"bf": "3"},
+        {"g": "1"},
+        {"codec": "libx265", "x265-params": "log-level=none"},
+        {"codec": "mjpeg", "pixel_format": "yuvj420p", "qmax": "4"},
+        {"codec": "mpeg4", "qmax": "4"},
+    ],
+    ids=str,
+)
+def test_motion_is_that_of_the_objects(encoding):
+    meter = MotionMeter()
+    first, *fields = [
+        meter.measure(frame) for frame in Recording(str(write_clip(Path("clip.mkv"), **encoding)))
+    ]
+    assert first is None and len(fields) == FRAMES - 1
+    errors = []
+    for number, field in enumerate(fields):
+        shifts, known = field.under(centred(red_box(number), BLUE_BOX))
+        errors.append(shifts * PIXELS - [[red_box(number + 1)[0] - red_box(number)[0], 0], [0, 0]])
+        assert known.all() and abs(field.camera * PIXELS).max() < 0.5
+    assert np.abs(errors).mean(axis=0).max() < 0.6
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_rotation_tag_turns_picture_and_motion(clip, turns):
+    ffmpeg("-i", clip, "-vf", ",".join(["transpose=clock"] * turns), "-bf", 0, "-refs", 1, "lying.mp4")
+    with av.open("lying.mp4") as source, av.open("tagged.mp4", "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        stream.set_display_rotation(90 * turns)
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                target.mux(packet)
+    meter = MotionMeter()
+    frame, field = [(frame, meter.measure(frame)) for frame in Recording("tagged.mp4")][20]
+
+    assert frame.size == (HEIGHT, WIDTH)
+    red, _, blue = frame.scaled(VideoReformatter(), frame.size, "rgb24")[310, 80].tolist()
+    assert blue - red > 100
+    shift = field.under(centred(red_box(19)))[0][0] * PIXELS
+    assert shift == pytest.approx([red_box(20)[0] - red_box(19)[0], 0], abs=0.6)
+
+
+def test_our_view_of_a_vector_is_pyavs(clip):
+    side_data = list(Recording(str(clip)))[10].image.side_data["MOTION_VECTORS"]
+    ours, theirs = np.frombuffer(side_data, _VECTOR), side_data.to_ndarray()
+    assert ours.tolist() == theirs[["dst_x", "dst_y", "motion_x", "motion_y", "motion_scale"]].tolist()

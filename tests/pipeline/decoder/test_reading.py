@@ -1,0 +1,148 @@
+import socket
+import threading
+import time
+from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
+
+import av
+import pytest
+from av.video.reformatter import VideoReformatter
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines.manifest import InputSpec, Size
+from pipeline.decoder import live
+from pipeline.decoder.recording import Recording, probe
+from pipeline.decoder.schedule import Schedule
+from pipeline.decoder.shortcuts import can_skip_deblocking
+from pipeline.decoder.video import Timeline, VideoError, open_video
+from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip
+from tests.support.servers import ffmpeg, free_port, running, wait_for
+
+ENCODINGS = {
+    "b-frames.mp4": "-c:v libx264 -bf 3",
+    "ten-bit.mkv": "-c:v libx265 -pix_fmt yuv420p10le -x265-params log-level=none",
+    "full-range.mp4": "-vf scale=out_range=pc:out_color_matrix=bt709 -color_range pc -colorspace bt709 -c:v libx264",
+    "mjpeg.avi": "-c:v mjpeg -q:v 3",
+    "no-timestamps.h264": "-c:v copy",
+    "late-start.ts": "-c:v copy -output_ts_offset 1000",
+    "odd.webm": "-vf scale=639:359 -c:v libvpx -crf 6 -b:v 5M",
+    "longer-sound-first.mkv": "-f lavfi -i sine=d=7 -map 1:a -map 0:v -c:v copy",
+}
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_every_frame_comes_in_order_and_in_true_colour(clip, name):
+    ffmpeg("-i", clip, *ENCODINGS[name].split(), name)
+    recording = Recording(name, threads=2)
+    frames = list(recording)
+
+    assert [frame.pts for frame in frames] == pytest.approx([n / RATE for n in range(FRAMES)], abs=2e-3)
+    assert recording.faults == []
+    error = frames[30].scaled(VideoReformatter(), Size(HEIGHT, WIDTH), "rgb24").astype(float) - picture(30)
+    assert abs(error).mean() < 5 and abs(error[290:330, 50:110].mean(axis=(0, 1))).max() < 5
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+@pytest.mark.parametrize("share", [0.5, 0.97])
+def test_a_truncated_file_says_so(clip, suffix, share):
+    ffmpeg("-i", clip, "-c", "copy", "-movflags", "+faststart", f"whole{suffix}")
+    whole = Path(f"whole{suffix}").read_bytes()
+    Path(f"cut{suffix}").write_bytes(whole[: int(len(whole) * (share - 0.1 * (suffix == ".avi")))])
+    recording = Recording(f"cut{suffix}")
+    assert 25 < len(list(recording)) < FRAMES
+    assert "truncated" in recording.faults[0]
+
+
+def test_a_broken_file_in_a_folder_is_named_and_passed_over(clip):
+    Path("day").mkdir()
+    for name, content in (("1.mp4", clip.read_bytes()), ("2.mp4", b"junk"), ("3.mp4", clip.read_bytes())):
+        Path("day", name).write_bytes(content)
+    recording = Recording("day")
+    assert len(list(recording)) == probe("day").frames == 2 * FRAMES
+    assert [fault[:5] for fault in recording.faults] == ["2.mp4"]
+
+
+def test_the_start_time_comes_from_the_metadata(clip):
+    ffmpeg("-i", clip, "-c", "copy", "-metadata", "creation_time=2026-03-01T08:30:00Z", "dated.mp4")
+    assert (probe("dated.mp4").created, probe(str(clip)).created) == (1772353800, None)
+
+
+@given(st.lists(st.none() | st.integers(-1000, 1000).map(lambda ticks: ticks / 10)))
+def test_time_rises_whatever_the_timestamps(stamps):
+    timeline = Timeline()
+    times = [timeline.advance(stamp) for stamp in stamps]
+    assert all(earlier < later for earlier, later in pairwise(times)) and times[:1] in ([], [0])
+
+
+@pytest.mark.parametrize(
+    ("rate", "setting", "step"),
+    [(30, "auto", 8), (25, "auto", 6), (7, "auto", 2), (1, "auto", 1), (30, 5, 5)],
+)
+def test_the_schedule(rate, setting, step):
+    schedule, chosen = Schedule(setting), []
+    for number in range(50):
+        if schedule.is_due(SimpleNamespace(pts=number / rate, first=number == 0)):
+            schedule.detected()
+            chosen.append(number)
+    assert chosen == list(range(0, 50, step))
+
+
+@pytest.mark.parametrize(
+    ("options", "model_width", "skipped"),
+    [
+        ({"crf": "10"}, 160, True),
+        ({"crf": "10"}, 320, False),
+        ({"crf": "40"}, 160, False),
+        ({"crf": "10", "g": "250"}, 160, False),
+    ],
+)
+def test_deblocking_is_skipped_only_where_the_detector_cannot_tell(options, model_width, skipped):
+    with open_video(str(write_clip(Path("clip.mp4").absolute(), **options))) as (_, stream):
+        assert (
+            can_skip_deblocking(stream, InputSpec("letterbox", (Size(model_width, model_width),))) == skipped
+        )
+
+
+def test_a_live_decoder_that_falls_behind_drops_up_to_a_keyframe_and_counts(clip, monkeypatch):
+    monkeypatch.setattr(live, "MAX_DELAY_SECONDS", 0.5)
+    stream, frames = live.LiveStream(str(clip), Timeline(), 0, threading.Event()), []
+    for frame in stream:
+        frames.append(frame)
+        if len(frames) == 5:
+            time.sleep(1)
+
+    dropped = stream.take_dropped()
+    assert dropped >= 20 and len(frames) + dropped == FRAMES
+    assert frames[5].first and frames[5].image.key_frame and frames[5].pts >= 1
+
+
+def test_mjpeg_over_http_is_live_and_timed_by_arrival(clip):
+    url, frames = f"http://127.0.0.1:{free_port()}/video", []
+
+    def read():
+        try:
+            frames.extend(live.LiveStream(url, Timeline(), 0, threading.Event()))
+        except VideoError:
+            return bool(frames)
+        return True
+
+    with running("ffmpeg", "-v", "error", "-re", "-i", clip, "-r", 5, "-f", "mpjpeg", "-listen", 1, url):
+        wait_for(read)
+    assert len(frames) >= 15 and frames[0].size == (HEIGHT, WIDTH)
+    assert frames[-1].pts == pytest.approx(frames[-1].arrived - frames[0].arrived, abs=0.6)
+
+
+def test_a_silent_camera_times_out(monkeypatch):
+    monkeypatch.setattr("pipeline.decoder.video.TIMEOUT_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(VideoError, match="no answer"):
+        list(
+            live.LiveStream(f"rtsp://127.0.0.1:{silent.getsockname()[1]}/x", Timeline(), 0, threading.Event())
+        )
+
+
+def test_a_missing_device_is_an_ordinary_error():
+    assert "v4l2" in av.formats_available or "video4linux2" in av.formats_available
+    with pytest.raises(VideoError, match="No such file"):
+        list(live.LiveStream("987", Timeline(), 0, threading.Event()))

@@ -1,0 +1,135 @@
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines.colours import colour_signatures
+from engines.detections import Detections
+from pipeline.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField
+from pipeline.tracker.algorithm import Tracker, TrackerState, carry_forward
+from tests.support.patches import THRESHOLDS
+
+FRAME = 1 / 25
+
+
+def seen(*lefts, score=0.9, label="person", shades=()):
+    boxes = [[left, 0.3, left + 0.1, 0.7] for left in lefts]
+    whole = np.array([[0.0, 0, 1, 1]])
+    colours = b"".join(
+        colour_signatures(np.full((4, 4, 3), shade, np.uint8), whole).tobytes() for shade in shades
+    )
+    return Detections.of(boxes, [score] * len(lefts), [label] * len(lefts), colours)
+
+
+def moving(dx=0.0):
+    """The band in which objects are moves, and the rest of the picture is still."""
+    cells = np.zeros((36, 64, 2), np.int16)
+    cells[10:21, :, 0] = dx * STEPS_PER_PICTURE
+    return MotionField(cells)
+
+
+def step(tracker, detections=None, motion=None, seconds=FRAME):
+    tracker.advance(seconds, motion)
+    if detections is not None:
+        tracker.update(detections, THRESHOLDS)
+    return {item.id: item.box[0] for item in tracker.objects(1000, 1000)}
+
+
+def test_scores_decide_how_a_track_starts():
+    assert step(Tracker(), seen(0.1, score=0.3)) == {}
+    assert step(Tracker(7), seen(0.1)) == {7: 100}
+    tracker = Tracker()
+    assert step(tracker, seen(0.1, score=0.6)) == {None: 100} and tracker.take_changes() == []
+    assert step(tracker, seen(0.1, score=0.6)) == {1: 100} and tracker.take_changes() == [(True, 1, "person")]
+    assert step(tracker, seen(0.1, score=0.3)) == {1: 100}
+
+
+def test_classes_never_match_each_other():
+    tracker = Tracker()
+    step(tracker, seen(0.1))
+    assert step(tracker, seen(0.1, label="dog")) == {2: 100}
+
+
+def test_motion_moves_a_track_between_detections():
+    tracker = Tracker()
+    step(tracker, seen(0.1))
+    for _ in range(10):
+        found = step(tracker, motion=moving(0.01))
+    assert found == {1: pytest.approx(200, abs=1)}
+    assert step(tracker, motion=MotionField(np.full((36, 64, 2), UNKNOWN, np.int16))) == {
+        1: pytest.approx(210, abs=2)
+    }
+
+
+def test_something_rushing_past_does_not_drag_a_track_along():
+    tracker = Tracker()
+    for _ in range(25):
+        step(tracker, seen(0.1), moving())
+    for _ in range(5):
+        found = step(tracker, motion=moving(0.03))
+    assert found == {1: pytest.approx(100, abs=1)}
+
+
+@pytest.mark.parametrize(("hidden_frames", "identity"), [(40, 1), (100, 2)])
+def test_a_hidden_object_keeps_its_id_for_a_while(hidden_frames, identity):
+    tracker = Tracker()
+    for frame in range(25):
+        step(tracker, seen(0.005 * frame))
+    assert all(step(tracker, seen()) == {} for _ in range(hidden_frames))
+    assert list(step(tracker, seen(0.005 * (25 + hidden_frames)))) == [identity]
+
+
+def test_colours_settle_who_is_who_but_a_change_of_light_breaks_no_track():
+    tracker = Tracker()
+    step(tracker, seen(0.40, 0.46, shades=(20, 230)))
+    swapped = step(tracker, seen(0.45, 0.41, shades=(20, 230)), seconds=0.25)
+    assert swapped[1] > swapped[2]
+    tracker = Tracker()
+    step(tracker, seen(0.4, shades=[20]))
+    assert step(tracker, seen(0.4, shades=[230])) == {1: 400}
+
+
+def test_tracks_end_when_the_detector_stops_but_not_when_frames_are_rare():
+    tracker = Tracker()
+    step(tracker, seen(0.1))
+    assert step(tracker, seen(0.1), moving(), seconds=60) == {1: 100}
+    assert [step(tracker, motion=moving(), seconds=1) for _ in range(31)][-2:] == [{1: 100}, {}]
+    assert tracker.take_changes()[-1] == (False, 1, "person")
+
+
+def test_late_detections_are_carried_forward():
+    carried = carry_forward(seen(0.1), [moving(0.01), None, moving(0.02)])
+    assert carried.boxes[0] == pytest.approx([0.14, 0.3, 0.24, 0.7], abs=1e-3)
+
+
+objects = st.tuples(
+    st.floats(0, 0.9), st.floats(0, 0.9), st.floats(1e-4, 0.5), st.floats(0.2, 1), st.sampled_from("ab")
+)
+detections = st.lists(objects, max_size=6).map(
+    lambda rows: Detections.of(
+        [[x, y, x + s, y + s] for x, y, s, *_ in rows], [r[3] for r in rows], [r[4] for r in rows]
+    )
+)
+frames = st.tuples(st.none() | detections, st.none() | st.floats(-0.2, 0.2).map(moving), st.floats(0, 5))
+
+
+@given(st.lists(frames, max_size=25))
+def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story):
+    tracker, restored, alive, ever = Tracker(), Tracker(), set(), set()
+    for frame in story:
+        restored = Tracker.restore(
+            msgspec.json.decode(msgspec.json.encode(restored.save()), type=TrackerState)
+        )
+        step(tracker, *frame), step(restored, *frame)
+        changes, shown = tracker.take_changes(), tracker.objects(640, 480)
+        assert (changes, shown) == (restored.take_changes(), restored.objects(640, 480))
+        for started, identity, _ in changes:
+            assert identity not in ever if started else identity in alive
+            alive ^= {identity}
+            ever.add(identity)
+        identities = [item.id for item in shown if item.id]
+        assert len(set(identities)) == len(identities) and set(identities) <= alive
+        assert all(
+            0 <= left < right <= 640 and 0 <= top < bottom <= 480 for *_, (left, top, right, bottom) in shown
+        )

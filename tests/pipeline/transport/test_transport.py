@@ -1,0 +1,143 @@
+import json
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from redis.crc import key_slot
+
+from engines.detections import Detections
+from engines.errors import UserError
+from engines.manifest import Size
+from pipeline.cameras import Camera, CameraOptions, Position, Status
+from pipeline.motion import MotionField
+from pipeline.transport import inbox, keys
+from pipeline.transport.leases import Lease, LeaseLost
+from pipeline.transport.messages import Answer, FrameNote, Frames, Offline, PackedMotion, decode_inbox, encode
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import Commit, ResultStore, read_statuses
+from tests.support.patches import THRESHOLDS
+
+numbers = st.floats(allow_nan=False)
+
+
+@given(st.text(min_size=1).filter(lambda name: not name.startswith("}")))
+def test_a_cameras_keys_share_a_slot(name):
+    spelled = [key(name) for key in (keys.tracks, keys.events, keys.state, keys.tracker_lease)]
+    spelled += [key(name, 1) for key in (keys.inbox, keys.feed, keys.answered, keys.decoder_lease)]
+    assert len({key_slot(key.encode()) for key in spelled}) == 1
+    assert spelled[0] == "tracklane:{" + name + "}:tracks"
+
+
+@given(
+    arrays(np.int16, st.tuples(st.integers(1, 9), st.integers(1, 9), st.just(2))),
+    numbers,
+    st.integers(0, 2**62),
+)
+def test_frames_survive_the_wire(cells, pts, number):
+    sent = Frames(
+        "m",
+        [
+            FrameNote(
+                number, pts, pts, Size(3, 4), PackedMotion.pack(MotionField(np.rot90(cells))), (1, number)
+            )
+        ],
+    )
+    received = decode_inbox(encode(sent))
+    assert received == sent and (received.notes[0].field.cells == np.rot90(cells)).all()
+
+
+@given(
+    st.lists(st.tuples(st.tuples(*[numbers] * 4), numbers, st.text().filter(lambda text: "\0" not in text)))
+)
+def test_detections_survive_the_wire(rows):
+    sent = Detections.of(*zip(*rows, strict=True))
+    received = decode_inbox(encode(Answer.of((1, 2), "m", THRESHOLDS, sent))).detections
+    assert (
+        list(zip(map(tuple, received.boxes.tolist()), received.scores, received.labels, strict=True)) == rows
+    )
+
+
+def camera(live=True, **options):
+    return Camera(name="door", source="x", live=live, options=CameraOptions(**options))
+
+
+def commit(*frames):
+    status = msgspec.json.encode(Status(added=0, run="", live=True))
+    return Commit([b'{"id": %d}' % frame for frame in frames], [b"{}"], status, b"")
+
+
+def published(client):
+    return [json.loads(fields[b"data"])["id"] for _, fields in client.xrange(keys.tracks("door"))]
+
+
+def test_an_owner_that_lost_its_lease_cannot_write(client):
+    key = keys.tracker_lease("door")
+    old = Lease.acquire(client, key)
+    paused = ResultStore(camera(), old)
+    assert Lease.acquire(client, key) is None
+    client.flushall()
+    new = Lease.acquire(client, key)
+    old.release()
+
+    assert new.token > old.token and new.renew() and not old.renew()
+    with pytest.raises(LeaseLost):
+        paused.commit(commit(1))
+    with pytest.raises(LeaseLost):
+        inbox.Inbox(client, camera()).send(old, Offline("x"), Position())
+    assert client.keys() == [key.encode()]
+
+
+def test_a_commit_cannot_be_applied_twice_and_keeps_large_ids(client):
+    lease = Lease.acquire(client, keys.tracker_lease("door"))
+    store, repeat = ResultStore(camera(), lease), ResultStore(camera(), lease)
+    assert store.commit(commit(2**53 - 1))
+    with pytest.raises(LeaseLost):
+        repeat.commit(commit(2**53 - 1))
+    assert published(client) == [2**53 - 1]
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_only_a_recording_waits_for_a_consumer_group(client, live):
+    door = camera(live, keep_frames=3, keep_events=2)
+    store = ResultStore(door, Lease.acquire(client, keys.tracker_lease("door")))
+    client.xgroup_create(keys.tracks("door"), "slow", "0", mkstream=True)
+    assert store.commit(commit(0, 1, 2, 3))
+    assert store.commit(commit(4)) == live
+    if not live:
+        assert published(client) == [0, 1, 2, 3] and "'slow'" in read_statuses(client, [door])[0].detail
+        client.xreadgroup("slow", "me", {keys.tracks("door"): ">"})
+        assert store.commit(commit(4))
+    assert store.commit(commit())
+    assert published(client) == [2, 3, 4] and client.xlen(keys.events("door")) == 2
+
+
+def test_by_default_ten_thousand_frames_are_kept(client):
+    ResultStore(camera(), Lease.acquire(client, keys.tracker_lease("door"))).commit(commit(*range(10_005)))
+    assert published(client) == list(range(5, 10_005))
+
+
+def test_an_inbox_is_bounded(client):
+    box, lease = inbox.Inbox(client, camera()), Lease.acquire(client, keys.decoder_lease("door", 0))
+    receipts = [box.send(lease, Offline("x"), Position(n)) for n in range(inbox.CAPACITY + 2)]
+    assert [receipt.accepted for receipt in receipts[-3:]] == [True, False, False]
+    assert client.xlen(box.key) == box.position().frame + 1 == inbox.CAPACITY
+
+
+def test_a_name_is_held_until_its_recording_ends(client):
+    registry = Registry(client)
+    first = registry.add(camera(live=False))
+    with pytest.raises(UserError, match="already"):
+        registry.add(camera())
+    registry.mark_ended(first)
+    second = registry.add(camera(live=False))
+    registry.remove(first)
+    assert second.run != first.run and Registry(client).cameras() == {"door": second}
+
+
+def test_state_of_a_later_format_is_refused(client):
+    client.hset(keys.state("door"), "status", '{"format": 2}')
+    with pytest.raises(UserError, match="Upgrade"):
+        read_statuses(client, [camera()])
