@@ -82,7 +82,7 @@ def rtsp_server(folder, port=None, password=None):
     port = port or free_port()
     reader = {"user": "admin", "pass": password} if password else {"user": "any"}
     settings = {
-        **dict.fromkeys(("rtmp", "hls", "webrtc", "srt", "moq"), False),
+        **dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False),
         "rtspAddress": f"127.0.0.1:{port}",
         "rtspTransports": ["tcp"],
         "authInternalUsers": [
