@@ -80,7 +80,7 @@ def _variable(match: re.Match[str]) -> str:
 
 def default_name(source: str) -> str:
     """A file's stem, a folder's or device's name, or a URL's host and last path segment."""
-    if url := _URL.fullmatch(source):
+    if _URL.fullmatch(source):
         host, _, path = redact(source).partition("://")[2].rpartition("@")[2].partition("?")[0].partition("/")
         last = "" if "=" in path else Path(path).stem  # Some cameras take their password in the path.
         return re.sub(r"[^\w.]+", "-", f"{host.rsplit(':', 1)[0]}-{last}").strip("-") or "camera"

@@ -23,7 +23,7 @@ from tests.support.servers import ffmpeg, free_port, running, wait_for
 ENCODINGS = {
     "b-frames.mp4": "-c:v libx264 -bf 3",
     "ten-bit.mkv": "-c:v libx265 -pix_fmt yuv420p10le -x265-params log-level=none",
-    "full-range.mp4": "-vf scale=out_range=pc:out_color_matrix=bt709 -color_range pc -colorspace bt709 -c:v libx264",
+    "full-range.mp4": "-vf scale=out_range=pc:out_color_matrix=bt709 -color_range pc -colorspace bt709",
     "mjpeg.avi": "-c:v mjpeg -q:v 3",
     "no-timestamps.h264": "-c:v copy",
     "late-start.ts": "-c:v copy -output_ts_offset 1000",
