@@ -86,8 +86,8 @@ def default_name(source: str) -> str:
         return re.sub(r"[^\w.]+", "-", f"{host.rsplit(':', 1)[0]}-{last}").strip("-") or "camera"
     if kind_of(source) is Kind.DEVICE and source.isdigit():
         return f"video{source}"
-    path = Path(source)
-    return path.resolve().name if path.is_dir() else path.stem
+    local = Path(source)
+    return local.resolve().name if local.is_dir() else local.stem
 
 
 def recordings(location: str) -> list[str]:

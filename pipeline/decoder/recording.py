@@ -86,7 +86,9 @@ class Recording:
 
         reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
         declared = _declared_seconds(container, stream) or 0
-        if declared - reached > max(_MISSING_SECONDS_TOLERATED, 3 / (frame_rate(stream) or 1)):
+        # Matroska drops a cut-off frame silently, but states each stream's length to the frame.
+        slack = 0 if "DURATION" in stream.metadata else _MISSING_SECONDS_TOLERATED
+        if declared - reached > max(slack, 1.5 / (frame_rate(stream) or 1)):
             self.faults.append(f"{subject} is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
         elif damaged:
             self.faults.append(f"{subject} is truncated or damaged: {damaged} of its packets did not decode")

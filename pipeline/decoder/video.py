@@ -1,5 +1,6 @@
 """Opening video, and the frames that come out of it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,9 +33,11 @@ class VideoError(UserError):
 
     @classmethod
     def of(cls, error: av.FFmpegError) -> "VideoError":
-        if isinstance(error, av.ExitError):
-            return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
-        return cls(error.strerror)
+        return cls.silence() if isinstance(error, av.ExitError) else cls(error.strerror)
+
+    @classmethod
+    def silence(cls) -> "VideoError":
+        return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
         raise VideoError("it is a still picture; use `tracklane detect`")
     if kind is Kind.DEVICE and location.isdigit():
         location = f"/dev/video{location}"
+    began = time.monotonic()
     try:
         with av.open(
             location,
@@ -129,6 +133,8 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
             stream.codec_context.thread_type = "AUTO"
             yield container, stream
     except av.InvalidDataError:
+        if kind is Kind.RTSP and time.monotonic() - began >= TIMEOUT_SECONDS:
+            raise VideoError.silence() from None  # FFmpeg calls an empty reply invalid.
         cut_off = ", or it was cut off before its index was written" if kind is Kind.PATH else ""
         raise VideoError(f"it is not video{cut_off}") from None
     except av.FFmpegError as error:

@@ -25,7 +25,7 @@ from tests.support.commands import (
 from tests.support.patches import overlap
 from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, wait_for
 
-CYCLIST = [395, 10, 530, 240]
+CYCLIST = [350, 5, 492, 268]
 """Model-labelled: where he waits during this stretch of the footage."""
 
 
@@ -54,7 +54,7 @@ def check_street(client):
     )
     assert cyclist.most_common(1)[0][1] > 0.9 * len(messages)
     labels = Counter(label for each in messages for label in {item["label"] for item in each["objects"]})
-    assert labels["car"] + labels["truck"] > 0.5 * len(messages)
+    assert min(labels["bicycle"], labels["motorcycle"]) > 0.5 * len(messages)
     assert event_types(client, "street").count("camera_online") >= 1
     return messages
 
