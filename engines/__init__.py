@@ -8,3 +8,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 BACKENDS = ("auto", "tensorrt", "openvino", "torch")
+PRECISIONS = ("fp32", "fp16", "int8")
+LAYOUTS = ("yolox", "yolov5", "yolov8", "nms-free")
+NORMALISATIONS = ("0-1", "0-255", "bgr-0-255", "imagenet")

@@ -17,6 +17,8 @@ MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "graph.onnx"
 GRAPH_INPUT = "pictures"
 GRAPH_OUTPUT = "detections"
+TOP_CANDIDATES = 1000
+"""Of each picture, only this many rows are copied back from a GPU."""
 
 
 class _Versioned(msgspec.Struct):
@@ -47,6 +49,8 @@ class Bundle:
             manifest = msgspec.json.decode(text, type=Manifest)
         except msgspec.DecodeError as error:
             raise UserError(f"{path} is damaged: {error}.") from error
+        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in manifest.checksums):
+            raise UserError(f"{path} is damaged: it lists files outside the bundle.")
         return cls(folder.resolve(), manifest, hashlib.sha256(text).hexdigest()[:16])
 
     @property
@@ -63,7 +67,7 @@ class Bundle:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Completes the bundle in `folder`, recording the checksum of each file that is there."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST_FILE)
     checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
     text = msgspec.json.encode(msgspec.structs.replace(manifest, checksums=checksums))
     (folder / MANIFEST_FILE).write_bytes(msgspec.json.format(text))

@@ -4,15 +4,38 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from engines.boxes import area
 from engines.colours import colour_signatures
 from engines.detections import Detections
-from engines.manifest import Manifest, Size
+from engines.errors import UserError
+from engines.manifest import InputSpec, Manifest, Size
 from engines.runners import Runner
 
 Pixels = NDArray[np.uint8]
+
+
+def scale(image: Pixels, size: Size) -> Pixels:
+    method = cv2.INTER_AREA if size.width < image.shape[1] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, size[::-1], interpolation=method))
+
+
+def pad_batch(spec: InputSpec, pictures: Sequence[Pixels], size: Size) -> Pixels:
+    batch = np.empty((len(pictures), *size, 3), np.uint8)
+    for row, picture in zip(batch, pictures, strict=True):
+        height, width, _ = picture.shape
+        row[:height, :width], row[height:], row[:height, width:] = picture, spec.padding, spec.padding
+    return batch
+
+
+def fit_batch(spec: InputSpec, images: Sequence[Pixels], size: Size) -> Pixels:
+    """RGB images of any sizes as a graph's input of `size`."""
+    only = replace(spec, sizes=(size,))
+    return pad_batch(
+        spec, [scale(image, only.place(Size(*image.shape[:2])).content) for image in images], size
+    )
 
 
 class Detector:
@@ -23,22 +46,21 @@ class Detector:
 
     def detect(self, pictures: Sequence[Pixels], size: Size) -> list[Detections]:
         """One batch of RGB pictures, each already scaled as `InputSpec.place` says for an input of `size`."""
-        batch = np.full((len(pictures), *size, 3), self.manifest.input.padding, np.uint8)
-        for row, picture in zip(batch, pictures, strict=True):
-            row[: picture.shape[0], : picture.shape[1]] = picture
+        batch = pad_batch(self.manifest.input, pictures, size)
         outputs = zip(self.runner.run(batch), pictures, strict=True)
         return [self._select(candidates, picture) for candidates, picture in outputs]
 
     def detect_image(self, image: Pixels) -> Detections:
         """One RGB picture of any size."""
         size, content = self.manifest.input.place(Size(*image.shape[:2]))
-        shrinking = cv2.INTER_AREA if content.width < image.shape[1] else cv2.INTER_LINEAR
-        return self.detect([np.asarray(cv2.resize(image, content[::-1], interpolation=shrinking))], size)[0]
+        return self.detect([scale(image, content)], size)[0]
 
     def _select(self, candidates: NDArray[np.float32], picture: Pixels) -> Detections:
         thresholds = self.manifest.thresholds
         rows = candidates[candidates[:, 4] >= thresholds.weak].astype(np.float64)
         rows = rows[np.isfinite(rows).all(axis=1)]
+        if (highest := rows[:, 5].max(initial=0)) >= len(self._labels):
+            raise UserError(f"The model found class {highest:.0f}, but has only {len(self._labels)} labels.")
         rows[:, :4] = np.clip(rows[:, :4] / np.tile(picture.shape[1::-1], 2), 0, 1)
         rows = rows[(area(rows[:, :4]) > 0) & (self._labels[rows[:, 5].astype(int)] != "")]
         boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].astype(int)

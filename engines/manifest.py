@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engines.errors import UserError, suggestion
 
 BUNDLE_FORMAT = 1
+LEAST_SIDE, MOST_SIDE = 32, 4096
 
 
 class Size(NamedTuple):
@@ -17,6 +19,9 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.height}x{self.width}"
+
+    def turned(self, quarter_turns: int) -> "Size":
+        return Size(self.width, self.height) if quarter_turns % 2 else self
 
 
 class Placement(NamedTuple):
@@ -32,6 +37,27 @@ class InputSpec(Struct, frozen=True):
     """The buckets that pictures of all shapes share, so that few engines are compiled."""
     padding: int = 0
     """The grey level right of and below a letterboxed picture."""
+    step: int | None = None
+    """The graph takes other sizes too, whose sides are multiples of this."""
+    largest: Size | None = None
+    batched: bool = True
+    """Else the graph takes one picture at a time."""
+
+    def with_size(self, size: Size) -> "InputSpec":
+        """For pictures of all shapes at this one size."""
+        largest = self.largest or Size(MOST_SIDE, MOST_SIDE)
+        if size not in self.sizes:
+            if not self.step:
+                raise UserError(f"This model's graph takes only {self.sizes[0]}. Export it again for {size}.")
+            if any(
+                side % self.step or not LEAST_SIDE <= side <= most
+                for side, most in zip(size, largest, strict=True)
+            ):
+                rule = f"multiples of {self.step} " if self.step > 1 else ""
+                raise UserError(
+                    f"This model takes sides that are {rule}from {LEAST_SIDE} up to {largest}, not {size}."
+                )
+        return replace(self, sizes=(size,))
 
     def place(self, picture: Size) -> Placement:
         if self.fit == "stretch":
@@ -60,6 +86,18 @@ class Thresholds(Struct, frozen=True):
     """Of two boxes of one class with a higher IoU, the weaker is suppressed."""
 
 
+class Build(Struct, frozen=True, kw_only=True):
+    """What `tracklane build` compiled into the bundle."""
+
+    backend: str
+    precision: str | None
+    """None for the fastest floating point of the machine that runs it."""
+    target: str = ""
+    """What the engines run on, where they are tied to a library version and GPU."""
+    checked: bool = True
+    """Else they could not run where they were built, and are checked when they are first loaded."""
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = BUNDLE_FORMAT
     name: str
@@ -70,20 +108,26 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """By class index. An empty label marks an index that is not in use."""
     input: InputSpec
     thresholds: Thresholds
+    repeats_boxes: bool = True
+    """The model was trained to have overlapping boxes suppressed. Its published accuracy counts on that."""
+    build: Build | None = None
     checksums: dict[str, str] = {}
     """SHA-256 by path within the bundle."""
 
+    def build_for(self, backend: str) -> Build | None:
+        return self.build if self.build and self.build.backend == backend else None
+
     def resolve_classes(self, wanted: Iterable[str]) -> tuple[str, ...]:
         """The model's own spelling of each wanted class. Letter case and `_` for a space do not matter."""
-        known = {_plain(label): label for label in self.labels if label}
+        known = {plain_label(label): label for label in self.labels if label}
         resolved = []
         for name in wanted:
-            if _plain(name) not in known:
+            if plain_label(name) not in known:
                 hint = suggestion(name, known.values()) or f" It knows: {', '.join(known.values())}."
                 raise UserError(f"The model {self.name} has no class {name!r}.{hint}")
-            resolved.append(known[_plain(name)])
+            resolved.append(known[plain_label(name)])
         return tuple(resolved)
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     return label.strip().casefold().replace("_", " ")

@@ -9,66 +9,81 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import platformdirs
 from filelock import FileLock
 
-from engines.bundle import Bundle, checksum
+from engines.bundle import MANIFEST_FILE, Bundle, checksum
 from engines.errors import UserError
+from engines.importers.hints import Hints
 
 log = logging.getLogger(__name__)
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILE_SUFFIXES = {".onnx", ".cfg", ".weights", ".pt", ".pth", ".engine", ".safetensors"}
 # Raise this when an importer's output changes, so that cached bundles are built again.
-_IMPORT_REVISION = 1
+_IMPORT_REVISION = 2
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("TRACKLANE_CACHE") or platformdirs.user_cache_path("tracklane"))
 
 
-def get_bundle(model: str) -> Bundle:
-    """`model` is a bundle's folder, an ONNX file or a Hugging Face name."""
-    path = Path(model).expanduser()
+def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
+    """`model` is a bundle's folder, an ONNX file, a Hugging Face name, or a folder saved by transformers."""
+    path, hints = Path(model).expanduser(), hints or Hints()
+    if (path / "config.json").is_file() and not (path / MANIFEST_FILE).exists():
+        files = sorted([*path.glob("*config.json"), *path.glob("*.safetensors")])
+        return _cached("huggingface", str(path.resolve()), path.resolve().name, files, hints)
     if path.is_dir():
+        if hints.layout or hints.labels or hints.normalise:
+            raise UserError(f"{model} is a bundle. Give --layout, --labels or --normalise with the original.")
         return Bundle.open(path)
     if path.is_file():
         if path.suffix.lower() != ".onnx":
             raise UserError(
                 f"{model} is not an ONNX file. Give a .onnx file, a bundle or a Hugging Face name."
             )
-        return _cached("yolox", str(path.resolve()), path.stem, checksum(path))
+        files = [path, *filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in (".data", "_data")))]
+        return _cached(
+            "onnx_file", str(path.resolve()), path.stem, files, msgspec.structs.replace(hints, size=None)
+        )
     if _HUB_NAME.fullmatch(model) and path.suffix.lower() not in _MODEL_FILE_SUFFIXES:
-        return _cached("detr", model, path.name, model)
+        return _cached("huggingface", model, path.name, [], hints)
     raise UserError(
         f"Unknown model {model!r}: there is no such file or folder, "
         "and it is not a Hugging Face name like facebook/detr-resnet-50."
     )
 
 
-def _cached(importer: str, source: str, name: str, identity: str) -> Bundle:
-    key = hashlib.sha256(f"{_IMPORT_REVISION}:{identity}".encode()).hexdigest()[:12]
-    folder = cache_folder() / "bundles" / f"{name}-{key}"
+def _cached(importer: str, source: str, name: str, files: list[Path], hints: Hints) -> Bundle:
+    """A local model is known by the content of its `files`."""
+    identity = msgspec.json.encode([_IMPORT_REVISION, list(map(checksum, files)) or source, hints])
+    folder = cache_folder() / "bundles" / f"{name}-{hashlib.sha256(identity).hexdigest()[:12]}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
                 log.info("Preparing %s. This happens once.", name)
-                _build(importer, source, folder)
+                _import(importer, source, folder, hints)
     return Bundle.open(folder)
 
 
-def _build(importer: str, source: str, folder: Path) -> None:
-    """Imports in a child process, which takes torch's memory and the exporters' chatter with it."""
+def _import(importer: str, source: str, folder: Path, hints: Hints) -> None:
+    """In a child process, which takes torch's memory and the exporters' chatter with it."""
     partial = Path(f"{folder}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         command = [sys.executable, "-P", "-m", "engines.importers", importer, source, str(partial)]
-        child = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        child = subprocess.run(
+            command, capture_output=True, text=True, input=msgspec.json.encode(hints).decode()
+        )
         if child.returncode != 0:
             cause = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
             raise UserError(f"Cannot use the model {source}: {cause}")
+        for note in re.findall(r"^note: (.*)", child.stdout, re.MULTILINE):
+            log.info("%s", note)
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

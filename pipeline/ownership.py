@@ -22,6 +22,8 @@ class Scope(Struct, frozen=True):
     shared_since: int = 0
     """A run on files leaves alone the shared cameras that were there before it."""
     defaults: CameraOptions = CameraOptions()
+    workers: int = 1
+    """How many of this stage the run has. The first to start must not take the others' cameras."""
 
     def includes(self, camera: Camera) -> bool:
         return camera.owner == self.owner if camera.owner else camera.added >= self.shared_since
@@ -80,7 +82,7 @@ class Ownership(Generic[S]):
         for live in (True, False):
             cameras = [camera for camera in self.cameras.values() if camera.live == live]
             held = [camera.name for camera in cameras if camera.name in self.sessions]
-            room: float = math.ceil(len(cameras) / self.workers) - len(held)
+            room: float = math.ceil(len(cameras) / max(self.workers, self._scope.workers)) - len(held)
             if room < 0 and live:  # A recording is left to finish: its next decoder would read it all again.
                 self._drop(held[-1], gone=False)
             room = room if live else min(room, recordings)

@@ -1,1 +1,1 @@
-"""The home of detector training. It holds no detectors yet."""
+"""The offline work: building engines and measuring their accuracy. Its commands are entry points."""

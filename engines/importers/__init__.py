@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     import torch
 
     from engines.bundle import Bundle
+    from engines.importers.hints import Hints
     from engines.manifest import Manifest
 
-_NAMES = ("detr", "yolox")
+_NAMES = ("huggingface", "onnx_file")
 
 
 class Importer(Protocol):
-    def export(self, source: str, folder: Path) -> Manifest:
+    def export(self, source: str, folder: Path, hints: Hints) -> Manifest:
         """Writes the graph, and whatever `load_module` needs, into the empty `folder`."""
 
     def load_module(self, bundle: Bundle) -> torch.nn.Module:

@@ -1,15 +1,27 @@
-"""The child process of `engines.store`: IMPORTER SOURCE FOLDER. Its last line of errors is the cause."""
+"""The child process of `engines.store`: IMPORTER SOURCE FOLDER, with the hints on standard input.
 
+Lines that start with "note: " are for the user. The last line of errors is the cause of a failure.
+"""
+
+import logging
 import sys
 from pathlib import Path
+
+import msgspec
 
 from engines.bundle import write_manifest
 from engines.errors import UserError
 from engines.importers import get_importer
+from engines.importers.hints import Hints
 
 name, source, folder = sys.argv[1:]
+notes = logging.StreamHandler(sys.stdout)
+notes.setFormatter(logging.Formatter("note: %(message)s"))
+logging.getLogger("engines").addHandler(notes)
+logging.getLogger("engines").setLevel(logging.INFO)
 try:
-    write_manifest(Path(folder), get_importer(name).export(source, Path(folder)))
+    hints = msgspec.json.decode(sys.stdin.read(), type=Hints)
+    write_manifest(Path(folder), get_importer(name).export(source, Path(folder), hints))
 except UserError as error:
     sys.exit(str(error))
 except Exception as error:

@@ -1,13 +1,20 @@
 """The interface of a back end, and the choice between them."""
 
-import ctypes
+import importlib.util
+import logging
+from collections import Counter
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engines import gpus
 from engines.bundle import Bundle
-from engines.errors import UserError
+from engines.manifest import Size
+
+log = logging.getLogger(__name__)
+
+TENSORRT_MODULES = ("tensorrt", "tensorrt_rtx")
 
 
 class Runner(Protocol):
@@ -15,37 +22,60 @@ class Runner(Protocol):
     and the caller's own work overlap."""
 
     description: str
+    precision: str
     lanes: int
     max_batch: int
 
-    def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """The graph's output for 1 to `max_batch` pictures. The caller owns both arrays.
+    def prepare(self, size: Size) -> None:
+        """Compiles for a picture size, unless it has. That may take minutes. `run` does it when it must."""
 
-        The first call with a new picture size may take seconds to compile.
+    def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The graph's output for 1 to `max_batch` pictures, or at least its `TOP_CANDIDATES` best rows.
+
+        The caller owns both arrays.
         """
 
+    def layer_precisions(self, size: Size) -> Counter[str]:
+        """How many layers really compute in each precision."""
 
-def open_runner(bundle: Bundle, backend: str = "auto") -> Runner:
-    """A back end that is asked for by name is never swapped for another."""
-    if backend == "auto":
-        backend = "torch" if _has_cuda() else "openvino"
+    def close(self) -> None:
+        """Frees what it holds on a GPU."""
+
+
+def usable_backends() -> list[str]:
+    """The fastest first."""
+    if not gpus.gpu_names():
+        return ["openvino", "torch"]
+    if any(map(importlib.util.find_spec, TENSORRT_MODULES)) and importlib.util.find_spec("pycuda"):
+        return ["tensorrt", "torch", "openvino"]
+    import torch
+
+    return ["torch", "openvino"] if torch.cuda.is_available() else ["openvino", "torch"]
+
+
+def choose_backend(bundle: Bundle, backend: str) -> str:
+    """`auto` is the one that the bundle was built for, if that is usable, else the fastest."""
+    if backend != "auto":
+        return backend
+    usable, build = usable_backends(), bundle.manifest.build
+    return build.backend if build and build.backend in usable else usable[0]
+
+
+def open_runner(bundle: Bundle, backend: str = "auto", device: int | None = None) -> Runner:
+    """A back end that is asked for by name is never swapped for another. `device` is a GPU's number."""
+    if device is not None:
+        gpus.gpu_name(device)
+    backend = choose_backend(bundle, backend)
+    if (build := bundle.manifest.build) and build.backend != backend:
+        log.info("The bundle's engines are for %s, so %s runs its graph instead.", build.backend, backend)
     if backend == "openvino":
         from engines.runners.openvino_runner import OpenVinoRunner
 
         return OpenVinoRunner(bundle)
     if backend == "torch":
-        from engines.importers import get_importer
         from engines.runners.torch_runner import open_torch_runner
 
-        return open_torch_runner(get_importer(bundle.manifest.importer).load_module(bundle))
-    raise UserError(f"This release has no {backend} back end. On an NVIDIA GPU, use --backend torch.")
+        return open_torch_runner(bundle, device)
+    from engines.runners.tensorrt_runner import TensorRtRunner
 
-
-def _has_cuda() -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1")  # Spares machines without a driver the seconds that torch takes to load.
-    except OSError:
-        return False
-    import torch
-
-    return torch.cuda.is_available()
+    return TensorRtRunner(bundle, device or 0)

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections import Counter
 from typing import Any
 
 import joblib
@@ -9,11 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.bundle import GRAPH_FILE, Bundle
+from engines.manifest import Size
 from engines.store import cache_folder
 
 # Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-import openvino  # noqa: E402
+import openvino as openvino  # noqa: E402
+
+ENGINE_FILE = "engines/openvino.xml"
+_PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "u8": "int8", "i8": "int8"}
+_HEAVY_LAYERS = ("Convolution", "FullyConnected", "MatMul")
 
 
 class OpenVinoRunner:
@@ -25,37 +31,59 @@ class OpenVinoRunner:
     max_batch = 8
 
     def __init__(self, bundle: Bundle) -> None:
-        bundle.verify(GRAPH_FILE)
-        self._graph = bundle.graph
+        build = bundle.manifest.build_for("openvino")
+        bundle.verify("engines/openvino." if build else GRAPH_FILE)
+        self._graph = bundle.folder / (ENGINE_FILE if build else GRAPH_FILE)
         self._core = openvino.Core()
         cores = joblib.cpu_count(only_physical_cores=False)
         self.lanes: int = min(cores, max(2, cores // 4))
+        native = _PRECISIONS[self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()]
+        self.precision = (build and build.precision) or native
+        if self.precision == "fp16" and not has_fp16():
+            self.precision = native  # The bundle was built on another CPU.
+        floats = native if self.precision == "int8" else self.precision
         self._settings = {
             "CACHE_DIR": str(cache_folder() / "openvino"),
             "NUM_STREAMS": self.lanes,
             "INFERENCE_NUM_THREADS": cores,
+            "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
             "ENABLE_CPU_PINNING": False,  # The decoder shares these cores.
         }
-        precision = self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
-        self.description = f"openvino on the CPU ({precision})"
-        self._engines: dict[tuple[int, ...], Any] = {}
+        self.description = f"openvino on the CPU ({self.precision})"
+        self._engines: dict[Size, Any] = {}
         self._compiling = threading.Lock()
         self._lane = threading.local()
 
+    def prepare(self, size: Size) -> None:
+        if size in self._engines:
+            return
+        with self._compiling:
+            if size not in self._engines:
+                model = self._core.read_model(self._graph)
+                model.reshape([1, *size, 3])
+                engine = self._core.compile_model(model, "CPU", self._settings)
+                # The bindings set up NumPy on first use, and deadlock if two threads get there together.
+                engine(np.zeros((1, *size, 3), np.uint8))
+                self._engines[size] = engine
+
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
-        shape = pictures.shape[1:]
+        size = Size(*pictures.shape[1:3])
         requests = vars(self._lane).setdefault("requests", {})
-        if shape not in requests:
-            requests[shape] = self._engine(shape).create_infer_request()
-        request = requests[shape]
+        if size not in requests:
+            self.prepare(size)
+            requests[size] = self._engines[size].create_infer_request()
+        request = requests[size]
         return np.concatenate([request.infer(picture[None], share_inputs=True)[0] for picture in pictures])
 
-    def _engine(self, shape: tuple[int, ...]) -> Any:
-        with self._compiling:
-            if shape not in self._engines:
-                model = self._core.read_model(self._graph)
-                model.reshape([1, *shape])
-                self._engines[shape] = self._core.compile_model(model, "CPU", self._settings)
-                # The bindings set up NumPy on first use, and deadlock if two threads get there together.
-                self._engines[shape](np.zeros((1, *shape), np.uint8))
-            return self._engines[shape]
+    def layer_precisions(self, size: Size) -> Counter[str]:
+        self.prepare(size)
+        layers = [layer.get_rt_info() for layer in self._engines[size].get_runtime_model().get_ops()]
+        heavy = (layer for layer in layers if layer["layerType"].astype(str) in _HEAVY_LAYERS)
+        return Counter(_PRECISIONS.get(layer["runtimePrecision"].astype(str), "other") for layer in heavy)
+
+    def close(self) -> None:
+        """It holds nothing on a GPU."""
+
+
+def has_fp16() -> bool:
+    return "FP16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

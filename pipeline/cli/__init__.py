@@ -9,11 +9,28 @@ import click
 from engines.errors import UserError
 from pipeline.cli.cameras import camera, status, tail
 from pipeline.cli.detect import detect
+from pipeline.cli.doctor import doctor
 from pipeline.cli.run import demo, run
 from pipeline.cli.stage import stage
 
 
+def _registered() -> Any:
+    from importlib.metadata import entry_points
+
+    return entry_points(group="tracklane.commands")
+
+
 class _Commands(click.Group):
+    """Ours, and those that other packages, such as `training`, register as entry points."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *_registered().names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands and cmd_name in (registered := _registered()).names:
+            self.add_command(registered[cmd_name].load(), cmd_name)
+        return super().get_command(ctx, cmd_name)
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Every error that a user can mend leaves as one message, without usage text or a traceback."""
         kwargs["standalone_mode"] = False
@@ -44,7 +61,7 @@ class _Messages(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
-@click.group("tracklane", cls=_Commands, commands=[demo, run, camera, status, tail, detect, stage])
+@click.group("tracklane", cls=_Commands, commands=[demo, run, camera, status, tail, detect, doctor, stage])
 @click.help_option("-h", "--help")
 @click.version_option(package_name="tracklane")
 def main() -> None:
@@ -55,7 +72,7 @@ def main() -> None:
     tracklane run door=rtsp://camera.example/stream1 --classes person
     tracklane run clip.mp4 --out results
     """
-    for package in ("engines", "pipeline"):
+    for package in ("engines", "pipeline", "training"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [_Messages()], False

@@ -101,7 +101,7 @@ def status(**where: Any) -> None:
             work = (
                 f"{report.model.manifest.name} with {report.backend}"
                 if report.model
-                else f"cameras: {report.cameras}"
+                else f"cameras: {report.cameras}" + f", in {report.backend}" * bool(report.backend)
             )
             shown.add_row(stage, report.id, str(report.pid), f"{report.memory_bytes / 2**20:.0f} MB", work)
         if not reports:

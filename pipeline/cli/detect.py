@@ -2,11 +2,11 @@
 
 import json
 import logging
+from contextlib import closing
 from pathlib import Path
 
 import click
 
-from engines import DEFAULT_MODEL
 from pipeline.cli import options
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
 )
 @options.model
+@options.device
 @options.classes
 @click.option(
     "--out",
@@ -29,7 +30,12 @@ log = logging.getLogger(__name__)
     help="Where the drawn copies go.  [default: a new folder under runs/]",
 )
 def detect(
-    images: tuple[Path, ...], model: str | None, backend: str, classes: str | None, out: Path | None
+    images: tuple[Path, ...],
+    model: options.Model,
+    backend: str,
+    device: int | None,
+    classes: str | None,
+    out: Path | None,
 ) -> None:
     """Detect objects in still images.
 
@@ -38,20 +44,20 @@ def detect(
     from engines.detector import Detector
     from engines.errors import UserError
     from engines.runners import open_runner
-    from engines.store import get_bundle
     from pipeline.stills import detect_stills
 
-    bundle = get_bundle(model or DEFAULT_MODEL)
+    bundle = model.bundle()
     wanted = bundle.manifest.resolve_classes(options.camera_options(classes).classes or ())
-    detector = Detector(bundle.manifest, open_runner(bundle, backend))
-    out = out or options.new_run_folder()
-    out.mkdir(parents=True, exist_ok=True)
     unreadable = []
-    for path, result in zip(images, detect_stills(detector, images, wanted, out), strict=True):
-        if result is None:
-            unreadable.append(str(path))
-        else:
-            click.echo(json.dumps(result))
+    with closing(open_runner(bundle, backend, device)) as runner:
+        out = out or options.new_run_folder()
+        out.mkdir(parents=True, exist_ok=True)
+        results = detect_stills(Detector(bundle.manifest, runner), images, wanted, out)
+        for path, result in zip(images, results, strict=True):
+            if result is None:
+                unreadable.append(str(path))
+            else:
+                click.echo(json.dumps(result))
     if unreadable:
         raise UserError(f"Not an image that can be read: {', '.join(unreadable)}.")
-    log.info("Drawn with %s in %s", detector.runner.description, out)
+    log.info("Drawn with %s in %s", runner.description, out)

@@ -8,30 +8,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
-import joblib
 
 from engines.errors import UserError
-from engines.store import get_bundle
 from pipeline.cameras import Camera, CameraOptions, State
 from pipeline.cli.display import Display
-from pipeline.cli.options import new_run_folder, open_monitor
+from pipeline.cli.options import Model, new_run_folder, open_monitor
 from pipeline.snapshot import Snapshot
 from pipeline.sources import redact
 from pipeline.stage import StopSignal
 from pipeline.state_folder import StateFolder
 from pipeline.supervisor.children import Child
+from pipeline.supervisor.crew import plan_crew
 from pipeline.supervisor.private_redis import private_redis
 from pipeline.supervisor.result_files import make_folder
 from pipeline.supervisor.supervisor import Plan, Supervisor
 from pipeline.transport.connection import Servers
 
-_CORES_PER_DECODER = 8
-"""One process's Python keeps about this many cores busy with decoding."""
-
 
 @dataclass(frozen=True)
 class LaunchSettings:
     backend: str
+    devices: tuple[int, ...] | None
+    decoder: str
     out: Path | None
     redis_url: str | None
     queue_url: str | None
@@ -44,18 +42,23 @@ class LaunchSettings:
     seconds: float | None = None
 
 
-def launch(cameras: Sequence[Camera], model: str, defaults: CameraOptions, settings: LaunchSettings) -> None:
+def launch(
+    cameras: Sequence[Camera], model: Model, defaults: CameraOptions, settings: LaunchSettings
+) -> None:
     monitor = open_monitor(settings.host, settings.port)
     if settings.redis_url:
         Servers.connect(settings.redis_url, settings.queue_url)
     elif settings.queue_url:
         raise UserError("--queue-redis needs --redis as well.")
-    bundle = get_bundle(model)
+    bundle = model.bundle()
     for options in (defaults, *(camera.options for camera in cameras)):
         bundle.manifest.resolve_classes(options.classes or ())
     recordings = sum(not camera.live for camera in cameras)
     finite = 0 < recordings == len(cameras)
     stands_alone = finite or settings.demo
+    crew = plan_crew(
+        bundle, settings.backend, settings.devices, settings.decoder, len(cameras) if stands_alone else None
+    )
 
     stop = StopSignal()
     with ExitStack() as stack:
@@ -69,19 +72,7 @@ def launch(cameras: Sequence[Camera], model: str, defaults: CameraOptions, setti
             out = out or (new_run_folder() if recordings else None)
         click.echo(f"Results: {redact(results_url)}" + (f" and {out}" if out else ""))
 
-        decoders = math.ceil(joblib.cpu_count() / _CORES_PER_DECODER)
-        decoders = max(1, min(decoders, len(cameras)) if stands_alone else decoders)
-        plan = Plan(
-            cameras,
-            defaults,
-            bundle,
-            settings.backend,
-            out,
-            decoders,
-            settings.configured,
-            stands_alone,
-            finite,
-        )
+        plan = Plan(cameras, defaults, crew, out, settings.configured, stands_alone, finite)
         supervisor = Supervisor(plan, results_url, queue_url, servers, stop)
         if monitor:
             monitor.snapshot, monitor.trouble = lambda: supervisor.latest, supervisor.trouble

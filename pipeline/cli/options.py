@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 import platformdirs
 
-from engines import BACKENDS, DEFAULT_MODEL
+from engines import BACKENDS, DEFAULT_MODEL, LAYOUTS, NORMALISATIONS
 
 if TYPE_CHECKING:
+    from engines.bundle import Bundle
+    from engines.manifest import Size
     from pipeline.cameras import CameraOptions
     from pipeline.monitoring import Monitor
     from pipeline.transport.connection import Servers
@@ -37,6 +40,12 @@ def _detect_every(text: str) -> int | str:
     return int(text)
 
 
+def _devices(text: str) -> tuple[int, ...]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise ValueError(f"{text!r} is not a list of GPU numbers such as 0,1.")
+    return tuple(dict.fromkeys(map(int, text.split(","))))
+
+
 def _start_time(text: str) -> float:
     try:
         return (
@@ -46,18 +55,75 @@ def _start_time(text: str) -> float:
         raise ValueError(f"{text!r} is neither Unix seconds nor a time like 2026-03-01T08:30:00Z.") from None
 
 
+class Model(NamedTuple):
+    """MODEL, and the options that describe it."""
+
+    name: str | None
+    layout: Any = None
+    labels: str | None = None
+    normalise: Any = None
+
+    def bundle(self, size: Size | None = None) -> Bundle:
+        from engines.importers.hints import Hints
+        from engines.importers.labels import read_labels
+        from engines.store import get_bundle
+
+        labels = None if self.labels is None else read_labels(self.labels)
+        hints = Hints(layout=self.layout, labels=labels, normalise=self.normalise, size=size)
+        return get_bundle(self.name or DEFAULT_MODEL, hints)
+
+
+def _gathering_model(command: Any) -> Any:
+    @functools.wraps(command)
+    def gathered(**given: Any) -> Any:
+        parts = (given.pop(name) for name in ("model", "layout", "labels", "normalise"))
+        return command(model=Model(*parts), **given)
+
+    return gathered
+
+
+hints = _together(
+    click.option(
+        "--layout",
+        type=click.Choice(LAYOUTS, case_sensitive=False),
+        help="The output of an ONNX file that is not recognised.",
+    ),
+    click.option("--labels", metavar="FILE|A,B", help="The model's class names, in order."),
+    click.option(
+        "--normalise",
+        type=click.Choice(NORMALISATIONS, case_sensitive=False),
+        help="The pixels that an ONNX file takes.  [default: bgr-0-255 for yolox, else 0-1]",
+    ),
+    _gathering_model,
+)
+backend = click.option(
+    "--backend",
+    type=click.Choice(BACKENDS, case_sensitive=False),
+    default="auto",
+    help="What runs the model. auto takes the one it was built for, else the fastest one present.",
+)
 model = _together(
     click.option(
         "--model",
         metavar="MODEL",
-        help=f"A Hugging Face name, a YOLOX ONNX file or a bundle.  [default: {DEFAULT_MODEL}]",
+        help=f"A Hugging Face name, an ONNX file or a bundle.  [default: {DEFAULT_MODEL}]",
     ),
-    click.option(
-        "--backend",
-        type=click.Choice(BACKENDS, case_sensitive=False),
-        default="auto",
-        help="What runs the model. auto takes the fastest one present.",
-    ),
+    backend,
+    hints,
+)
+device = click.option("--device", type=click.IntRange(0), metavar="N", help="The GPU's number.  [default: 0]")
+devices = click.option(
+    "--device",
+    "devices",
+    type=_devices,
+    metavar="N,M",
+    help="The GPUs to use, each with its own inference worker.  [default: all]",
+)
+decoder = click.option(
+    "--decoder",
+    type=click.Choice(("auto", "nvdec", "software"), case_sensitive=False),
+    default="auto",
+    help="auto decodes on an NVIDIA GPU where there is one.",
 )
 classes = click.option("--classes", metavar="A,B", help="Report only these classes, such as person,car.")
 camera = _together(

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from engines import DEFAULT_MODEL
 from engines.errors import UserError
 from pipeline.cli import options
 
@@ -29,6 +28,8 @@ _redis_port = click.option(
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="Cameras and settings, in YAML."
 )
 @options.model
+@options.devices
+@options.decoder
 @options.camera
 @_out
 @options.pipeline
@@ -37,7 +38,7 @@ _redis_port = click.option(
 def run(
     sources: tuple[str, ...],
     config: Path | None,
-    model: str | None,
+    model: options.Model,
     classes: str | None,
     detect_every: Any,
     loop: bool,
@@ -69,7 +70,7 @@ def run(
     with ThreadPoolExecutor(16) as pool:  # Cameras that do not answer time out together.
         cameras = list(pool.map(lambda each: describe(*each, start_time=start_time), wanted))
     defaults = options.camera_options(classes, detect_every).over(file.defaults)
-    model = model or file.model or DEFAULT_MODEL
+    model = model._replace(name=model.name or file.model)
     launch(cameras, model, defaults, LaunchSettings(**settings, configured=frozenset(file.cameras)))
 
 
@@ -81,20 +82,23 @@ def run(
     help="Stop N seconds after the first result.",
 )
 @options.model
+@options.devices
+@options.decoder
 @options.classes
 @_out
 @options.pipeline
 @options.monitor
-def demo(model: str | None, classes: str | None, **settings: Any) -> None:
+def demo(model: options.Model, classes: str | None, **settings: Any) -> None:
     """Track a street scene, played as a live camera. Needs no input."""
+    from engines.samples import demo_video
     from pipeline.cameras import CameraOptions
     from pipeline.cli.launch import LaunchSettings, launch
-    from pipeline.intake import demo_video, describe
+    from pipeline.intake import describe
 
     camera = describe("demo", str(demo_video()), CameraOptions(), loop=True)
     launch(
         [camera],
-        model or DEFAULT_MODEL,
+        model,
         options.camera_options(classes),
         LaunchSettings(**settings, demo=True),
     )

@@ -6,7 +6,6 @@ import traceback
 
 import click
 
-from engines import DEFAULT_MODEL
 from engines.errors import UserError
 from pipeline.cli import options
 
@@ -15,6 +14,8 @@ from pipeline.cli import options
 @click.argument("role", type=click.Choice(["decoder", "inference", "tracker"]))
 @options.redis
 @options.model
+@options.device
+@options.decoder
 @click.option(
     "--shards",
     type=click.IntRange(1, 1024),
@@ -30,8 +31,10 @@ def stage(
     role: str,
     redis_url: str | None,
     queue_url: str | None,
-    model: str | None,
+    model: options.Model,
     backend: str,
+    device: int | None,
+    decoder: str,
     shards: int,
     port: int | None,
     host: str,
@@ -44,6 +47,7 @@ def stage(
     """
     import msgspec
 
+    from engines.gpus import gpu_name
     from pipeline.ownership import Scope
     from pipeline.snapshot import Snapshot
     from pipeline.stage import Stage, StopSignal, Worker
@@ -52,25 +56,31 @@ def stage(
 
     if not redis_url:
         raise UserError("A stage needs --redis URL, or the variable TRACKLANE_REDIS.")
+    if device is not None:
+        gpu_name(device)
     monitor = options.open_monitor(host, port)
     servers = Servers.connect(redis_url, queue_url)
     its_scope = msgspec.json.decode(scope, type=Scope)
     work: Stage
     if role == "decoder":
+        from pipeline.decoder import nvdec
         from pipeline.decoder.stage import DecoderStage
 
-        work = DecoderStage(servers, its_scope, model)
+        work = DecoderStage(
+            servers, its_scope, model.name, (device or 0) if nvdec.is_wanted(decoder) else None
+        )
     elif role == "tracker":
         from pipeline.tracker.stage import TrackerStage
 
         work = TrackerStage(servers, its_scope)
     else:
         from engines.runners import open_runner
-        from engines.store import get_bundle
         from pipeline.inference.stage import InferenceStage
 
-        bundle = get_bundle(model or DEFAULT_MODEL)
-        work = InferenceStage(servers.queues, bundle, open_runner(bundle, backend), its_scope.owner, shards)
+        bundle = model.bundle()
+        work = InferenceStage(
+            servers.queues, bundle, open_runner(bundle, backend, device), its_scope.owner, shards
+        )
         if not its_scope.owner:
             click.echo(f"Model: {bundle.manifest.name} with {work.report.backend}")
 

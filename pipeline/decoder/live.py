@@ -11,7 +11,16 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
-from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video, stamp_of
+from pipeline.decoder.nvdec import Nvdec, open_decoder
+from pipeline.decoder.video import (
+    Frame,
+    SoftwareDecoder,
+    Timeline,
+    VideoError,
+    frame_rate,
+    open_video,
+    stamp_of,
+)
 
 MAX_DELAY_SECONDS = 2.0
 """Packets that waited longer than this for the decoder are dropped, up to the next keyframe."""
@@ -30,11 +39,18 @@ class LiveStream:
     A thread of its own takes packets as they come. Left in the socket, they would grow old unseen.
     """
 
-    def __init__(self, location: str, timeline: Timeline, last_arrival: float, stop: threading.Event) -> None:
+    def __init__(
+        self,
+        location: str,
+        timeline: Timeline,
+        last_arrival: float,
+        stop: threading.Event,
+        nvdec: Nvdec | None = None,
+    ) -> None:
         self.finite = False
         """The source has a length, so its end is no fault."""
         self._location, self._timeline, self._stop = location, timeline, stop
-        self._last_arrival = last_arrival
+        self._last_arrival, self._nvdec = last_arrival, nvdec
         self._arrivals: queue.Queue[_Arrival | Exception | None] = queue.Queue()
         self._opened: av.VideoStream | None = None
         self._stamped_on_arrival = False
@@ -54,31 +70,35 @@ class LiveStream:
 
     def _decode(self) -> Iterator[Frame]:
         # Before the first keyframe, and after a loss, a decoder can only invent its pictures.
-        started, synchronised, first = False, False, True
+        decoder: SoftwareDecoder | None = None
+        synchronised, first = False, True
         for packet, arrived, after_loss in self._take_arrivals():
             stream = self._opened
             assert stream is not None
             late = time.time() - arrived > MAX_DELAY_SECONDS
             if after_loss or late:
                 synchronised = False
-            if not synchronised:
+            if not synchronised or not decoder:
                 if late or not packet.is_keyframe:
-                    if started and packet.size:
+                    if decoder and packet.size:
                         self._dropped.append(1)
                     continue
-                if started:
-                    stream.codec_context.flush_buffers()
+                if decoder:
+                    decoder.reset()
                 else:
+                    decoder = open_decoder(stream, self._nvdec)
                     self._timeline.restart(frame_rate(stream), gap=arrived - self._last_arrival)
-                started = synchronised = first = True
+                synchronised = first = True
             try:
-                images = stream.decode(packet)
+                decoded = decoder.decode(packet)
             except av.FFmpegError:
                 self._dropped.append(1)
                 continue
-            for image in images:
-                pts = self._timeline.advance(arrived if self._stamped_on_arrival else stamp_of(image, stream))
-                yield Frame(image, pts, first, stream.codec_context.has_b_frames, arrived)
+            for each in decoded:
+                pts = self._timeline.advance(
+                    arrived if self._stamped_on_arrival else stamp_of(each.image, stream)
+                )
+                yield Frame(each, pts, first, stream.codec_context.has_b_frames, arrived)
                 first = False
 
     def _take_arrivals(self) -> Iterator[_Arrival]:

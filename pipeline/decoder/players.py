@@ -7,6 +7,7 @@ from engines.errors import UserError
 from pipeline.cameras import Camera
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.live import LiveStream
+from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.schedule import Schedule
 from pipeline.decoder.video import Frame, Timeline, VideoError
@@ -28,12 +29,12 @@ GIVE_UP_SECONDS = 20.0
 
 
 def play_recording(
-    camera: Camera, feed: Feed, schedule: Schedule, threads: int, stop: threading.Event
+    camera: Camera, feed: Feed, schedule: Schedule, threads: int, nvdec: Nvdec | None, stop: threading.Event
 ) -> None:
     """Sends every frame that is not yet sent, then the end."""
     start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
     try:
-        recording = Recording(expand(camera.source), threads, feed.model().manifest.input)
+        recording = Recording(expand(camera.source), threads, feed.model().manifest.input, nvdec)
         for number, frame in enumerate(recording):
             if detect := schedule.is_due(frame):
                 schedule.detected()
@@ -61,7 +62,10 @@ def play_recording(
 class LivePlayer:
     """Keeps one picture with the detector at a time, so under load every camera is detected less often."""
 
-    def __init__(self, camera: Camera, feed: Feed, schedule: Schedule, stop: threading.Event) -> None:
+    def __init__(
+        self, camera: Camera, feed: Feed, schedule: Schedule, nvdec: Nvdec | None, stop: threading.Event
+    ) -> None:
+        self._nvdec = nvdec
         self._camera, self._feed, self._schedule, self._stop = camera, feed, schedule, stop
         self._timeline = Timeline(feed.position.pts if feed.position.frame >= 0 else None)
         self._asked = 0.0
@@ -85,7 +89,7 @@ class LivePlayer:
     def _play_once(self) -> None:
         before = self._feed.position
         for location in recordings(expand(self._camera.source)):
-            stream = LiveStream(location, self._timeline, self._feed.position.time, self._stop)
+            stream = LiveStream(location, self._timeline, self._feed.position.time, self._stop, self._nvdec)
             for frame in stream:
                 self._dropped += stream.take_dropped()
                 self._send(frame)

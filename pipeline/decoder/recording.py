@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer
 
 from engines.manifest import InputSpec
+from pipeline.decoder.nvdec import Nvdec, open_decoder
 from pipeline.decoder.shortcuts import can_skip_deblocking
 from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video, stamp_of
 from pipeline.sources import recordings
@@ -33,7 +34,7 @@ def probe(location: str) -> Facts:
     for file in recordings(location):
         try:
             with open_video(file) as (container, stream):
-                seconds = _declared_seconds(container, stream)
+                seconds = declared_seconds(container, stream)
                 frames = stream.frames or round((seconds or 0) * (frame_rate(stream) or 0))
                 readable.append(Facts(seconds, frames, _creation_time(container)))
         except VideoError as error:
@@ -50,11 +51,17 @@ def probe(location: str) -> Facts:
 class Recording:
     """A file, or a folder's files as one video. What is wrong with them is noted in `faults`."""
 
-    def __init__(self, location: str, threads: int = 1, model_input: InputSpec | None = None) -> None:
+    def __init__(
+        self,
+        location: str,
+        threads: int = 1,
+        model_input: InputSpec | None = None,
+        nvdec: Nvdec | None = None,
+    ) -> None:
         """With `model_input`, the frames need only be right once scaled to it."""
         self.faults: list[str] = []
         self._files = recordings(location)
-        self._threads, self._model_input = threads, model_input
+        self._threads, self._model_input, self._nvdec = threads, model_input, nvdec
         self._timeline = Timeline()
 
     def __iter__(self) -> Iterator[Frame]:
@@ -70,22 +77,23 @@ class Recording:
 
     def _decode(self, container: InputContainer, stream: av.VideoStream, subject: str) -> Iterator[Frame]:
         self._timeline.restart(frame_rate(stream))
+        decoder = open_decoder(stream, self._nvdec)
         frames = damaged = last_tick = 0
         for packet in container.demux(stream):
             last_tick = max(last_tick, (packet.pts or packet.dts or 0) + (packet.duration or 0))
             try:
-                images = stream.decode(packet)
+                decoded = decoder.decode(packet)
             except av.FFmpegError:
                 damaged += 1
                 continue
-            damaged += packet.is_corrupt or any(image.is_corrupt for image in images)
-            for image in images:
-                pts = self._timeline.advance(stamp_of(image, stream))
-                yield Frame(image, pts, first=not frames, reordered=stream.codec_context.has_b_frames)
+            damaged += packet.is_corrupt or any(each.image.is_corrupt for each in decoded)
+            for each in decoded:
+                pts = self._timeline.advance(stamp_of(each.image, stream))
+                yield Frame(each, pts, first=not frames, reordered=stream.codec_context.has_b_frames)
                 frames += 1
 
         reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
-        declared = _declared_seconds(container, stream) or 0
+        declared = declared_seconds(container, stream) or 0
         # Matroska drops a cut-off frame silently, but states each stream's length to the frame.
         slack = 0 if "DURATION" in stream.metadata else _MISSING_SECONDS_TOLERATED
         if declared - reached > max(slack, 1.5 / (frame_rate(stream) or 1)):
@@ -94,7 +102,7 @@ class Recording:
             self.faults.append(f"{subject} is truncated or damaged: {damaged} of its packets did not decode")
 
 
-def _declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
+def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     start = float((stream.start_time or 0) * (stream.time_base or 0))

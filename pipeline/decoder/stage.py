@@ -10,6 +10,7 @@ import joblib
 
 from pipeline.cameras import Camera
 from pipeline.decoder.feed import Feed
+from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.players import LivePlayer, play_recording
 from pipeline.decoder.schedule import Schedule
 from pipeline.ownership import Ownership, Scope
@@ -29,10 +30,18 @@ _MOST_THREADS_PER_RECORDING = 4
 
 
 class DecoderStage:
-    def __init__(self, servers: Servers, scope: Scope, model: str | None = None) -> None:
-        """`model` picks among those that inference workers serve. Else the longest-served one is used."""
+    def __init__(
+        self, servers: Servers, scope: Scope, model: str | None = None, gpu: int | None = None
+    ) -> None:
+        """`model` picks among those that inference workers serve. Else the longest-served one is used.
+
+        With the number of a `gpu`, that one decodes.
+        """
+        self.nvdec = None if gpu is None else Nvdec(gpu, lambda: self.model().manifest.input)
         cv2.setNumThreads(0)  # The cameras are the parallelism.
-        self.report = Report(role="decoder", owner=scope.owner)
+        self.report = Report(
+            role="decoder", owner=scope.owner, backend="software" if gpu is None else "nvdec"
+        )
         self.servers = servers
         self.crash: Exception | None = None
         self._wanted_model = model
@@ -115,9 +124,11 @@ class CameraThread(threading.Thread):
             (status,) = read_statuses(stage.servers.results, [camera])
             self._feed = Feed(camera, self.lease, stage.model, status.position)
             if camera.live:
-                LivePlayer(camera, self._feed, schedule, self.stop).play()
+                LivePlayer(camera, self._feed, schedule, stage.nvdec, self.stop).play()
             else:
-                play_recording(camera, self._feed, schedule, stage.threads_per_recording(), self.stop)
+                play_recording(
+                    camera, self._feed, schedule, stage.threads_per_recording(), stage.nvdec, self.stop
+                )
         except (LeaseLost, *REDIS_ERRORS):
             self.broken = True
         except Exception as error:

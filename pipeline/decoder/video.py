@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -19,7 +19,7 @@ from engines.manifest import Size
 from pipeline.sources import Kind, kind_of
 
 TIMEOUT_SECONDS = 5.0
-_STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _OPTIONS = {
     Kind.RTSP: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
     Kind.HTTP: {"fpsprobesize": "0"},
@@ -40,9 +40,39 @@ class VideoError(UserError):
         return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
 
 
+def quarter_turns(image: av.VideoFrame) -> int:
+    """How often the stored picture must be turned anticlockwise to stand upright."""
+    return round(image.rotation / 90) % 4
+
+
+class Decoded(NamedTuple):
+    image: av.VideoFrame
+    """From a GPU, it is already scaled down."""
+    stored: Size
+    """Of the source's picture, before it is turned."""
+    quarter_turns: int
+
+    @classmethod
+    def of(cls, image: av.VideoFrame) -> "Decoded":
+        return cls(image, Size(image.height, image.width), quarter_turns(image))
+
+
+class SoftwareDecoder:
+    def __init__(self, stream: av.VideoStream) -> None:
+        self._stream = stream
+
+    def decode(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
+        """An empty packet ends the stream."""
+        return [Decoded.of(image) for image in self._stream.decode(packet)]
+
+    def reset(self) -> None:
+        """The next packet is a keyframe after a loss."""
+        self._stream.codec_context.flush_buffers()
+
+
 @dataclass(frozen=True)
 class Frame:
-    image: av.VideoFrame
+    decoded: Decoded
     pts: float
     """Seconds into the stream. Always rising, across reconnects and consecutive files too."""
     first: bool
@@ -52,18 +82,22 @@ class Frame:
     arrived: float | None = None
     """Unix seconds, for a live source."""
 
-    @cached_property
+    @property
+    def image(self) -> av.VideoFrame:
+        return self.decoded.image
+
+    @property
     def quarter_turns(self) -> int:
-        """How often the stored picture must be turned anticlockwise to stand upright."""
-        return round(self.image.rotation / 90) % 4
+        return self.decoded.quarter_turns
 
     @cached_property
     def size(self) -> Size:
-        return self._turned(Size(self.image.height, self.image.width))
+        """Of the upright source picture."""
+        return self.decoded.stored.turned(self.quarter_turns)
 
     def scaled(self, scaler: VideoReformatter, size: Size, pixel_format: str) -> NDArray[np.uint8]:
         """The upright picture at `size`. Scaling and colour conversion are one pass."""
-        height, width = self._turned(size)
+        height, width = size.turned(self.quarter_turns)
         small = scaler.reformat(
             self.image, width, height, pixel_format, interpolation="FAST_BILINEAR", threads=1
         )
@@ -71,9 +105,6 @@ class Frame:
 
     def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
         return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
-
-    def _turned(self, size: Size) -> Size:
-        return Size(size.width, size.height) if self.quarter_turns % 2 else size
 
 
 class Timeline:
@@ -107,7 +138,7 @@ class Timeline:
 def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """`location` is an expanded URL, a device or a file. FFmpeg's errors leave as `VideoError`."""
     kind = kind_of(location)
-    if kind is Kind.PATH and Path(location).suffix.lower() in _STILL_SUFFIXES:
+    if kind is Kind.PATH and Path(location).suffix.lower() in STILL_SUFFIXES:
         raise VideoError("it is a still picture; use `tracklane detect`")
     if kind is Kind.DEVICE and location.isdigit():
         location = f"/dev/video{location}"

@@ -1,5 +1,6 @@
 """The inference stage. It holds no camera state, so any worker can take any picture."""
 
+import math
 import random
 import threading
 import time
@@ -22,7 +23,7 @@ _BATCH_SECONDS = 0.1
 _IDLE_SECONDS = 0.1
 _RECLAIM_SECONDS = 1.0
 STUCK_SECONDS = 300.0
-"""A batch that takes longer, compiling included, ends the worker, so that another gets its pictures."""
+"""A batch that takes longer ends the worker, so that another gets its pictures."""
 _DRAIN_SECONDS = 5.0
 
 
@@ -40,7 +41,7 @@ class InferenceStage:
         self._answers = AnswerSender(client)
         self._batch_limit = 1
         self._in_hand: list[list[Batch]] = [[] for _ in range(runner.lanes)]
-        self._taken = [0.0] * runner.lanes
+        self._taken = [math.inf] * runner.lanes
         self._counting = threading.Lock()
         self._crash: Exception | None = None
         self._stop = threading.Event()
@@ -66,6 +67,8 @@ class InferenceStage:
         self._stop.set()
         for lane in self._lanes:
             lane.join(_DRAIN_SECONDS / len(self._lanes))
+        if not any(lane.is_alive() for lane in self._lanes):
+            self._detector.runner.close()
         self._queues.leave()
 
     def cameras(self) -> Sequence[Camera]:
@@ -79,8 +82,11 @@ class InferenceStage:
                     batches, reclaimed = self._queues.take_abandoned(self._batch_limit), time.monotonic()
                 else:
                     batches = self._take()
-                self._taken[lane], self._in_hand[lane] = time.monotonic(), batches
+                self._in_hand[lane] = batches
                 for batch in batches:
+                    self._taken[lane] = math.inf  # On a small GPU, building an engine takes any time.
+                    self._detector.runner.prepare(batch.size)
+                    self._taken[lane] = time.monotonic()
                     self._fill(batch)
                     self._answer(batch)
             except REDIS_ERRORS:  # What was in hand is taken again as abandoned.
@@ -89,7 +95,7 @@ class InferenceStage:
                 self._crash = error
                 return
             finally:
-                self._in_hand[lane] = []
+                self._in_hand[lane], self._taken[lane] = [], math.inf
 
     def _take(self) -> list[Batch]:
         shards = self._queues.shards

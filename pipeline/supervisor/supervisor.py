@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from engines.bundle import Bundle
 from pipeline.cameras import Camera, CameraOptions
 from pipeline.ownership import Scope
 from pipeline.snapshot import Snapshot
 from pipeline.stage import StopSignal
 from pipeline.supervisor.children import Child, stop_all
+from pipeline.supervisor.crew import Member
 from pipeline.supervisor.result_files import ResultFiles, remove_dead_groups
 from pipeline.transport import workers
 from pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
@@ -36,10 +36,8 @@ _DRAIN_SECONDS = 10.0
 class Plan:
     cameras: Sequence[Camera]
     defaults: CameraOptions
-    bundle: Bundle
-    backend: str
+    crew: Sequence[Member]
     out: Path | None
-    decoders: int = 1
     configured: frozenset[str] = frozenset()
     """Cameras from the configuration file, which replace those added by command."""
     stands_alone: bool = False
@@ -109,17 +107,12 @@ class Supervisor:
             )
 
     def _start_stages(self) -> None:
-        def stage(role: str, *options: str) -> Child:
-            scope = ["--scope", msgspec.json.encode(self._scope).decode()]
+        for role, options in self._plan.crew:
+            peers = sum(member.role == role for member in self._plan.crew)
+            scope = ["--scope", msgspec.json.encode(replace(self._scope, workers=peers)).decode()]
             # -P keeps the user's folder off the module path.
             command = [sys.executable, "-P", "-m", "tracklane", "stage", role, *scope, *options]
-            return Child(role, command, self._urls)
-
-        plan = self._plan
-        self._others.append(stage("inference", "--model", str(plan.bundle.folder), "--backend", plan.backend))
-        for _ in range(plan.decoders):
-            self._decoders.append(stage("decoder"))
-        self._others.append(stage("tracker"))
+            (self._decoders if role == "decoder" else self._others).append(Child(role, command, self._urls))
 
     def _step(self) -> None:
         for child in (*self._private_servers, *self._decoders, *self._others):
@@ -134,7 +127,7 @@ class Supervisor:
 
     def _observe(self) -> None:
         reports = self.latest.workers
-        if len(reports) < len(STAGES) or time.monotonic() - self._reported > 1:
+        if len(reports) < len(self._plan.crew) or time.monotonic() - self._reported > 1:
             workers.announce(self._servers.queues, self._report)
             reports, self._reported = self._workers(), time.monotonic()
         listed = self._registry.cameras()

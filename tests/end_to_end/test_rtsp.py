@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from engines.runners import open_runner
+from engines.samples import demo_video
 from pipeline.inference.stage import InferenceStage
-from pipeline.intake import demo_video
 from pipeline.transport.connection import Servers
 from tests.support.commands import (
     Background,

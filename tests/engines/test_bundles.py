@@ -16,7 +16,7 @@ FORMAT_1 = {
     "format": 1,
     "name": "tiny",
     "origin": "tiny.onnx",
-    "importer": "yolox",
+    "importer": "onnx_file",
     "labels": ["person", "", "traffic light"],
     "input": {"fit": "letterbox", "sizes": [[256, 416]], "padding": 114},
     "thresholds": {"weak": 0.2, "confident": 0.45, "certain": 0.55, "overlap": 0.5},

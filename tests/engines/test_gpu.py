@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from engines.detector import Detector
-from engines.importers import get_importer
 from engines.manifest import Size
 from engines.runners import open_runner
 from engines.runners.torch_runner import TorchCpuRunner
@@ -28,8 +27,8 @@ def crowd(shared_data, size, count):
 
 def test_auto_takes_the_gpu_and_agrees_with_the_cpu(bundle, shared_data):
     runner = open_runner(bundle)
-    assert "f16" in runner.description
-    reference = TorchCpuRunner(get_importer(bundle.manifest.importer).load_module(bundle))
+    assert "fp16" in runner.description
+    reference = TorchCpuRunner(bundle)
     sure = (1 + bundle.manifest.thresholds.certain) / 2
     for shape in (Size(480, 640), Size(360, 640)):
         size, content = bundle.manifest.input.place(shape)

@@ -13,11 +13,10 @@ from transformers import AutoImageProcessor, DetrForObjectDetection
 from engines import DEFAULT_MODEL
 from engines.detections import Detections
 from engines.detector import Detector
-from engines.importers import get_importer
 from engines.manifest import Size
 from engines.runners import open_runner
 from engines.runners.torch_runner import TorchCpuRunner
-from pipeline.intake import demo_video
+from engines.samples import demo_video
 from tests.support.agreement import assert_agree
 
 
@@ -25,10 +24,6 @@ def street(size, milliseconds=4800):
     capture = cv2.VideoCapture(str(demo_video()))
     capture.set(cv2.CAP_PROP_POS_MSEC, milliseconds)
     return cv2.cvtColor(cv2.resize(capture.read()[1], size[::-1]), cv2.COLOR_BGR2RGB)
-
-
-def torch_on_cpu(bundle):
-    return TorchCpuRunner(get_importer(bundle.manifest.importer).load_module(bundle))
 
 
 @pytest.mark.parametrize("size", [Size(320, 800), Size(480, 640)])
@@ -44,7 +39,7 @@ def test_detr_matches_transformers(detr, size):
     labels = [model.config.id2label[index] for index in theirs["labels"].tolist()]
     reference = Detections.of(theirs["boxes"].clip(0, 1), theirs["scores"], labels)
 
-    (exact,) = Detector(detr.manifest, torch_on_cpu(detr)).detect([picture], size)
+    (exact,) = Detector(detr.manifest, TorchCpuRunner(detr)).detect([picture], size)
     assert_agree(exact, reference, sure=0.98, least_iou=0.999, score_margin=1e-3)
     # OpenVINO computes in bfloat16 where the CPU has it.
     (fast,) = Detector(detr.manifest, open_runner(detr, "openvino")).detect([picture], size)
@@ -66,7 +61,7 @@ def test_the_yolox_graph_matches_the_original_file(shared_data, yolox):
 
     for rows in (
         onnxruntime.InferenceSession(yolox.graph).run(None, {"pictures": batch})[0][1],
-        torch_on_cpu(yolox).run(batch)[1],
+        TorchCpuRunner(yolox).run(batch)[1],
     ):
         np.testing.assert_allclose(
             rows[:, :4], np.hstack([centres - sizes / 2, centres + sizes / 2]), atol=0.05
@@ -79,7 +74,7 @@ def test_yolox_on_openvino_matches_torch(yolox):
     picture = street(Size(816, 1920))
     found, reference = (
         Detector(yolox.manifest, runner).detect_image(picture)
-        for runner in (open_runner(yolox, "openvino"), torch_on_cpu(yolox))
+        for runner in (open_runner(yolox, "openvino"), TorchCpuRunner(yolox))
     )
     assert_agree(found, reference, sure=0.5, least_iou=0.9, score_margin=0.05)
 

@@ -87,7 +87,9 @@ class SlowRunner:
 
     def __init__(self, runner, seconds):
         self._runner, self.seconds, self.calls = runner, seconds, 0
-        self.description, self.max_batch = runner.description, runner.max_batch
+
+    def __getattr__(self, name):
+        return getattr(self._runner, name)
 
     def run(self, pictures):
         self.calls += 1

@@ -81,7 +81,7 @@ def write_patch_model(folder):
         Manifest(
             name="patches",
             origin="tests",
-            importer="yolox",
+            importer="onnx_file",
             labels=("red", "blue"),
             input=InputSpec("letterbox", sizes),
             thresholds=THRESHOLDS,

@@ -1,0 +1,1 @@
+"""From a bundle's graph to a back end's engine."""

@@ -1,0 +1,60 @@
+"""Puts float16 into a graph's types, since TensorRT 11 has no other way to ask for it."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from engines.graphs.edit import LEARNED_OPERATORS, add_constant, constants_of, needed_for, set_nodes
+
+# Inputs that are float32 whatever the data is, or whose values are positions that float16 would blur.
+_FLOAT_INPUTS = {("Resize", 1), ("Resize", 2)}
+_FLOAT_OPERATORS = {"Cast", "GridSample", "Log", "NonMaxSuppression", "Range"}
+
+
+def to_half(model: onnx.ModelProto) -> None:
+    """The network computes in float16. What comes before its first layer or after its last stays in
+    float32: normalisation, position codes and box coordinates need the digits."""
+    graph = model.graph
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.value_info, *graph.output)}
+    constants = constants_of(graph)
+    types.update(
+        {name: onnx.helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in constants.items()}
+    )
+    inner = _between_layers(graph)
+    nodes, converted = [], set[str]()
+
+    def as_type(name: str, wanted: int) -> str:
+        if types.get(name) not in (TensorProto.FLOAT, TensorProto.FLOAT16) or types[name] == wanted:
+            return name
+        if (new := f"{name}/as{wanted}") not in converted:
+            converted.add(new)
+            if name in constants:
+                limits = np.finfo(np.float16)
+                add_constant(graph, new, constants[name].clip(limits.min, limits.max).astype(np.float16))
+            else:
+                nodes.append(onnx.helper.make_node("Cast", [name], [new], to=wanted))
+        return new
+
+    for node in graph.node:
+        half = node.output[0] in inner and node.op_type not in _FLOAT_OPERATORS
+        if node.op_type not in ("Shape", "Cast"):
+            for index, name in enumerate(node.input):
+                if (node.op_type, index) not in _FLOAT_INPUTS:
+                    node.input[index] = as_type(name, TensorProto.FLOAT16 if half else TensorProto.FLOAT)
+        for name in node.output:
+            if half and types.get(name) == TensorProto.FLOAT:
+                types[name] = TensorProto.FLOAT16
+        nodes.append(node)
+    set_nodes(graph, nodes)
+
+
+def _between_layers(graph: onnx.GraphProto) -> set[str]:
+    """The first outputs of the nodes that are a layer, or both follow and feed one, or quantise for one."""
+    layers = [node.output[0] for node in graph.node if node.op_type in LEARNED_OPERATORS]
+    after = set(layers)
+    for node in needed_for(graph.node, layers):
+        follows = node.op_type != "Shape" and after.intersection(node.input)
+        if follows or node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            after.update(node.output)
+    return after

@@ -1,0 +1,126 @@
+"""Frees the batch and picture size of a YOLO graph that was exported for one of each.
+
+Such a graph depends on them only through constants: the shapes in Reshape nodes, and grids with a value
+for each cell. A smaller picture's grid is the top left of the exported one, so the grids are cut to size.
+The edits go by the constants' values, so their result must be tried before it is trusted.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from engines.graphs.edit import add_constant, constants_of, inputs_of, parse_nodes, set_nodes, set_shape
+from engines.manifest import Size
+
+# What an entry of a shape is a multiple of. Rows, columns and cells are those of the coarsest grid.
+_ONE, _BATCH, _ROWS, _COLUMNS, _CELLS = range(5)
+_STRIDES = (4, 8, 16, 32, 64)
+
+
+def unfix(model: onnx.ModelProto, batch: int, size: Size, stride: int, free_size: bool, anchors: int) -> None:
+    """`stride` is the coarsest, and `anchors` the boxes of one cell. The batch is always freed."""
+    graph = model.graph
+    (pixels,), constants = inputs_of(graph), constants_of(graph)
+    grids = _Grids(size, stride if free_size else 0, anchors)
+    nodes = parse_nodes(
+        f"""
+        $divisors = Constant <value = int64[4] {{1, 3, {stride}, {stride}}}> ()
+        $row_index = Constant <value = int64[1] {{2}}> ()
+        $column_index = Constant <value = int64[1] {{3}}> ()
+        $side_indices = Constant <value = int64[2] {{2, 3}}> ()
+        $order = Constant <value = int64[4] {{1, 0, 2, 3}}> ()
+        $input_shape = Shape ("{pixels.name}")
+        $coarse = Div ($input_shape, $divisors)
+        $sides = Gather ($coarse, $side_indices)
+        $rows = Gather ($coarse, $row_index)
+        $columns = Gather ($coarse, $column_index)
+        $cells = Mul ($rows, $columns)
+        $ordered = Gather ($coarse, $order)
+        $factors = Concat <axis = 0> ($ordered, $cells)
+        """,
+        "free_",
+    )
+    for number, node in enumerate(graph.node):
+        for index, name in enumerate(node.input):
+            if name not in constants:
+                continue
+            value, new = constants[name], f"free_{number}_{index}"
+            if node.op_type in ("Reshape", "Expand") and index == 1 and node.input[0] not in constants:
+                kinds, multiples = grids.factorise(value.tolist(), batch, node.op_type == "Reshape")
+                factors = ["free_factors", add_constant(graph, f"{new}_kinds", kinds)]
+                product = [f"{new}_factors", add_constant(graph, f"{new}_multiples", multiples)]
+                nodes.append(onnx.helper.make_node("Gather", factors, product[:1]))
+                nodes.append(onnx.helper.make_node("Mul", product, [new]))
+                node.input[index] = new
+            elif node.op_type in ("Add", "Sub", "Mul", "Div") and (cut := grids.cut(graph, name, value, new)):
+                nodes += cut
+                node.input[index] = new
+        nodes.append(node)
+    set_shape(pixels, ["batch", 3, *(("height", "width") if free_size else size)])
+    set_shape(graph.output[0], [None] * len(graph.output[0].type.tensor_type.shape.dim))
+    set_nodes(graph, nodes)
+
+
+class _Grids:
+    """Recognises the sides and cell counts of a picture's grids. With a stride of 0 there are none."""
+
+    def __init__(self, size: Size, stride: int, anchors: int) -> None:
+        scales = [stride // each for each in _STRIDES if each <= stride]
+        self._coarse = Size(*(side // (stride or 1) for side in size))
+        self._cells = self._coarse.height * self._coarse.width
+        self._scale_of = {
+            (scale * self._coarse.height, scale * self._coarse.width): scale for scale in scales
+        }
+        runs = [scales[first:last] for last in range(len(scales) + 1) for first in range(last)]
+        self._levels_of = {self._cells * sum(scale**2 for scale in run): run for run in runs}
+        self._counts = {count * each for count in self._levels_of for each in (1, anchors)}
+
+    def factorise(self, shape: list[int], batch: int, with_size: bool) -> tuple[list[int], list[int]]:
+        kinds = [_ONE] * len(shape)
+        if shape[0] > 0 and shape[0] % batch == 0:
+            kinds[0] = _BATCH
+        sides = [axis for axis, pair in enumerate(pairwise(shape)) if axis and pair in self._scale_of]
+        counts = [axis for axis, entry in enumerate(shape) if axis and entry in self._counts]
+        # Only the last match counts, since a number of channels may equal a number of cells.
+        if with_size and sides:
+            kinds[sides[-1] : sides[-1] + 2] = _ROWS, _COLUMNS
+        elif with_size and counts and -1 not in shape[1:]:
+            kinds[counts[-1]] = _CELLS
+        exported = (1, batch, *self._coarse, self._cells)
+        return kinds, [entry // exported[kind] for entry, kind in zip(shape, kinds, strict=True)]
+
+    def cut(self, graph: onnx.GraphProto, name: str, value: NDArray[Any], new: str) -> list[onnx.NodeProto]:
+        """Nodes that give a grid's part for the actual picture as `new`. None if it is no grid."""
+        for axis, pair in enumerate(pairwise(value.shape)):
+            if pair in self._scale_of:
+                return self._top_left(name, axis, self._scale_of[pair], new)
+        for axis, count in enumerate(value.shape):
+            if count in self._levels_of:
+                nodes, parts, first = [], [], 0
+                for scale in self._levels_of[count]:
+                    numbers = first + np.arange(scale**2 * self._cells).reshape(
+                        scale * self._coarse.height, -1
+                    )
+                    first, part = first + numbers.size, f"{new}_level{scale}"
+                    nodes += self._top_left(
+                        add_constant(graph, f"{part}_all", numbers), 0, scale, f"{part}_kept"
+                    )
+                    flat = add_constant(graph, f"{part}_flat", [-1])
+                    nodes.append(onnx.helper.make_node("Reshape", [f"{part}_kept", flat], [part]))
+                    parts.append(part)
+                nodes.append(onnx.helper.make_node("Concat", parts, [f"{new}_cells"], axis=0))
+                return [*nodes, onnx.helper.make_node("Gather", [name, f"{new}_cells"], [new], axis=axis)]
+        return []
+
+    def _top_left(self, name: str, axis: int, scale: int, new: str) -> list[onnx.NodeProto]:
+        text = f"""
+            $starts = Constant <value = int64[2] {{0, 0}}> ()
+            $axes = Constant <value = int64[2] {{{axis}, {axis + 1}}}> ()
+            $scale = Constant <value = int64 {{{scale}}}> ()
+            $ends = Mul (free_sides, $scale)
+            {new} = Slice ("{name}", $starts, $ends, $axes)
+        """
+        return parse_nodes(text, f"{new}_")

@@ -1,0 +1,147 @@
+"""The detectors of the transformers library: DETR, RT-DETR, RT-DETRv2 and D-FINE."""
+
+import os
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
+from transformers.utils.logging import disable_progress_bar
+
+from engines.agreement import agreement
+from engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT, Bundle
+from engines.detector import fit_batch
+from engines.errors import UserError
+from engines.graphs.edit import OPSET
+from engines.importers.hints import Hints
+from engines.manifest import InputSpec, Manifest, Size, Thresholds
+from engines.reference import Reference
+from engines.samples import sample_pictures
+
+# Its checks of tensor values can be neither exported nor recorded in a CUDA graph.
+os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
+
+_TORCH_FOLDER = "torch"
+_REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
+_WIDE = (Size(320, 800), Size(384, 672), Size(480, 640))
+_DETR_INPUT = InputSpec(
+    "stretch", (*_WIDE, Size(544, 544), *(Size(size.width, size.height) for size in _WIDE)), step=1
+)
+_DETR_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, overlap=0.45)
+_REAL_TIME_THRESHOLDS = Thresholds(weak=0.25, confident=0.5, certain=0.65, overlap=0.6)
+
+
+class Wrapped(torch.nn.Module):
+    """A network between a bundle's input and output, which stay in float32 whatever its own precision."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        _, height, width, _ = pictures.shape
+        config = self.network.config
+        channels = zip(pictures.float().unbind(-1), config.pixel_mean, config.pixel_std, strict=True)
+        pixels = torch.stack([(plane - mean) / std for plane, mean, std in channels], dim=1)
+        output = self.network(pixel_values=pixels.to(self.network.dtype))
+        logits, boxes = output.logits.float(), output.pred_boxes.float()
+        if config.model_type == "detr":
+            scores, classes = logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
+        else:
+            # Each class is scored by itself, so one query may give several objects.
+            _, queries, class_count = logits.shape
+            scores, best = logits.flatten(1).sigmoid().topk(queries)
+            query = best // class_count
+            classes, boxes = best - query * class_count, boxes.gather(1, query[..., None].expand(-1, -1, 4))
+        x, y, w, h = boxes.unbind(-1)
+        corners = [(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height]
+        return torch.stack([*corners, scores, classes.float()], dim=-1)
+
+
+def export(source: str, folder: Path, hints: Hints) -> Manifest:
+    network, spec = _fetch(source, hints)
+    network.save_pretrained(folder / _TORCH_FOLDER)
+    config, module = network.config, Wrapped(network).eval()
+    thresholds = _DETR_THRESHOLDS if config.model_type == "detr" else _REAL_TIME_THRESHOLDS
+    labels = hints.labels or [config.id2label[index] for index in range(config.num_labels)]
+    if len(labels) != config.num_labels:
+        raise UserError(f"it has {config.num_labels} classes, but {len(labels)} labels are given.")
+    picture = fit_batch(spec, sample_pictures()[1:2], spec.sizes[-1])
+    with torch.no_grad():
+        expected = module(torch.tensor(picture)).numpy()
+
+    _fold_batch_norms(module)
+    torch.onnx.export(
+        module,
+        (torch.zeros(2, *spec.sizes[0], 3, dtype=torch.uint8),),
+        folder / GRAPH_FILE,
+        input_names=[GRAPH_INPUT],
+        output_names=[GRAPH_OUTPUT],
+        opset_version=OPSET,
+        dynamic_shapes=(dict.fromkeys((0, 1, 2) if spec.step else (0,), torch.export.Dim.DYNAMIC),),
+        external_data=False,
+    )
+    if (measured := agreement(Reference(folder / GRAPH_FILE).run(picture), expected, thresholds.weak)) < 0.99:
+        raise UserError(
+            f"its exported graph differs from transformers' own results (agreement {measured:.3f})."
+        )
+    return Manifest(
+        name=Path(source).name,
+        origin=Path(source).name if Path(source).is_dir() else source,
+        importer="huggingface",
+        labels=tuple("" if label == "N/A" else label for label in labels),
+        input=spec,
+        thresholds=thresholds,
+        repeats_boxes=False,
+    )
+
+
+def load_module(bundle: Bundle) -> torch.nn.Module:
+    bundle.verify(_TORCH_FOLDER)
+    disable_progress_bar()
+    network = AutoModelForObjectDetection.from_pretrained(bundle.folder / _TORCH_FOLDER, use_safetensors=True)
+    _fold_batch_norms(network)
+    return Wrapped(network)
+
+
+def _fetch(source: str, hints: Hints) -> tuple[Any, InputSpec]:
+    if hints.layout or hints.normalise:
+        raise UserError("--layout and --normalise describe ONNX files. This model describes itself.")
+    try:
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    except OSError as error:
+        raise UserError(
+            "it is not a local file, and Hugging Face has no such model or is unreachable."
+        ) from error
+    if config.model_type not in ("detr", *_REAL_TIME_TYPES):
+        raise UserError(f"it is a {config.model_type!r} model, and not DETR, RT-DETR, RT-DETRv2 or D-FINE.")
+    processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0] * 3, [1] * 3)
+    unit = 1 / processor.rescale_factor if processor.do_rescale else 1
+    config.pixel_mean, config.pixel_std = ([unit * value for value in values] for values in (mean, std))
+
+    spec = _DETR_INPUT
+    if config.model_type in _REAL_TIME_TYPES:
+        # These are trained on squares, and their anchors depend on the size, so the graph has one.
+        trained = InputSpec("stretch", (Size(processor.size["height"], processor.size["width"]),), step=32)
+        spec = InputSpec("stretch", trained.with_size(hints.size or trained.sizes[0]).sizes)
+        config.anchor_image_size = config.eval_size = None
+    network = AutoModelForObjectDetection.from_pretrained(
+        source, config=config, use_safetensors=True, dtype=torch.float32
+    )
+    return network, spec
+
+
+def _fold_batch_norms(network: torch.nn.Module) -> None:
+    """Into the convolutions before them. transformers' frozen ones cost two passes over every feature map."""
+    for parent in list(network.modules()):
+        norm: Any
+        for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
+            plain = type(norm) is torch.nn.BatchNorm2d or type(norm).__name__.endswith("FrozenBatchNorm2d")
+            if plain and isinstance(conv, torch.nn.Conv2d):
+                statistics = norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5)
+                conv.weight, conv.bias = torch.nn.utils.fuse_conv_bn_weights(
+                    conv.weight, conv.bias, *statistics, norm.weight, norm.bias
+                )
+                setattr(parent, name, torch.nn.Identity())

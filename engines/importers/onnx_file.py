@@ -1,0 +1,214 @@
+"""ONNX files of the YOLO families: finds out which layout a file has, and makes a bundle's graph of it."""
+
+from __future__ import annotations
+
+import ast
+import logging
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from engines import LAYOUTS, NORMALISATIONS
+from engines.agreement import agreement
+from engines.bundle import GRAPH_FILE, Bundle
+from engines.detector import fit_batch
+from engines.errors import UserError
+from engines.graphs import edit
+from engines.graphs.ends import assemble, normalising
+from engines.graphs.unfix import unfix
+from engines.importers import ultralytics, yolox
+from engines.importers.coco import COCO_LABELS
+from engines.importers.hints import Hints
+from engines.importers.labels import labels_from_yaml
+from engines.manifest import InputSpec, Manifest, Size
+from engines.reference import Reference
+from engines.samples import sample_pictures
+
+if TYPE_CHECKING:
+    import torch
+
+log = logging.getLogger(__name__)
+
+_PADDING = 114
+_USUAL_SIZE = Size(640, 640)
+_LEAST_AGREEMENT_WHEN_CROPPED = 0.6
+"""Padding sways a network a little. A grid that was cut wrongly moves every box."""
+_FLAGS = f"--layout {'|'.join(LAYOUTS)}, --labels FILE and --normalise {'|'.join(NORMALISATIONS)}"
+
+
+def export(source: str, folder: Path, hints: Hints) -> Manifest:
+    file = _File(source, hints)
+    if file.layout == "yolox":
+        model, spec = yolox.convert(file.model, len(file.labels), file.normalise), file.input_spec(True)
+    else:
+        model, spec = _most_flexible(file)
+    onnx.save(model, folder / GRAPH_FILE)
+    return Manifest(
+        name=Path(source).stem,
+        origin=Path(source).name,
+        importer="onnx_file",
+        labels=file.labels,
+        input=spec,
+        thresholds=yolox.THRESHOLDS if file.layout == "yolox" else ultralytics.THRESHOLDS,
+        repeats_boxes=file.layout != "nms-free",
+    )
+
+
+def load_module(bundle: Bundle) -> torch.nn.Module:
+    from engines.runners.onnx_module import OnnxModule
+
+    bundle.verify(GRAPH_FILE)
+    return OnnxModule(onnx.load(bundle.graph).graph)
+
+
+class _File:
+    """What is known of the user's file, from its graph, its metadata and the hints."""
+
+    def __init__(self, source: str, hints: Hints) -> None:
+        self.model = _load(source)
+        self._metadata = {item.key: item.value for item in self.model.metadata_props}
+        inputs, outputs = edit.inputs_of(self.model.graph), self.model.graph.output
+        self._found = (
+            f"it takes {list(map(edit.shape_of, inputs))} and gives {list(map(edit.shape_of, outputs))}"
+        )
+        if (task := self._metadata.get("task", "detect")) != "detect":
+            raise UserError(f"it is a {task!r} model. Export one whose task is 'detect'.")
+        match list(map(edit.shape_of, inputs)), outputs:
+            case [[batch, 3, height, width]], [_]:
+                self.batch, self.fixed_size = batch, bool(height and width)
+            case _:
+                raise UserError(
+                    f"{self._found}. A detector must take [batch, 3, height, width] and give one output."
+                )
+        stated = ast.literal_eval(self._metadata.get("imgsz", "None")) or _USUAL_SIZE
+        self.size = Size(height, width) if self.fixed_size else Size(*stated)
+        self.stride = max(32, int(float(self._metadata.get("stride", 32))))
+        blank = np.zeros((self.batch or 1, 3, *self.size), np.float32)
+        shape = Reference(self.model).outputs(blank)[0].shape[1:]
+
+        stored = self._metadata.get("names")
+        named = labels_from_yaml(stored) if stored and not (hints.labels and hints.layout) else None
+        self.layout = self._layout(hints.layout, shape, named)
+        self.labels = self._labels(hints.labels or named, shape)
+        self.normalise = hints.normalise or ("bgr-0-255" if self.layout == "yolox" else "0-1")
+        log.info("Read as %s with %d classes and %s pixels.", self.layout, len(self.labels), self.normalise)
+
+    def input_spec(self, free_size: bool, batched: bool = True) -> InputSpec:
+        """A free size gets the buckets that 16:9 and 4:3 pictures fill, so they do not pay for a square."""
+
+        def fitted(side: float, limit: int) -> int:
+            return min(limit, math.ceil(side / self.stride) * self.stride)
+
+        sizes, (height, width) = {self.size}, self.size
+        for ratio in (9 / 16, 3 / 4) if free_size else ():
+            sizes |= {Size(fitted(width * ratio, height), width), Size(height, fitted(height * ratio, width))}
+        largest = self.size if self.fixed_size and self.layout != "yolox" else None
+        step = self.stride if free_size else None
+        return InputSpec("letterbox", tuple(sorted(sizes)), _PADDING, step, largest, batched)
+
+    def _layout(self, given: str | None, shape: tuple[int, ...], labels: tuple[str, ...] | None) -> str:
+        layout = given
+        if len(shape) == 2 and not given:
+            if yolox.find_heads(self.model.graph):
+                layout = "yolox"
+            elif labels:
+                layout = ultralytics.layout_of(shape, len(labels), self._metadata)
+        if layout is None or len(shape) != 2:
+            raise UserError(f"its layout is not recognised: {self._found}. Describe it with {_FLAGS}.")
+        fits = {"yolov8": 4 < shape[0] < shape[1], "nms-free": shape[1] == 6}.get(
+            layout, 5 < shape[1] < shape[0]
+        )
+        if not fits:
+            raise UserError(f"it does not have the layout {layout}: {self._found}.")
+        return layout
+
+    def _labels(self, labels: tuple[str, ...] | None, shape: tuple[int, ...]) -> tuple[str, ...]:
+        count = ultralytics.class_count_of(self.layout, shape)
+        if labels is None and self.layout == "yolox" and count == len(COCO_LABELS):
+            log.info("The file names no classes, so COCO's 80 are assumed. If it has others, give --labels.")
+            return COCO_LABELS
+        if labels is None:
+            raise UserError(f"it does not name its {count or 'own'} classes. Give them with --labels FILE.")
+        if count not in (None, len(labels)):
+            raise UserError(
+                f"it has {count} classes, but {len(labels)} labels are given, from {labels[0]!r} on."
+            )
+        return labels
+
+
+def _load(source: str) -> onnx.ModelProto:
+    """In float32 and at the bundles' operator set."""
+    try:
+        model = onnx.load(source, format="protobuf")
+    except DecodeError as error:
+        raise UserError("it is not a valid ONNX file.") from error
+    if not model.graph.node:
+        raise UserError("it is not a valid ONNX file.")
+    graph = model.graph
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_type == onnx.TensorProto.FLOAT16:
+            widened = onnx.numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(widened, tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT16:
+            attribute.i = onnx.TensorProto.FLOAT
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    converted = onnx.version_converter.convert_version(model, edit.OPSET)
+    onnx.helper.set_model_props(converted, {item.key: item.value for item in model.metadata_props})
+    return converted
+
+
+def _most_flexible(file: _File) -> tuple[onnx.ModelProto, InputSpec]:
+    """Frees the batch and the size, as far as the result still agrees with the file as it was."""
+
+    def wrapped(model: onnx.ModelProto, spec: InputSpec, batch: int | str) -> onnx.ModelProto:
+        graph = model.graph
+        nodes = [*normalising(file.normalise, edit.inputs_of(graph)[0].name), *graph.node]
+        nodes += ultralytics.decoding(file.layout, graph.output[0].name, len(file.labels))
+        return assemble(graph, nodes, ("height", "width") if spec.step else file.size, batch)
+
+    spec = file.input_spec(not file.fixed_size)
+    pictures = fit_batch(spec, sample_pictures()[1:3], file.size)
+    as_exported = Reference(wrapped(file.model, spec, file.batch or "batch"))
+    expected = [as_exported.outputs(picture[None].repeat(file.batch or 1, 0))[0][0] for picture in pictures]
+    if not all(rows[:, 4].min() >= 0 and rows[:, 4].max() <= 1.001 for rows in expected):
+        raise UserError(f"read as {file.layout}, its scores are not between 0 and 1. Check {_FLAGS}.")
+
+    for free_size, batched in ((True, True), (True, False), (False, True), (False, False)):
+        spec, model = file.input_spec(free_size, batched), edit.copy_of(file.model)
+        if file.batch or file.fixed_size:
+            anchors = 3 if file.layout == "yolov5" else 1
+            unfix(model, file.batch or 1, file.size, file.stride, free_size and file.fixed_size, anchors)
+            edit.set_shape(edit.inputs_of(model.graph)[0], [None, 3, None, None])
+        if _agrees(graph := wrapped(model, spec, "batch" if batched else 1), spec, pictures, expected):
+            if not (free_size and batched):
+                log.info("Its graph is tied to %s.", f"the size {file.size}" if batched else "a batch of one")
+            return graph, spec
+    if file.batch != 1:
+        raise UserError(f"its graph is tied to a batch of {file.batch}. Export it with a batch of 1.")
+    return wrapped(file.model, spec, 1), spec
+
+
+def _agrees(
+    model: onnx.ModelProto, spec: InputSpec, pictures: np.ndarray, expected: list[np.ndarray]
+) -> bool:
+    weak, (height, width) = ultralytics.THRESHOLDS.weak, pictures.shape[1:3]
+    try:
+        reference = Reference(model)
+        found = reference.outputs(pictures)[0] if spec.batched else reference.run(pictures)
+        # The samples are wide, so the lowest bucket of full width cuts off only padding.
+        cropped = reference.run(pictures[:, : min(size.height for size in spec.sizes if size.width == width)])
+        reference.run(pictures[:1, :, : min(size.width for size in spec.sizes if size.height == height)])
+        return (
+            agreement(found, expected, weak) > 0.999
+            and agreement(cropped, expected, weak) > _LEAST_AGREEMENT_WHEN_CROPPED
+        )
+    except Exception:  # ONNX Runtime's errors have no common base.
+        return False

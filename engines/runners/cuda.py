@@ -1,0 +1,34 @@
+"""One GPU, through PyCUDA."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from engines.errors import UserError
+from engines.gpus import gpu_name
+
+
+class Gpu:
+    """Retains the primary context, which is the one that TensorRT uses. A new one would not be."""
+
+    def __init__(self, device: int) -> None:
+        self.name = gpu_name(device)
+        try:
+            self.cuda: Any = importlib.import_module("pycuda.driver")
+        except ImportError as error:
+            raise UserError(f"PyCUDA does not load ({error}). Install the extra: '.[tensorrt]'.") from None
+        self.cuda.init()
+        self._context = self.cuda.Device(device).retain_primary_context()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Each thread needs this around every call to CUDA or TensorRT."""
+        self._context.push()
+        try:
+            yield
+        finally:
+            self.cuda.Context.pop()
+
+    def close(self) -> None:
+        self._context.detach()

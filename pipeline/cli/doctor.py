@@ -1,0 +1,69 @@
+"""`tracklane doctor`."""
+
+from contextlib import closing
+
+import click
+
+from engines.errors import UserError
+from pipeline.cli import options
+
+
+@click.command()
+@options.model
+@options.device
+@options.decoder
+@click.option("--gpu", is_flag=True, help="Prove the GPU path: build an engine, check it and time it.")
+def doctor(model: options.Model, backend: str, device: int | None, decoder: str, gpu: bool) -> None:
+    """Show what is installed and what would be used.
+
+    With --model or --gpu it also measures about how many cameras this machine carries.
+    """
+    from engines import gpus
+    from pipeline.doctor import findings
+
+    for subject, state, remedy in findings():
+        click.echo(f"{subject:10} {state}" + f"\n{'':10} {remedy}" * bool(remedy))
+    if gpu and not gpus.gpu_names():
+        raise UserError("--gpu needs an NVIDIA GPU, and none was found.")
+    if gpu or model.name:
+        _measure(model, backend, device, decoder, gpu)
+    else:
+        click.echo("\nFor the number of cameras that this machine carries, add --model MODEL.")
+
+
+def _measure(model: options.Model, backend: str, device: int | None, decoder: str, prove: bool) -> None:
+    from engines import gpus
+    from engines.checks import Checker
+    from engines.detector import Detector
+    from engines.runners import open_runner
+    from pipeline import capacity
+    from pipeline.decoder import nvdec
+
+    bundle = model.bundle()
+    hardware = nvdec.Nvdec(device or 0, lambda: bundle.manifest.input) if nvdec.is_wanted(decoder) else None
+    with closing(open_runner(bundle, backend, device)) as runner:
+        on_gpu, size = (
+            "on the CPU" not in runner.description,
+            bundle.manifest.input.place(capacity.CAMERA).size,
+        )
+        click.echo(f"\n{bundle.manifest.name} at {size} with {runner.description}")
+        if prove and not on_gpu:
+            raise UserError("That is not the GPU. Mend what is listed above, or leave --backend out.")
+        if prove:
+            measured = Checker.on_samples(bundle, runner).check(runner, size)
+            click.echo(f"checks     passed, with agreement {measured:.3f}")
+        detector, largest = Detector(bundle.manifest, runner), runner.max_batch if on_gpu else 1
+        for batch in sorted({1, min(8, largest), largest}) if prove else [largest]:
+            detection = capacity.detection_rate(detector, batch)
+            click.echo(f"detector   {detection.per_second:.1f} pictures/s in batches of {batch}")
+    decoding = capacity.decoding_rate(detector, hardware)
+    click.echo(
+        f"decoder    {decoding.per_second:.0f} frames/s, {1000 * decoding.cpu_seconds:.2f} ms of CPU each"
+    )
+    count = len(gpus.gpu_names()) if device is None else 1
+    cameras, limit = capacity.estimate(detection, decoding, (count * on_gpu, count * bool(hardware)))
+    click.echo(f"cameras    about {cameras:.{1 if cameras < 10 else 0}f} at 1080p30, limited by {limit}")
+    if cameras < 1:
+        click.echo(
+            f"{'':10} A live camera will be detected less than four times a second. Try a smaller model."
+        )

@@ -1,0 +1,117 @@
+"""Decoding on an NVIDIA GPU. Frames are scaled there, so that only small pictures reach the host."""
+
+import ctypes
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+import av
+from av.bitstream import BitStreamFilterContext
+from av.codec.hwaccel import HWAccel
+
+from engines import gpus
+from engines.errors import UserError
+from engines.manifest import InputSpec, Size
+from pipeline.decoder.video import Decoded, SoftwareDecoder, quarter_turns
+
+log = logging.getLogger(__name__)
+
+_SEQUENCE_HEADER = {"h264": 7, "hevc": 33}
+"""The codecs that go to the GPU, and the type of the unit that states a stream's size."""
+
+
+def is_present() -> bool:
+    try:
+        ctypes.CDLL("libnvcuvid.so.1")  # A container has it only with the driver capability `video`.
+    except OSError:
+        return False
+    return bool(gpus.gpu_names())
+
+
+def is_wanted(choice: str) -> bool:
+    """`choice` is that of --decoder."""
+    if choice == "nvdec" and not is_present():
+        raise UserError("NVDEC needs an NVIDIA GPU and its driver's libnvcuvid. See `tracklane doctor`.")
+    return choice != "software" and is_present()
+
+
+class Nvdec(NamedTuple):
+    device: int
+    model_input: Callable[[], InputSpec]
+
+
+def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None) -> SoftwareDecoder:
+    if nvdec and stream.codec_context.name in _SEQUENCE_HEADER:
+        return NvdecDecoder(stream, nvdec)
+    return SoftwareDecoder(stream)
+
+
+def open_codec(stream: av.VideoStream, size: Size, device: int) -> av.VideoCodecContext:
+    # All cameras share the primary context. One each would cost 0.5 GB, and they would take turns.
+    gpu = HWAccel("cuda", str(device), allow_software_fallback=False, options={"primary_ctx": "1"})
+    codec = av.CodecContext.create(f"{stream.codec_context.name}_cuvid", "r", gpu)
+    assert isinstance(codec, av.VideoCodecContext)
+    codec.extradata = stream.codec_context.extradata
+    codec.options = {"resize": f"{size.width}x{size.height}", "flags": "+low_delay"}
+    return codec
+
+
+class NvdecDecoder(SoftwareDecoder):
+    """The GPU's frames say nothing of the source's size or rotation. So whenever a keyframe brings a new
+    header, that one frame is also decoded in software. A stream that the GPU refuses stays in software."""
+
+    def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
+        super().__init__(stream)
+        self._nvdec = nvdec
+        unit = _SEQUENCE_HEADER[stream.codec_context.name]
+        self._header_filter = f"filter_units=pass_types={unit}"
+        self._headers: BitStreamFilterContext | None = None
+        self._header: bytes | None = None
+        self._codec: av.VideoCodecContext | None = None
+        self._source = Size(0, 0), 0
+        self._refused = False
+
+    def decode(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
+        frames: list[Decoded] = []
+        if packet.is_keyframe and not self._refused and self._starts_sequence(packet):
+            frames = self._wrap(self._codec.decode(None)) if self._codec else []
+            self._codec = None
+            try:
+                self._open(packet)
+                return frames + self._on_gpu(packet)
+            except av.FFmpegError as error:
+                self._refused, self._codec = True, None
+                log.warning("The GPU cannot decode a stream (%s), so the CPU does.", error.strerror)
+        return frames + (self._on_gpu(packet) if self._codec else super().decode(packet))
+
+    def reset(self) -> None:
+        super().reset()
+        self._codec = self._header = None
+
+    def _starts_sequence(self, packet: "av.Packet[av.VideoStream]") -> bool:
+        try:
+            self._headers = self._headers or BitStreamFilterContext(self._header_filter, self._stream)
+            header = b"".join(map(bytes, self._headers.filter(av.Packet(bytes(packet)))))
+        except av.FFmpegError:
+            header = b""
+        # In a file, the header is usually not in the stream but beside it.
+        is_new = self._header is None or header not in (b"", self._header)
+        self._header = header or self._header or b""
+        return is_new
+
+    def _open(self, packet: "av.Packet[av.VideoStream]") -> None:
+        images = [*self._stream.decode(packet), *self._stream.decode(None)]
+        super().reset()
+        if not images:
+            raise av.InvalidDataError(0, "its keyframe holds no picture")
+        stored, turns = Size(images[-1].height, images[-1].width), quarter_turns(images[-1])
+        content = self._nvdec.model_input().place(stored.turned(turns)).content.turned(turns)
+        self._source = stored, turns
+        self._codec = open_codec(self._stream, Size(*map(min, content, stored)), self._nvdec.device)
+
+    def _on_gpu(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
+        assert self._codec is not None
+        return self._wrap(self._codec.decode(packet))
+
+    def _wrap(self, images: list[av.VideoFrame]) -> list[Decoded]:
+        return [Decoded(image, *self._source) for image in images]

@@ -1,0 +1,59 @@
+"""A spread of pictures from a user's video, camera or image folder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from engines.detector import Pixels, scale
+from engines.errors import UserError
+from engines.manifest import InputSpec, Size
+from pipeline.decoder.recording import declared_seconds
+from pipeline.decoder.video import STILL_SUFFIXES, Decoded, Frame, VideoError, open_video, stamp_of
+from pipeline.sources import expand, recordings, redact
+
+_LIVE_INTERVAL_SECONDS = 0.5
+
+
+def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
+    """Up to `count`, RGB, each scaled as the model would get it."""
+    location = expand(source)
+    files = sorted(Path(location).rglob("*")) if Path(location).is_dir() else []
+    if stills := [file for file in files if file.suffix.lower() in STILL_SUFFIXES and file.name[0] != "."]:
+        for file in _spread(stills, count):
+            if (image := cv2.imread(str(file), cv2.IMREAD_COLOR_RGB)) is None:
+                raise UserError(f"{file} is not an image that can be read.")
+            yield scale(np.asarray(image), spec.place(Size(*image.shape[:2])).content)
+        return
+    videos, scaler = _spread(recordings(location), count), VideoReformatter()
+    try:
+        for video in videos:
+            for frame in _frames(video, count // len(videos)):
+                yield frame.scaled(scaler, spec.place(frame.size).content, "rgb24")
+    except VideoError as error:
+        raise UserError(f"Cannot read {redact(source)}: {error}.") from None
+
+
+def _spread(items: Sequence[Path] | Sequence[str], count: int) -> list[str]:
+    return [str(items[n * len(items) // min(count, len(items))]) for n in range(min(count, len(items)))]
+
+
+def _frames(location: str, count: int) -> Iterator[Frame]:
+    """Seeks, so that a day's recording costs no more than a minute's. A camera is watched for a while."""
+    with open_video(location) as (container, stream):
+        seconds, tick = declared_seconds(container, stream), float(stream.time_base or 1)
+        start, last = (stream.start_time or 0) * tick, None
+        for number in range(count):
+            due = start + number * (seconds / count if seconds else _LIVE_INTERVAL_SECONDS)
+            if seconds:
+                container.seek(int(due / tick), stream=stream)
+            for image in container.decode(stream):
+                if (stamp := stamp_of(image, stream)) is None or stamp >= due:
+                    if stamp is None or stamp != last:
+                        yield Frame(Decoded.of(image), due, first=True, reordered=False)
+                    last = stamp
+                    break
+            else:
+                return
