@@ -59,9 +59,9 @@ class Checker:
         batches = np.array_split(pictures, -(-len(pictures) // runner.max_batch))
         rows = np.concatenate([runner.run(batch) for batch in batches])
         # Batches of one size run the same kernels, so only a row's place and its neighbours differ.
-        twins = [0] * len(batches[0])
-        if (independence := agreement(runner.run(pictures[twins]), rows[twins], weak)) < _LEAST_INDEPENDENCE:
-            raise refusal(f"a picture's result depends on its batch (agreement {independence:.3f})")
+        for twins in ([0] * len(batches[0]), [len(batches[0]) - 1] * len(batches[0])):
+            if (measured := agreement(runner.run(pictures[twins]), rows[twins], weak)) < _LEAST_INDEPENDENCE:
+                raise refusal(f"a picture's result depends on its batch (agreement {measured:.3f})")
 
         expected, least = self._reference.run(pictures), LEAST_AGREEMENT[runner.precision]
         alone = runner.run(pictures[-1:])  # A batch of one often has kernels of its own.

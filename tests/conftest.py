@@ -61,6 +61,20 @@ def patch_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_yolo_file(tmp_path_factory):
+    """Its path, and the network that it holds."""
+    from tests.support.tiny_yolo import write_tiny_yolo
+
+    path = tmp_path_factory.mktemp("tiny-yolo") / "tiny.onnx"
+    return path, write_tiny_yolo(path, "yolov8")
+
+
+@pytest.fixture(scope="session")
+def tiny_yolo(tiny_yolo_file):
+    return get_bundle(str(tiny_yolo_file[0]))
+
+
+@pytest.fixture(scope="session")
 def clip(tmp_path_factory):
     from tests.support.patches import write_clip
 

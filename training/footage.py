@@ -11,7 +11,7 @@ from engines.detector import Pixels, scale
 from engines.errors import UserError
 from engines.manifest import InputSpec, Size
 from pipeline.decoder.recording import declared_seconds
-from pipeline.decoder.video import STILL_SUFFIXES, Decoded, Frame, VideoError, open_video, stamp_of
+from pipeline.decoder.video import STILL_SUFFIXES, Frame, SoftwareDecoder, VideoError, open_video
 from pipeline.sources import expand, recordings, redact
 
 _LIVE_INTERVAL_SECONDS = 0.5
@@ -44,16 +44,16 @@ def _frames(location: str, count: int) -> Iterator[Frame]:
     """Seeks, so that a day's recording costs no more than a minute's. A camera is watched for a while."""
     with open_video(location) as (container, stream):
         seconds, tick = declared_seconds(container, stream), float(stream.time_base or 1)
-        start, last = (stream.start_time or 0) * tick, None
+        decoder, start, last = SoftwareDecoder(stream), (stream.start_time or 0) * tick, None
         for number in range(count):
             due = start + number * (seconds / count if seconds else _LIVE_INTERVAL_SECONDS)
             if seconds:
                 container.seek(int(due / tick), stream=stream)
-            for image in container.decode(stream):
-                if (stamp := stamp_of(image, stream)) is None or stamp >= due:
-                    if stamp is None or stamp != last:
-                        yield Frame(Decoded.of(image), due, first=True, reordered=False)
-                    last = stamp
-                    break
-            else:
+            decoded = (each for packet in container.demux(stream) for each in decoder.decode(packet))
+            if (
+                found := next((each for each in decoded if each.stamp is None or each.stamp >= due), None)
+            ) is None:
                 return
+            if found.stamp is None or found.stamp != last:
+                yield Frame(found, due, first=True, reordered=False)
+            last = found.stamp

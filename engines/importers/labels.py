@@ -40,7 +40,9 @@ def read_labels(given: str) -> tuple[str, ...]:
 def labels_from_yaml(text: str) -> tuple[str, ...]:
     """A list or a mapping from numbers, by itself or under `names`. JSON and Python literals are YAML too."""
     try:
-        names: Any = yaml.load(text, yaml.BaseLoader)  # Every value stays text: a class may be called `no`.
+        names: Any = yaml.load(
+            text.expandtabs(2), yaml.BaseLoader
+        )  # Every value stays text: a class may be called `no`.
     except (yaml.YAMLError, RecursionError):
         raise UserError("the class names are not valid YAML or JSON.") from None
     if isinstance(names, dict):

@@ -19,7 +19,6 @@ from pipeline.decoder.video import (
     VideoError,
     frame_rate,
     open_video,
-    stamp_of,
 )
 
 MAX_DELAY_SECONDS = 2.0
@@ -95,9 +94,7 @@ class LiveStream:
                 self._dropped.append(1)
                 continue
             for each in decoded:
-                pts = self._timeline.advance(
-                    arrived if self._stamped_on_arrival else stamp_of(each.image, stream)
-                )
+                pts = self._timeline.advance(arrived if self._stamped_on_arrival else each.stamp)
                 yield Frame(each, pts, first, stream.codec_context.has_b_frames, arrived)
                 first = False
 

@@ -20,6 +20,8 @@ _MOST_CELLS = 64
 """Along the longer side."""
 _FLOW_PIXELS = 320
 """Along the longer side."""
+_FLOW_INTERVAL_SECONDS = 0.045
+"""Every second frame at 25 or 30 fps: half the cost, and tracks are no worse."""
 # The fields of FFmpeg's AVMotionVector that we read. PyAV would describe them anew for every frame.
 _VECTOR = np.dtype(
     {
@@ -31,33 +33,46 @@ _VECTOR = np.dtype(
 )
 
 
+class _Flow(NamedTuple):
+    pts: float
+    grey: NDArray[np.uint8]
+    steps: NDArray[np.float64]
+    """For one frame."""
+
+
 class MotionMeter:
     """Takes one camera's frames in order."""
 
     def __init__(self) -> None:
         self._previous: Frame | None = None
-        self._previous_grey: NDArray[np.uint8] | None = None
+        self._last_flow: _Flow | None = None
+        """Of the frames since, none had vectors."""
+        self._guessed = 0
         self._scaler = VideoReformatter()
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._flow.setFinestScale(1)
         self._flow.setPatchStride(6)
 
     def skip(self, frame: Frame) -> None:
-        self._previous, self._previous_grey = frame, None
+        self._previous, self._last_flow, self._guessed = frame, None, 0
 
     def measure(self, frame: Frame) -> MotionField | None:
         """None when there is no earlier frame to compare with."""
-        previous, previous_grey = self._previous, self._previous_grey
-        self.skip(frame)
-        if previous is None or frame.first or previous.size != frame.size:
-            return None
-        if (field := _from_vectors(frame)) is not None:
+        previous, field = self._previous, None
+        if previous is None or frame.first or previous.size != frame.size or (field := _from_vectors(frame)):
+            self.skip(frame)
             return field
-        grey = self._previous_grey = self._grey(frame)
-        flow = self._flow.calc(self._grey(previous) if previous_grey is None else previous_grey, grey, None)  # type: ignore[call-overload]
-        rows, columns = _layout(frame.size).grid
+        self._previous, last = frame, self._last_flow
+        # Between measurements things are taken to move on as they did. The next one makes up the difference.
+        if last and frame.pts - last.pts < _FLOW_INTERVAL_SECONDS:
+            self._guessed += 1
+            return _field(last.steps)
+        grey, (rows, columns) = self._grey(frame), _layout(frame.size).grid
+        flow = self._flow.calc(last.grey if last else self._grey(previous), grey, None)  # type: ignore[call-overload]
         steps = cv2.resize(flow, (columns, rows)) * (STEPS_PER_PICTURE / np.array(grey.shape[::-1]))
-        return MotionField(steps.clip(-STEPS_PER_PICTURE, STEPS_PER_PICTURE).astype(np.int16))
+        guessed, self._guessed = self._guessed, 0
+        self._last_flow = _Flow(frame.pts, grey, steps / (guessed + 1))
+        return _field(steps - guessed * last.steps if last else steps)
 
     def _grey(self, frame: Frame) -> NDArray[np.uint8]:
         scale = _FLOW_PIXELS / max(frame.size)
@@ -65,6 +80,10 @@ class MotionMeter:
         return frame.scaled(
             self._scaler, Size(*(max(64, round(side * scale)) for side in frame.size)), "gray"
         )
+
+
+def _field(steps: NDArray[np.float64]) -> MotionField:
+    return MotionField(steps.clip(-STEPS_PER_PICTURE, STEPS_PER_PICTURE).astype(np.int16))
 
 
 class _Layout(NamedTuple):

@@ -12,7 +12,7 @@ from av.codec.hwaccel import HWAccel
 from engines import gpus
 from engines.errors import UserError
 from engines.manifest import InputSpec, Size
-from pipeline.decoder.video import Decoded, SoftwareDecoder, quarter_turns
+from pipeline.decoder.video import Decoded, SoftwareDecoder
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class NvdecDecoder(SoftwareDecoder):
         self._header: bytes | None = None
         self._codec: av.VideoCodecContext | None = None
         self._source = Size(0, 0), 0
-        self._refused = False
+        self._refused = self._stamped = False
 
     def decode(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
         frames: list[Decoded] = []
@@ -100,18 +100,24 @@ class NvdecDecoder(SoftwareDecoder):
         return is_new
 
     def _open(self, packet: "av.Packet[av.VideoStream]") -> None:
-        images = [*self._stream.decode(packet), *self._stream.decode(None)]
+        probed = [*super().decode(packet), *super().decode(av.Packet())]
         super().reset()
-        if not images:
+        if not probed:
             raise av.InvalidDataError(0, "its keyframe holds no picture")
-        stored, turns = Size(images[-1].height, images[-1].width), quarter_turns(images[-1])
+        _, stored, turns, _ = probed[-1]
         content = self._nvdec.model_input().place(stored.turned(turns)).content.turned(turns)
         self._source = stored, turns
         self._codec = open_codec(self._stream, Size(*map(min, content, stored)), self._nvdec.device)
 
     def _on_gpu(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
         assert self._codec is not None
+        if packet.size:
+            self._stamped = packet.pts is not None
         return self._wrap(self._codec.decode(packet))
 
     def _wrap(self, images: list[av.VideoFrame]) -> list[Decoded]:
-        return [Decoded(image, *self._source) for image in images]
+        # Where packets have no timestamps, the GPU invents its own.
+        return [
+            Decoded(image, *self._source, self._seconds(image.pts if self._stamped else None))
+            for image in images
+        ]

@@ -11,7 +11,7 @@ from av.container import InputContainer
 from engines.manifest import InputSpec
 from pipeline.decoder.nvdec import Nvdec, open_decoder
 from pipeline.decoder.shortcuts import can_skip_deblocking
-from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video, stamp_of
+from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video
 from pipeline.sources import recordings
 
 # Headers and timestamps of intact files disagree by a few frames.
@@ -88,7 +88,7 @@ class Recording:
                 continue
             damaged += packet.is_corrupt or any(each.image.is_corrupt for each in decoded)
             for each in decoded:
-                pts = self._timeline.advance(stamp_of(each.image, stream))
+                pts = self._timeline.advance(each.stamp)
                 yield Frame(each, pts, first=not frames, reordered=stream.codec_context.has_b_frames)
                 frames += 1
 

@@ -40,21 +40,15 @@ class VideoError(UserError):
         return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
 
 
-def quarter_turns(image: av.VideoFrame) -> int:
-    """How often the stored picture must be turned anticlockwise to stand upright."""
-    return round(image.rotation / 90) % 4
-
-
 class Decoded(NamedTuple):
     image: av.VideoFrame
     """From a GPU, it is already scaled down."""
     stored: Size
     """Of the source's picture, before it is turned."""
     quarter_turns: int
-
-    @classmethod
-    def of(cls, image: av.VideoFrame) -> "Decoded":
-        return cls(image, Size(image.height, image.width), quarter_turns(image))
+    """How often the stored picture must be turned anticlockwise to stand upright."""
+    stamp: float | None
+    """Seconds, as the stream states them."""
 
 
 class SoftwareDecoder:
@@ -63,11 +57,24 @@ class SoftwareDecoder:
 
     def decode(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
         """An empty packet ends the stream."""
-        return [Decoded.of(image) for image in self._stream.decode(packet)]
+        return [
+            Decoded(
+                image,
+                Size(image.height, image.width),
+                round(image.rotation / 90) % 4,
+                self._seconds(image.best_effort_timestamp),
+            )
+            for image in self._stream.decode(packet)
+        ]
 
     def reset(self) -> None:
         """The next packet is a keyframe after a loss."""
         self._stream.codec_context.flush_buffers()
+
+    def _seconds(self, ticks: int | None) -> float | None:
+        return (
+            None if ticks is None or self._stream.time_base is None else float(ticks * self._stream.time_base)
+        )
 
 
 @dataclass(frozen=True)
@@ -175,8 +182,3 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
 def frame_rate(stream: av.VideoStream) -> float | None:
     rate = stream.guessed_rate or stream.average_rate
     return float(rate) if rate else None
-
-
-def stamp_of(image: av.VideoFrame, stream: av.VideoStream) -> float | None:
-    ticks = image.best_effort_timestamp
-    return None if ticks is None or stream.time_base is None else float(ticks * stream.time_base)

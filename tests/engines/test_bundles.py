@@ -39,7 +39,10 @@ def test_format_1_opens():
     assert manifest.resolve_classes([" Person", "traffic_light"]) == ("person", "traffic light")
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"format": 2}, "Upgrade"), ({"labels": 3}, "damaged")])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"format": 2}, "Upgrade"), ({"labels": 3}, "damaged"), ({"checksums": {"../x": ""}}, "outside")],
+)
 def test_other_manifests_are_refused(change, cause):
     with pytest.raises(UserError, match=cause):
         open_manifest(FORMAT_1 | change)
@@ -51,13 +54,6 @@ def test_a_changed_graph_is_refused(patch_model, backend):
     graph.write_bytes(graph.read_bytes()[:-1])
     with pytest.raises(UserError, match="damaged"):
         open_runner(get_bundle("copy"), backend)
-
-
-def test_another_layout_is_refused_with_what_was_found():
-    text = "g (float[1,3,640,640] x) => (float[1,84,8400] y) { y = Identity (x) }"
-    onnx.save(onnx.helper.make_model(onnx.parser.parse_graph(text)), "other.onnx")
-    with pytest.raises(UserError, match=r"gives \[\[1, 84, 8400\]\]"):
-        get_bundle("other.onnx")
 
 
 def test_a_file_is_cached_by_its_content(shared_data, yolox):

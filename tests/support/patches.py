@@ -41,15 +41,27 @@ def picture(frame):
     return pixels
 
 
-def write_clip(path, frames=FRAMES, codec="libx264", pixel_format="yuv420p", **options):
+def write_clip(path, frames=FRAMES, codec="libx264", pixel_format="yuv420p", size=(HEIGHT, WIDTH), **options):
     """As a camera would encode it, unless `options` say otherwise."""
     container_options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", container_options=container_options) as container:
         stream = container.add_stream(codec, RATE, {"bf": "0", "refs": "1", "g": "25", **options})
-        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, pixel_format
+        (stream.height, stream.width), stream.pix_fmt = size, pixel_format
         for frame in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(frame), "rgb24")))
         container.mux(stream.encode())
+    return path
+
+
+def write_turned(video, path, quarter_turns):
+    """A copy with a rotation tag."""
+    with av.open(video) as source, av.open(path, "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        stream.set_display_rotation(90 * quarter_turns)
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                target.mux(packet)
     return path
 
 

@@ -1,0 +1,83 @@
+"""Pictures a second on a GPU by batch size: Tracklane's runner beside plain transformers inference.
+
+Both start from uint8 pictures of the same size on the host, and end with boxes on the host.
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+from engines import DEFAULT_MODEL
+from engines.agreement import agreement
+from engines.detector import fit_batch
+from engines.manifest import Size
+from engines.runners import open_runner
+from engines.samples import sample_pictures
+from engines.store import get_bundle
+
+
+def plain(name, dtype):
+    """With the preprocessing on the GPU, which is the faster of the two ways that transformers offers."""
+    processor = AutoImageProcessor.from_pretrained(name)
+    network = AutoModelForObjectDetection.from_pretrained(name, dtype=dtype).cuda()
+
+    @torch.inference_mode()
+    def run(pictures):
+        images = torch.tensor(pictures).cuda().permute(0, 3, 1, 2)
+        inputs = processor(images, do_resize=False, return_tensors="pt", device="cuda").to("cuda", dtype)
+        results = processor.post_process_object_detection(
+            network(**inputs), 0, [pictures.shape[1:3]] * len(images)
+        )
+        return [
+            torch.column_stack([each["boxes"], each["scores"], each["labels"]]).float().cpu().numpy()
+            for each in results
+        ]
+
+    return run
+
+
+def rate(run, pictures, threads, seconds):
+    def repeat(deadline):
+        done = 0
+        while not done or time.perf_counter() < deadline:
+            done += len(run(pictures))
+        return done
+
+    with ThreadPoolExecutor(threads) as pool:
+        sum(pool.map(repeat, [0] * 4 * threads))
+        began = time.perf_counter()
+        return sum(pool.map(repeat, [began + seconds] * threads)) / (time.perf_counter() - began)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--backend", default="torch")
+    parser.add_argument("--seconds", type=float, default=1.5)
+    arguments = parser.parse_args()
+    bundle = get_bundle(arguments.model)
+    runner, size = (
+        open_runner(bundle, arguments.backend, 0),
+        bundle.manifest.input.place(Size(1080, 1920)).size,
+    )
+    samples = fit_batch(bundle.manifest.input, sample_pictures(), size)
+    peers = [plain(arguments.model, dtype) for dtype in (torch.float32, torch.float16)]
+    alike = agreement(runner.run(samples), peers[0](samples), bundle.manifest.thresholds.weak)
+    print(f"{bundle.manifest.name} at {size}, {runner.description}, agreement with transformers {alike:.3f}")
+    print("batch  transformers fp32  transformers fp16  tracklane  x the faster")
+    for batch in (size for size in (1, 2, 4, 8, 16, 32) if size <= runner.max_batch):
+        pictures = np.resize(samples, (batch, *samples.shape[1:]))
+        theirs = [rate(peer, pictures, 1, arguments.seconds) for peer in peers]
+        ours = rate(runner.run, pictures, runner.lanes, arguments.seconds)
+        print(
+            f"{batch:5} {theirs[0]:18.0f} {theirs[1]:18.0f} {ours:10.0f} {ours / max(theirs):13.1f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

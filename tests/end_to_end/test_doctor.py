@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+from tests.support.commands import numbers, read_lines, tracklane
+from tests.support.patches import FRAMES
+
+
+@pytest.fixture
+def _no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.mark.usefixtures("_no_gpu")
+def test_it_says_what_would_be_used_and_how_many_cameras_fit(patch_model):
+    shown = tracklane("doctor", "--model", patch_model.folder).stdout
+    assert re.search(r"^back end +openvino\ndecoder +software$", shown, re.MULTILINE)
+    assert float(re.search(r"about ([\d.]+) at 1080p30", shown)[1]) > 0
+
+
+@pytest.mark.usefixtures("_no_gpu")
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("doctor --gpu", "needs an NVIDIA GPU"),
+        ("run CLIP --decoder nvdec", "NVDEC needs an NVIDIA GPU"),
+        ("run CLIP --device 0,1", "no GPU 0"),
+        ("run CLIP --backend tensorrt", "no GPU 0"),
+    ],
+)
+def test_what_is_asked_for_by_name_is_never_swapped(patch_model, clip, command, cause):
+    done = tracklane(*command.replace("CLIP", str(clip)).split(), "--model", patch_model.folder, status=1)
+    assert cause in done.stderr
+
+
+@pytest.mark.gpu
+def test_the_whole_gpu_path(detr, clip):
+    shown = tracklane("doctor", "--gpu").stdout
+    assert "checks     passed" in shown and "nvdec" in shown
+    tracklane("run", f"a={clip}", f"b={clip}", "--decoder", "nvdec", "--device", 0, "--out", "out")
+    assert numbers(read_lines("out/a.jsonl")) == numbers(read_lines("out/b.jsonl")) == list(range(FRAMES))

@@ -1,0 +1,104 @@
+"""Decoding on the GPU against decoding in software: with a fake of its codec, and on a real one."""
+
+import threading
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from av.video.reformatter import VideoReformatter
+
+from engines.boxes import to_centred
+from engines.manifest import InputSpec, Size
+from pipeline.decoder import nvdec
+from pipeline.decoder.live import LiveStream
+from pipeline.decoder.motion import MotionMeter
+from pipeline.decoder.recording import Recording
+from pipeline.decoder.video import Timeline
+from tests.support.patches import FRAMES, HEIGHT, WIDTH, red_box, write_clip, write_turned
+
+SMALL = Size(180, 320)
+ON_GPU = nvdec.Nvdec(0, lambda: InputSpec("letterbox", (Size(320, 320),)))
+
+
+class FakeCodec:
+    """Like cuvid, it gives small NV12 frames that carry a timestamp and nothing else."""
+
+    def __init__(self, stream, size, device):
+        self._size, self._codec = size, av.CodecContext.create(stream.codec_context.name, "r")
+        self._codec.extradata = stream.codec_context.extradata
+
+    def decode(self, packet):
+        return [self._shrunk(image) for image in self._codec.decode(packet)]
+
+    def _shrunk(self, image):
+        if "422" in image.format.name:
+            raise av.ArgumentError(22, "Invalid argument")
+        small = av.VideoFrame.from_ndarray(image.reformat(*self._size[::-1], "nv12").to_ndarray(), "nv12")
+        small.pts = image.pts
+        return small
+
+
+@pytest.fixture(autouse=True, params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def _codec(request, monkeypatch):
+    if request.param == "fake":
+        monkeypatch.setattr(nvdec, "open_codec", FakeCodec)
+
+
+def assert_same_video(path, stored_sizes):
+    ours, theirs = list(recording := Recording(str(path), nvdec=ON_GPU)), list(Recording(str(path)))
+    assert recording.faults == []
+    assert [frame.size for frame in ours] == [frame.size for frame in theirs]
+    assert [frame.pts for frame in ours] == pytest.approx([frame.pts for frame in theirs])
+    assert {(frame.image.height, frame.image.width) for frame in ours} == stored_sizes
+    for pair in list(zip(ours, theirs, strict=True))[::9]:
+        first, second = (frame.scaled(VideoReformatter(), Size(90, 90), "rgb24") for frame in pair)
+        assert abs(first.astype(float) - second).mean() < 8
+    return ours
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("a.mp4", {}),
+        ("a.mkv", {"bf": "3"}),
+        ("a.h264", {}),
+        ("a.ts", {"codec": "libx265", "pixel_format": "yuv420p10le", "x265-params": "log-level=none"}),
+    ],
+    ids=str,
+)
+def test_every_frame_comes_small_in_order_and_with_its_motion(name, encoding):
+    frames, meter = assert_same_video(write_clip(Path(name), **encoding), {SMALL}), MotionMeter()
+    moved = 0
+    for number, field in enumerate([meter.measure(frame) for frame in frames][1 : FRAMES // 2]):
+        moved += field.under(to_centred(np.array([red_box(number)]) / np.tile([WIDTH, HEIGHT], 2)))[0][0, 0]
+    assert moved * WIDTH == pytest.approx(red_box(FRAMES // 2 - 1)[0] - red_box(0)[0], rel=0.05)
+
+
+def test_a_rotation_tag(clip):
+    assert assert_same_video(write_turned(clip, Path("a.mp4"), 1), {SMALL})[0].size == (WIDTH, HEIGHT)
+
+
+def test_the_size_changes_mid_stream():
+    parts = [
+        write_clip(Path("a.h264"), 30).read_bytes(),
+        write_clip(Path("b.h264"), 30, size=(480, 640)).read_bytes(),
+    ]
+    Path("both.h264").write_bytes(b"".join(parts))
+    assert len(assert_same_video("both.h264", {SMALL, (240, 320)})) == 60
+
+
+@pytest.mark.parametrize("encoding", [{"codec": "mpeg4"}, {"pixel_format": "yuv422p10le"}], ids=str)
+def test_what_the_gpu_cannot_decode_the_cpu_does(encoding):
+    assert len(assert_same_video(write_clip(Path("a.mkv"), 30, **encoding), {(HEIGHT, WIDTH)})) == 30
+
+
+def test_a_live_stream_goes_on_after_a_loss(clip, monkeypatch):
+    monkeypatch.setattr("pipeline.decoder.live.MAX_DELAY_SECONDS", 1)
+    stream, frames = LiveStream(str(clip), Timeline(), 0, threading.Event(), ON_GPU), []
+    for frame in stream:
+        frames.append(frame)
+        if len(frames) == 5:
+            threading.Event().wait(1.5)
+    assert frames[5].first and frames[5].pts - frames[4].pts > 0.5 and len(frames) >= 30
+    assert {(frame.image.height, frame.image.width) for frame in frames} == {SMALL}
