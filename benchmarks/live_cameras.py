@@ -1,4 +1,4 @@
-"""Plays copies of a video as live cameras, and prints how the pipeline keeps up. Other options go to `run`."""
+"""Plays copies of a video as live cameras, and says how the pipeline keeps up. Other options go to `run`."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""DETR on the CPU in FP32 and INT8: COCO AP and speed, beside transformers' own inference at the same sizes."""
+"""DETR on the CPU in FP32 and INT8: COCO AP and speed, beside transformers at the same sizes."""
 
 import argparse
 import statistics

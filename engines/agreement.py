@@ -10,6 +10,7 @@ Candidates = NDArray[np.float32]
 
 _COMPARED = 30
 _SLACK_PIXELS = 4
+_TIED_LOGITS = 1e-3
 
 
 def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak: float) -> float:
@@ -22,14 +23,23 @@ def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak:
     for pair in zip(found, expected, strict=True):
         if not all(np.isfinite(rows[:, 4]).all() for rows in pair):
             return 0.0
+        tied = _is_tied(pair[1][:, 4])
         for rows, others in (pair, pair[::-1]):
             best = rows[np.argsort(-rows[:, 4])[:_COMPARED], None]
             sides = np.tile(np.abs(best[..., 2:4] - best[..., :2]), 2) + _SLACK_PIXELS
             # For small differences, this is the IoU.
             closeness = 1 - (np.abs(best[..., :4] - others[:, :4]) / sides).sum(axis=-1)
-            likeness = np.nan_to_num(closeness).clip(0) * (1 - np.abs(best[..., 4] - others[:, 4])).clip(0)
-            likeness *= (best[..., 5] == others[:, 5]) | (best[..., 4] < weak)
+            likeness = (1 - np.abs(best[..., 4] - others[:, 4])).clip(0)
+            if not tied:
+                likeness *= np.nan_to_num(closeness).clip(0)
+                likeness *= (best[..., 5] == others[:, 5]) | (best[..., 4] < weak)
             weights = best[:, 0, 4].astype(np.float64) ** 2 + 1e-9
             matched += float(weights @ likeness.max(axis=1))
             total += float(weights.sum())
     return matched / total
+
+
+def _is_tied(scores: NDArray[np.float32]) -> bool:
+    """Where the best scores are all alike, as an untrained model's are, rounding decides whose they are."""
+    best = np.sort(scores)[-_COMPARED:].astype(np.float64).clip(1e-30, 1 - 1e-9)
+    return len(best) > 4 and bool(np.median(np.diff(np.log(best / (1 - best)))) < _TIED_LOGITS)

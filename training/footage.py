@@ -15,6 +15,8 @@ from pipeline.decoder.video import STILL_SUFFIXES, Frame, SoftwareDecoder, Video
 from pipeline.sources import expand, recordings, redact
 
 _LIVE_INTERVAL_SECONDS = 0.5
+_SEEK_SECONDS = 2.0
+"""A shorter way is decoded, since some formats seek only to the keyframe after."""
 
 
 def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
@@ -47,7 +49,7 @@ def _frames(location: str, count: int) -> Iterator[Frame]:
         decoder, start, last = SoftwareDecoder(stream), (stream.start_time or 0) * tick, None
         for number in range(count):
             due = start + number * (seconds / count if seconds else _LIVE_INTERVAL_SECONDS)
-            if seconds:
+            if seconds and seconds / count > _SEEK_SECONDS:
                 container.seek(int(due / tick), stream=stream)
             decoded = (each for packet in container.demux(stream) for each in decoder.decode(packet))
             if (

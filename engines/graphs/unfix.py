@@ -82,6 +82,8 @@ class _Grids:
         kinds = [_ONE] * len(shape)
         if shape[0] > 0 and shape[0] % batch == 0:
             kinds[0] = _BATCH
+        if kinds == [_BATCH, _ONE] and with_size:  # A flattening, which may be of any multiple of the cells.
+            return kinds, [shape[0] // batch, -1]
         sides = [axis for axis, pair in enumerate(pairwise(shape)) if axis and pair in self._scale_of]
         counts = [axis for axis, entry in enumerate(shape) if axis and entry in self._counts]
         # Only the last match counts, since a number of channels may equal a number of cells.

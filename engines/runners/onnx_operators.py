@@ -16,7 +16,12 @@ HOST_INPUTS = dict.fromkeys(
     ("Expand", "ReduceMax", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze"), 1
 )
 """From this position on, an operator's inputs are shapes or axes, and come as NumPy arrays."""
-_TYPES = {TensorProto.FLOAT: torch.float32, TensorProto.INT64: torch.int64, TensorProto.INT32: torch.int32}
+_TYPES = {
+    TensorProto.FLOAT: torch.float32,
+    TensorProto.INT64: torch.int64,
+    TensorProto.INT32: torch.int32,
+    TensorProto.BOOL: torch.bool,
+}
 
 
 def _padding(attributes: Attributes) -> list[int]:
@@ -73,6 +78,7 @@ def _unsqueeze(_: Attributes, x: Tensor, axes: Any) -> Tensor:
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": lambda _, a, b: a + b,
+    "And": lambda _, a, b: a & b,
     "AveragePool": lambda attributes, x: functional.avg_pool2d(
         x, **_pooling(attributes), count_include_pad=bool(attributes.get("count_include_pad"))
     ),
@@ -88,6 +94,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "GatherElements": lambda attributes, x, indices: x.gather(attributes.get("axis", 0), indices),
     "Identity": lambda _, x: x,
     "LeakyRelu": lambda attributes, x: functional.leaky_relu(x, attributes.get("alpha", 0.01)),
+    "Less": lambda _, a, b: a < b,
     "MatMul": lambda _, a, b: a @ b.to(a.dtype),
     "MaxPool": lambda attributes, x: functional.max_pool2d(x, **_pooling(attributes)),
     "Mod": lambda _, a, b: a % b,

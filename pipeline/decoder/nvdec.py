@@ -71,9 +71,9 @@ class NvdecDecoder(SoftwareDecoder):
         self._source = Size(0, 0), 0
         self._refused = self._stamped = False
 
-    def decode(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
+    def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
         frames: list[Decoded] = []
-        if packet.is_keyframe and not self._refused and self._starts_sequence(packet):
+        if packet is not None and packet.is_keyframe and not self._refused and self._starts_sequence(packet):
             frames = self._wrap(self._codec.decode(None)) if self._codec else []
             self._codec = None
             try:
@@ -100,7 +100,7 @@ class NvdecDecoder(SoftwareDecoder):
         return is_new
 
     def _open(self, packet: "av.Packet[av.VideoStream]") -> None:
-        probed = [*super().decode(packet), *super().decode(av.Packet())]
+        probed = [*super().decode(packet), *super().decode(None)]
         super().reset()
         if not probed:
             raise av.InvalidDataError(0, "its keyframe holds no picture")
@@ -109,9 +109,9 @@ class NvdecDecoder(SoftwareDecoder):
         self._source = stored, turns
         self._codec = open_codec(self._stream, Size(*map(min, content, stored)), self._nvdec.device)
 
-    def _on_gpu(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
+    def _on_gpu(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
         assert self._codec is not None
-        if packet.size:
+        if packet is not None and packet.size:
             self._stamped = packet.pts is not None
         return self._wrap(self._codec.decode(packet))
 

@@ -55,8 +55,8 @@ class SoftwareDecoder:
     def __init__(self, stream: av.VideoStream) -> None:
         self._stream = stream
 
-    def decode(self, packet: "av.Packet[av.VideoStream]") -> list[Decoded]:
-        """An empty packet ends the stream."""
+    def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
+        """An empty packet, or none, ends the stream."""
         return [
             Decoded(
                 image,

@@ -1,9 +1,18 @@
 """Small RT-DETR, RT-DETRv2 and D-FINE models with random weights, saved as transformers saves them."""
 
+import numpy as np
 import torch
 import transformers
 
+from engines.detector import scale
+from engines.manifest import Size
+from engines.samples import sample_pictures
+
 _WIDTHS = [8, 16, 32, 64]
+
+
+def _adopt_statistics(norm, inputs):
+    norm.running_var[:], norm.running_mean[:] = torch.var_mean(inputs[0], (0, 2, 3))
 
 
 def write_tiny_transformer(folder, kind):
@@ -39,8 +48,10 @@ def write_tiny_transformer(folder, kind):
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.normal_(layer.weight, std=layer.weight[0].numel() ** -0.5)
         if type(layer).__name__.endswith("BatchNorm2d"):
-            layer.running_var.uniform_(0.3, 0.6)
-            layer.running_mean.uniform_(-0.1, 0.1)
+            layer.register_forward_pre_hook(_adopt_statistics)
+    pictures = np.stack([scale(picture, Size(192, 256)) for picture in sample_pictures()])
+    with torch.no_grad():
+        network.eval()(torch.tensor(pictures).permute(0, 3, 1, 2) / 255)
     network.save_pretrained(folder)
     transformers.RTDetrImageProcessor().save_pretrained(folder)
     return folder

@@ -69,7 +69,7 @@ def test_an_int8_bundle_is_built_and_tracks_a_video(tiny_yolo_file, clip):
     built = tracklane("build", tiny_yolo_file[0], *flags.split(), "--calibrate", demo_video())
     assert "in int8" in built.stderr
     shutil.move("built", "moved")
-    assert "(int8)" in tracklane("run", clip, "--model", "moved", "--out", "out").stderr
+    assert "(int8)" in tracklane("run", clip, "--model", "moved", "--out", "out").stdout
     assert numbers(read_lines("out/clip.jsonl")) == list(range(FRAMES))
 
 
@@ -137,7 +137,9 @@ def test_mistakes_are_named_and_nothing_is_written(tiny_yolo_file, flags, cause)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv"])
-def test_calibration_pictures_span_the_whole_video(clip, tiny_yolo, name):
+def test_calibration_pictures_span_the_whole_video(clip, tiny_yolo, name, monkeypatch):
+    if name != "a.ts":
+        monkeypatch.setattr("training.footage._SEEK_SECONDS", 0)
     ffmpeg("-i", clip, "-c", "copy", name)
     pictures = list(read_pictures(name, 10, tiny_yolo.manifest.input))
     lefts = [np.flatnonzero((picture[50, :, 0] > 160) & (picture[50, :, 1] < 80))[0] for picture in pictures]
