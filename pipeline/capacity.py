@@ -14,7 +14,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from engines.detector import Detector, Pixels, scale
-from engines.manifest import Size
+from engines.manifest import InputSpec, Size
 from engines.samples import demo_video, sample_pictures
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.nvdec import Nvdec
@@ -47,9 +47,9 @@ def detection_rate(detector: Detector, batch: int) -> Rate:
     return _rate(lambda: len(detector.detect(pictures, size)), detector.runner.lanes)
 
 
-def decoding_rate(detector: Detector, nvdec: Nvdec | None) -> Rate:
+def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:
     """With the motion of every frame, and the scaling of those that would be detected."""
-    content = detector.manifest.input.place(CAMERA).content
+    content = spec.place(CAMERA).content
     with tempfile.TemporaryDirectory() as folder:
         clip = _write_clip(Path(folder, "clip.h264"))
 

@@ -15,7 +15,7 @@ from engines.bundle import MANIFEST_FILE, Bundle, write_manifest
 from engines.checks import Checker
 from engines.detector import Pixels, fit_batch
 from engines.errors import UserError
-from engines.files import move_durably
+from engines.files import move_durably, write_atomically
 from engines.graphs.int8 import RANGES_FILE
 from engines.manifest import Build, Manifest, Size
 from engines.runners import open_runner, usable_backends
@@ -80,7 +80,9 @@ def _plan(backend: str, precision: str | None, device: int | None) -> Build:
         from engines.compilers import tensorrt
 
         library, precision = tensorrt.library(), precision or tensorrt.DEFAULT_PRECISION
-        if present := bool(gpus.gpu_names()):
+        # TensorRT-RTX builds without a GPU or PyCUDA, which only running takes.
+        present = "tensorrt" in usable_backends() if library.is_rtx else bool(gpus.gpu_names())
+        if present:
             gpu = gpus.gpu_name(device or 0)
         elif library.is_rtx:
             gpu = tensorrt.ANY_RTX_GPU
@@ -123,19 +125,15 @@ def _compile(bundle: Bundle, build: Build, device: int | None) -> None:
         openvino.compile_engine(bundle, build.precision)
     elif build.backend == "tensorrt":
         from engines.compilers import tensorrt
-        from engines.runners.cuda import Gpu
+        from engines.runners.cuda import open_gpu
 
-        (bundle.folder / "engines").mkdir()
-        with contextlib.ExitStack() as stack:
-            name = tensorrt.ANY_RTX_GPU
-            if build.checked:
-                gpu = stack.enter_context(contextlib.closing(Gpu(device or 0)))
-                stack.enter_context(gpu.current())
-                name = gpu.name
-            for size in progress(bundle.manifest.input.sizes, "Compiling"):
+        gpu = open_gpu(device or 0) if build.checked else None
+        name = gpu.name if gpu else tensorrt.ANY_RTX_GPU
+        for size in progress(bundle.manifest.input.sizes, "Compiling"):
+            with gpu.current() if gpu else contextlib.nullcontext():
                 plan = tensorrt.compile_engine(bundle, size, str(build.precision), name)
-                (bundle.folder / tensorrt.engine_file(size)).write_bytes(plan)
-                log.info("%s: compiled by %s, %.0f MB.", size, build.target, len(plan) / 1e6)
+            write_atomically(bundle.folder / tensorrt.engine_file(size), plan)
+            log.info("%s: compiled by %s, %.0f MB.", size, build.target, len(plan) / 1e6)
 
 
 def _check(bundle: Bundle, pictures: Sequence[Pixels], device: int | None) -> None:

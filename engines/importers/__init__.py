@@ -23,7 +23,10 @@ class Importer(Protocol):
         """Writes the graph, and whatever `load_module` needs, into the empty `folder`."""
 
     def load_module(self, bundle: Bundle) -> torch.nn.Module:
-        """The model in torch, with the input and output of the bundle's graph."""
+        """The model in torch, with the input and output of the bundle's graph.
+
+        Its attribute `recordable` says whether a pass can be recorded as a CUDA graph.
+        """
 
 
 def get_importer(name: str) -> Importer:

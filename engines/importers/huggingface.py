@@ -38,6 +38,8 @@ class Wrapped(torch.nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
+        # The others copy from the host during a pass, which a CUDA graph cannot hold.
+        self.recordable: bool = network.config.model_type == "detr"
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
         _, height, width, _ = pictures.shape

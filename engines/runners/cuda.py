@@ -1,5 +1,6 @@
 """One GPU, through PyCUDA."""
 
+import functools
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,5 +31,6 @@ class Gpu:
         finally:
             self.cuda.Context.pop()
 
-    def close(self) -> None:
-        self._context.detach()
+
+open_gpu = functools.cache(Gpu)
+"""A context is kept for the life of the process: TensorRT's own state lives in it."""

@@ -24,6 +24,8 @@ class _Step(NamedTuple):
 class OnnxModule(torch.nn.Module):
     """Only the convolutions' weights are parameters. So in float16 the boxes are still decoded in float32."""
 
+    recordable = True
+
     def __init__(self, graph: onnx.GraphProto) -> None:
         super().__init__()
         self._input, self._output = graph.input[0].name, graph.output[0].name

@@ -14,7 +14,7 @@ from engines.compilers import tensorrt
 from engines.errors import UserError
 from engines.files import write_atomically
 from engines.manifest import Size
-from engines.runners.cuda import Gpu
+from engines.runners.cuda import open_gpu
 from engines.runners.tensorrt_session import LANES, Session
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class TensorRtRunner:
 
     def __init__(self, bundle: Bundle, device: int) -> None:
         self._bundle, self._library = bundle, tensorrt.library()
-        self._gpu = Gpu(device)
+        self._gpu = open_gpu(device)
         self._build = bundle.manifest.build_for("tensorrt")
         self.precision = (self._build and self._build.precision) or tensorrt.DEFAULT_PRECISION
         self.description = f"{self._library.name} on {self._gpu.name} ({self.precision})"
@@ -56,7 +56,6 @@ class TensorRtRunner:
                 self._sessions.popitem()[1].close()
             with self._gpu.current():
                 del self._runtime
-            self._gpu.close()
 
     def _from_bundle(self, size: Size) -> Session | None:
         build, name = self._build, tensorrt.engine_file(size)

@@ -3,6 +3,7 @@
 import queue
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,7 @@ class TorchCpuRunner:
 class _Recording(NamedTuple):
     """A pass of one shape, and the buffers that it always uses."""
 
-    graph: torch.cuda.CUDAGraph
+    replay: Callable[[], object]
     host_in: torch.Tensor
     device_in: torch.Tensor
     device_out: torch.Tensor
@@ -102,10 +103,10 @@ class TorchCudaRunner(TorchCpuRunner):
             with torch.cuda.device(self._device), torch.cuda.stream(lane.stream):
                 if shape not in lane.recordings:
                     lane.recordings[shape] = self._record(lane, shape)
-                graph, host_in, device_in, device_out, host_out = lane.recordings[shape]
+                replay, host_in, device_in, device_out, host_out = lane.recordings[shape]
                 host_in.numpy()[:count] = pictures
                 device_in[:count].copy_(host_in[:count], non_blocking=True)
-                graph.replay()
+                replay()
                 host_out[:count].copy_(device_out[:count], non_blocking=True)
                 lane.done.record()
                 lane.done.synchronize()
@@ -126,10 +127,14 @@ class TorchCudaRunner(TorchCpuRunner):
             host_in, host_out = (
                 torch.empty(like.shape, dtype=like.dtype, pin_memory=True) for like in (device_in, example)
             )
+            if not self._module.recordable:
+                return _Recording(
+                    lambda: example.copy_(self._forward(device_in)), host_in, device_in, example, host_out
+                )
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, lane.memory, lane.stream, capture_error_mode="thread_local"):
                 device_out = self._forward(device_in)
-            return _Recording(graph, host_in, device_in, device_out, host_out)
+            return _Recording(graph.replay, host_in, device_in, device_out, host_out)
 
     def _forward(self, pictures: torch.Tensor) -> torch.Tensor:
         rows: torch.Tensor = self._module(pictures).float()

@@ -41,6 +41,8 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
 
     bundle = model.bundle()
     hardware = nvdec.Nvdec(device or 0, lambda: bundle.manifest.input) if nvdec.is_wanted(decoder) else None
+    # First, while no back end has started CUDA in this process: in a pipeline, a decoder has its own.
+    decoding = capacity.decoding_rate(bundle.manifest.input, hardware)
     with closing(open_runner(bundle, backend, device)) as runner:
         on_gpu, size = (
             "on the CPU" not in runner.description,
@@ -56,7 +58,6 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
         for batch in sorted({1, min(8, largest), largest}) if prove else [largest]:
             detection = capacity.detection_rate(detector, batch)
             click.echo(f"detector   {detection.per_second:.1f} pictures/s in batches of {batch}")
-    decoding = capacity.decoding_rate(detector, hardware)
     click.echo(
         f"decoder    {decoding.per_second:.0f} frames/s, {1000 * decoding.cpu_seconds:.2f} ms of CPU each"
     )

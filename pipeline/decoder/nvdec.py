@@ -1,9 +1,11 @@
 """Decoding on an NVIDIA GPU. Frames are scaled there, so that only small pictures reach the host."""
 
+from __future__ import annotations
+
 import ctypes
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import av
 from av.bitstream import BitStreamFilterContext
@@ -14,10 +16,14 @@ from engines.errors import UserError
 from engines.manifest import InputSpec, Size
 from pipeline.decoder.video import Decoded, SoftwareDecoder
 
+if TYPE_CHECKING:
+    Packet = av.Packet[av.VideoStream]
+
 log = logging.getLogger(__name__)
 
 _SEQUENCE_HEADER = {"h264": 7, "hevc": 33}
 """The codecs that go to the GPU, and the type of the unit that states a stream's size."""
+_MOST_PACKETS_WITHOUT_A_FRAME = 40
 
 
 def is_present() -> bool:
@@ -47,9 +53,15 @@ def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None) -> SoftwareDecoder
 
 
 def open_codec(stream: av.VideoStream, size: Size, device: int) -> av.VideoCodecContext:
-    # All cameras share the primary context. One each would cost 0.5 GB, and they would take turns.
-    gpu = HWAccel("cuda", str(device), allow_software_fallback=False, options={"primary_ctx": "1"})
-    codec = av.CodecContext.create(f"{stream.codec_context.name}_cuvid", "r", gpu)
+    def create(primary: str) -> av.CodecContext:
+        gpu = HWAccel("cuda", str(device), allow_software_fallback=False, options={"primary_ctx": primary})
+        return av.CodecContext.create(f"{stream.codec_context.name}_cuvid", "r", gpu)
+
+    # All cameras share the primary context. With one each, they would cost far more memory and take turns.
+    try:
+        codec = create(primary="1")
+    except av.FFmpegError:  # FFmpeg refuses one that torch or TensorRT has started in this process.
+        codec = create(primary="0")
     assert isinstance(codec, av.VideoCodecContext)
     codec.extradata = stream.codec_context.extradata
     codec.options = {"resize": f"{size.width}x{size.height}", "flags": "+low_delay"}
@@ -70,25 +82,34 @@ class NvdecDecoder(SoftwareDecoder):
         self._codec: av.VideoCodecContext | None = None
         self._source = Size(0, 0), 0
         self._refused = self._stamped = False
+        self._unproven: list[Packet | None] | None = None
+        """What the codec was given, until it returns a frame. It may refuse a stream a few packets late."""
 
-    def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
+    def decode(self, packet: Packet | None) -> list[Decoded]:
         frames: list[Decoded] = []
-        if packet is not None and packet.is_keyframe and not self._refused and self._starts_sequence(packet):
-            frames = self._wrap(self._codec.decode(None)) if self._codec else []
-            self._codec = None
-            try:
+        try:
+            if (
+                packet is not None
+                and packet.is_keyframe
+                and not self._refused
+                and self._starts_sequence(packet)
+            ):
+                self._unproven = []
+                frames = self._wrap(self._codec.decode(None)) if self._codec else []
                 self._open(packet)
-                return frames + self._on_gpu(packet)
-            except av.FFmpegError as error:
-                self._refused, self._codec = True, None
-                log.warning("The GPU cannot decode a stream (%s), so the CPU does.", error.strerror)
-        return frames + (self._on_gpu(packet) if self._codec else super().decode(packet))
+            return frames + (self._on_gpu(packet) if self._codec else super().decode(packet))
+        except av.FFmpegError as error:
+            if self._unproven is None:
+                raise
+            log.warning("The GPU cannot decode a stream (%s), so the CPU does.", error.strerror)
+            packets, self._unproven, self._codec, self._refused = [*self._unproven, packet], None, None, True
+            return frames + [frame for each in packets for frame in SoftwareDecoder.decode(self, each)]
 
     def reset(self) -> None:
         super().reset()
-        self._codec = self._header = None
+        self._codec = self._header = self._unproven = None
 
-    def _starts_sequence(self, packet: "av.Packet[av.VideoStream]") -> bool:
+    def _starts_sequence(self, packet: Packet) -> bool:
         try:
             self._headers = self._headers or BitStreamFilterContext(self._header_filter, self._stream)
             header = b"".join(map(bytes, self._headers.filter(av.Packet(bytes(packet)))))
@@ -99,7 +120,7 @@ class NvdecDecoder(SoftwareDecoder):
         self._header = header or self._header or b""
         return is_new
 
-    def _open(self, packet: "av.Packet[av.VideoStream]") -> None:
+    def _open(self, packet: Packet) -> None:
         probed = [*super().decode(packet), *super().decode(None)]
         super().reset()
         if not probed:
@@ -109,11 +130,18 @@ class NvdecDecoder(SoftwareDecoder):
         self._source = stored, turns
         self._codec = open_codec(self._stream, Size(*map(min, content, stored)), self._nvdec.device)
 
-    def _on_gpu(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
+    def _on_gpu(self, packet: Packet | None) -> list[Decoded]:
         assert self._codec is not None
         if packet is not None and packet.size:
             self._stamped = packet.pts is not None
-        return self._wrap(self._codec.decode(packet))
+        images = self._codec.decode(packet)
+        if images or self._unproven is None:
+            self._unproven = None
+        elif len(self._unproven) < _MOST_PACKETS_WITHOUT_A_FRAME:
+            self._unproven.append(packet)
+        else:
+            raise av.InvalidDataError(0, "it returns no frames")
+        return self._wrap(images)
 
     def _wrap(self, images: list[av.VideoFrame]) -> list[Decoded]:
         # Where packets have no timestamps, the GPU invents its own.

@@ -26,6 +26,7 @@ from engines.errors import UserError
 from engines.manifest import Size
 from engines.reference import Reference
 from engines.runners import open_runner
+from engines.runners.cuda import open_gpu
 from engines.samples import demo_video, sample_pictures
 from tests.support import fake_tensorrt
 from tests.support.fake_cuda import FakeCuda, Misuse
@@ -50,6 +51,7 @@ def cuda(request, monkeypatch, tmp_path):
     tensorrt.library.cache_clear()
     yield driver
     tensorrt.library.cache_clear()
+    open_gpu.cache_clear()
     gc.collect()
     assert request.param == "real" or (driver.leaks() == [] and not fake_tensorrt._alive)
 
@@ -172,4 +174,4 @@ def test_the_fake_device_is_strict():
     host[:] = 1
     cuda.memcpy_dtoh_async(host[:2], memory, stream)
     assert np.isnan(host[:2]).all()
-    assert cuda.leaks() == ["device", "pinned", "streams", "pushed", "context"]
+    assert cuda.leaks() == ["device", "pinned", "streams", "pushed"]

@@ -25,7 +25,7 @@ class FakeCuda:
     event_flags = SimpleNamespace(BLOCKING_SYNC=1)
 
     def __init__(self):
-        self.allocations_made = self.retained = 0
+        self.allocations_made = 0
         self.on_wait = lambda: None
         self._memory, self._pinned = {}, weakref.WeakValueDictionary()
         self._streams = weakref.WeakValueDictionary()
@@ -94,7 +94,7 @@ class FakeCuda:
             "streams": self._streams,
             "pushed": self._stack(),
         }
-        return [name for name, held in found.items() if len(held)] + ["context"] * self.retained
+        return [name for name, held in found.items() if len(held)]
 
     def _stack(self):
         return vars(self._thread).setdefault("stack", [])
@@ -114,14 +114,9 @@ class FakeCuda:
 class _Context:
     def __init__(self, cuda, device):
         self._cuda, self.device = cuda, device
-        cuda.retained += 1
 
     def push(self):
-        require(self._cuda.retained, "the context was released")
         self._cuda._stack().append(self)
-
-    def detach(self):
-        self._cuda.retained -= 1
 
 
 class _Stream:

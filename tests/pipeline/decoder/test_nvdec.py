@@ -27,9 +27,14 @@ class FakeCodec:
     def __init__(self, stream, size, device):
         self._size, self._codec = size, av.CodecContext.create(stream.codec_context.name, "r")
         self._codec.extradata = stream.codec_context.extradata
+        self._held = []
 
     def decode(self, packet):
-        return [self._shrunk(image) for image in self._codec.decode(packet)]
+        """Its parser looks at a packet only when the next one comes."""
+        ready, self._held = self._held, [packet]
+        if packet is None or not packet.size:
+            ready.append(packet)
+        return [self._shrunk(image) for each in ready for image in self._codec.decode(each)]
 
     def _shrunk(self, image):
         if "422" in image.format.name:
