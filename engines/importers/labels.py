@@ -1,5 +1,7 @@
 """Class names as people keep them: typed as a list, one a line, or in a data set's YAML or JSON file."""
 
+import csv
+import itertools
 import json
 import re
 from pathlib import Path
@@ -11,7 +13,7 @@ from engines.errors import UserError
 
 MAX_LABEL_BYTES = 2**20
 _FILE_SUFFIXES = {".csv", ".json", ".labels", ".names", ".tsv", ".txt", ".yaml", ".yml"}
-_NUMBERED = re.compile(r"(\d+)[\s:,;]+(.+)")
+_NUMBERED = re.compile(r"(\d{1,9})(?:\.0)?[\s:]+(.+)")
 
 
 def read_labels(given: str) -> tuple[str, ...]:
@@ -30,7 +32,7 @@ def read_labels(given: str) -> tuple[str, ...]:
         return (
             labels_from_yaml(text) if path.suffix.lower() in (".json", ".yaml", ".yml") else _from_text(text)
         )
-    except (OSError, UnicodeError, UserError) as error:
+    except (OSError, UnicodeError, UserError, csv.Error) as error:
         cause = (
             "it is not UTF-8 text." if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
         )
@@ -55,16 +57,25 @@ def labels_from_yaml(text: str) -> tuple[str, ...]:
 
 
 def _from_text(text: str) -> tuple[str, ...]:
-    rows = [
-        row for line in text.splitlines() if (row := line.strip().strip(",;")) and not row.startswith("#")
-    ]
-    if len(rows) == 1:
-        rows = [row.strip() for row in re.split(r"[,;\t]", rows[0]) if row.strip()]
-    numbered = [match for row in rows if (match := _NUMBERED.fullmatch(row))]
-    if len(numbered) == len(rows) > 1:
-        by_number = {int(match[1]): match[2] for match in numbered}
-        if len(by_number) == len(rows) == max(by_number) - min(by_number) + 1 and min(by_number) <= 1:
-            rows = [by_number[number] for number in sorted(by_number)]
+    lines = [line for line in text.splitlines() if not line.lstrip().startswith(("#", "```"))]
+    table = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
+    rows = [cells for row in table if (cells := [cell.strip() for cell in row if cell.strip()])]
     if not rows:
         raise UserError("no class names are given.")
-    return tuple(row.strip('"') for row in rows)
+    if len(rows) == 1:
+        return tuple(rows[0])
+    # Rows before the numbered ones are a title.
+    numbered = list(itertools.dropwhile(lambda pair: pair is None, map(_number_and_name, rows)))
+    names = dict(filter(None, numbered))
+    if len(names) == len(numbered) > 1 and min(names) <= 1 and max(names) - min(names) + 1 == len(names):
+        return tuple(names[number] for number in sorted(names))
+    if wide := next((row for row in rows if len(row) > 1), None):
+        raise UserError(f"the row {wide} is not one name, and the rows are not numbered without gaps.")
+    return tuple(name for (name,) in rows)
+
+
+def _number_and_name(cells: list[str]) -> tuple[int, str] | None:
+    for ordered in (cells[:2], cells[1::-1]):
+        if match := _NUMBERED.fullmatch(" ".join(ordered)):
+            return int(match[1]), match[2]
+    return None

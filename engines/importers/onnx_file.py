@@ -93,9 +93,10 @@ class _File:
         stored = self._metadata.get("names")
         named = labels_from_yaml(stored) if stored and not (hints.labels and hints.layout) else None
         self.layout = self._layout(hints.layout, shape, named)
-        self.labels = self._labels(hints.labels or named, shape)
+        self.labels = self._labels(hints.labels, named, shape)
         self.normalise = hints.normalise or ("bgr-0-255" if self.layout == "yolox" else "0-1")
-        log.info("Read as %s with %d classes and %s pixels.", self.layout, len(self.labels), self.normalise)
+        classes = f"{len(self.labels)} classes, the first {self.labels[0]!r}"
+        log.info("Read as %s with %s pixels and %s.", self.layout, self.normalise, classes)
 
     def input_spec(self, free_size: bool, batched: bool = True) -> InputSpec:
         """A free size gets the buckets that 16:9 and 4:3 pictures fill, so they do not pay for a square."""
@@ -126,8 +127,13 @@ class _File:
             raise UserError(f"it does not have the layout {layout}: {self._found}.")
         return layout
 
-    def _labels(self, labels: tuple[str, ...] | None, shape: tuple[int, ...]) -> tuple[str, ...]:
-        count = ultralytics.class_count_of(self.layout, shape)
+    def _labels(
+        self, given: tuple[str, ...] | None, named: tuple[str, ...] | None, shape: tuple[int, ...]
+    ) -> tuple[str, ...]:
+        labels, count = (
+            given or named,
+            ultralytics.class_count_of(self.layout, shape) or (named and len(named)),
+        )
         if labels is None and self.layout == "yolox" and count == len(COCO_LABELS):
             log.info("The file names no classes, so COCO's 80 are assumed. If it has others, give --labels.")
             return COCO_LABELS

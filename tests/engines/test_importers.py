@@ -113,6 +113,7 @@ def test_the_real_time_detrs_match_transformers(kind):
         ("a.names", "# Mine\r\ncat \r\n\r\ntraffic light\r\nno\r\n\r\n", "utf-8-sig"),
         ("A.TXT", "0: cat\n2: no\n1: traffic light", "utf-16"),
         ("a.csv", '1;cat\n2;"traffic light"\n3;no\n;\n', "utf-8"),
+        ("a.csv", "Our classes\nname,id\ncat,0\ntraffic light,1\nno,2", "utf-8"),
         ("a.csv", "cat; traffic light; no", "utf-8"),
         ("data.yaml", "nc: 3\nnames:\n  0: cat\n  1: traffic light\n  2: no\n", "utf-8"),
         ("data.YML", "Names: [cat, 'traffic light', no]", "utf-8-sig"),

@@ -28,7 +28,7 @@ class _Annotation(Struct):
     category_id: _Id
     bbox: tuple[float, float, float, float]
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
 
 
 class _Category(Struct):
