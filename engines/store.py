@@ -13,6 +13,7 @@ import msgspec
 import platformdirs
 from filelock import FileLock
 
+from engines import DEFAULT_MODEL
 from engines.bundle import MANIFEST_FILE, Bundle, checksum
 from engines.errors import UserError
 from engines.importers.hints import Hints
@@ -49,6 +50,8 @@ def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
             "onnx_file", str(path.resolve()), path.stem, files, msgspec.structs.replace(hints, size=None)
         )
     if _HUB_NAME.fullmatch(model) and path.suffix.lower() not in _MODEL_FILE_SUFFIXES:
+        # The default model's graph takes any size, so one import serves them all.
+        hints = msgspec.structs.replace(hints, size=None) if model == DEFAULT_MODEL else hints
         return _cached("huggingface", model, path.name, [], hints)
     raise UserError(
         f"Unknown model {model!r}: there is no such file or folder, "

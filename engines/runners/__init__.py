@@ -53,7 +53,7 @@ def usable_backends() -> list[str]:
     return ["torch", "openvino"] if torch.cuda.is_available() else ["openvino", "torch"]
 
 
-def choose_backend(bundle: Bundle, backend: str) -> str:
+def _choose_backend(bundle: Bundle, backend: str) -> str:
     """`auto` is the one that the bundle was built for, if that is usable, else the fastest."""
     if backend != "auto":
         return backend
@@ -65,7 +65,7 @@ def open_runner(bundle: Bundle, backend: str = "auto", device: int | None = None
     """A back end that is asked for by name is never swapped for another. `device` is a GPU's number."""
     if device is not None:
         gpus.gpu_name(device)
-    backend = choose_backend(bundle, backend)
+    backend = _choose_backend(bundle, backend)
     if (build := bundle.manifest.build) and build.backend != backend:
         log.info("The bundle's engines are for %s, so %s runs its graph instead.", build.backend, backend)
     if backend == "openvino":

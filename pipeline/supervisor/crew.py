@@ -9,7 +9,6 @@ import joblib
 
 from engines import gpus
 from engines.bundle import Bundle
-from engines.runners import choose_backend
 from pipeline.decoder import nvdec
 
 # A process runs Python on one core at a time, which keeps about this many busy in all.
@@ -29,9 +28,9 @@ def plan_crew(
     for device in devices or ():
         gpus.gpu_name(device)
     on_gpus = [["--device", str(device)] for device in devices or range(len(gpus.gpu_names()))]
-    backend = choose_backend(bundle, backend)
     model = ["--model", str(bundle.folder), "--backend", backend]
-    places = on_gpus if on_gpus and backend != "openvino" else [[]]
+    on_cpu = backend == "openvino" or (backend == "auto" and bundle.manifest.build_for("openvino"))
+    places = on_gpus if (devices or len(on_gpus) > 1) and not on_cpu else [[]]
     crew = [Member("inference", [*model, *place]) for place in places]
 
     def count(cores_each: int, least: int = 1) -> int:

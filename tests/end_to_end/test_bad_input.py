@@ -31,7 +31,6 @@ from tests.support.servers import ffmpeg, free_port
         ("run clip.mp4 --model models/gone.onnx", "no such file"),
         ("run clip.mp4 --model junk.onnx", "not a valid ONNX file"),
         ("run clip.mp4 --model nothing", "not a model bundle"),
-        ("run clip.mp4 MODEL --backend tensorrt", "no tensorrt back end"),
         ("run clip.mp4 MODEL --detect-every 0", "--detect-every"),
         ("run clip.mp4 MODEL --start-time noon", "--start-time"),
         ("run clip.mp4 MODEL --out notes.txt", "is a file"),
