@@ -42,4 +42,5 @@ def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak:
 def _is_tied(scores: NDArray[np.float32]) -> bool:
     """Where the best scores are all alike, as an untrained model's are, rounding decides whose they are."""
     best = np.sort(scores)[-_COMPARED:].astype(np.float64).clip(1e-30, 1 - 1e-9)
+    best = best[best > best[-1] / 10]  # Rows of zeros that fill up an output are no tie.
     return len(best) > 4 and bool(np.median(np.diff(np.log(best / (1 - best)))) < _TIED_LOGITS)

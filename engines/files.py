@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -10,13 +11,16 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(content)
-        move_durably(partial, path)
+        move_durably({partial: path})
     finally:
         partial.unlink(missing_ok=True)
 
 
-def move_durably(source: Path, target: Path) -> None:
-    """Without the flush, a power cut could leave the new name on an empty file."""
-    with source.open("rb") as file:
-        os.fsync(file.fileno())
-    source.replace(target)
+def move_durably(moves: Mapping[Path, Path]) -> None:
+    """Flushes all, or a power cut could leave a new name on an empty file. Then renames them in order."""
+    for source, target in moves.items():
+        target.parent.mkdir(exist_ok=True)
+        with source.open("rb") as file:
+            os.fsync(file.fileno())
+    for source, target in moves.items():
+        source.replace(target)

@@ -166,9 +166,7 @@ def _staging(out: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".building-", dir=out) as name:
             yield Path(name)
             files = [*Bundle.open(Path(name)).manifest.checksums, MANIFEST_FILE]
-            for file in files:
-                (out / file).parent.mkdir(exist_ok=True)
-                move_durably(Path(name, file), out / file)
+            move_durably({Path(name, file): out / file for file in files})
         for file in set(earlier) - set(files):
             (out / file).unlink(missing_ok=True)
     finally:

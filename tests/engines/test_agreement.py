@@ -29,3 +29,8 @@ def test_among_tied_scores_only_the_scores_count():
     found, expected = candidates(0, 1e-5), candidates(1, 1e-5)
     assert agreement([found], [expected], 0.2) > 0.999
     assert agreement([found * np.float32([1, 1, 1, 1, 0.2, 1])], [expected], 0.2) < 0.7
+
+
+def test_boxes_count_in_an_output_that_is_filled_up_with_zeros():
+    rows = np.vstack([candidates(0)[:3], np.zeros((97, 6), np.float32)])
+    assert agreement([rows + np.float32([40, 40, 40, 40, 0, 0])], [rows], 0.2) < 0.1
