@@ -43,7 +43,8 @@ def test_motion_is_that_of_the_objects(encoding):
         assert known.all() and abs(field.camera * PIXELS).max() < 0.5
     # Optical flow guesses every second frame, and makes up the difference on the next.
     assert np.abs(np.add(errors[1:-1:2], errors[2::2]) / 2).mean(axis=0).max() < 0.6
-    assert np.abs(errors).mean(axis=0).max() < 1
+    has_vectors = encoding in ({}, {"refs": "4"}) or encoding.get("codec") == "mpeg4"
+    assert np.abs(errors).mean(axis=0).max() < (0.6 if has_vectors else 1)
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
