@@ -4,8 +4,6 @@ Both start from uint8 pictures of the same size on the host, and end with boxes 
 """
 
 import argparse
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -18,6 +16,7 @@ from engines.manifest import Size
 from engines.runners import open_runner
 from engines.samples import sample_pictures
 from engines.store import get_bundle
+from pipeline.capacity import measure_rate
 
 
 def plain(name, dtype):
@@ -41,16 +40,7 @@ def plain(name, dtype):
 
 
 def rate(run, pictures, threads, seconds):
-    def repeat(deadline):
-        done = 0
-        while not done or time.perf_counter() < deadline:
-            done += len(run(pictures))
-        return done
-
-    with ThreadPoolExecutor(threads) as pool:
-        sum(pool.map(repeat, [0] * 4 * threads))
-        began = time.perf_counter()
-        return sum(pool.map(repeat, [began + seconds] * threads)) / (time.perf_counter() - began)
+    return measure_rate(lambda: len(run(pictures)), threads, seconds).per_second
 
 
 def main():

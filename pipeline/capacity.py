@@ -44,7 +44,7 @@ class Capacity(NamedTuple):
 def detection_rate(detector: Detector, batch: int) -> Rate:
     size, content = detector.manifest.input.place(CAMERA)
     pictures: list[Pixels] = [scale(sample_pictures()[1], content)] * batch
-    return _rate(lambda: len(detector.detect(pictures, size)), detector.runner.lanes)
+    return measure_rate(lambda: len(detector.detect(pictures, size)), detector.runner.lanes)
 
 
 def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:
@@ -61,7 +61,7 @@ def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:
                     frame.scaled(scaler, content, "rgb24")
             return number + 1
 
-        return _rate(play, min(joblib.cpu_count(), _MOST_STREAMS))
+        return measure_rate(play, min(joblib.cpu_count(), _MOST_STREAMS))
 
 
 def estimate(detection: Rate, decoding: Rate, on_gpus: tuple[int, int]) -> Capacity:
@@ -78,7 +78,9 @@ def estimate(detection: Rate, decoding: Rate, on_gpus: tuple[int, int]) -> Capac
     return Capacity(_HEADROOM * cameras, limit)
 
 
-def _rate(work: Callable[[], int], threads: int) -> Rate:
+def measure_rate(work: Callable[[], int], threads: int, seconds: float = _SECONDS) -> Rate:
+    """`work` returns how many items it did."""
+
     def repeat(deadline: float) -> int:
         done = work()
         while time.perf_counter() < deadline:
@@ -88,7 +90,7 @@ def _rate(work: Callable[[], int], threads: int) -> Rate:
     with ThreadPoolExecutor(threads) as pool:
         sum(pool.map(repeat, [0] * threads))  # Compiling is not counted.
         began, cpu = time.perf_counter(), time.process_time()
-        done = sum(pool.map(repeat, [began + _SECONDS] * threads))
+        done = sum(pool.map(repeat, [began + seconds] * threads))
     return Rate(done / (time.perf_counter() - began), (time.process_time() - cpu) / done)
 
 

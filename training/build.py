@@ -45,13 +45,15 @@ def build_bundle(
         raise UserError(
             "--precision int8 and --calibrate go together: INT8 needs video or images like yours."
         )
-    pictures = sample_pictures()
+    pictures: Sequence[Pixels]
     if calibrate:
         pictures = list(read_pictures(calibrate, calibration.PICTURES, spec))
         if len(pictures) < calibration.LEAST_PICTURES:
             raise UserError(
                 f"Calibration needs {calibration.LEAST_PICTURES} pictures, and got {len(pictures)}."
             )
+    else:
+        pictures = sample_pictures()
 
     with _staging(out) as folder:
         manifest = replace(source.manifest, input=spec, build=build)
@@ -62,12 +64,10 @@ def build_bundle(
             (folder / RANGES_FILE).write_bytes(msgspec.json.encode(ranges))
             bundle = _sealed(folder, manifest)
         _compile(bundle, build, device)
+        bundle = _sealed(folder, manifest)
         if build.checked:
-            _check(
-                _sealed(folder, manifest), pictures[1 :: max(1, len(pictures) // _CHECKED_PICTURES)], device
-            )
+            _check(bundle, pictures[1 :: max(1, len(pictures) // _CHECKED_PICTURES)], device)
         else:
-            _sealed(folder, manifest)
             log.info("The engines cannot run here, so each will be checked when it is first loaded.")
     return Bundle.open(out)
 

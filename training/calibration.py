@@ -1,5 +1,6 @@
 """Chooses what runs in INT8 and where its values are clipped, from the user's own pictures."""
 
+import copy
 import logging
 import math
 from collections.abc import Iterable, Sequence
@@ -62,7 +63,7 @@ def calibrate(bundle: Bundle, pictures: Pixels, signed: bool) -> Ranges:
 
 
 def _measure_ranges(model: onnx.ModelProto, pictures: Pixels, signed: bool) -> Ranges:
-    names, probe = list(convolutions_by_input(model.graph)), edit.copy_of(model)
+    names, probe = list(convolutions_by_input(model.graph)), copy.deepcopy(model)
     del probe.graph.output[:]
     probe.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     edit.set_nodes(probe.graph, probe.graph.node)
@@ -96,7 +97,7 @@ class _Simulation:
     """The graph with a switch for each tensor, so that trying a choice of layers needs no compiling."""
 
     def __init__(self, model: onnx.ModelProto, ranges: Ranges, signed: bool) -> None:
-        switched = edit.copy_of(model)
+        switched = copy.deepcopy(model)
         to_int8(switched, ranges, signed)
         graph, nodes = switched.graph, []
         exact, rounded = edit.constants_of(model.graph), edit.constants_of(graph)

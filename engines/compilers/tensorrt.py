@@ -4,7 +4,6 @@ way that TensorRT 10, TensorRT 11 and TensorRT-RTX share."""
 import functools
 import hashlib
 import importlib
-import importlib.util
 import logging
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from engines.graphs.ends import keep_top
 from engines.graphs.half import to_half
 from engines.graphs.int8 import read_ranges, to_int8
 from engines.manifest import Size
-from engines.runners import TENSORRT_MODULES
+from engines.runners import tensorrt_module
 from engines.store import cache_folder
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ class Library:
     """TensorRT, or else TensorRT-RTX, which can build without a GPU."""
 
     def __init__(self) -> None:
-        module = next(filter(importlib.util.find_spec, TENSORRT_MODULES), None)
+        module = tensorrt_module()
         if module is None:
             raise UserError("TensorRT is not installed. Install Tracklane with its extra: '.[tensorrt]'.")
         try:
@@ -44,13 +43,14 @@ class Library:
         self.name = f"TensorRT{'-RTX' * self.is_rtx} {self.api.__version__}"
         if not self.is_rtx and int(self.api.__version__.partition(".")[0]) < 10:
             raise UserError(f"{self.name} is too old: Tracklane needs 10 or 11.")
-        self.errors: list[str] = []
-        errors, severity = self.errors, self.api.ILogger.Severity
+        severity = self.api.ILogger.Severity
 
         class Logger(self.api.ILogger):  # type: ignore[name-defined,misc]
+            error = ""
+
             def log(self, level: Any, message: str) -> None:
                 if level in (severity.INTERNAL_ERROR, severity.ERROR):
-                    errors[:] = [*errors[-9:], " ".join(message.split())]
+                    self.error = " ".join(message.split())
                 log.debug("TensorRT: %s", message)
 
         self.logger = Logger()
@@ -59,9 +59,8 @@ class Library:
         return f"{self.name} for {gpu}"
 
     def last_error(self) -> str:
-        cause = self.errors[-1] if self.errors else "it gave no reason"
-        self.errors.clear()
-        return cause
+        cause, self.logger.error = self.logger.error, ""
+        return cause or "it gave no reason"
 
 
 library = functools.cache(Library)

@@ -69,9 +69,3 @@ def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
             del graph.initializer[index]
     del graph.node[:], graph.value_info[:]
     graph.node.extend(kept)
-
-
-def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy

@@ -76,10 +76,10 @@ def to_int8(model: onnx.ModelProto, ranges: Ranges, signed: bool) -> None:
     quantised = {node.output[0] for name in ranges for node in convolutions[name]}
     nodes: list[onnx.NodeProto] = []
 
-    def round_trip(source: str, name: str, scale: Any, zero: Any) -> str:
+    def round_trip(name: str, scale: Any, zero: Any) -> str:
         steps = [add_constant(graph, f"{name}/scale", scale), add_constant(graph, f"{name}/zero", zero)]
         axis: Any = {"axis": 0} if np.ndim(scale) else {}
-        nodes.append(onnx.helper.make_node("QuantizeLinear", [source, *steps], [f"{name}/q"], **axis))
+        nodes.append(onnx.helper.make_node("QuantizeLinear", [name, *steps], [f"{name}/q"], **axis))
         nodes.append(onnx.helper.make_node("DequantizeLinear", [f"{name}/q", *steps], [f"{name}/dq"], **axis))
         return f"{name}/dq"
 
@@ -88,7 +88,7 @@ def to_int8(model: onnx.ModelProto, ranges: Ranges, signed: bool) -> None:
             scales, rounded, bias = rounded_layer(node, weights, ranges[node.input[0]], signed)
             name = add_constant(graph, f"{node.output[0]}/weights", rounded)
             node.input[1:] = [
-                round_trip(name, name, scales, np.zeros(len(scales), np.int8)),
+                round_trip(name, scales, np.zeros(len(scales), np.int8)),
                 add_constant(graph, f"{node.output[0]}/bias", bias),
             ]
         # A skip connection takes the quantised value too, so that a whole block fuses into INT8 kernels.
@@ -98,5 +98,5 @@ def to_int8(model: onnx.ModelProto, ranges: Ranges, signed: bool) -> None:
                     node.input[index] = f"{name}/dq"
         nodes.append(node)
         for name in ranges.keys() & set(node.output):
-            round_trip(name, name, *activation_steps(ranges[name], signed))
+            round_trip(name, *activation_steps(ranges[name], signed))
     set_nodes(graph, nodes)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from engines.graphs.edit import add_constant, constants_of, inputs_of, parse_nodes, set_nodes, set_shape
+from engines.graphs.edit import add_constant, constants_of, inputs_of, parse_nodes, set_nodes
 from engines.manifest import Size
 
 # What an entry of a shape is a multiple of. Rows, columns and cells are those of the coarsest grid.
@@ -21,7 +21,10 @@ _STRIDES = (4, 8, 16, 32, 64)
 
 
 def unfix(model: onnx.ModelProto, batch: int, size: Size, stride: int, free_size: bool, anchors: int) -> None:
-    """`stride` is the coarsest, and `anchors` the boxes of one cell. The batch is always freed."""
+    """`stride` is the coarsest, and `anchors` the boxes of one cell. The batch is always freed.
+
+    The graph's declared input and output are left as they were, for `assemble` to replace.
+    """
     graph = model.graph
     (pixels,), constants = inputs_of(graph), constants_of(graph)
     grids = _Grids(size, stride if free_size else 0, anchors)
@@ -59,8 +62,6 @@ def unfix(model: onnx.ModelProto, batch: int, size: Size, stride: int, free_size
                 nodes += cut
                 node.input[index] = new
         nodes.append(node)
-    set_shape(pixels, ["batch", 3, *(("height", "width") if free_size else size)])
-    set_shape(graph.output[0], [None] * len(graph.output[0].type.tensor_type.shape.dim))
     set_nodes(graph, nodes)
 
 

@@ -25,9 +25,7 @@ os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
 _TORCH_FOLDER = "torch"
 _REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
 _WIDE = (Size(320, 800), Size(384, 672), Size(480, 640))
-_DETR_INPUT = InputSpec(
-    "stretch", (*_WIDE, Size(544, 544), *(Size(size.width, size.height) for size in _WIDE)), step=1
-)
+_DETR_INPUT = InputSpec("stretch", (*_WIDE, Size(544, 544), *(size.turned(1) for size in _WIDE)), step=1)
 _DETR_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, overlap=0.45)
 _REAL_TIME_THRESHOLDS = Thresholds(weak=0.25, confident=0.5, certain=0.65, overlap=0.6)
 

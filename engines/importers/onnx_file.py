@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import logging
 import math
 from pathlib import Path
@@ -188,11 +189,10 @@ def _most_flexible(file: _File) -> tuple[onnx.ModelProto, InputSpec]:
         raise UserError(f"read as {file.layout}, its scores are not between 0 and 1. Check {_FLAGS}.")
 
     for free_size, batched in ((True, True), (True, False), (False, True), (False, False)):
-        spec, model = file.input_spec(free_size, batched), edit.copy_of(file.model)
+        spec, model = file.input_spec(free_size, batched), copy.deepcopy(file.model)
         if file.batch or file.fixed_size:
             anchors = 3 if file.layout == "yolov5" else 1
             unfix(model, file.batch or 1, file.size, file.stride, free_size and file.fixed_size, anchors)
-            edit.set_shape(edit.inputs_of(model.graph)[0], [None, 3, None, None])
         if _agrees(graph := wrapped(model, spec, "batch" if batched else 1), spec, pictures, expected):
             if not (free_size and batched):
                 log.info("Its graph is tied to %s.", f"the size {file.size}" if batched else "a batch of one")

@@ -14,8 +14,6 @@ from engines.manifest import Size
 
 log = logging.getLogger(__name__)
 
-TENSORRT_MODULES = ("tensorrt", "tensorrt_rtx")
-
 
 class Runner(Protocol):
     """Runs a bundle's graph. Up to `lanes` threads call `run` at once, which is how transfer, compute
@@ -23,6 +21,7 @@ class Runner(Protocol):
 
     description: str
     precision: str
+    on_gpu: bool
     lanes: int
     max_batch: int
 
@@ -42,11 +41,16 @@ class Runner(Protocol):
         """Frees what it holds on a GPU."""
 
 
+def tensorrt_module() -> str | None:
+    """The name of the one that is installed: TensorRT, else TensorRT-RTX."""
+    return next(filter(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx")), None)
+
+
 def usable_backends() -> list[str]:
     """The fastest first."""
     if not gpus.gpu_names():
         return ["openvino", "torch"]
-    if any(map(importlib.util.find_spec, TENSORRT_MODULES)) and importlib.util.find_spec("pycuda"):
+    if tensorrt_module() and importlib.util.find_spec("pycuda"):
         return ["tensorrt", "torch", "openvino"]
     import torch
 

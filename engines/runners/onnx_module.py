@@ -36,10 +36,10 @@ class OnnxModule(torch.nn.Module):
             torch.tensor(constants.pop(name)) for name in self._weight_names
         )
         self._constants = {**constants, "": None}  # An empty name stands for an input that is left out.
-        self._steps, self._on_host = [], set(self._constants)
+        self._steps, host_names = [], set(self._constants)
         for node in graph.node:
-            if on_host := node.op_type == "Shape" or self._on_host.issuperset(node.input):
-                self._on_host.update(node.output)
+            if on_host := node.op_type == "Shape" or host_names.issuperset(node.input):
+                host_names.update(node.output)
             if node.output[0] not in constants:
                 attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
                 self._steps.append(_Step(node, attributes, on_host))

@@ -28,6 +28,7 @@ class OpenVinoRunner:
     On a CPU that is as fast as a batched engine, and engines of one fixed shape beat dynamic ones.
     """
 
+    on_gpu = False
     max_batch = 8
 
     def __init__(self, bundle: Bundle) -> None:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class TensorRtRunner:
+    on_gpu = True
     lanes = LANES
 
     def __init__(self, bundle: Bundle, device: int) -> None:

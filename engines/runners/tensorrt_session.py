@@ -68,6 +68,7 @@ class _Lane:
 class Session:
     """A runner for the engine's one picture size."""
 
+    on_gpu = True
     lanes = LANES
 
     def __init__(self, gpu: Gpu, engine: Any, description: str, precision: str) -> None:

@@ -31,6 +31,7 @@ def open_torch_runner(bundle: Bundle, device: int | None) -> Runner:
 class TorchCpuRunner:
     description = "torch on the CPU (fp32)"
     precision = "fp32"
+    on_gpu = False
     lanes = 1
     max_batch = 8
 
@@ -74,6 +75,7 @@ class _Lane:
 class TorchCudaRunner(TorchCpuRunner):
     """Replays recorded passes, since launching a detector's kernels from Python takes longer than they do."""
 
+    on_gpu = True
     lanes = 2
     max_batch = 32
 

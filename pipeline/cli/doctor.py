@@ -44,10 +44,7 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
     # First, while no back end has started CUDA in this process: in a pipeline, a decoder has its own.
     decoding = capacity.decoding_rate(bundle.manifest.input, hardware)
     with closing(open_runner(bundle, backend, device)) as runner:
-        on_gpu, size = (
-            "on the CPU" not in runner.description,
-            bundle.manifest.input.place(capacity.CAMERA).size,
-        )
+        on_gpu, size = runner.on_gpu, bundle.manifest.input.place(capacity.CAMERA).size
         click.echo(f"\n{bundle.manifest.name} at {size} with {runner.description}")
         if prove and not on_gpu:
             raise UserError("That is not the GPU. Mend what is listed above, or leave --backend out.")
