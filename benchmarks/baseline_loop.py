@@ -1,11 +1,13 @@
-"""The loop that users write today: cv2.VideoCapture, the model in OpenVINO, and BoT-SORT, on every frame.
+"""The loop that users write today: cv2.VideoCapture, the model in OpenVINO, and BoT-SORT.
 
+With --stride, the frames between detections are only grabbed, and given the last boxes.
 Runs in the peers' environment and imports nothing of Tracklane. Writes NAME.jsonl as `tracklane run` does.
 """
 
 import argparse
 import json
 import sys
+import time
 from pathlib import Path
 
 sys.modules["openvino_telemetry"] = None
@@ -60,21 +62,24 @@ class Detr:
         ), output[:, 4]
 
 
-def track(capture, detector, results):
+def track(capture, detector, stride, results):
     tracker = BoTSORTTracker(
-        frame_rate=capture.get(cv2.CAP_PROP_FPS),
+        frame_rate=capture.get(cv2.CAP_PROP_FPS) / stride,
         track_activation_threshold=detector.activation,
         high_conf_det_threshold=detector.confident,
         enable_cmc=False,
     )
     number = 0
-    while (frame := capture.read()[1]) is not None:
-        boxes, scores = detector.people(frame)
-        found = supervision.Detections(boxes, confidence=scores, class_id=np.zeros(len(scores), int))
-        tracked = tracker.update(found.with_nms(detector.overlap))
-        pairs = zip(tracked.tracker_id.tolist(), tracked.xyxy.tolist(), strict=True) if len(tracked) else ()
-        objects = [{"id": identity, "box": box} for identity, box in pairs if identity >= 0]
-        print(json.dumps({"frame": number, "objects": objects}), file=results)
+    while capture.grab():
+        if number % stride == 0:
+            boxes, scores = detector.people(capture.retrieve()[1])
+            found = supervision.Detections(boxes, confidence=scores, class_id=np.zeros(len(scores), int))
+            tracked = tracker.update(found.with_nms(detector.overlap))
+            pairs = (
+                zip(tracked.tracker_id.tolist(), tracked.xyxy.tolist(), strict=True) if len(tracked) else ()
+            )
+            objects = [{"id": identity, "box": box} for identity, box in pairs if identity >= 0]
+        print(json.dumps({"frame": number, "published": time.time(), "objects": objects}), file=results)
         number += 1
 
 
@@ -84,6 +89,7 @@ def main():
     parser.add_argument("graph")
     parser.add_argument("out", type=Path)
     parser.add_argument("cameras", nargs="+", metavar="NAME=FILE")
+    parser.add_argument("--stride", type=int, default=1)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     detector = None
@@ -93,7 +99,7 @@ def main():
         aspect = capture.get(cv2.CAP_PROP_FRAME_WIDTH) / capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
         detector = detector or {"yolox": Yolox, "detr": Detr}[arguments.family](arguments.graph, aspect)
         with (arguments.out / f"{name}.jsonl").open("w") as results:
-            track(capture, detector, results)
+            track(capture, detector, arguments.stride, results)
 
 
 if __name__ == "__main__":

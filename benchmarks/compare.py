@@ -6,43 +6,39 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import venv
 from pathlib import Path
 from typing import NamedTuple
 
 from measure import measure
+from peers import DATA, HERE, peer_command, score
 
 from engines import DEFAULT_MODEL
 from engines.store import get_bundle
 
-HERE = Path(__file__).resolve().parent
-PEERS = HERE.parent / ".venv-peers"
 STAGES = ("decoder", "inference", "tracker", "redis", "main")
+_HEVC = "-c:v libx265 -preset veryfast -b:v 3M -g 60 -x265-params log-level=none"
 
 
 class Case(NamedTuple):
     family: str
     video: str
     copies: int = 1
+    strides: tuple[int, ...] = ()
+    """At which the baseline runs too, besides every frame."""
+    hevc: bool = False
 
     def __str__(self):
-        return f"{self.family} {self.video} x{self.copies}"
+        return f"{self.family} {self.video}{' hevc' * self.hevc} x{self.copies}"
 
 
 CASES = [
-    Case("yolox", "MOT16-09", 6),
-    Case("yolox", "MOT16-11-start", 12),
-    Case("yolox", "PETS09-S2L1", 6),
-    *(Case("detr", video) for video in ("MOT16-09", "MOT16-11-start", "PETS09-S2L1", "TUD-Campus")),
+    Case("yolox", "MOT16-09", 8, (2, 3, 6)),
+    Case("yolox", "MOT16-11-start", 8, (2, 3, 6)),
+    Case("yolox", "MOT16-09", 2, hevc=True),
+    Case("yolox", "PETS09-S2L1", 2),
+    *(Case("detr", video) for video in ("MOT16-09", "MOT16-11-start", "PETS09-S2L1")),
+    Case("detr", "MOT16-09", hevc=True),
 ]
-
-
-def peer_python():
-    python = PEERS / "bin/python"
-    if not python.exists():
-        venv.create(PEERS, with_pip=True)
-    subprocess.run([python, "-m", "pip", "install", "-qqq", "-r", HERE / "peer_requirements.txt"], check=True)
-    return python
 
 
 def count_frames(results):
@@ -53,59 +49,82 @@ def count_frames(results):
     return len(numbers)
 
 
-def compare(case, data, python, repeats, scratch):
-    video, labels = (data / "video" / f"{case.video}{suffix}" for suffix in (".mp4", ".gt.txt"))
+def commands_for(case, video, data, scratch):
+    """By contestant. Each writes its results to a folder of its name."""
     model = DEFAULT_MODEL if case.family == "detr" else str(data / "models/yolox_nano.onnx")
     graph = get_bundle(model).graph if case.family == "detr" else model
-    names = [f"copy{number}" for number in range(case.copies)]
-    cameras = [f"{name}={video}" for name in names]
+    cameras = [f"copy{number}={video}" for number in range(case.copies)]
     tracklane = [sys.executable, "-P", "-m", "tracklane", "run", "--model", model, "--backend", "openvino"]
     tracklane += ["--classes", "person", "--state-dir", scratch / "state", "--out", scratch / "tracklane"]
-    commands = {
-        "baseline": [python, HERE / "baseline_loop.py", case.family, graph, scratch / "baseline", *cameras],
-        "tracklane": [*tracklane, *cameras],
-        "decode only": [sys.executable, HERE / "decode_only.py", *[video] * case.copies],
-    }
     measure([*tracklane, cameras[0]])  # Compiles the engine, and brings the video into the page cache.
+    loops = {
+        f"stride {stride}": peer_command(
+            "baseline_loop.py", case.family, graph, scratch / f"stride {stride}", *cameras, "--stride", stride
+        )
+        for stride in (1, *case.strides)
+    }
+    floor = [sys.executable, HERE / "decode_only.py", *[video] * case.copies]
+    return {"tracklane": [*tracklane, *cameras], **loops, "decode only": floor}
+
+
+def compare(case, data, repeats, scratch):
+    video, labels = (data / "video" / f"{case.video}{suffix}" for suffix in (".mp4", ".gt.txt"))
+    if case.hevc:
+        original, video = video, scratch / "hevc.mp4"
+        subprocess.run(["ffmpeg", "-v", "error", "-i", original, *_HEVC.split(), video], check=True)
+    commands = commands_for(case, video, data, scratch)
     rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(repeats)]
 
-    results = {who: [scratch / who / f"{name}.jsonl" for name in names] for who in ("baseline", "tracklane")}
-    frames, also_frames = (sum(map(count_frames, files)) for files in results.values())
-    if frames != also_frames:
-        raise SystemExit(f"the baseline gave {frames} frames and Tracklane {also_frames}")
+    results = {who: sorted((scratch / who).glob("copy*[0-9].jsonl")) for who in commands}
+    frames, *others = {sum(map(count_frames, files)) for files in results.values() if files}
+    if others:
+        raise SystemExit(f"the contestants gave different numbers of frames: {frames}, {others}")
     for who in commands:
         cost = sorted((each[who] for each in rounds), key=lambda cost: cost.seconds)[repeats // 2]
-        ratios = [each["baseline"].seconds / each[who].seconds for each in rounds]
-        quality = "-"
-        if who in results:
-            scores = subprocess.check_output([python, HERE / "hota.py", labels, *results[who]])
-            quality = f"{statistics.mean(json.loads(scores)):.1f}"
+        ratios = [each["stride 1"].seconds / each[who].seconds for each in rounds]
+        quality = score([(labels, results[who][-1])])[0]["HOTA"] if results[who] else None
         stages = (f"{1000 * cost.cpu_seconds[stage] / frames:.2f}" for stage in STAGES)
-        ratio = f"{statistics.median(ratios):.1f} ({min(ratios):.1f}-{max(ratios):.1f})"
-        row(case, who, f"{frames / cost.seconds:.0f}", ratio, quality, *stages, f"{cost.peak_megabytes:.0f}")
+        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.1f}-{max(ratios):.1f})"
+        rate = frames / cost.seconds
+        row(
+            case,
+            who,
+            f"{rate:.1f}",
+            ratio,
+            f"{quality:.1f}" if quality else "-",
+            *stages,
+            f"{cost.peak_megabytes:.0f}",
+        )
+        yield {"case": str(case), "who": who, "rate": rate, "hota": quality}
 
 
 def row(case, who, *figures):
-    widths = (8, 15, 5, *[9] * len(STAGES), 7)
+    widths = (8, 17, 5, *[9] * len(STAGES), 7)
     cells = (f"{figure:>{width}}" for figure, width in zip(figures, widths, strict=True))
     print(f"{case!s:26} {who:11}", *cells, flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=HERE.parent.parent / "shared/data", help="see the docs")
+    parser.add_argument("--data", type=Path, default=DATA, help="see the docs")
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--plot", type=Path, metavar="SVG", help="draw quality against speed")
     arguments = parser.parse_args()
     if not (arguments.data / "video").is_dir():
-        parser.error(f"{arguments.data} has no video folder; docs/benchmarks.md says what --data needs")
-    python = peer_python()
+        parser.error(f"{arguments.data} has no video folder; docs/performance.md says what --data needs")
     print("The five columns from `decoder` on are CPU milliseconds per frame.")
-    row("case", "", "frames/s", "x baseline", "HOTA", *STAGES, "peak MB")
+    row("case", "", "frames/s", "x stride 1", "HOTA", *STAGES, "peak MB")
+    points = []
     for case in CASES:
         if arguments.only in str(case):
             with tempfile.TemporaryDirectory() as scratch:
-                compare(case, arguments.data, python, arguments.repeats, Path(scratch))
+                measured = list(compare(case, arguments.data, arguments.repeats, Path(scratch)))
+            points += measured if case.strides else []
+    if arguments.plot:
+        subprocess.run(
+            peer_command("plot.py", arguments.plot), input=json.dumps(points), text=True, check=True
+        )
 
 
 if __name__ == "__main__":

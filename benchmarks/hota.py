@@ -1,4 +1,7 @@
-"""Prints the HOTA of each NAME.jsonl against one MOTChallenge label file. Runs in the peers' environment."""
+"""Scores pairs of LABELS RESULTS with TrackEval, singly and combined. Runs in the peers' environment.
+
+Labels are MOTChallenge text. Results are that too, or NAME.jsonl.
+"""
 
 import contextlib
 import io
@@ -10,11 +13,15 @@ from pathlib import Path
 
 import trackeval
 
+METRICS = {"HOTA": trackeval.metrics.HOTA(), "IDF1": trackeval.metrics.Identity({"PRINT_CONFIG": False})}
 
-def as_mot_text(messages):
+
+def as_mot_text(results):
     """TrackEval indexes an array by ID, so IDs are renumbered from 1. Objects without one are not tracks."""
+    if results.suffix != ".jsonl":
+        return results.read_text()
     numbers, rows = {}, []
-    for message in messages:
+    for message in map(json.loads, results.read_text().splitlines()):
         for item in message["objects"]:
             if item["id"] is not None:
                 left, top, right, bottom = item["box"]
@@ -25,13 +32,13 @@ def as_mot_text(messages):
     return "\n".join(rows)
 
 
-def hota(labels, messages):
-    # MOT16 and later have nine columns, and distractor classes that TrackEval must discount.
-    has_classes = labels.read_text().partition("\n")[0].count(",") == 8
+def evaluate(labels, results):
+    truth, found = labels.read_text().splitlines(), as_mot_text(results)
+    frames = max(int(row.partition(",")[0]) for row in truth + found.splitlines())
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(io.StringIO()):
         folder = Path(name)
         (folder / "tracker/data").mkdir(parents=True)
-        (folder / "tracker/data/video.txt").write_text(as_mot_text(messages))
+        (folder / "tracker/data/video.txt").write_text(found)
         shutil.copy(labels, folder / "labels.txt")
         dataset = trackeval.datasets.MotChallenge2DBox(
             {
@@ -39,17 +46,25 @@ def hota(labels, messages):
                 "GT_LOC_FORMAT": "{gt_folder}/labels.txt",
                 "TRACKERS_FOLDER": name,
                 "TRACKERS_TO_EVAL": ["tracker"],
-                "BENCHMARK": "MOT16" if has_classes else "MOT15",
-                "SEQ_INFO": {"video": len(messages)},
+                # MOT16 and later have nine columns, and distractor classes that TrackEval must discount.
+                "BENCHMARK": "MOT16" if truth[0].count(",") == 8 else "MOT15",
+                "SEQ_INFO": {"video": frames},
                 "SKIP_SPLIT_FOL": True,
             }
         )
         data = dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("tracker", "video"), "pedestrian")
-        return 100 * float(trackeval.metrics.HOTA().eval_sequence(data)["HOTA"].mean())
+        return {name: metric.eval_sequence(data) for name, metric in METRICS.items()}
 
 
 if __name__ == "__main__":
-    labels, *results = map(Path, sys.argv[1:])
+    paths = list(map(Path, sys.argv[1:]))
+    each = list(map(evaluate, paths[::2], paths[1::2]))
+    combined = {
+        name: metric.combine_sequences({number: scores[name] for number, scores in enumerate(each)})
+        for name, metric in METRICS.items()
+    }
     print(
-        json.dumps([hota(labels, list(map(json.loads, path.read_text().splitlines()))) for path in results])
+        json.dumps(
+            [{name: 100 * scores[name][name].mean() for name in METRICS} for scores in [*each, combined]]
+        )
     )

@@ -23,14 +23,9 @@ def area(corners: Floats) -> Floats:
     return sides[..., 0] * sides[..., 1]
 
 
-def paired_iou(first: Floats, second: Floats) -> Floats:
-    """Intersection over union of corner boxes (..., 4), broadcast. Boxes without area overlap nothing."""
-    top_left = np.maximum(first[..., :2], second[..., :2])
-    bottom_right = np.minimum(first[..., 2:], second[..., 2:])
-    shared = area(np.concatenate([top_left, bottom_right], axis=-1))
-    return shared / np.maximum(area(first) + area(second) - shared, 1e-12)
-
-
 def iou(first: Floats, second: Floats) -> Floats:
-    """Of every pair, (N, M)."""
-    return paired_iou(first[:, None], second[None])
+    """Intersection over union of every pair of corner boxes, (N, M). Boxes without area overlap nothing."""
+    top_left = np.maximum(first[:, None, :2], second[:, :2])
+    bottom_right = np.minimum(first[:, None, 2:], second[:, 2:])
+    shared = area(np.concatenate([top_left, bottom_right], axis=-1))
+    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)

@@ -28,10 +28,3 @@ def colour_signatures(picture: NDArray[np.uint8], boxes: Floats) -> NDArray[np.u
     bins = levels + _LEVELS * np.arange(len(levels) * 3).reshape(-1, 1, 3)
     counts = np.bincount(bins.ravel(), minlength=len(boxes) * SIGNATURE_LENGTH)
     return (255 * np.sqrt(counts / samples)).astype(np.uint8).reshape(-1, SIGNATURE_LENGTH)
-
-
-def colour_similarity(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Floats:
-    """(N, M) from 0 to 1. A signature of zeros stands for unknown colours, and resembles any."""
-    a, b = first.astype(np.float64), second.astype(np.float64)
-    lengths = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1))
-    return np.where(lengths > 0, a @ b.T / np.maximum(lengths, 1), 1)

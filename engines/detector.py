@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from engines.boxes import area
+from engines.boxes import area, iou
 from engines.colours import colour_signatures
 from engines.detections import Detections
 from engines.errors import UserError
@@ -15,6 +15,8 @@ from engines.manifest import InputSpec, Manifest, Size
 from engines.runners import Runner
 
 Pixels = NDArray[np.uint8]
+
+_REPEAT_IOU = 0.6
 
 
 def scale(image: Pixels, size: Size) -> Pixels:
@@ -39,7 +41,9 @@ def fit_batch(spec: InputSpec, images: Sequence[Pixels], size: Size) -> Pixels:
 
 
 class Detector:
-    def __init__(self, manifest: Manifest, runner: Runner) -> None:
+    def __init__(self, manifest: Manifest, runner: Runner, blend: bool = False) -> None:
+        """With `blend`, a box is the mean of its near repeats, which jitters less from frame to frame."""
+        self._blend = blend and manifest.repeats_boxes
         self.manifest = manifest
         self.runner = runner
         self._labels = np.array(manifest.labels)
@@ -68,6 +72,13 @@ class Detector:
         kept = list(
             cv2.dnn.NMSBoxesBatched(rectangles, scores.tolist(), classes.tolist(), 0, thresholds.overlap)
         )
+        chosen = boxes[kept]
+        if self._blend and kept:
+            weights = scores * (iou(chosen, boxes) > _REPEAT_IOU) * (classes[kept, None] == classes)
+            weights[range(len(kept)), kept] += (
+                1e-9  # A box too small for its IoU to be computed stays itself.
+            )
+            chosen = weights @ boxes / weights.sum(axis=1, keepdims=True)
         return Detections(
-            boxes[kept], scores[kept], self._labels[classes[kept]], colour_signatures(picture, boxes[kept])
+            chosen, scores[kept], self._labels[classes[kept]], colour_signatures(picture, chosen)
         )

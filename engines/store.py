@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILE_SUFFIXES = {".onnx", ".cfg", ".weights", ".pt", ".pth", ".engine", ".safetensors"}
 # Raise this when an importer's output changes, so that cached bundles are built again.
-_IMPORT_REVISION = 2
+_IMPORT_REVISION = 3
 
 
 def cache_folder() -> Path:

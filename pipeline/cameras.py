@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from engines.errors import UserError
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 """The version of everything that is stored in Redis besides the public messages."""
 MAX_NAME_BYTES = 200
 

@@ -1,43 +1,34 @@
 """The motion summary of one frame: how each part of the picture moved since the frame before."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.boxes import Floats
+from engines.manifest import Size
 
 STEPS_PER_PICTURE = 16384
 """Displacements are whole numbers of these steps: about an eighth of a pixel at 1080p."""
-UNKNOWN = np.iinfo(np.int16).max
-
-# Where a box is sampled, as fractions of its size from its centre: the upper middle, which on a person
-# is the trunk, and on anything is rarely background.
-_SAMPLES = np.stack(np.meshgrid(np.linspace(-0.25, 0.25, 5), np.linspace(-0.35, 0.15, 5)), -1).reshape(-1, 2)
-_LEAST_KNOWN_SAMPLES = 5
+UNKNOWN = int(np.iinfo(np.int16).max)
+_MACROBLOCK = 16
+_MOST_CELLS = 64
+"""Along the longer side."""
 
 
 @dataclass(frozen=True)
 class MotionField:
     cells: NDArray[np.int16]
-    """(rows, columns, 2): x and y displacement on an even grid over the upright picture, or `UNKNOWN`."""
+    """(rows, columns, 2), contiguous: on an even grid over the upright picture, the x and y displacement of
+    what has arrived in each cell. `UNKNOWN` where nothing in the frame before explains it."""
 
-    def under(self, boxes: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """The median displacement (N, 2) in each centred box, and whether enough of the box has any.
+    @property
+    def unexplained(self) -> float:
+        """The share of the picture that is `UNKNOWN`."""
+        return np.count_nonzero(self.cells == UNKNOWN) / self.cells.size
 
-        Boxes and displacements are fractions of the picture.
-        """
-        rows, columns, _ = self.cells.shape
-        points = boxes[:, None, :2] + boxes[:, None, 2:] * _SAMPLES
-        cells = np.minimum(np.maximum(points * (columns, rows), 0), (columns - 1, rows - 1)).astype(np.intp)
-        samples = np.sort(self.cells[cells[..., 1], cells[..., 0]], axis=1)  # Unknown ones go last.
-        known = (samples[..., 0] != UNKNOWN).sum(axis=1)
-        return samples[np.arange(len(boxes)), known // 2] / STEPS_PER_PICTURE, known >= _LEAST_KNOWN_SAMPLES
 
-    @cached_property
-    def camera(self) -> Floats:
-        """The displacement (2,) of the picture as a whole."""
-        samples = np.sort(self.cells[1::4, 1::4].reshape(-1, 2), axis=0)
-        known = np.count_nonzero(samples[:, 0] != UNKNOWN)
-        return samples[known // 2] / STEPS_PER_PICTURE if known else np.zeros(2)
+def grid_for(picture: Size) -> tuple[Size, int]:
+    """The rows and columns of a picture's field, and how many macroblocks wide a cell is."""
+    span = math.ceil(max(picture) / _MACROBLOCK / _MOST_CELLS)
+    return Size(*(math.ceil(side / _MACROBLOCK / span) for side in picture)), span

@@ -12,6 +12,7 @@ from pipeline.cli.detect import detect
 from pipeline.cli.doctor import doctor
 from pipeline.cli.run import demo, run
 from pipeline.cli.stage import stage
+from pipeline.cli.track import track
 
 
 def _registered() -> Any:
@@ -61,7 +62,9 @@ class _Messages(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
-@click.group("tracklane", cls=_Commands, commands=[demo, run, camera, status, tail, detect, doctor, stage])
+@click.group(
+    "tracklane", cls=_Commands, commands=[demo, run, camera, status, tail, track, detect, doctor, stage]
+)
 @click.help_option("-h", "--help")
 @click.version_option(package_name="tracklane")
 def main() -> None:

@@ -132,7 +132,7 @@ camera = _together(
         "--detect-every",
         type=_detect_every,
         metavar="auto|N",
-        help="Detect on every Nth frame. auto, the default, detects about four times a second.",
+        help="Detect on every Nth frame. auto, the default, chooses frames by what happens in the picture.",
     ),
     click.option("--loop", is_flag=True, help="Play a file endlessly at its own speed, as a live camera."),
     click.option(

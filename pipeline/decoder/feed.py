@@ -6,8 +6,8 @@ from collections.abc import Callable
 from av.video.reformatter import VideoReformatter
 
 from pipeline.cameras import Camera, Position
-from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.video import Frame
+from pipeline.motion import MotionField
 from pipeline.transport import pictures
 from pipeline.transport.inbox import Inbox
 from pipeline.transport.leases import Lease
@@ -22,7 +22,6 @@ class Feed:
         self._camera, self._lease, self.model = camera, lease, model
         self._classes = camera.options.classes or ()
         self._inbox = Inbox(lease.client, camera)
-        self._meter = MotionMeter()
         self._scaler = VideoReformatter()
         self.position = max(published, self._inbox.position(), key=lambda position: position.frame)
         """The newest frame that the inbox has accepted."""
@@ -31,11 +30,7 @@ class Feed:
         self.backlog = 0
         self.send()  # Opens the inbox to answers.
 
-    def skip(self, frame: Frame) -> None:
-        """For a frame that an earlier decoder has sent."""
-        self._meter.skip(frame)
-
-    def add(self, frame: Frame, unix_time: float, detect: bool) -> FrameNote:
+    def add(self, frame: Frame, field: MotionField | None, unix_time: float, detect: bool) -> FrameNote:
         number = self.position.frame + 1 + len(self.unsent)
         ticket = (self._lease.token, number) if detect else None
         if ticket:
@@ -46,7 +41,6 @@ class Feed:
             picture = Picture(self._camera.name, self._camera.added, ticket, content, classes, time.time())
             pixels = frame.scaled(self._scaler, content, "rgb24")
             self.unanswered[number] = pictures.post(self._lease.client, model, size, picture, pixels)
-        field = self._meter.measure(frame)
         motion = None if field is None else PackedMotion.pack(field)
         self.unsent.append(FrameNote(number, frame.pts, unix_time, frame.size, motion, ticket))
         return self.unsent[-1]

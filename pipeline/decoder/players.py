@@ -7,6 +7,7 @@ from engines.errors import UserError
 from pipeline.cameras import Camera
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.live import LiveStream
+from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.schedule import Schedule
@@ -35,13 +36,14 @@ def play_recording(
     start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
     try:
         recording = Recording(expand(camera.source), threads, feed.model().manifest.input, nvdec)
+        meter = MotionMeter()
         for number, frame in enumerate(recording):
-            if detect := schedule.is_due(frame):
-                schedule.detected()
-            if number <= feed.position.frame:
-                feed.skip(frame)
-            else:
-                feed.add(frame, start_time + frame.pts, detect)
+            # Frames that an earlier decoder sent are weighed too, so that the later ones are chosen alike.
+            field = meter.measure(frame)
+            if detect := schedule.is_due(frame, field):
+                schedule.detected(frame)
+            if number > feed.position.frame:
+                feed.add(frame, field, start_time + frame.pts, detect)
             if len(feed.unsent) >= _FRAMES_PER_ENTRY or len(feed.unanswered) >= _PICTURES_AHEAD:
                 feed.send()
             while len(feed.unanswered) >= _PICTURES_AHEAD or feed.backlog >= _ENTRIES_AHEAD:
@@ -68,6 +70,7 @@ class LivePlayer:
         self._nvdec = nvdec
         self._camera, self._feed, self._schedule, self._stop = camera, feed, schedule, stop
         self._timeline = Timeline(feed.position.pts if feed.position.frame >= 0 else None)
+        self._meter = MotionMeter()
         self._asked = 0.0
         self._starved = False
         self._dropped = 0
@@ -106,11 +109,16 @@ class LivePlayer:
         waiting = bool(feed.unanswered)
         if waiting and now - self._asked > GIVE_UP_SECONDS:
             feed.withdraw_pictures()
+        field = self._meter.measure(frame)
         # Answers enter the inbox even when it is full, so none is asked for while no tracker empties it.
-        if detect := self._schedule.is_due(frame) and not feed.unanswered and feed.backlog < CAPACITY - 1:
-            self._schedule.detected()
+        if (
+            detect := self._schedule.is_due(frame, field)
+            and not feed.unanswered
+            and feed.backlog < CAPACITY - 1
+        ):
+            self._schedule.detected(frame)
             self._asked = now
-        note = feed.add(frame, frame.arrived or time.time(), detect)
+        note = feed.add(frame, field, frame.arrived or time.time(), detect)
         note.starved, note.dropped_before = self._starved, self._dropped
         self._dropped = 0 if feed.send() else self._dropped + 1
 

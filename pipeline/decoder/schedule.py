@@ -1,9 +1,20 @@
 """Chooses the frames to detect."""
 
-from pipeline.cameras import DetectEvery
-from pipeline.decoder.video import Frame
+import math
 
-AUTO_INTERVAL_SECONDS = 0.25
+from pipeline.cameras import DetectEvery
+from pipeline.decoder.change import ChangeWatch
+from pipeline.decoder.video import Frame
+from pipeline.motion import MotionField
+
+AUTO_INTERVAL_SECONDS = 0.3
+"""While the picture changes."""
+LONGEST_GAP_SECONDS = 5.0
+_LOOK_SECONDS = 0.1
+"""How often a still scene is checked for change."""
+_SURPRISE = 0.15
+"""So much more of the picture than lately is unexplained by motion: a cut, a light, something looming."""
+_SURPRISE_SECONDS = 2.0
 
 
 class Schedule:
@@ -11,21 +22,47 @@ class Schedule:
 
     def __init__(self, detect_every: DetectEvery) -> None:
         self._detect_every = detect_every
+        self._watch = ChangeWatch()
         self._due = True
+        self._unconfirmed = False
+        """The last detections may hold something new, which a second look must confirm."""
         self._frames_since = 0
-        self._pts = self._detected_pts = 0.0
+        self._pts = self._detected_pts = self._looked_pts = 0.0
+        self._usually_unexplained: float | None = None
 
-    def is_due(self, frame: Frame) -> bool:
+    def is_due(self, frame: Frame, motion: MotionField | None) -> bool:
         """Takes every frame in order. Once due, it stays so until `detected` is called."""
         step, self._pts = frame.pts - self._pts, frame.pts
         self._frames_since += 1
-        if self._detect_every == "auto":
-            # The frame nearest to the interval; of two that are as near, the later.
-            self._due |= frame.pts + 0.45 * step - self._detected_pts > AUTO_INTERVAL_SECONDS
-        else:
-            self._due |= self._frames_since >= self._detect_every
         self._due |= frame.first
+        if self._detect_every != "auto":
+            self._due |= self._frames_since >= self._detect_every
+        elif motion is None:
+            self._due = True
+        elif not self._due:
+            self._due = self._needs_detecting(frame, step, self._is_surprising(motion, step))
         return self._due
 
-    def detected(self) -> None:
-        self._due, self._frames_since, self._detected_pts = False, 0, self._pts
+    def detected(self, frame: Frame) -> None:
+        if self._detect_every == "auto":
+            self._unconfirmed = self._watch.has_changed(frame)
+            self._watch.remember(frame, frame.pts - self._detected_pts)
+        self._due, self._frames_since, self._detected_pts = False, 0, frame.pts
+
+    def _needs_detecting(self, frame: Frame, step: float, surprising: bool) -> bool:
+        nearest = frame.pts + 0.45 * step  # The frame nearest to a time; of two that are as near, the later.
+        waited = nearest - self._detected_pts
+        if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else LONGEST_GAP_SECONDS):
+            return True
+        if surprising or (
+            not self._unconfirmed and nearest - max(self._looked_pts, self._detected_pts) > _LOOK_SECONDS
+        ):
+            self._looked_pts = frame.pts
+            return self._watch.has_changed(frame)
+        return False
+
+    def _is_surprising(self, motion: MotionField, step: float) -> bool:
+        unexplained = motion.unexplained
+        usual = unexplained if self._usually_unexplained is None else self._usually_unexplained
+        self._usually_unexplained = max(unexplained, usual * math.exp(-step / _SURPRISE_SECONDS))
+        return unexplained - usual > _SURPRISE

@@ -179,6 +179,13 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
         raise VideoError.of(error) from None
 
 
+def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
+    """One plane of a planar picture, without a copy."""
+    plane, depth = image.planes[index], np.uint8 if image.format.components[0].bits <= 8 else np.uint16
+    pixels: NDArray[Any] = np.frombuffer(plane, depth)  # type: ignore[call-overload]
+    return pixels.reshape(plane.height, -1)[:, : plane.width]
+
+
 def frame_rate(stream: av.VideoStream) -> float | None:
     rate = stream.guessed_rate or stream.average_rate
     return float(rate) if rate else None

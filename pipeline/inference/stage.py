@@ -35,7 +35,7 @@ class InferenceStage:
     ) -> None:
         model = ServedModel(bundle.digest, bundle.manifest, shards)
         self.report = Report(role="inference", owner=owner, model=model, backend=runner.description)
-        self._detector = Detector(bundle.manifest, runner)
+        self._detector = Detector(bundle.manifest, runner, blend=True)
         self._queues = PictureQueues(client, model, self.report.id)
         self._queues.create_groups()
         self._answers = AnswerSender(client)

@@ -1,49 +1,27 @@
-"""The tracking algorithm, free of I/O. Boxes are fractions of the picture and time is seconds.
+"""The tracking algorithm, free of I/O. Time is seconds.
 
-Call `advance` for every frame, then `update` if there are detections for it, even none at all.
+Call `advance` for every frame, then `update` if there are detections for it, even none at all. Boxes are
+fractions of the picture. Without motion fields, any unit will do.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from engines.boxes import area, iou, to_centred, to_corners
-from engines.colours import SIGNATURE_LENGTH
+from engines.boxes import Floats, to_centred, to_corners
 from engines.detections import Detections
 from engines.manifest import Thresholds
 from pipeline.motion import MotionField
-from pipeline.tracker import kalman
-from pipeline.tracker.association import Indices, Mask, affinity, assign
+from pipeline.schema import TrackedObject
+from pipeline.tracker import steps
+from pipeline.tracker.association import assign
+from pipeline.tracker.following import carry
+from pipeline.tracker.records import CAMERA, CANDIDATE, SIGHTING, TRACK
+from pipeline.tracker.state import TrackerState, from_columns, to_columns
 
-_CANDIDATE = 0
-"""The ID of a confident detection that is not yet a track."""
-_TRACK = np.dtype(
-    [
-        ("id", "<i8"),
-        ("label", "O"),
-        ("score", "<f8"),
-        ("unseen", "<f8"),  # seconds since a detection matched
-        ("lost", "?"),  # the last detections did not include it
-        ("colours", "u1", SIGNATURE_LENGTH),
-        *kalman.FIELDS,
-    ]
-)
-
-# The least affinity of a match.
-_CONFIDENT_MATCH = 0.03
-_WEAK_MATCH = 0.1
-_DUPLICATE_IOU = 0.35
-"""A detection left over that overlaps a matched track this much is taken for a part of it."""
-_WEAK_DOUBT = 6.0
-_COLOUR_RATE = 0.15
-_LOST_SECONDS = 3.0
-"""How long a hidden object may take to come back under its ID."""
-_BLIND_SECONDS = 30.0
-"""How long objects are followed by motion alone, should the detector stop."""
-_STILL = np.zeros(2)
+_NO_MOTION = np.zeros((0, 0, 2), np.int16)
 
 
 class Change(NamedTuple):
@@ -53,140 +31,106 @@ class Change(NamedTuple):
     label: str
 
 
-class Reported(NamedTuple):
-    id: int | None
-    label: str
-    score: float
-    box: list[float]
-
-
-class TrackerState(Struct):
-    next_id: int
-    labels: list[str]
-    columns: dict[str, bytes]
-    """The other fields of the tracks, each as a little-endian array."""
-
-
 class Tracker:
     def __init__(self, first_id: int = 1) -> None:
         self._next_id = first_id
-        self._tracks = np.zeros(0, _TRACK)
+        self._tracks = np.zeros(0, TRACK)
+        self._camera = np.zeros(1, CAMERA)
+        self._aspect = 1.0
+        self._labels: list[str] = []
+        self._kinds: dict[str, int] = {}
         self._changes: list[Change] = []
 
+    def __len__(self) -> int:
+        """Its tracks, hidden ones included."""
+        return len(self._tracks)
+
     def save(self) -> TrackerState:
-        columns = {name: self._tracks[name].tobytes() for name in _TRACK.names or () if name != "label"}
-        return TrackerState(self._next_id, self._tracks["label"].tolist(), columns)
+        labels = self._labels_of(self._tracks["kind"])
+        return TrackerState(self._next_id, labels, to_columns(self._tracks), self._camera.tobytes())
 
     @classmethod
     def restore(cls, state: TrackerState, least_id: int = 1) -> "Tracker":
         tracker = cls(max(state.next_id, least_id))
-        tracker._tracks = np.zeros(len(state.labels), _TRACK)
-        tracker._tracks["label"] = state.labels
-        for name, column in state.columns.items():
-            tracker._tracks[name] = np.frombuffer(column, _TRACK[name])
+        tracker._tracks = from_columns(state.columns, len(state.labels))
+        tracker._tracks["kind"] = tracker._kinds_of(state.labels)
+        tracker._camera = np.frombuffer(state.camera, CAMERA).copy()
         return tracker
 
-    def advance(self, seconds: float, motion: MotionField | None) -> None:
-        """Moves the tracks on to a frame that is `seconds` later than the last."""
-        tracks = self._tracks
-        if not len(tracks):
-            return
-        tracks["unseen"] += seconds
-        if motion is None:
-            tracks["lost"] |= seconds > _LOST_SECONDS
-            camera, shifts, followed = _STILL, _STILL, np.zeros(len(tracks), bool)
-        else:
-            shifts, followed = motion.under(tracks["box"])
-            # The motion where a lost object was belongs to whatever hides it.
-            camera, followed = motion.camera, followed & ~tracks["lost"]
-        kalman.predict(tracks, max(seconds, 1e-3), camera, shifts, followed)
-        if (blind := tracks["unseen"] > _BLIND_SECONDS).any() and seconds < _BLIND_SECONDS:
-            self._retire(blind)
+    def advance(self, seconds: float, motion: MotionField | None, aspect: float = 1.0) -> None:
+        """Moves the tracks on to a frame that is `seconds` later, and `aspect` times as wide as high."""
+        self._aspect = aspect
+        cells = _NO_MOTION if motion is None else motion.cells
+        if steps.predict(self._tracks, self._camera, seconds, cells, aspect):
+            self._retire()
 
     def update(self, detections: Detections, thresholds: Thresholds) -> None:
-        """Matches confident detections first, then weak ones to the tracks that are left."""
-        tracks = self._tracks
-        affinities = affinity(tracks, detections) * detections.scores
-        confident = detections.scores >= thresholds.confident
-        candidate = tracks["id"] == _CANDIDATE
-        partner, unclaimed = np.full(len(tracks), -1), np.ones(len(detections), bool)
-        for eligible, offered, least in (
-            (~candidate, confident, _CONFIDENT_MATCH),
-            (~candidate, ~confident, _WEAK_MATCH),
-            (candidate, confident, _CONFIDENT_MATCH),
-        ):
-            rows, columns = assign(affinities, eligible & (partner < 0), offered & unclaimed, least)
-            partner[rows], unclaimed[columns] = columns, False
+        """Weighs every pair, matches for the highest total, corrects, starts tracks and ends them."""
+        sightings = np.empty(len(detections), SIGHTING)
+        found = to_centred(detections.boxes), detections.scores, self._kinds_of(detections.labels.tolist())
+        steps.describe(sightings, *found, detections.colours, thresholds.weak, thresholds.confident)
+        gains = steps.weigh(self._tracks, self._camera, sightings)
 
-        matched = partner >= 0
-        claimed, fresh = detections[partner[matched]], detections[confident & unclaimed]
-        self._correct(matched, claimed, thresholds)
-        self._name(np.flatnonzero(candidate & matched))
-        overdue = tracks["lost"] & (tracks["unseen"] > _LOST_SECONDS)
-        tracks["lost"] = ~matched
-        self._retire(~matched & (candidate | overdue))
-        overlap = iou(claimed.boxes, fresh.boxes) * (claimed.labels[:, None] == fresh.labels)
-        self._create(fresh[overlap.max(axis=0, initial=0) < _DUPLICATE_IOU], thresholds)
+        most = len(self._tracks) + len(sightings)
+        room, proven = np.zeros(most, TRACK), np.zeros(most, bool)
+        count = steps.correct(
+            self._tracks, sightings, gains, assign(gains), room, proven, thresholds.certain, self._aspect
+        )
+        self._tracks = room[:count]
+        for row in proven.nonzero()[0].tolist():
+            self._name(row)
+        self._retire()
 
-    def objects(self, width: int, height: int) -> list[Reported]:
+    def objects(self, width: int, height: int) -> list[TrackedObject]:
         """What is in view, with corner boxes in a picture of this size."""
-        tracks = self._tracks
-        corners = np.minimum(np.maximum(to_corners(tracks["box"]), 0), 1)
-        boxes = (corners * (width, height, width, height)).round(1)
-        shown = ~tracks["lost"] & (area(boxes) > 0)
-        columns = (tracks["id"], tracks["label"], tracks["score"], boxes)
-        return [
-            Reported(identity or None, label, score, box)
-            for identity, label, score, box in zip(
-                *(column[shown].tolist() for column in columns), strict=True
-            )
-        ]
+        ids, kinds, scores, centred = steps.shown(self._tracks, True)
+        corners = np.minimum(np.maximum(to_corners(centred), 0), 1) * (width, height, width, height)
+        # Rounding outwards keeps the smallest box from losing its area.
+        boxes = np.floor(corners * (10, 10, -10, -10) + 1e-6) / (10, 10, -10, -10)
+        identities = ids.astype(object)
+        identities[ids == CANDIDATE] = None
+        columns = identities.tolist(), self._labels_of(kinds), scores.round(3).tolist(), boxes.tolist()
+        return list(map(TrackedObject, *columns))
+
+    def unbounded_tracks(self) -> tuple[steps.Integers, Floats, Floats]:
+        """IDs, scores and centred boxes of what is in view, where the picture's edges are unknown."""
+        ids, _, scores, boxes = steps.shown(self._tracks, False)
+        return ids, scores, boxes
 
     def end_all(self) -> None:
-        self._retire(np.ones(len(self._tracks), bool))
+        self._retire(everything=True)
 
     def take_changes(self) -> list[Change]:
         """The tracks that started or ended since the last call."""
         changes, self._changes = self._changes, []
         return changes
 
-    def _correct(self, rows: Mask, detections: Detections, thresholds: Thresholds) -> None:
-        matched = self._tracks[rows]
-        doubt = np.where(detections.scores >= thresholds.confident, 1.0, _WEAK_DOUBT)
-        kalman.correct(matched, to_centred(detections.boxes), doubt)
-        matched["score"], matched["unseen"] = detections.scores, 0
-        change = detections.colours - matched["colours"].astype(float)
-        matched["colours"] = np.rint(matched["colours"] + (_COLOUR_RATE / doubt)[:, None] * change)
-        self._tracks[rows] = matched
+    def _name(self, row: int) -> None:
+        self._tracks["id"][row] = self._next_id
+        self._changes.append(Change(True, self._next_id, self._labels[self._tracks["kind"][row]]))
+        self._next_id += 1
 
-    def _create(self, detections: Detections, thresholds: Thresholds) -> None:
-        born = np.zeros(len(detections), _TRACK)
-        born["label"], born["score"] = detections.labels.tolist(), detections.scores
-        born["colours"] = detections.colours
-        kalman.start(born, to_centred(detections.boxes))
-        first = len(self._tracks)
-        self._tracks = np.concatenate([self._tracks, born])
-        self._name(first + np.flatnonzero(detections.scores >= thresholds.certain))
+    def _retire(self, everything: bool = False) -> None:
+        ended, kept = steps.retire(self._tracks, everything)
+        self._changes += [Change(False, identity, self._labels[kind]) for identity, kind in ended.tolist()]
+        self._tracks = self._tracks[:kept]
 
-    def _name(self, rows: Indices) -> None:
-        for row in rows:
-            self._tracks["id"][row] = self._next_id
-            self._changes.append(Change(True, self._next_id, self._tracks["label"][row]))
-            self._next_id += 1
+    def _kinds_of(self, labels: list[str]) -> steps.Integers:
+        for label in set(labels).difference(self._kinds):
+            self._kinds[label] = len(self._labels)
+            self._labels.append(label)
+        return np.fromiter(map(self._kinds.__getitem__, labels), np.int64, len(labels))
 
-    def _retire(self, which: Mask) -> None:
-        ended = self._tracks[which & (self._tracks["id"] != _CANDIDATE)]
-        self._changes += [Change(False, int(track["id"]), track["label"]) for track in ended]
-        self._tracks = self._tracks[~which]
+    def _labels_of(self, kinds: steps.Integers) -> list[str]:
+        return list(map(self._labels.__getitem__, kinds.tolist()))
 
 
-def carry_forward(detections: Detections, motions: Iterable[MotionField | None]) -> Detections:
+def carry_forward(detections: Detections, motions: Sequence[MotionField | None]) -> Detections:
     """Where the objects of an earlier frame are after the frames whose `motions` are given."""
+    if not motions:
+        return detections
     boxes = to_centred(detections.boxes)
     shifts = np.zeros((len(boxes), 2))
     for motion in motions:
-        if motion is not None:
-            measured, known = motion.under(boxes)
-            shifts = np.where(known[:, None], measured, shifts)  # Without a measure it moves as it last did.
-        boxes[:, :2] += shifts
+        carry(boxes, shifts, _NO_MOTION if motion is None else motion.cells)
     return replace(detections, boxes=to_corners(boxes))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from pipeline.cameras import STATE_FORMAT, State
-from pipeline.tracker.algorithm import Tracker, TrackerState, carry_forward
+from pipeline.tracker.algorithm import Tracker, carry_forward
 from pipeline.tracker.publication import Publication
+from pipeline.tracker.state import TrackerState
 from pipeline.transport.inbox import Entry, EntryId
 from pipeline.transport.messages import Answer, Ended, FrameNote, Frames, Offline, Ticket
 
@@ -121,7 +122,9 @@ class Joiner:
             return
         if not self._status.live and note.number != self._status.frames:
             raise FramesMissing
-        self._tracker.advance(note.pts - self._status.position.pts, note.field)
+        self._tracker.advance(
+            note.pts - self._status.position.pts, note.field, note.size.width / note.size.height
+        )
         if self._awaited:
             self._kept[note.number] = entry, note
             if self._awaited in self._answers:
@@ -136,7 +139,7 @@ class Joiner:
 
     def _apply(self, ticket: Ticket) -> None:
         _, answer = self._answers.pop(ticket)
-        motions = (note.field for _, note in self._kept.values())
+        motions = [note.field for _, note in self._kept.values()]
         self._tracker.update(carry_forward(answer.detections, motions), answer.thresholds)
         self._status.model, self._status.detected_frame = answer.model, ticket[1]
         self._status.frames_detected += 1

@@ -1,83 +1,93 @@
-"""A Kalman filter for boxes that image motion can steer.
+"""A Kalman filter for each of a box's four numbers, which image motion can steer.
 
-The centre moves at a steady velocity and the size wanders. Noise is measured in box sizes, which makes it
-the same along x and y and in any unit, so a box's whole covariance is four numbers.
-All functions work in place on arrays with the fields of `FIELDS`.
+Noise is in proportion to the box and to elapsed time, so one setting serves all sizes and frame rates.
 """
 
-from typing import Any
+import math
 
-import numpy as np
-from numpy.typing import NDArray
+from pipeline.tracker.compiled import inner
+from pipeline.tracker.records import Record, span
 
-from engines.boxes import Floats
+# Standard deviations of x, y, width and height, in spans. Those of the process are over one second.
+_DETECTION = (0.028, 0.024, 0.06, 0.019)
+_UNKNOWN_VELOCITY = (1.6, 1.6, 0.09, 0.09)
+_DRIFT = (0.09, 0.09, 0.35, 0.075)
+_ACCELERATION = (0.24, 0.24, 0.08, 0.08)
+_FOLLOWING_DRIFT = 0.13
+_MEASURED_VELOCITY = 0.115
+_ACCELERATION_PER_VELOCITY = 0.15
 
-FIELDS: list[Any] = [
-    ("box", "<f8", 4),  # centred
-    ("velocity", "<f8", 2),  # per second, without the camera's own motion
-    ("swerve", "<f8", 2),  # how much its measured velocity has lately differed from that
-    ("centre_variance", "<f8"),
-    ("cross_covariance", "<f8"),
-    ("velocity_variance", "<f8"),
-    ("size_variance", "<f8"),
-]
-
-# Variances, in squared box sizes. Those of the process grow by this much per second.
-_DETECTED_CENTRE = 0.035**2
-_DETECTED_SIZE = 0.06**2
-_FOLLOWING_DRIFT = 0.1**2
-_ACCELERATION = 0.3**2
-_SIZE_DRIFT = 0.15**2
-_UNKNOWN_VELOCITY = 1.5**2
-_MEASURED_VELOCITY = 0.35**2  # when averaged over a second
-
-# Motion this many standard deviations from a box's recent motion is that of something passing in front.
-# An object that turns does so gradually, and takes the gate with it.
-_GATE = 3.0
-_VELOCITY_JITTER = 0.5**2
-_SWERVE_SECONDS = 0.3
+_DOUBT = 6.5
+"""A detection's variance grows by e to this power as the trust in it falls from 1 to 0."""
+_CROWD_DOUBT = 1.7
+_OUTLIER_DOUBT = 0.3
+_GROWTH_SECONDS = 2.7
+"""How long a box goes on growing or shrinking."""
 
 
-def start(states: NDArray[Any], boxes: Floats) -> None:
-    states["box"] = boxes
-    states["velocity"] = states["swerve"] = states["cross_covariance"] = 0
-    states["centre_variance"] = _DETECTED_CENTRE
-    states["velocity_variance"] = _UNKNOWN_VELOCITY
-    states["size_variance"] = _DETECTED_SIZE
+@inner
+def set_noise(sighting: Record) -> None:
+    doubt = math.exp(_DOUBT * (1 - sighting.trust))
+    for axis in range(4):
+        sighting.variance[axis] = doubt * (_DETECTION[axis] * sighting.box[2 + axis % 2]) ** 2
 
 
-def predict(
-    states: NDArray[Any], seconds: float, camera: Floats, shifts: Floats, measured: NDArray[np.bool_]
-) -> None:
-    """Boxes move by their `measured` `shifts` (N, 2) and learn their velocity from them. The others coast."""
-    velocity, cross, spread = states["velocity"], states["cross_covariance"], states["velocity_variance"]
-    swerve = states["swerve"]
-    surprise = (shifts - camera) / seconds - velocity
-    tolerated = _GATE * np.sqrt(spread + _VELOCITY_JITTER)[:, None] * states["box"][:, 2:]
-    followed = measured & (np.abs(surprise - swerve) < tolerated).all(axis=1)
-    states["box"][:, :2] += np.where(followed[:, None], shifts, velocity * seconds + camera)
-    gain = spread / (spread + _MEASURED_VELOCITY / seconds) * followed
-    velocity += gain[:, None] * surprise
-    swerve += min(1, seconds / _SWERVE_SECONDS) * (surprise * followed[:, None] - swerve)
-
-    coasting = seconds * ~followed
-    states["centre_variance"] += coasting * (2 * cross + coasting * spread) + _FOLLOWING_DRIFT * seconds
-    cross[:] = (cross + coasting * spread) * ~followed
-    spread[:] = spread * (1 - gain) + _ACCELERATION * seconds
-    states["size_variance"] += _SIZE_DRIFT * seconds
+@inner
+def start(track: Record, sighting: Record, aspect: float) -> None:
+    for axis in range(4):
+        track.box[axis], track.variance[axis] = sighting.box[axis], sighting.variance[axis]
+        track.velocity_variance[axis] = (_UNKNOWN_VELOCITY[axis] * span(sighting.box, axis, aspect)) ** 2
+    track.fresh = True
 
 
-def correct(states: NDArray[Any], boxes: Floats, doubt: Floats) -> None:
-    """`doubt` (N,) multiplies each detection's noise."""
-    error = boxes - states["box"]
-    total = states["centre_variance"] + _DETECTED_CENTRE * doubt
-    centre_gain, velocity_gain = states["centre_variance"] / total, states["cross_covariance"] / total
-    size_gain = states["size_variance"] / (states["size_variance"] + _DETECTED_SIZE * doubt)
+@inner
+def coast(track: Record, axis: int, seconds: float, aspect: float) -> None:
+    unit = span(track.box, axis, aspect)
+    if axis >= 2:
+        kept = math.exp(-seconds / _GROWTH_SECONDS)
+        track.velocity[axis] *= kept
+        track.covariance[axis] *= kept
+        track.velocity_variance[axis] *= kept**2
+    step, spread = track.velocity[axis] * seconds, track.velocity_variance[axis] * seconds
+    track.box[axis] += step if axis < 2 else max(step, -unit / 2)
+    track.variance[axis] += seconds * (2 * track.covariance[axis] + spread + (_DRIFT[axis] * unit) ** 2)
+    track.covariance[axis] += spread
+    _accelerate(track, axis, seconds, unit)
 
-    states["box"][:, :2] += centre_gain[:, None] * error[:, :2]
-    states["box"][:, 2:] += size_gain[:, None] * error[:, 2:]
-    states["velocity"] += velocity_gain[:, None] * error[:, :2]
-    states["velocity_variance"] -= velocity_gain * states["cross_covariance"]
-    states["cross_covariance"] *= 1 - centre_gain
-    states["centre_variance"] *= 1 - centre_gain
-    states["size_variance"] *= 1 - size_gain
+
+@inner
+def follow(track: Record, axis: int, seconds: float, aspect: float, velocity: float) -> None:
+    """The centre moves at a measured velocity, and learns from it."""
+    unit, spread = span(track.box, axis, aspect), track.velocity_variance[axis]
+    gain = spread / (spread + (_MEASURED_VELOCITY * unit) ** 2 / seconds)
+    track.box[axis] += velocity * seconds
+    track.velocity[axis] += gain * (velocity - track.velocity[axis])
+    track.variance[axis] += (_FOLLOWING_DRIFT * unit) ** 2 * seconds
+    track.covariance[axis] = 0
+    track.velocity_variance[axis] *= 1 - gain
+    track.fresh = False
+    _accelerate(track, axis, seconds, unit)
+
+
+@inner
+def correct(track: Record, sighting: Record, crowding: float) -> None:
+    """`crowding` is the sighting's overlap with others, which blurs its edges."""
+    for axis in range(4):
+        error = sighting.box[axis] - track.box[axis]
+        noise = sighting.variance[axis] * (1 + _CROWD_DOUBT * crowding)
+        total = track.variance[axis] + noise
+        if axis >= 2:  # A sudden change of size is mostly a part of the object being hidden.
+            total += _OUTLIER_DOUBT * noise * error**2 / total
+        gain, velocity_gain = track.variance[axis] / total, track.covariance[axis] / total
+        track.box[axis] += gain * error
+        track.velocity[axis] += velocity_gain * error
+        track.velocity_variance[axis] -= velocity_gain * track.covariance[axis]
+        track.covariance[axis] *= 1 - gain
+        track.variance[axis] *= 1 - gain
+    track.fresh = False
+
+
+@inner
+def _accelerate(track: Record, axis: int, seconds: float, unit: float) -> None:
+    change = (_ACCELERATION[axis] * unit) ** 2 + (_ACCELERATION_PER_VELOCITY * track.velocity[axis]) ** 2
+    track.velocity_variance[axis] += change * seconds

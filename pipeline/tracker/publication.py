@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
+from operator import attrgetter
 
 from msgspec.json import encode
 
 from pipeline.cameras import Position, State, Status
-from pipeline.schema import SCHEMA, EventMessage, FrameMessage, TrackedObject
+from pipeline.schema import SCHEMA, EventMessage, FrameMessage
 from pipeline.tracker.algorithm import Tracker
 from pipeline.transport.messages import FrameNote
 
@@ -36,11 +37,8 @@ class Publication:
         self.set_state(*((State.DEGRADED, _STARVED) if note.starved else (State.ONLINE, "")), at=note.time)
         self.add_track_events(tracker)
         height, width = note.size
-        objects = [
-            TrackedObject(identity, label, round(score, 3), box)
-            for identity, label, score, box in tracker.objects(width, height)
-        ]
-        status.in_view = Counter(item.label for item in objects)
+        objects = tracker.objects(width, height)
+        status.in_view = Counter(map(attrgetter("label"), objects))
         when = round(note.time, 3), round(note.pts, 6)
         self.frames.append(
             encode(

@@ -13,14 +13,15 @@ from pipeline.tracker.algorithm import Tracker
 from pipeline.tracker.joiner import Checkpoint, FramesMissing, Joiner
 from pipeline.tracker.publication import Publication
 from pipeline.transport import keys
-from pipeline.transport.connection import REDIS_ERRORS, Servers
-from pipeline.transport.inbox import ENTRIES_PER_READ, Entry, Inbox, read_inboxes
-from pipeline.transport.leases import Lease, LeaseLost
+from pipeline.transport.connection import Servers
+from pipeline.transport.inbox import ENTRIES_PER_READ, Entry, Inbox, discard_before, read_inboxes
+from pipeline.transport.leases import Lease
 from pipeline.transport.registry import Registry
-from pipeline.transport.results import Commit, ResultStore, decode_stored
+from pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, decode_stored
 from pipeline.transport.workers import Report
 
-_STEP_SECONDS = 0.01
+_STEP_SECONDS = 0.02
+"""Frames that come within a step share its round trips."""
 _CLAIM_SECONDS = 0.1
 _RECORDING_POLL_SECONDS = 0.1
 _SLOWEST_POLL_SECONDS = 0.25
@@ -30,15 +31,15 @@ class TrackedCamera:
     def __init__(self, servers: Servers, registry: Registry, camera: Camera, lease: Lease) -> None:
         self.camera, self.lease = camera, lease
         self.inbox = Inbox(servers.queues, camera)
+        self.store = ResultStore(camera, lease)
         self.broken = False
         self.blocked = False
         """A consumer group holds back the commit that is ready."""
         self.next_poll = 0.0
-        self._registry = registry
-        self._store = ResultStore(camera, lease)
+        self._servers, self._registry = servers, registry
         self._last_entry_time = time.monotonic()
 
-        last, stored = self._store.saved or (None, b"")
+        last, stored = self.store.saved or (None, b"")
         checkpoint = decode_stored(stored, Checkpoint) if last else Checkpoint(tracker=Tracker().save())
         # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
         least_id = max(checkpoint.tracker.next_id, lease.token // 1000 * 1000 + 1001)
@@ -47,19 +48,16 @@ class TrackedCamera:
         self._publication = Publication(camera.name, Status.of(camera, last))
         self.joiner = Joiner(self._publication, checkpoint, least_id)
         self._committed_status = b""
-        self._discarded = self.joiner.oldest_needed()
+        self.discarded = self.joiner.oldest_needed()
 
     def handle(self, entries: list[Entry], now: float) -> None:
         try:
             self.joiner.receive(entries, now)
             if not self.blocked:
                 self.joiner.process(now)
-            self._commit()
         except FramesMissing:
+            self.broken = True
             self.inbox.delete()
-            self.broken = True
-        except (LeaseLost, *REDIS_ERRORS):  # The commit may or may not have happened. Redis knows.
-            self.broken = True
         if entries:
             self._last_entry_time = now
         # A camera that is silent need not be asked often, and a recording gains from larger commits.
@@ -71,30 +69,47 @@ class TrackedCamera:
     def close(self, gone: bool) -> None:
         if self.broken:
             return
-        with contextlib.suppress(LeaseLost, FramesMissing):
+        with contextlib.suppress(FramesMissing):
             self.joiner.process(math.inf)
             if gone and self._publication.status.state not in (State.ENDED, State.FAILED):
                 self.joiner.end(State.OFFLINE, "the camera was removed or stopped")
-            self._commit()
+            _commit(self._servers, [self])
         if gone:
             self.inbox.delete()
 
-    def _commit(self) -> None:
+    def uncommitted(self) -> Commit | None:
         publication = self._publication
-        status = msgspec.json.encode(publication.status)
-        if status != self._committed_status:
-            checkpoint = msgspec.json.encode(self.joiner.checkpoint())
-            self.blocked = not self._store.commit(
-                Commit(publication.frames, publication.events, status, checkpoint)
-            )
-            if self.blocked:
-                return
-            publication.frames, publication.events, self._committed_status = [], [], status
+        if (status := msgspec.json.encode(publication.status)) == self._committed_status:
+            return None
+        return Commit(
+            publication.frames, publication.events, status, msgspec.json.encode(self.joiner.checkpoint())
+        )
+
+    def settle(self, commit: Commit, outcome: Outcome) -> None:
+        publication = self._publication
+        if outcome is Outcome.DONE:
+            publication.frames, publication.events, self._committed_status = [], [], commit.status
             if publication.status.state in (State.ENDED, State.FAILED):
                 self._registry.mark_ended(self.camera)
-        if (oldest := self.joiner.oldest_needed()) != self._discarded:
-            self.inbox.discard_before(oldest)
-            self._discarded = oldest
+        self.broken, self.blocked = outcome is Outcome.FAILED, outcome is Outcome.BLOCKED
+
+
+def _commit(servers: Servers, sessions: list[TrackedCamera]) -> None:
+    """Two round trips, however many the cameras."""
+    ready = [(each, commit) for each in sessions if not each.broken and (commit := each.uncommitted())]
+    for session, _ in ready:
+        session.broken = True  # Until it is settled. After an error only Redis knows what happened.
+    outcomes = commit_all(servers.results, [(session.store, commit) for session, commit in ready])
+    for (session, commit), outcome in zip(ready, outcomes, strict=True):
+        session.settle(commit, outcome)
+
+    done = []
+    for session in sessions:
+        oldest = session.joiner.oldest_needed()
+        if not (session.broken or session.blocked) and oldest != session.discarded:
+            done.append((session.inbox, oldest))
+            session.discarded = oldest
+    discard_before(servers.queues, done)
 
 
 class TrackerStage:
@@ -141,3 +156,4 @@ class TrackerStage:
         now = time.monotonic()
         for session, entries in zip(sessions, inboxes, strict=True):
             session.handle(entries, now)
+        _commit(self._servers, sessions)

@@ -86,9 +86,6 @@ class Inbox:
         stored = self._client.get(self._feed)
         return msgspec.msgpack.decode(stored, type=Position) if stored else Position()
 
-    def discard_before(self, entry: EntryId) -> None:
-        self._client.xtrim(self.key, minid=_spell(entry), approximate=False)
-
     def delete(self) -> None:
         """Takes the decoder's lease too. If the camera goes on, it does so from its last published frame."""
         self._client.delete(*self._keys)
@@ -101,6 +98,13 @@ def read_inboxes(client: Client, cursors: Sequence[tuple[Inbox, EntryId]]) -> li
 
     streams = read_streams(client, ((inbox.key, _spell(after)) for inbox, after in cursors), ENTRIES_PER_READ)
     return [[Entry(parse(name), decode_inbox(fields[b"m"])) for name, fields in stream] for stream in streams]
+
+
+def discard_before(client: Client, entries: Sequence[tuple[Inbox, EntryId]]) -> None:
+    pipeline = client.pipeline(transaction=False)
+    for inbox, entry in entries:
+        pipeline.xtrim(inbox.key, minid=_spell(entry), approximate=False)
+    pipeline.execute()
 
 
 class AnswerSender:

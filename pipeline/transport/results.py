@@ -1,15 +1,17 @@
 """A camera's public streams and its saved state, which change together or not at all."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from redis.exceptions import NoScriptError
 
 from engines.errors import UserError
 from pipeline.cameras import STATE_FORMAT, Camera, Status
 from pipeline.transport import keys
 from pipeline.transport.connection import Client
-from pipeline.transport.leases import FENCE, Lease, LeaseLost
+from pipeline.transport.leases import FENCE, Lease
 
 KEEP_FRAMES = 10_000
 KEEP_EVENTS = 100_000
@@ -71,6 +73,14 @@ class Commit(NamedTuple):
     checkpoint: bytes
 
 
+class Outcome(Enum):
+    DONE = auto()
+    BLOCKED = auto()
+    """Nothing changed, because a recording would trim what a consumer group has not read."""
+    FAILED = auto()
+    """The lease is lost, or Redis refused. Only what Redis holds says how far the camera has come."""
+
+
 class _Versioned(msgspec.Struct):
     format: int
 
@@ -95,21 +105,29 @@ class ResultStore:
             (decode_stored(status, Status), checkpoint) if status else None
         )
 
-    def commit(self, commit: Commit) -> bool:
-        """False, with nothing changed, when a recording would trim what a consumer group has not read."""
+    def _arguments(self, commit: Commit) -> list[Any]:
         options, patient = self._camera.options, not self._camera.live
-        reply = self._script(
-            self._keys,
-            [
-                *(self._lease.token, self._serial),
-                *(options.keep_frames or KEEP_FRAMES, options.keep_events or KEEP_EVENTS, int(patient)),
-                *(commit.status, commit.checkpoint, len(commit.frames), *commit.frames, *commit.events),
-            ],
+        return [
+            *(self._lease.token, self._serial),
+            *(options.keep_frames or KEEP_FRAMES, options.keep_events or KEEP_EVENTS, int(patient)),
+            *(commit.status, commit.checkpoint, len(commit.frames), *commit.frames, *commit.events),
+        ]
+
+
+def commit_all(client: Client, commits: Sequence[tuple[ResultStore, Commit]]) -> list[Outcome]:
+    """Each camera's commit stands or falls alone, but all share a round trip."""
+    pipeline = client.pipeline(transaction=False)
+    for store, commit in commits:
+        pipeline.execute_command(
+            "EVALSHA", store._script.sha, len(store._keys), *store._keys, *store._arguments(commit)
         )
-        if reply is None:
-            raise LeaseLost
-        self._serial += reply
-        return bool(reply)
+    outcomes = []
+    for (store, commit), reply in zip(commits, pipeline.execute(raise_on_error=False), strict=True):
+        if isinstance(reply, NoScriptError):  # This call teaches it to the server.
+            reply = store._script(store._keys, store._arguments(commit))
+        store._serial += reply == 1
+        outcomes.append(Outcome.DONE if reply == 1 else Outcome.BLOCKED if reply == 0 else Outcome.FAILED)
+    return outcomes
 
 
 def last_status(client: Client, name: str) -> Status | None:

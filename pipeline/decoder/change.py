@@ -1,0 +1,71 @@
+"""Whether a camera's picture has changed since it was last detected."""
+
+import math
+
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from pipeline.decoder.video import Frame, pixels_of
+
+_CELLS = 80
+"""Along the longer side."""
+_CELL_PIXELS = 4
+# A cell has changed when its brightness or colour differs by so many times the median difference, which in a
+# still scene is noise, within these bounds.
+_NOISE_MULTIPLE, _LEAST_LEVELS, _MOST_LEVELS = 6, 8, 24
+
+# A small spot that has kept changing for seconds in a still scene is a clock or a blinking light.
+_SMALL_SHARE = 0.01
+_HABIT_SECONDS = 4.0
+_FORGETTING_SECONDS = 60.0
+
+
+class ChangeWatch:
+    def __init__(self) -> None:
+        self._scaler = VideoReformatter()
+        self._reference: NDArray[np.uint8] = np.zeros((0, 0, 0), np.uint8)
+        self._habit: NDArray[np.float64] = np.zeros((0, 0))
+        self._looked: tuple[float, NDArray[np.uint8], NDArray[np.bool_]] | None = None
+
+    def has_changed(self, frame: Frame) -> bool:
+        _, changed = self._look(frame)
+        return not _is_small(changed) or bool((self._habit[changed] < _HABIT_SECONDS).any())
+
+    def remember(self, frame: Frame, seconds: float) -> None:
+        """This frame is detected, `seconds` after the last that was."""
+        self._reference, changed = self._look(frame)
+        if self._habit.shape != changed.shape:
+            self._habit = np.zeros(changed.shape)
+        self._habit *= math.exp(-seconds / _FORGETTING_SECONDS)
+        if _is_small(changed):
+            around = cv2.dilate(changed.view(np.uint8), np.ones((3, 3), np.uint8))
+            # One change after a long stillness is no habit.
+            self._habit += around * np.where(self._habit < _HABIT_SECONDS, min(seconds, 1), seconds)
+
+    def _look(self, frame: Frame) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        """The frame's (3, rows, columns) cells, and which of them differ from the reference."""
+        if self._looked is None or self._looked[0] != frame.pts:
+            cells = self._cells(frame)
+            changed = np.ones(cells.shape[1:], bool)
+            if cells.shape == self._reference.shape:
+                difference = cv2.absdiff(cells, self._reference).max(axis=0)
+                noise = _NOISE_MULTIPLE * int(
+                    np.sort(difference, axis=None, kind="stable")[difference.size // 2]
+                )
+                changed = difference > min(max(noise, _LEAST_LEVELS), _MOST_LEVELS)
+            self._looked = frame.pts, cells, changed
+        return self._looked[1:]
+
+    def _cells(self, frame: Frame) -> NDArray[np.uint8]:
+        stored = frame.decoded.stored
+        rows, columns = (math.ceil(side * _CELLS / max(stored)) for side in stored)
+        size = columns * _CELL_PIXELS, rows * _CELL_PIXELS
+        small = self._scaler.reformat(frame.image, *size, "yuv420p", interpolation="FAST_BILINEAR", threads=1)
+        planes = (pixels_of(small, plane) for plane in range(3))
+        return np.array([cv2.resize(each, (columns, rows), interpolation=cv2.INTER_AREA) for each in planes])
+
+
+def _is_small(changed: NDArray[np.bool_]) -> bool:
+    return int(np.count_nonzero(changed)) <= _SMALL_SHARE * changed.size
