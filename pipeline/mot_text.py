@@ -27,7 +27,7 @@ _TITLES = [
         "(det|detection)?(score|conf|confidence|prob|probability)",
     )
 ]
-_NUMERIC_ROW = re.compile(r"[\s,;|]*[-+]?\d[\d.eE+-]*(?:[\s,;|]+[-+]?\.?\d|[\s,;|]*$)")
+_NUMBER = re.compile(r"[-+]?\.?\d[\d.eE+-]*")
 
 
 def read_detections(path: Path) -> Floats:
@@ -58,7 +58,7 @@ def write_tracks(file: IO[str], rows: Floats) -> None:
 def _parse(text: str) -> Floats:
     lines = text.splitlines()
     filled = [number for number, line in enumerate(lines) if line.strip(" \t,;|\x1a")]
-    first = next((number for number in filled if _NUMERIC_ROW.match(lines[number])), len(lines))
+    first = next((number for number in filled if _is_data(lines[number])), len(lines))
     headings = [lines[number] for number in filled if number < first]
     numbers = [number for number in filled if number >= first and not lines[number].startswith("#")]
     if not numbers:
@@ -93,6 +93,14 @@ def _parse(text: str) -> Floats:
         if wrong.any():
             raise fault(int(wrong.argmax()), problem)
     return table
+
+
+def _is_data(line: str) -> bool:
+    """Most of it is numbers. A row with a slip in it must not pass for a title."""
+    cells = re.findall(r"[^\s,;|]+", line)
+    return not line.startswith("#") and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 0.7 * len(
+        cells
+    )
 
 
 def _separator(row: str) -> str | None:

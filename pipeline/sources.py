@@ -6,8 +6,6 @@ from enum import Enum
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from natsort import natsorted, ns
-
 from engines.errors import UserError
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://(.*)", re.DOTALL)
@@ -106,4 +104,6 @@ def recordings(location: str) -> list[str]:
     ]
     if not videos:
         raise UserError(f"The folder {location} holds no video files.")
+    from natsort import natsorted, ns
+
     return natsorted(videos, alg=ns.PATH | ns.IGNORECASE)

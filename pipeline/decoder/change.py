@@ -12,9 +12,9 @@ from pipeline.decoder.video import Frame, pixels_of
 _CELLS = 80
 """Along the longer side."""
 _CELL_PIXELS = 4
-# A cell has changed when its brightness or colour differs by so many times the median difference, which in a
-# still scene is noise, within these bounds.
-_NOISE_MULTIPLE, _LEAST_LEVELS, _MOST_LEVELS = 6, 8, 24
+# A cell has changed when it differs by some levels more than a multiple of the noise. Noise is the mean
+# difference in the calmer half of the picture.
+_LEAST_LEVELS, _NOISE_MULTIPLE, _MOST_LEVELS = 8, 7, 40
 
 # A small spot that has kept changing for seconds in a still scene is a clock or a blinking light.
 _SMALL_SHARE = 0.01
@@ -48,13 +48,8 @@ class ChangeWatch:
         """The frame's (3, rows, columns) cells, and which of them differ from the reference."""
         if self._looked is None or self._looked[0] != frame.pts:
             cells = self._cells(frame)
-            changed = np.ones(cells.shape[1:], bool)
-            if cells.shape == self._reference.shape:
-                difference = cv2.absdiff(cells, self._reference).max(axis=0)
-                noise = _NOISE_MULTIPLE * int(
-                    np.sort(difference, axis=None, kind="stable")[difference.size // 2]
-                )
-                changed = difference > min(max(noise, _LEAST_LEVELS), _MOST_LEVELS)
+            comparable = cells.shape == self._reference.shape
+            changed = _differing(cells, self._reference) if comparable else np.ones(cells.shape[1:], bool)
             self._looked = frame.pts, cells, changed
         return self._looked[1:]
 
@@ -65,6 +60,18 @@ class ChangeWatch:
         small = self._scaler.reformat(frame.image, *size, "yuv420p", interpolation="FAST_BILINEAR", threads=1)
         planes = (pixels_of(small, plane) for plane in range(3))
         return np.array([cv2.resize(each, (columns, rows), interpolation=cv2.INTER_AREA) for each in planes])
+
+
+def _differing(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    signed = cells.astype(np.int16) - reference
+    some = np.sort(signed.reshape(3, -1)[:, ::7])
+    signed -= some[:, some.shape[1] // 2, None, None]  # Exposure and white balance drift.
+    # Brightness over a wider patch shows what is large but faint.
+    wider = cv2.boxFilter(signed[0], -1, (4, 4), normalize=False) // 8
+    difference = np.maximum(np.abs(signed).max(axis=0), np.abs(wider))
+    ordered = np.sort(difference, axis=None, kind="stable")
+    noise = float(ordered[: len(ordered) // 2].mean())
+    return np.greater(difference, min(_LEAST_LEVELS + _NOISE_MULTIPLE * noise, _MOST_LEVELS))
 
 
 def _is_small(changed: NDArray[np.bool_]) -> bool:

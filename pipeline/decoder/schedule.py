@@ -7,7 +7,7 @@ from pipeline.decoder.change import ChangeWatch
 from pipeline.decoder.video import Frame
 from pipeline.motion import MotionField
 
-AUTO_INTERVAL_SECONDS = 0.3
+AUTO_INTERVAL_SECONDS = 1 / 3
 """While the picture changes."""
 LONGEST_GAP_SECONDS = 5.0
 _LOOK_SECONDS = 0.1

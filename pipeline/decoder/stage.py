@@ -80,10 +80,11 @@ class DecoderStage:
         if self._model is None:
             self._find_model()
         if self._model is not None:
-            # More recordings at once than keep the cores busy would only cost memory.
+            # More recordings at once than keep the cores busy would only evict each other from the cache.
+            most = 2 * self._cores if self.nvdec else self._cores + 1
             sessions = self._ownership.sessions.values()
             playing = sum(not session.camera.live and session.is_alive() for session in sessions)
-            self._ownership.claim(recordings=max(4, 2 * self._cores) / self._ownership.workers - playing)
+            self._ownership.claim(recordings=most / self._ownership.workers - playing)
         return _STEP_SECONDS
 
     def drain(self) -> None:

@@ -29,6 +29,7 @@ from pipeline.transport.workers import STAGES, Report
 log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.1
+_LAST_STEP_SECONDS, _LAST_FRAMES = 0.02, 100
 _DRAIN_SECONDS = 10.0
 
 
@@ -88,7 +89,7 @@ class Supervisor:
                     return
                 if not show(self.latest):
                     break
-                self._stop.wait(_STEP_SECONDS)
+                self._stop.wait(_LAST_STEP_SECONDS if self._nearly_finished() else _STEP_SECONDS)
             self._drain()
         finally:
             self._shut_down()
@@ -152,6 +153,12 @@ class Supervisor:
     def _finished(self) -> bool:
         done = all(camera.ended or camera.live for camera, _ in self.latest.cameras)
         return self._plan.finite and not self._in_outage and done
+
+    def _nearly_finished(self) -> bool:
+        left = sum(
+            (camera.expected_frames or math.inf) - status.frames for camera, status in self.latest.cameras
+        )
+        return self._plan.finite and 0 <= left < _LAST_FRAMES
 
     def _drain(self) -> None:
         """Stops decoding, and waits until what was decoded is published. A second signal cuts that short."""

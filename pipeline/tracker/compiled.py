@@ -1,6 +1,7 @@
 """Numba, set up once for the tracker's inner loops."""
 
 import os
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,12 @@ from engines.store import cache_folder
 # Machine code is kept beside the source, or in our cache where the installation is read-only.
 os.environ.setdefault("NUMBA_CACHE_LOCATOR_CLASSES", "InTreeCacheLocator,UserProvidedCacheLocator")
 os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_folder() / "numba"))
+# Numba would load SciPy's BLAS, which we never call. That is a sixth of the tracker's start-up.
+if (_BLAS := "scipy.linalg.cython_blas") not in sys.modules:
+    sys.modules[_BLAS] = None  # type: ignore[assignment]
+    import numba.np.arraymath
+
+    del sys.modules[_BLAS]
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -16,6 +16,8 @@ _MOST_TRACKS = 2000
 """With more, lost ones are not waited for. That bounds the cost of matching."""
 # A track with so many matches that is lost under so much of another is still shown for a moment.
 _ESTABLISHED_MATCHES, _COVERED_SHARE, _COVERED_SECONDS = 4, 0.4, 0.5
+_GONE = 0.4
+"""How many box sizes beyond the edge its centre is when an object has left."""
 
 
 @inner
@@ -79,9 +81,9 @@ def is_over(track: Record, track_count: int) -> bool:
 
 @inner
 def is_shown(track: Record, bounded: bool) -> bool:
-    """`bounded`: boxes are fractions of a picture, which an object has left once its centre has."""
-    x, y, width, _ = track.box
-    if bounded and not (0 < x < 1 and 0 < y < 1):
+    """`bounded`: boxes are fractions of a picture. An object that is lost at its side has left."""
+    x, y, width, height = track.box
+    if bounded and (abs(x - 0.5) > 0.5 + _GONE * width or abs(y - 0.5) > 0.5 + _GONE * height):
         return False
     if not track.lost:
         return True

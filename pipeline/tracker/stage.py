@@ -23,7 +23,7 @@ from pipeline.transport.workers import Report
 _STEP_SECONDS = 0.02
 """Frames that come within a step share its round trips."""
 _CLAIM_SECONDS = 0.1
-_RECORDING_POLL_SECONDS = 0.1
+_RECORDING_POLL_SECONDS = 0.06
 _SLOWEST_POLL_SECONDS = 0.25
 
 

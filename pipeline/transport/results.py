@@ -1,11 +1,12 @@
 """A camera's public streams and its saved state, which change together or not at all."""
 
+import contextlib
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ResponseError
 
 from engines.errors import UserError
 from pipeline.cameras import STATE_FORMAT, Camera, Status
@@ -124,7 +125,8 @@ def commit_all(client: Client, commits: Sequence[tuple[ResultStore, Commit]]) ->
     outcomes = []
     for (store, commit), reply in zip(commits, pipeline.execute(raise_on_error=False), strict=True):
         if isinstance(reply, NoScriptError):  # This call teaches it to the server.
-            reply = store._script(store._keys, store._arguments(commit))
+            with contextlib.suppress(ResponseError):
+                reply = store._script(store._keys, store._arguments(commit))
         store._serial += reply == 1
         outcomes.append(Outcome.DONE if reply == 1 else Outcome.BLOCKED if reply == 0 else Outcome.FAILED)
     return outcomes

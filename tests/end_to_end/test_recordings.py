@@ -44,7 +44,7 @@ def test_every_frame_is_published_with_its_objects(run, clip):
         assert (message["width"], message["height"]) == (WIDTH, HEIGHT)
         assert message["pts"] == pytest.approx(frame / RATE)
         assert message["time"] == pytest.approx(1772353800 + frame / RATE, abs=1e-3)
-        assert message["detected_frame"] == frame // 6 * 6
+        assert message["detected_frame"] == frame // 8 * 8
         (red,), (blue,) = with_label(message, "red"), with_label(message, "blue")
         assert overlap(red["box"], red_box(frame)) > 0.85
         assert overlap(blue["box"], BLUE_BOX) > 0.85
@@ -169,7 +169,7 @@ def test_a_killed_stage_loses_and_repeats_nothing(patch_model, long_clip, client
 
     messages = read_lines("out/long.jsonl")
     assert numbers(messages) == list(range(30 * FRAMES))
-    assert [message["detected_frame"] for message in messages] == [n // 6 * 6 for n in range(30 * FRAMES)]
+    assert [message["detected_frame"] for message in messages] == [n // 8 * 8 for n in range(30 * FRAMES)]
     assert len({item["id"] for message in messages for item in message["objects"]}) == 2
     assert len(read_lines("out/long.events.jsonl")) == 6
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,8 +8,9 @@ from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
 from engines.boxes import iou, to_centred, to_corners
-from engines.colours import colour_signatures, colour_similarity
+from engines.colours import colour_signatures
 from engines.detections import Detections
+from engines.detector import Detector
 from engines.manifest import InputSpec, Size
 
 corner, side = st.floats(-100, 100), st.floats(0.01, 100)
@@ -61,5 +64,18 @@ def test_colours_tell_apart_what_is_worn_above_and_below():
     picture = np.zeros((100, 300, 3), np.uint8)
     picture[:50, :200], picture[50:, 200:] = 255, 255
     signatures = colour_signatures(picture, np.array([[n / 3, 0, (n + 1) / 3, 1] for n in range(3)]))
-    np.testing.assert_allclose(colour_similarity(signatures[:1], signatures), [[1, 1, 0]])
-    assert (colour_similarity(np.zeros_like(signatures), signatures) == 1).all()
+    assert (signatures[0] == signatures[1]).all() and signatures[0].astype(int) @ signatures[2] == 0
+
+
+def test_blending_averages_near_repeats_of_one_class_only(patch_model):
+    rows = [
+        [10, 10, 50, 50, 0.9, 0],
+        [14, 10, 54, 50, 0.3, 0],
+        [12, 10, 52, 50, 0.8, 1],
+        [40, 10, 80, 50, 0.7, 0],
+    ]
+    runner = SimpleNamespace(run=lambda _: np.array([rows], np.float32))
+    for blend, lefts in ((False, [10, 12, 40]), (True, [11, 12, 40])):
+        detector = Detector(patch_model.manifest, runner, blend)
+        (found,) = detector.detect([np.zeros((100, 100, 3), np.uint8)], Size(100, 100))
+        assert 100 * found.boxes[:, 0] == pytest.approx(lefts)

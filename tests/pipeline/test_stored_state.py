@@ -3,10 +3,15 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from engines.detections import Detections
+from pipeline.schema import TrackedObject
 from pipeline.tracker.algorithm import Tracker
 from pipeline.tracker.joiner import Checkpoint
 from pipeline.transport.registry import Registry
 from pipeline.transport.results import decode_stored, read_statuses
+from tests.support.patches import THRESHOLDS
 
 
 def test_format_1(client):
@@ -25,4 +30,24 @@ def test_format_1(client):
     assert (status.run, status.frames, status.events, status.tracks) == ("k3f9x2", 413, 88, {"person": 3})
     checkpoint = decode_stored(json.dumps(stored["checkpoint"]).encode(), Checkpoint)
     assert (checkpoint.handled, checkpoint.awaited, checkpoint.tracker.next_id) == ((5, 0), (9, 410), 18)
-    assert Tracker.restore(checkpoint.tracker).objects(100, 100) == [(17, "person", 0.9, [10, 20, 30, 60])]
+    assert_goes_on(Tracker.restore(checkpoint.tracker))
+
+
+def test_format_2():
+    checkpoint = decode_stored(Path(__file__).with_name("checkpoint_format_2.json").read_bytes(), Checkpoint)
+    assert (checkpoint.handled, checkpoint.awaited) == ((5, 0), (9, 410))
+    tracker = Tracker.restore(checkpoint.tracker)
+    saved = tracker.save()
+    assert (
+        saved.camera == checkpoint.tracker.camera
+        and saved.columns.items() >= checkpoint.tracker.columns.items()
+    )
+    assert_goes_on(tracker)
+
+
+def assert_goes_on(tracker):
+    assert tracker.objects(100, 100) == [TrackedObject(17, "person", 0.9, [10, 20, 30, 60])]
+    tracker.advance(0.3, None)
+    tracker.update(Detections.of([[0.15, 0.2, 0.35, 0.6]], [0.9], ["person"]), THRESHOLDS)
+    (moved,) = tracker.objects(100, 100)
+    assert moved.id == 17 and moved.box == pytest.approx([15, 20, 35, 60], abs=0.5)

@@ -33,22 +33,34 @@ def texture(height, width, seed):
     return cv2.resize(noise, (width, height))[..., None]
 
 
-def picture(frame):
+def picture(frame, red=red_box):
+    """`red` gives the red patch's box in each frame. It may lie partly or wholly outside the picture."""
     pixels = texture(HEIGHT, WIDTH, 0) + np.full(3, 90, np.uint8)
-    for seed, (box, colour) in enumerate([(red_box(frame), (180, 0, 0)), (BLUE_BOX, (0, 0, 180))], 1):
+    for seed, (box, colour) in enumerate([(red(frame), (180, 0, 0)), (BLUE_BOX, (0, 0, 180))], 1):
         left, top, right, bottom = box
-        pixels[top:bottom, left:right] = texture(bottom - top, right - left, seed) + np.uint8(colour)
+        patch = texture(bottom - top, right - left, seed) + np.uint8(colour)
+        start, end = np.clip([left, right], 0, WIDTH)
+        pixels[top:bottom, start:end] = patch[:, start - left : end - left]
     return pixels
 
 
-def write_clip(path, frames=FRAMES, codec="libx264", pixel_format="yuv420p", size=(HEIGHT, WIDTH), **options):
+def write_clip(
+    path,
+    frames=FRAMES,
+    codec="libx264",
+    pixel_format="yuv420p",
+    size=(HEIGHT, WIDTH),
+    draw=picture,
+    rate=RATE,
+    **options,
+):
     """As a camera would encode it, unless `options` say otherwise."""
     container_options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", container_options=container_options) as container:
-        stream = container.add_stream(codec, RATE, {"bf": "0", "refs": "1", "g": "25", **options})
+        stream = container.add_stream(codec, rate, {"bf": "0", "refs": "1", "g": "25", **options})
         (stream.height, stream.width), stream.pix_fmt = size, pixel_format
         for frame in range(frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(frame), "rgb24")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(draw(frame), "rgb24")))
         container.mux(stream.encode())
     return path
 

@@ -4,17 +4,16 @@ import threading
 from pathlib import Path
 
 import av
-import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
 
-from engines.boxes import to_centred
 from engines.manifest import InputSpec, Size
 from pipeline.decoder import nvdec
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.video import Timeline
+from tests.support.motion import shifts_under
 from tests.support.patches import FRAMES, HEIGHT, WIDTH, red_box, write_clip, write_turned
 
 SMALL = Size(180, 320)
@@ -76,8 +75,8 @@ def test_every_frame_comes_small_in_order_and_with_its_motion(name, encoding):
     frames, meter = assert_same_video(write_clip(Path(name), **encoding), {SMALL}), MotionMeter()
     moved = 0
     for number, field in enumerate([meter.measure(frame) for frame in frames][1 : FRAMES // 2]):
-        moved += field.under(to_centred(np.array([red_box(number)]) / np.tile([WIDTH, HEIGHT], 2)))[0][0, 0]
-    assert moved * WIDTH == pytest.approx(red_box(FRAMES // 2 - 1)[0] - red_box(0)[0], rel=0.05)
+        moved += shifts_under(field, red_box(number))[0, 0]
+    assert moved == pytest.approx(red_box(FRAMES // 2 - 1)[0] - red_box(0)[0], rel=0.05)
 
 
 def test_a_rotation_tag(clip):

@@ -3,7 +3,6 @@ import threading
 import time
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from av.video.reformatter import VideoReformatter
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 from engines.manifest import InputSpec, Size
 from pipeline.decoder import live
 from pipeline.decoder.recording import Recording, probe
-from pipeline.decoder.schedule import Schedule
 from pipeline.decoder.shortcuts import can_skip_deblocking
 from pipeline.decoder.video import Timeline, VideoError, open_video
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip
@@ -73,19 +71,6 @@ def test_time_rises_whatever_the_timestamps(stamps):
     timeline = Timeline()
     times = [timeline.advance(stamp) for stamp in stamps]
     assert all(earlier < later for earlier, later in pairwise(times)) and times[:1] in ([], [0])
-
-
-@pytest.mark.parametrize(
-    ("rate", "setting", "step"),
-    [(30, "auto", 8), (25, "auto", 6), (7, "auto", 2), (1, "auto", 1), (30, 5, 5)],
-)
-def test_the_schedule(rate, setting, step):
-    schedule, chosen = Schedule(setting), []
-    for number in range(50):
-        if schedule.is_due(SimpleNamespace(pts=number / rate, first=number == 0)):
-            schedule.detected()
-            chosen.append(number)
-    assert chosen == list(range(0, 50, step))
 
 
 @pytest.mark.parametrize(

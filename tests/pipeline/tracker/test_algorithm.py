@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from engines.colours import colour_signatures
 from engines.detections import Detections
 from pipeline.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField
-from pipeline.tracker.algorithm import Tracker, TrackerState, carry_forward
+from pipeline.tracker.algorithm import Tracker, carry_forward
+from pipeline.tracker.state import TrackerState
 from tests.support.patches import THRESHOLDS
 
 FRAME = 1 / 25
@@ -98,6 +99,77 @@ def test_tracks_end_when_the_detector_stops_but_not_when_frames_are_rare():
     assert tracker.take_changes()[-1] == (False, 1, "person")
 
 
+@pytest.mark.parametrize("after", [0, -0.02], ids=["stop", "bounce"])
+def test_a_sudden_turn_keeps_the_id(after):
+    tracker, left = Tracker(), 0.1
+    for frame in range(49):
+        shift = 0.02 if frame < 26 else after
+        left += shift
+        found = step(tracker, None if frame % 8 else seen(left), moving(shift))
+        assert list(found) == [1]
+        assert 26 <= frame < 32 or found[1] == pytest.approx(1000 * left, abs=3)
+
+
+def test_something_fast_is_followed_from_its_first_frame():
+    tracker = Tracker()
+    step(tracker, seen(0.0))
+    assert [step(tracker, motion=moving(0.08))[1] for _ in range(8)] == pytest.approx(
+        range(80, 720, 80), abs=2
+    )
+
+
+def test_a_box_grows_with_the_motion_under_it():
+    cells = np.zeros((36, 64, 2), np.int16)
+    cells[..., 1] = (np.linspace(-0.5, 0.5, 36) * 0.02 * STEPS_PER_PICTURE)[:, None]
+    tracker = Tracker()
+    step(tracker, seen(0.4))
+    for _ in range(8):
+        step(tracker, motion=MotionField(cells))
+    _, top, _, bottom = tracker.objects(1000, 1000)[0].box
+    assert 420 < bottom - top < 400 * 1.02**8
+
+
+def test_an_object_that_stands_for_hours_keeps_its_id_through_misses_and_long_cover():
+    tracker, random = Tracker(), np.random.default_rng(0)
+    for second in range(3 * 3600):
+        hidden = second > 300 and (second % 1800 < 90 or random.random() < 0.1)
+        detections = seen() if hidden else seen(0.4 + random.normal(0, 0.003), shades=[100])
+        found = step(tracker, None if second % 5 else detections, moving(), seconds=1)
+    assert tracker.take_changes() == [(True, 1, "person")] and found == {1: pytest.approx(400, abs=10)}
+    for _ in range(125):
+        step(tracker, seen(), moving(), seconds=1)
+    assert tracker.take_changes() == [(False, 1, "person")]
+
+
+def test_a_missed_object_is_shown_only_briefly_and_only_behind_another():
+    tracker = Tracker()
+    for _ in range(10):
+        step(tracker, seen(0.1, 0.4, 0.45))
+    shown = [sorted(step(tracker, seen(0.4))) for _ in range(20)]
+    assert shown == [[2, 3]] * 13 + [[2]] * 7
+
+
+def test_a_jolted_camera_is_worked_out_from_the_detections_alone():
+    tracker, random = Tracker(), np.random.default_rng(0)
+    corners = np.column_stack([np.linspace(0, 3, 12), random.uniform(0, 1, 12)])
+    sizes = random.uniform(0.8, 1.6, (12, 1)) * (0.1, 0.3)
+    for frame in range(100):
+        corners[:, 0] += 0.06 * np.sin(frame) * min(1, frame / 20)
+        step(tracker, Detections.of(np.hstack([corners, corners + sizes]), [0.9] * 12, ["person"] * 12))
+        ids, _, boxes = tracker.unbounded_tracks()
+        assert ids.tolist() == list(range(1, 13)) and np.allclose(
+            boxes[:, :2], corners + sizes / 2, atol=0.01
+        )
+
+
+def test_nothing_piles_up_as_objects_come_and_go():
+    tracker = Tracker()
+    for frame in range(5000):
+        step(tracker, seen(frame % 7 / 7) if frame % 100 == 0 else seen())
+        assert len(tracker) <= 1
+    assert len(tracker.take_changes()) == 100
+
+
 def test_late_detections_are_carried_forward():
     carried = carry_forward(seen(0.1), [moving(0.01), None, moving(0.02)])
     assert carried.boxes[0] == pytest.approx([0.14, 0.3, 0.24, 0.7], abs=1e-3)
@@ -131,5 +203,6 @@ def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story):
         identities = [item.id for item in shown if item.id]
         assert len(set(identities)) == len(identities) and set(identities) <= alive
         assert all(
-            0 <= left < right <= 640 and 0 <= top < bottom <= 480 for *_, (left, top, right, bottom) in shown
+            0 <= left < right <= 640 and 0 <= top < bottom <= 480
+            for left, top, right, bottom in (item.box for item in shown)
         )

@@ -17,7 +17,7 @@ from pipeline.transport import inbox, keys
 from pipeline.transport.leases import Lease, LeaseLost
 from pipeline.transport.messages import Answer, FrameNote, Frames, Offline, PackedMotion, decode_inbox, encode
 from pipeline.transport.registry import Registry
-from pipeline.transport.results import Commit, ResultStore, read_statuses
+from pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, read_statuses
 from tests.support.patches import THRESHOLDS
 
 numbers = st.floats(allow_nan=False)
@@ -64,9 +64,13 @@ def camera(live=True, **options):
     return Camera(name="door", source="x", live=live, options=CameraOptions(**options))
 
 
-def commit(*frames):
+def commit_of(*frames):
     status = msgspec.json.encode(Status(added=0, run="", live=True))
     return Commit([b'{"id": %d}' % frame for frame in frames], [b"{}"], status, b"")
+
+
+def commit(client, store, *frames):
+    return commit_all(client, [(store, commit_of(*frames))])[0]
 
 
 def published(client):
@@ -83,8 +87,7 @@ def test_an_owner_that_lost_its_lease_cannot_write(client):
     old.release()
 
     assert new.token > old.token and new.renew() and not old.renew()
-    with pytest.raises(LeaseLost):
-        paused.commit(commit(1))
+    assert commit(client, paused, 1) is Outcome.FAILED
     with pytest.raises(LeaseLost):
         inbox.Inbox(client, camera()).send(old, Offline("x"), Position())
     assert client.keys() == [key.encode()]
@@ -93,9 +96,8 @@ def test_an_owner_that_lost_its_lease_cannot_write(client):
 def test_a_commit_cannot_be_applied_twice_and_keeps_large_ids(client):
     lease = Lease.acquire(client, keys.tracker_lease("door"))
     store, repeat = ResultStore(camera(), lease), ResultStore(camera(), lease)
-    assert store.commit(commit(2**53 - 1))
-    with pytest.raises(LeaseLost):
-        repeat.commit(commit(2**53 - 1))
+    assert commit(client, store, 2**53 - 1) is Outcome.DONE
+    assert commit(client, repeat, 2**53 - 1) is Outcome.FAILED
     assert published(client) == [2**53 - 1]
 
 
@@ -104,18 +106,35 @@ def test_only_a_recording_waits_for_a_consumer_group(client, live):
     door = camera(live, keep_frames=3, keep_events=2)
     store = ResultStore(door, Lease.acquire(client, keys.tracker_lease("door")))
     client.xgroup_create(keys.tracks("door"), "slow", "0", mkstream=True)
-    assert store.commit(commit(0, 1, 2, 3))
-    assert store.commit(commit(4)) == live
+    assert commit(client, store, 0, 1, 2, 3) is Outcome.DONE
+    assert commit(client, store, 4) is (Outcome.DONE if live else Outcome.BLOCKED)
     if not live:
         assert published(client) == [0, 1, 2, 3] and "'slow'" in read_statuses(client, [door])[0].detail
         client.xreadgroup("slow", "me", {keys.tracks("door"): ">"})
-        assert store.commit(commit(4))
-    assert store.commit(commit())
+        assert commit(client, store, 4) is Outcome.DONE
+    assert commit(client, store) is Outcome.DONE
     assert published(client) == [2, 3, 4] and client.xlen(keys.events("door")) == 2
 
 
+def test_one_cameras_failure_does_not_touch_the_commits_beside_it(client):
+    names = ["lost", "clobbered", "door"]
+    leases = [Lease.acquire(client, keys.tracker_lease(name)) for name in names]
+    stores = [
+        ResultStore(Camera(name=n, source="x", live=True), lease)
+        for n, lease in zip(names, leases, strict=True)
+    ]
+    assert commit_all(client, [(store, commit_of(0)) for store in stores]) == [Outcome.DONE] * 3
+    leases[0].release()
+    client.set(keys.tracks("clobbered"), "not a stream")
+    for frame in (1, 2):
+        outcomes = commit_all(client, [(store, commit_of(frame)) for store in stores])
+        assert outcomes == [Outcome.FAILED, Outcome.FAILED, Outcome.DONE]
+        client.script_flush()
+    assert published(client) == [0, 1, 2]
+
+
 def test_by_default_ten_thousand_frames_are_kept(client):
-    ResultStore(camera(), Lease.acquire(client, keys.tracker_lease("door"))).commit(commit(*range(10_005)))
+    commit(client, ResultStore(camera(), Lease.acquire(client, keys.tracker_lease("door"))), *range(10_005))
     assert published(client) == list(range(5, 10_005))
 
 
@@ -138,6 +157,6 @@ def test_a_name_is_held_until_its_recording_ends(client):
 
 
 def test_state_of_a_later_format_is_refused(client):
-    client.hset(keys.state("door"), "status", '{"format": 2}')
+    client.hset(keys.state("door"), "status", '{"format": 3}')
     with pytest.raises(UserError, match="Upgrade"):
         read_statuses(client, [camera()])

@@ -1,0 +1,14 @@
+import numpy as np
+
+from engines.boxes import to_centred
+from pipeline.tracker.following import carry
+from tests.support.patches import HEIGHT, WIDTH
+
+PIXELS = np.array([WIDTH, HEIGHT])
+
+
+def shifts_under(field, *boxes):
+    """How the tracker reads a field under corner boxes of the test picture, in pixels."""
+    shifts = np.zeros((len(boxes), 2))
+    carry(to_centred(np.array(boxes) / np.tile(PIXELS, 2)), shifts, field.cells)
+    return shifts * PIXELS
