@@ -98,7 +98,7 @@ def main():
         capture = cv2.VideoCapture(file)
         aspect = capture.get(cv2.CAP_PROP_FRAME_WIDTH) / capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
         detector = detector or {"yolox": Yolox, "detr": Detr}[arguments.family](arguments.graph, aspect)
-        with (arguments.out / f"{name}.jsonl").open("w") as results:
+        with (arguments.out / f"{name}.jsonl").open("w", buffering=1) as results:
             track(capture, detector, arguments.stride, results)
 
 

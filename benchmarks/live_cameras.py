@@ -1,72 +1,160 @@
-"""Plays copies of a video as live cameras, and says how the pipeline keeps up. Other options go to `run`."""
+"""Finds how many live RTSP cameras this machine holds, for Tracklane and for the baseline loop.
+
+Needs `scripts/setup dev`, for the RTSP server. Options that it does not know go to `tracklane run`.
+"""
 
 import argparse
+import contextlib
+import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
-import redis
+from peers import DATA, HERE, peer_command
+
+from pipeline.decoder.recording import probe
+from pipeline.transport import keys
+from pipeline.transport.connection import connect
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import read_statuses
+from tests.support.servers import publishing, rtsp_server, running, wait_for
+
+MOST_DELAY_SECONDS = 0.25
+SETTLING_SECONDS = 6
+
+
+class Trial(NamedTuple):
+    slowest_rate: float
+    dropped: int
+    delays: list[float]
+    detections: float
+    """A second, for each camera."""
+    cores: float
+    megabytes: float
+
+    def holds(self, rate):
+        on_time = np.percentile(self.delays, 95) <= MOST_DELAY_SECONDS
+        return on_time and not self.dropped and self.slowest_rate > 0.99 * rate
+
+    def __str__(self):
+        median, high = 1000 * np.percentile(self.delays, [50, 95])
+        return (
+            f"slowest {self.slowest_rate:.1f} frames/s, {self.dropped} dropped, delay {median:.0f} ms "
+            f"(95%: {high:.0f}), {self.detections:.1f} detections/s, "
+            f"{self.cores:.2f} cores, {self.megabytes:.0f} MB"
+        )
+
+
+def watch(processes, seconds):
+    """When it began, the cores that they used, and their resident memory."""
+    time.sleep(SETTLING_SECONDS)
+    began, cpu = time.time(), sum(sum(process.cpu_times()[:2]) for process in processes)
+    time.sleep(seconds)
+    cores = (sum(sum(process.cpu_times()[:2]) for process in processes) - cpu) / seconds
+    return began, cores, sum(process.memory_info().rss for process in processes) / 2**20
+
+
+def try_tracklane(url, count, scratch, seconds, options):
+    names = [f"c{number}" for number in range(count)]
+    command = [sys.executable, "-P", "-m", "tracklane", "run", *(f"{name}={url}" for name in names)]
+    command += ["--classes", "person", "--state-dir", scratch, *options]
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
+        try:
+            client = connect(run.stdout.readline().split()[1])
+
+            def statuses():
+                return read_statuses(client, list(Registry(client).cameras().values()))
+
+            wait_for(lambda: sum(status.frames_detected > 0 for status in statuses()) == count, 600)
+            began, cores, megabytes = watch([run, *run.children()], seconds)
+            dropped = sum(status.frames_dropped for status in statuses())
+            window = int(1000 * began), int(1000 * (began + seconds))
+            streams = [
+                [(int(entry.split(b"-")[0]) / 1000, json.loads(fields[b"data"])) for entry, fields in entries]
+                for entries in (client.xrange(keys.tracks(name), *window) for name in names)
+            ]
+        finally:
+            run.terminate()
+            run.communicate()
+    delays = [published - message["time"] for stream in streams for published, message in stream]
+    detections = np.mean([len({message["detected_frame"] for _, message in each}) - 1 for each in streams])
+    return Trial(min(map(len, streams)) / seconds, dropped, delays, detections / seconds, cores, megabytes)
+
+
+def try_loop(url, count, scratch, seconds, model, stride, rate):
+    """A process for each camera. OpenCV does not say when frames arrive, so its quickest counts as 0."""
+    files = [scratch / f"c{number}.jsonl" for number in range(count)]
+    with contextlib.ExitStack() as stack:
+        commands = [
+            peer_command(
+                "baseline_loop.py", "yolox", model, scratch, f"{file.stem}={url}", "--stride", stride
+            )
+            for file in files
+        ]
+        loops = [stack.enter_context(running(*command, stderr=subprocess.DEVNULL)) for command in commands]
+        wait_for(lambda: all(file.exists() and file.stat().st_size for file in files))
+        began, cores, megabytes = watch([psutil.Process(loop.pid) for loop in loops], seconds)
+    rates, delays = [], []
+    for file in files:
+        published = np.array([json.loads(line)["published"] for line in file.read_text().splitlines()])
+        behind, watched = published - np.arange(len(published)) / rate, published >= began
+        rates.append(watched.sum() / seconds)
+        delays += (behind - behind.min())[watched].tolist()
+    return Trial(min(rates), 0, delays, np.mean(rates) / stride, cores, megabytes)
+
+
+def most_held(who, attempt, counts, rate):
+    held = 0
+    for count in counts:
+        with tempfile.TemporaryDirectory() as scratch:
+            trial = attempt(count, Path(scratch))
+        print(f"{who}, {count} cameras: {trial}", flush=True)
+        if not trial.holds(rate):
+            break
+        held = count
+    print(f"{who} holds {held}.", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("video")
-    parser.add_argument("cameras", type=int)
-    parser.add_argument("--settle", type=float, default=15, help="seconds after the first detections")
-    parser.add_argument("--seconds", type=float, default=15)
-    arguments, more = parser.parse_known_args()
-    keys = {f"c{n}={arguments.video}": f"tracklane:{{c{n}}}:tracks" for n in range(arguments.cameras)}
-    with tempfile.TemporaryDirectory() as state:
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "tracklane",
-            "run",
-            *keys,
-            "--loop",
-            "--state-dir",
-            state,
-            *more,
-        ]
-        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
-            try:
-                client = redis.Redis.from_url(run.stdout.readline().split()[1], protocol=2)
-                report(client, list(keys.values()), run, arguments.settle, arguments.seconds)
-            finally:
-                run.terminate()
-                run.communicate()
-
-
-def report(client, keys, run, settle, seconds):
-    def cpu_seconds():
-        return sum(sum(process.cpu_times()[:2]) for process in [run, *run.children()])
-
-    while not any(json.loads(fields[b"data"])["objects"] for _, fields in client.xrevrange(keys[0], count=1)):
-        time.sleep(0.2)
-    time.sleep(settle)
-    began, cpu = time.time(), cpu_seconds()
-    time.sleep(seconds)
-    cores = (cpu_seconds() - cpu) / seconds
-    window = int(1000 * began), int(1000 * (began + seconds))
-    rates, detections, delays = [], [], []
-    for key in keys:
-        entries = [
-            (int(entry.split(b"-")[0]) / 1000, json.loads(fields[b"data"]))
-            for entry, fields in client.xrange(key, *window)
-        ]
-        rates.append(len(entries) / seconds)
-        detections.append(len({message["detected_frame"] for _, message in entries}) / seconds)
-        delays += [published - message["time"] for published, message in entries]
-    print(
-        f"{len(keys)} cameras: {np.mean(rates):.1f} frames/s each (least {min(rates):.1f}),",
-        f"{np.mean(detections):.1f} detections/s each, delay median {1000 * np.median(delays):.0f} ms,",
-        f"95th percentile {1000 * np.percentile(delays, 95):.0f} ms, {cores:.1f} cores",
+    parser.add_argument("--video", default=str(DATA / "video/MOT16-09.mp4"))
+    parser.add_argument("--model", default=str(DATA / "models/yolox_nano.onnx"))
+    parser.add_argument("--start", type=int, default=2, help="the number of cameras to try after one")
+    parser.add_argument(
+        "--strides", type=int, nargs="*", default=[1, 2], help="of the loop, which needs YOLOX"
     )
+    parser.add_argument("--seconds", type=float, default=30)
+    arguments, options = parser.parse_known_args()
+    os.environ["PATH"] += f"{os.pathsep}{HERE.parent / '.tools/bin'}"
+    facts, model, seconds = probe(arguments.video), arguments.model, arguments.seconds
+    rate = facts.frames / facts.seconds
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        rtsp_server(Path(folder)) as server,
+        publishing(arguments.video, url := f"{server}/camera"),
+    ):
+        most_held(
+            "Tracklane",
+            lambda count, scratch: try_tracklane(url, count, scratch, seconds, ["--model", model, *options]),
+            itertools.chain([1], itertools.count(arguments.start)),
+            rate,
+        )
+        for stride in arguments.strides:
+            most_held(
+                f"The loop at stride {stride}",
+                lambda count, scratch, stride=stride: try_loop(
+                    url, count, scratch, seconds, model, stride, rate
+                ),
+                itertools.count(1),
+                rate,
+            )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from engines.graphs.edit import OPSET, inputs_of, needed_for, parse_nodes
 from engines.graphs.ends import assemble, best_class, normalising
 from engines.manifest import Thresholds
 
-THRESHOLDS = Thresholds(weak=0.15, confident=0.3, certain=0.45, overlap=0.5)
+THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.4, overlap=0.5)
 _STRIDES = (8, 16, 32)
 
 

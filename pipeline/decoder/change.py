@@ -27,6 +27,8 @@ class ChangeWatch:
         self._scaler = VideoReformatter()
         self._reference: NDArray[np.uint8] = np.zeros((0, 0, 0), np.uint8)
         self._habit: NDArray[np.float64] = np.zeros((0, 0))
+        self._stirred: NDArray[np.bool_] = np.zeros((0, 0), bool)
+        """The cells that have differed at any look since the last detection."""
         self._looked: tuple[float, NDArray[np.uint8], NDArray[np.bool_]] | None = None
 
     def has_changed(self, frame: Frame) -> bool:
@@ -36,11 +38,12 @@ class ChangeWatch:
     def remember(self, frame: Frame, seconds: float) -> None:
         """This frame is detected, `seconds` after the last that was."""
         self._reference, changed = self._look(frame)
+        stirred, self._stirred = self._stirred, np.zeros_like(changed)
         if self._habit.shape != changed.shape:
             self._habit = np.zeros(changed.shape)
         self._habit *= math.exp(-seconds / _FORGETTING_SECONDS)
-        if _is_small(changed):
-            around = cv2.dilate(changed.view(np.uint8), np.ones((3, 3), np.uint8))
+        if _is_small(stirred):
+            around = cv2.dilate(stirred.view(np.uint8), np.ones((3, 3), np.uint8))
             # One change after a long stillness is no habit.
             self._habit += around * np.where(self._habit < _HABIT_SECONDS, min(seconds, 1), seconds)
 
@@ -48,8 +51,11 @@ class ChangeWatch:
         """The frame's (3, rows, columns) cells, and which of them differ from the reference."""
         if self._looked is None or self._looked[0] != frame.pts:
             cells = self._cells(frame)
-            comparable = cells.shape == self._reference.shape
-            changed = _differing(cells, self._reference) if comparable else np.ones(cells.shape[1:], bool)
+            if cells.shape == self._reference.shape:
+                changed = _differing(cells, self._reference)
+                self._stirred |= changed
+            else:
+                changed = self._stirred = np.ones(cells.shape[1:], bool)
             self._looked = frame.pts, cells, changed
         return self._looked[1:]
 
@@ -71,7 +77,7 @@ def _differing(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArra
     difference = np.maximum(np.abs(signed).max(axis=0), np.abs(wider))
     ordered = np.sort(difference, axis=None, kind="stable")
     noise = float(ordered[: len(ordered) // 2].mean())
-    return np.greater(difference, min(_LEAST_LEVELS + _NOISE_MULTIPLE * noise, _MOST_LEVELS))
+    return np.asarray(difference > min(_LEAST_LEVELS + _NOISE_MULTIPLE * noise, _MOST_LEVELS))
 
 
 def _is_small(changed: NDArray[np.bool_]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from av.video.reformatter import VideoReformatter
 
+from engines.manifest import InputSpec
 from pipeline.cameras import Camera, Position
 from pipeline.decoder.video import Frame
 from pipeline.motion import MotionField
@@ -29,6 +30,9 @@ class Feed:
         self.unanswered: dict[int, Posted] = {}
         self.backlog = 0
         self.send()  # Opens the inbox to answers.
+
+    def model_input(self) -> InputSpec:
+        return self.model().manifest.input
 
     def add(self, frame: Frame, field: MotionField | None, unix_time: float, detect: bool) -> FrameNote:
         number = self.position.frame + 1 + len(self.unsent)

@@ -61,9 +61,8 @@ class Flow:
     def _grey(self, frame: Frame) -> NDArray[np.uint8]:
         scale = _PIXELS / max(frame.size)
         # DIS needs room for its patches on every level of its pyramid.
-        return frame.scaled(
-            self._scaler, Size(*(max(64, round(side * scale)) for side in frame.size)), "gray"
-        )
+        size = Size(*(max(64, round(side * scale)) for side in frame.size))
+        return frame.scaled(self._scaler, size, "gray", rough=True)
 
 
 def _field(steps: NDArray[np.float64], unexplained: NDArray[np.bool_]) -> MotionField:

@@ -4,14 +4,16 @@ import collections
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 from av.container import InputContainer
 
+from engines.manifest import InputSpec
 from pipeline.decoder.nvdec import Nvdec, open_decoder
+from pipeline.decoder.shortcuts import LiveDecoder
 from pipeline.decoder.video import (
     Frame,
     SoftwareDecoder,
@@ -45,11 +47,13 @@ class LiveStream:
         last_arrival: float,
         stop: threading.Event,
         nvdec: Nvdec | None = None,
+        model_input: Callable[[], InputSpec] | None = None,
     ) -> None:
+        """With `model_input`, the frames need only be right once scaled to it."""
         self.finite = False
         """The source has a length, so its end is no fault."""
         self._location, self._timeline, self._stop = location, timeline, stop
-        self._last_arrival, self._nvdec = last_arrival, nvdec
+        self._last_arrival, self._nvdec, self._model_input = last_arrival, nvdec, model_input
         self._arrivals: queue.Queue[_Arrival | Exception | None] = queue.Queue()
         self._opened: av.VideoStream | None = None
         self._stamped_on_arrival = False
@@ -85,7 +89,7 @@ class LiveStream:
                 if decoder:
                     decoder.reset()
                 else:
-                    decoder = open_decoder(stream, self._nvdec)
+                    decoder = self._open_decoder(stream)
                     self._timeline.restart(frame_rate(stream), gap=arrived - self._last_arrival)
                 synchronised = first = True
             try:
@@ -95,8 +99,13 @@ class LiveStream:
                 continue
             for each in decoded:
                 pts = self._timeline.advance(arrived if self._stamped_on_arrival else each.stamp)
-                yield Frame(each, pts, first, stream.codec_context.has_b_frames, arrived)
+                yield Frame(each, pts, first, decoder.codec.has_b_frames, arrived)
                 first = False
+
+    def _open_decoder(self, stream: av.VideoStream) -> SoftwareDecoder:
+        if self._model_input and not self._nvdec:
+            return LiveDecoder(stream, self._model_input)
+        return open_decoder(stream, self._nvdec)
 
     def _take_arrivals(self) -> Iterator[_Arrival]:
         while not self._stop.is_set():

@@ -35,7 +35,7 @@ def play_recording(
     """Sends every frame that is not yet sent, then the end."""
     start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
     try:
-        recording = Recording(expand(camera.source), threads, feed.model().manifest.input, nvdec)
+        recording = Recording(expand(camera.source), threads, feed.model_input(), nvdec)
         meter = MotionMeter()
         for number, frame in enumerate(recording):
             # Frames that an earlier decoder sent are weighed too, so that the later ones are chosen alike.
@@ -92,7 +92,14 @@ class LivePlayer:
     def _play_once(self) -> None:
         before = self._feed.position
         for location in recordings(expand(self._camera.source)):
-            stream = LiveStream(location, self._timeline, self._feed.position.time, self._stop, self._nvdec)
+            stream = LiveStream(
+                location,
+                self._timeline,
+                self._feed.position.time,
+                self._stop,
+                self._nvdec,
+                self._feed.model_input,
+            )
             for frame in stream:
                 self._dropped += stream.take_dropped()
                 self._send(frame)

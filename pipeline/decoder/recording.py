@@ -10,7 +10,7 @@ from av.container import InputContainer
 
 from engines.manifest import InputSpec
 from pipeline.decoder.nvdec import Nvdec, open_decoder
-from pipeline.decoder.shortcuts import can_skip_deblocking
+from pipeline.decoder.shortcuts import NO_DEBLOCKING, can_skip_deblocking
 from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video
 from pipeline.sources import recordings
 
@@ -70,7 +70,7 @@ class Recording:
             try:
                 with open_video(file, self._threads) as (container, stream):
                     if self._model_input and can_skip_deblocking(stream, self._model_input):
-                        stream.codec_context.options["skip_loop_filter"] = "all"
+                        stream.codec_context.options |= NO_DEBLOCKING
                     yield from self._decode(container, stream, subject)
             except VideoError as error:
                 self.faults.append(f"{subject} could not be read to its end: {error}")

@@ -20,6 +20,7 @@ from pipeline.sources import Kind, kind_of
 
 TIMEOUT_SECONDS = 5.0
 STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+EXPORT_VECTORS = {"flags2": "+export_mvs"}
 _OPTIONS = {
     Kind.RTSP: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
     Kind.HTTP: {"fpsprobesize": "0"},
@@ -54,6 +55,7 @@ class Decoded(NamedTuple):
 class SoftwareDecoder:
     def __init__(self, stream: av.VideoStream) -> None:
         self._stream = stream
+        self.codec = stream.codec_context
 
     def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
         """An empty packet, or none, ends the stream."""
@@ -64,12 +66,12 @@ class SoftwareDecoder:
                 round(image.rotation / 90) % 4,
                 self._seconds(image.best_effort_timestamp),
             )
-            for image in self._stream.decode(packet)
+            for image in self.codec.decode(packet)
         ]
 
     def reset(self) -> None:
         """The next packet is a keyframe after a loss."""
-        self._stream.codec_context.flush_buffers()
+        self.codec.flush_buffers()
 
     def _seconds(self, ticks: int | None) -> float | None:
         return (
@@ -102,12 +104,16 @@ class Frame:
         """Of the upright source picture."""
         return self.decoded.stored.turned(self.quarter_turns)
 
-    def scaled(self, scaler: VideoReformatter, size: Size, pixel_format: str) -> NDArray[np.uint8]:
-        """The upright picture at `size`. Scaling and colour conversion are one pass."""
+    def scaled(
+        self, scaler: VideoReformatter, size: Size, pixel_format: str, rough: bool = False
+    ) -> NDArray[np.uint8]:
+        """The upright picture at `size`. Scaling and colour conversion are one pass.
+
+        `rough` is twice as fast, but puts the right of the picture up to two of its pixels too far left.
+        """
         height, width = size.turned(self.quarter_turns)
-        small = scaler.reformat(
-            self.image, width, height, pixel_format, interpolation="FAST_BILINEAR", threads=1
-        )
+        method = "FAST_BILINEAR" if rough else "AREA"
+        small = scaler.reformat(self.image, width, height, pixel_format, interpolation=method, threads=1)
         return np.ascontiguousarray(self.upright(small.to_ndarray()), np.uint8)
 
     def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
@@ -166,7 +172,7 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
             stream = streams[0]
             if stream.codec_context is None:
                 raise VideoError("its video codec is not supported")
-            stream.codec_context.options = {"flags2": "+export_mvs"}
+            stream.codec_context.options = dict(EXPORT_VECTORS)
             stream.codec_context.thread_count = threads
             stream.codec_context.thread_type = "AUTO"
             yield container, stream

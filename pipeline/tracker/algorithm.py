@@ -1,7 +1,7 @@
 """The tracking algorithm, free of I/O. Time is seconds.
 
 Call `advance` for every frame, then `update` if there are detections for it, even none at all. Boxes are
-fractions of the picture. Without motion fields, any unit will do.
+fractions of the picture.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,9 @@ class Change(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, first_id: int = 1) -> None:
+    def __init__(self, first_id: int = 1, bounded: bool = True) -> None:
+        """Unless `bounded`, the picture's edges are unknown, and boxes may have any unit."""
+        self._bounded = bounded
         self._next_id = first_id
         self._tracks = np.zeros(0, TRACK)
         self._camera = np.zeros(1, CAMERA)
@@ -73,9 +75,8 @@ class Tracker:
 
         most = len(self._tracks) + len(sightings)
         room, proven = np.zeros(most, TRACK), np.zeros(most, bool)
-        count = steps.correct(
-            self._tracks, sightings, gains, assign(gains), room, proven, thresholds.certain, self._aspect
-        )
+        settings = thresholds.certain, self._aspect, self._bounded
+        count = steps.correct(self._tracks, sightings, gains, assign(gains), room, proven, *settings)
         self._tracks = room[:count]
         for row in proven.nonzero()[0].tolist():
             self._name(row)
@@ -83,7 +84,7 @@ class Tracker:
 
     def objects(self, width: int, height: int) -> list[TrackedObject]:
         """What is in view, with corner boxes in a picture of this size."""
-        ids, kinds, scores, centred = steps.shown(self._tracks, True)
+        ids, kinds, scores, centred = self.in_view()
         corners = np.minimum(np.maximum(to_corners(centred), 0), 1) * (width, height, width, height)
         # Rounding outwards keeps the smallest box from losing its area.
         boxes = np.floor(corners * (10, 10, -10, -10) + 1e-6) / (10, 10, -10, -10)
@@ -92,10 +93,9 @@ class Tracker:
         columns = identities.tolist(), self._labels_of(kinds), scores.round(3).tolist(), boxes.tolist()
         return list(map(TrackedObject, *columns))
 
-    def unbounded_tracks(self) -> tuple[steps.Integers, Floats, Floats]:
-        """IDs, scores and centred boxes of what is in view, where the picture's edges are unknown."""
-        ids, _, scores, boxes = steps.shown(self._tracks, False)
-        return ids, scores, boxes
+    def in_view(self) -> tuple[steps.Integers, steps.Integers, Floats, Floats]:
+        """IDs, the numbers of their labels, scores and centred boxes."""
+        return steps.shown(self._tracks, self._bounded)
 
     def end_all(self) -> None:
         self._retire(everything=True)

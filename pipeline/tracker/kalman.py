@@ -20,7 +20,7 @@ _ACCELERATION_PER_VELOCITY = 0.15
 _DOUBT = 6.5
 """A detection's variance grows by e to this power as the trust in it falls from 1 to 0."""
 _CROWD_DOUBT = 1.7
-_OUTLIER_DOUBT = 0.3
+_OUTLIER_DOUBT, _MOST_OUTLIER_DOUBT = 0.3, 3.0
 _GROWTH_SECONDS = 2.7
 """How long a box goes on growing or shrinking."""
 
@@ -77,7 +77,7 @@ def correct(track: Record, sighting: Record, crowding: float) -> None:
         noise = sighting.variance[axis] * (1 + _CROWD_DOUBT * crowding)
         total = track.variance[axis] + noise
         if axis >= 2:  # A sudden change of size is mostly a part of the object being hidden.
-            total += _OUTLIER_DOUBT * noise * error**2 / total
+            total += noise * min(_OUTLIER_DOUBT * error**2 / total, _MOST_OUTLIER_DOUBT)
         gain, velocity_gain = track.variance[axis] / total, track.covariance[axis] / total
         track.box[axis] += gain * error
         track.velocity[axis] += velocity_gain * error

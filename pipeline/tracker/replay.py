@@ -24,8 +24,8 @@ def replay(rows: Floats, fps: float, thresholds: Thresholds) -> Floats:
     most = counts.max(initial=0)
     labels, colours = np.full(most, ""), np.zeros((most, SIGNATURE_LENGTH), np.uint8)
 
-    tracker, nothing = Tracker(), Detections.of()
-    numbers, seen = [0], [tracker.unbounded_tracks()]
+    tracker, nothing = Tracker(bounded=False), Detections.of()
+    numbers, seen = [0], [tracker.in_view()]
     stretches = itertools.pairwise([*frames.tolist(), last + 1])
     for (first, following), start, count in zip(stretches, starts.tolist(), counts.tolist(), strict=True):
         here = slice(start, start + count)
@@ -37,9 +37,9 @@ def replay(rows: Floats, fps: float, thresholds: Thresholds) -> Floats:
             if not len(tracker):
                 break
             numbers.append(frame)
-            seen.append(tracker.unbounded_tracks())
+            seen.append(tracker.in_view())
 
-    ids, scores, boxes = map(np.concatenate, zip(*seen, strict=True))
+    ids, _, scores, boxes = map(np.concatenate, zip(*seen, strict=True))
     frames = np.repeat(numbers, [len(each[0]) for each in seen])
     table = np.column_stack([frames, ids, to_corners(boxes)[:, :2], boxes[:, 2:], scores])
     return table.compress(ids != CANDIDATE, axis=0)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.boxes import Floats
-from pipeline.tracker import kalman, lifecycle
+from pipeline.tracker import edges, kalman, lifecycle
 from pipeline.tracker.association import weigh_pairs
 from pipeline.tracker.camera import correct_shift, predict_shift
 from pipeline.tracker.compiled import array, entry
@@ -33,6 +33,8 @@ def predict(tracks: Records, camera: Records, seconds: float, cells: Cells, aspe
             track.unseen += min(seconds, _LONGEST_GAP)
             track.missed += seconds * track.lost
         move(track, step, cells, shift, aspect)
+        if not track.lost:
+            edges.reach_the_edge(track, aspect)
         any_over |= lifecycle.is_over(track, len(tracks))
     return any_over
 
@@ -68,7 +70,9 @@ def weigh(tracks: Records, camera: Records, sightings: Records) -> Floats:
     return weigh_pairs(tracks, sightings)
 
 
-@entry(TRACKS, SIGHTINGS, array(float, 2), array(np.int32), TRACKS, array(bool, changed=True), float, float)
+@entry(
+    TRACKS, SIGHTINGS, array(float, 2), array(np.int32), TRACKS, array(bool, changed=True), float, float, bool
+)
 def correct(
     tracks: Records,
     sightings: Records,
@@ -78,6 +82,7 @@ def correct(
     proven: NDArray[np.bool_],
     certain: float,
     aspect: float,
+    bounded: bool,
 ) -> int:
     """Writes the old tracks and then the newborn into `room`, which is zeros, and returns their number.
 
@@ -91,12 +96,16 @@ def correct(
             lifecycle.miss(track)
         else:
             lifecycle.match(track, sightings, partner)
+            if bounded:
+                edges.note_cut(track, sightings[partner], aspect)
             claimed[partner] = True
             proven[row] = track.id == CANDIDATE and sightings[partner].trust >= CONFIDENT
     for column, sighting in enumerate(sightings):
         if not claimed[column] and sighting.trust >= CONFIDENT:
             proven[count] = sighting.score >= certain and lifecycle.stands_apart(sighting, room[:count])
             lifecycle.begin(room[count], sighting, aspect)
+            if bounded:
+                edges.note_cut(room[count], sighting, aspect)
             count += 1
     for track in room[:count]:
         if track.lost:

@@ -4,6 +4,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
 from hypothesis import given
@@ -12,9 +13,9 @@ from hypothesis import strategies as st
 from engines.manifest import InputSpec, Size
 from pipeline.decoder import live
 from pipeline.decoder.recording import Recording, probe
-from pipeline.decoder.shortcuts import can_skip_deblocking
+from pipeline.decoder.shortcuts import LiveDecoder, can_skip_deblocking
 from pipeline.decoder.video import Timeline, VideoError, open_video
-from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip
+from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip, write_turned
 from tests.support.servers import ffmpeg, free_port, running, wait_for
 
 ENCODINGS = {
@@ -129,3 +130,40 @@ def test_a_silent_camera_times_out(monkeypatch):
 def test_a_missing_device_is_an_ordinary_error():
     with pytest.raises(VideoError, match="No such file"):
         list(live.LiveStream("987", Timeline(), 0, threading.Event()))
+
+
+@pytest.mark.parametrize(
+    ("options", "turns", "skipped"),
+    [
+        ({"crf": "10"}, 0, True),
+        ({"crf": "10"}, 1, False),
+        ({"crf": "40"}, 0, False),
+        ({"crf": "10", "g": "70"}, 0, False),
+        ({"crf": "10", "bf": "2"}, 0, False),
+        ({"crf": "10", "intra-refresh": "1"}, 0, False),
+    ],
+    ids=str,
+)
+def test_a_live_stream_earns_that_by_its_first_group_and_loses_no_frame(options, turns, skipped):
+    clip = write_clip(Path("clip.mp4"), **{"x264-params": "deblock=6,6", "qmin": "16", **options})
+    clip = str(write_turned(clip, "turned.mp4", turns) if turns else clip)
+    with open_video(clip) as (container, stream):
+        decoder = LiveDecoder(stream, lambda: InputSpec("letterbox", (Size(160, 160),)))
+        live = [each for packet in container.demux(stream) for each in decoder.decode(packet)]
+    exact = [frame.decoded for frame in Recording(clip)]
+    assert [each[1:] for each in live] == [each[1:] for each in exact]
+    errors = [
+        np.abs(ours.image.to_ndarray().astype(int) - theirs.image.to_ndarray()).mean()
+        for ours, theirs in zip(live, exact, strict=True)
+    ]
+    assert not any(errors[:25]) and any(errors) == skipped and max(errors) < 2
+    assert len(live[-2].image.side_data["MOTION_VECTORS"])
+
+
+def test_scaling_leaves_things_where_they_are():
+    bars = np.zeros((1080, 1920, 3), np.uint8)
+    bars[:, 1800:1850] = 255
+    clip = write_clip(Path("bars.mp4"), 1, size=(1080, 1920), draw=lambda _: bars)
+    (frame,) = Recording(str(clip))
+    row = frame.scaled(VideoReformatter(), Size(234, 416), "rgb24")[100, :, 1]
+    assert np.average((np.arange(416) + 0.5) * 1920 / 416, weights=row) == pytest.approx(1825, abs=0.5)

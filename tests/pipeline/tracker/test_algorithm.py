@@ -112,9 +112,20 @@ def test_a_sudden_turn_keeps_the_id(after):
 
 def test_something_fast_is_followed_from_its_first_frame():
     tracker = Tracker()
-    step(tracker, seen(0.0))
+    step(tracker, seen(0.08))
     assert [step(tracker, motion=moving(0.08))[1] for _ in range(8)] == pytest.approx(
-        range(80, 720, 80), abs=2
+        range(160, 800, 80), abs=2
+    )
+
+
+@pytest.mark.parametrize("bounded", [True, False])
+def test_a_box_that_enters_as_a_sliver_grows_to_the_object(bounded):
+    tracker = Tracker(bounded=bounded)
+    for frame in range(1, 31):
+        right = 0.005 * frame
+        found = step(tracker, Detections.of([[max(0, right - 0.1), 0.3, right, 0.7]], [0.9], ["person"]))
+    assert list(found) == [1] and tracker.objects(1000, 1000)[0].box == pytest.approx(
+        [50, 300, 150, 700], abs=8
     )
 
 
@@ -150,13 +161,13 @@ def test_a_missed_object_is_shown_only_briefly_and_only_behind_another():
 
 
 def test_a_jolted_camera_is_worked_out_from_the_detections_alone():
-    tracker, random = Tracker(), np.random.default_rng(0)
+    tracker, random = Tracker(bounded=False), np.random.default_rng(0)
     corners = np.column_stack([np.linspace(0, 3, 12), random.uniform(0, 1, 12)])
     sizes = random.uniform(0.8, 1.6, (12, 1)) * (0.1, 0.3)
     for frame in range(100):
         corners[:, 0] += 0.06 * np.sin(frame) * min(1, frame / 20)
         step(tracker, Detections.of(np.hstack([corners, corners + sizes]), [0.9] * 12, ["person"] * 12))
-        ids, _, boxes = tracker.unbounded_tracks()
+        ids, *_, boxes = tracker.in_view()
         assert ids.tolist() == list(range(1, 13)) and np.allclose(
             boxes[:, :2], corners + sizes / 2, atol=0.01
         )

@@ -1,0 +1,139 @@
+"""The frames a second that one tracker process and one Redis carry, and the tracker's memory over time.
+
+A video is decoded and detected once. Its messages and pictures are then replayed for many live cameras,
+as decoders and inference workers would send and take them.
+"""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from av.video.reformatter import VideoReformatter
+from msgspec.structs import replace
+from peers import DATA
+
+from engines.detector import Detector
+from engines.runners import open_runner
+from engines.store import get_bundle
+from pipeline.cameras import Camera, Position
+from pipeline.decoder.motion import MotionMeter
+from pipeline.decoder.recording import Recording
+from pipeline.decoder.schedule import Schedule
+from pipeline.transport import keys, pictures
+from pipeline.transport.connection import connect
+from pipeline.transport.inbox import AnswerSender, Inbox
+from pipeline.transport.leases import Lease
+from pipeline.transport.messages import Answer, FrameNote, Frames, PackedMotion, Picture
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import read_statuses
+from tests.support.servers import redis_server, running, wait_for
+
+RATE = 30
+REPORTS = 10
+
+
+def record(video, bundle):
+    """For each frame its note, and for those that are detected their picture and its answer."""
+    manifest, meter, schedule, scaler = bundle.manifest, MotionMeter(), Schedule("auto"), VideoReformatter()
+    detector = Detector(manifest, open_runner(bundle), blend=True)
+    for frame in Recording(video):
+        field, detection = meter.measure(frame), None
+        if schedule.is_due(frame, field):
+            schedule.detected(frame)
+            size, content = manifest.input.place(frame.size)
+            pixels = frame.scaled(scaler, content, "rgb24").copy()
+            found = detector.detect([pixels], size)[0]
+            detection = size, pixels, Answer.of((0, 0), manifest.name, manifest.thresholds, found)
+        yield FrameNote(0, 0, 0, frame.size, field and PackedMotion.pack(field), None), detection
+
+
+class Sender:
+    def __init__(self, client, bundle, cameras, script):
+        self._client, self._script = client, script
+        self._model = pictures.ServedModel(bundle.digest, bundle.manifest)
+        self._queues, self._answers = (
+            pictures.PictureQueues(client, self._model, "load"),
+            AnswerSender(client),
+        )
+        self._queues.create_groups()
+        self._cameras = [
+            (each, Inbox(client, each), Lease.acquire(client, keys.decoder_lease(each.name, each.added)))
+            for each in cameras
+        ]
+
+    def send(self, number):
+        for offset, (camera, inbox, lease) in enumerate(self._cameras):
+            note, detection = self._script[(number + offset) % len(self._script)]
+            ticket = (lease.token, number) if detection else None
+            note = replace(note, number=number, pts=number / RATE, time=time.time(), ticket=ticket)
+            inbox.send(lease, Frames("load", [note]), Position(number, note.pts, note.time))
+            if detection:
+                size, pixels, answer = detection
+                picture = Picture(camera.name, camera.added, ticket, pixels.shape[:2], (), note.time)
+                posted = pictures.post(self._client, self._model, size, picture, pixels)
+                (batch,) = self._queues.take([posted.key], 1, 0)
+                self._answers.send(picture, replace(answer, ticket=ticket))
+                self._queues.finish(batch)
+
+
+def measure(sender, parts, published, cameras, frames):
+    def cpu():
+        return [sum(process.cpu_times()[:2]) for process in parts.values()]
+
+    sender.send(0)
+    wait_for(lambda: published() == cameras)
+    began, before, steps = time.monotonic(), cpu(), frames // cameras
+    for number in range(1, steps + 1):
+        time.sleep(max(0, began + number / RATE - time.monotonic()))
+        sender.send(number)
+        if number % (steps // REPORTS) == 0:
+            print(
+                f"{published():9} frames: tracker {parts['tracker'].memory_info().rss / 2**20:.1f} MB",
+                flush=True,
+            )
+    wait_for(lambda: published() == cameras * (steps + 1), 10)
+    print(f"{cameras} cameras, {cameras * steps / (time.monotonic() - began):.0f} frames/s")
+    for name, start, end in zip(parts, before, cpu(), strict=True):
+        print(f"{name}: {cameras * steps / (end - start):.0f} frames for each second of CPU time")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--video", default=str(DATA / "video/MOT16-09.mp4"))
+    parser.add_argument("--model", default=str(DATA / "models/yolox_nano.onnx"))
+    parser.add_argument("--cameras", type=int, default=100)
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    arguments = parser.parse_args()
+    bundle = get_bundle(arguments.model)
+    script = list(record(arguments.video, bundle))
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        urls = [stack.enter_context(redis_server(folder, "--appendonly", kept)) for kept in ("yes", "no")]
+        results, queues = map(connect, urls)
+        command = [sys.executable, "-P", "-m", "tracklane", "stage", "tracker"]
+        tracker = stack.enter_context(running(*command, "--redis", urls[0], "--queue-redis", urls[1]))
+        parts = {
+            "tracker": psutil.Process(tracker.pid),
+            "Redis for results": psutil.Process(results.info()["process_id"]),
+            "Redis for queues": psutil.Process(queues.info()["process_id"]),
+        }
+        registry = Registry(results)
+        cameras = [registry.add(Camera(name=f"c{n}", source="", live=True)) for n in range(arguments.cameras)]
+
+        def published():
+            return sum(status.frames for status in read_statuses(results, cameras))
+
+        measure(Sender(queues, bundle, cameras, script), parts, published, len(cameras), arguments.frames)
+        frames = published()
+        for name, client in (("results", results), ("queues", queues)):
+            facts = client.info()
+            traffic = (facts["total_net_input_bytes"] + facts["total_net_output_bytes"]) / frames
+            print(f"Redis for {name}: {traffic / 1000:.1f} kB a frame, {facts['used_memory'] / 2**20:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
