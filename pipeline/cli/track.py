@@ -77,6 +77,6 @@ def track(detections: Path, fps: float, out: Path, confident: float | None, weak
     tracks = replay(rows, fps, Thresholds(weak / scale, confident / scale, certain / scale, overlap=1))
     tracks[:, 6] *= scale
     out.parent.mkdir(parents=True, exist_ok=True)
-    with click.open_file(out, "w", atomic=out.is_file() or not out.exists()) as file:
+    with out.open("w") as file:
         write_tracks(file, tracks)
     log.info("Wrote %d tracks to %s", tracks[:, 1].max(initial=0), out)

@@ -14,7 +14,8 @@ from pipeline.tracker.records import Pair, Record, span
 from pipeline.tracker.sampling import CELLS, Cells, growth_of, shift_of
 
 _GATE = 2.2
-"""Standard deviations from a track's velocity."""
+"""Standard deviations from a track's recent velocity. One that turns gradually takes the gate with it."""
+_SWERVE_SECONDS = 0.1
 _VELOCITY_JITTER = 0.23
 _GROWTH_SHARE, _MOST_GROWTH_A_SECOND = 0.4, 0.6
 """Limbs move too, so measured growth is believed only in part."""
@@ -91,9 +92,12 @@ def _follow(track: Record, seconds: float, cells: Cells, camera: Pair, aspect: f
             own = velocity[axis] if followed else track.velocity[axis]
             detour[axis] += (detour_velocity[axis] - own) * seconds
 
-    if followed:
-        for axis in range(2):
+    for axis in range(2):
+        if followed:
             kalman.follow(track, axis, seconds, aspect, velocity[axis])
+        swerve = (velocity[axis] - track.velocity[axis]) * followed
+        track.swerve[axis] += (1 - math.exp(-seconds / _SWERVE_SECONDS)) * (swerve - track.swerve[axis])
+    if followed:
         most = _MOST_GROWTH_A_SECOND * min(seconds, 1.0)
         growth = 1 + _GROWTH_SHARE * min(max(growth_of(cells, box), -most), most)
         box[2] *= growth
@@ -116,7 +120,7 @@ def _measure(
 def _is_plausible(track: Record, velocity: Pair, aspect: float) -> bool:
     for axis in range(2):
         spread = track.velocity_variance[axis] + (_VELOCITY_JITTER * span(track.box, axis, aspect)) ** 2
-        if (velocity[axis] - track.velocity[axis]) ** 2 > _GATE**2 * spread:
+        if (velocity[axis] - track.velocity[axis] - track.swerve[axis]) ** 2 > _GATE**2 * spread:
             return False
     return True
 

@@ -41,6 +41,7 @@ TRACK = np.dtype(
         ("covariance", "<f8", 4),
         ("velocity_variance", "<f8", 4),
         ("fresh", "?"),  # nothing is known of its velocity
+        ("swerve", "<f8", 2),  # how much its measured velocity has lately differed from that
         ("cut", "i1", 2),  # along x and y, -1 or 1 if the picture's edge on that side cuts it off
         # Where it would be, from its centre, had it gone with all the motion under it. See `following`.
         ("detour", "<f8", 2),

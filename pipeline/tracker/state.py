@@ -23,7 +23,7 @@ def to_columns(tracks: Records) -> dict[str, bytes]:
 def from_columns(columns: dict[str, bytes], count: int) -> Records:
     """Without their kinds."""
     tracks = np.zeros(count, TRACK)
-    for name, column in (_from_format_1(columns) if "swerve" in columns else columns).items():
+    for name, column in (_from_format_1(columns) if "centre_variance" in columns else columns).items():
         tracks[name] = np.frombuffer(column, TRACK[name])
     return tracks
 

@@ -33,6 +33,20 @@ def long_clip(clip):
     return path
 
 
+@pytest.fixture(scope="module")
+def undisturbed(patch_model, long_clip, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    tracklane("run", long_clip, "--model", patch_model.folder, "--out", folder, "--state-dir", folder)
+    return without_ids(read_lines(folder / "long.jsonl"))
+
+
+def without_ids(messages):
+    return [
+        (each["detected_frame"], [(item["label"], item["box"]) for item in each["objects"]])
+        for each in messages
+    ]
+
+
 def test_every_frame_is_published_with_its_objects(run, clip):
     done = run(clip, "--start-time", "2026-03-01T08:30:00Z")
 
@@ -46,7 +60,7 @@ def test_every_frame_is_published_with_its_objects(run, clip):
         assert message["time"] == pytest.approx(1772353800 + frame / RATE, abs=1e-3)
         assert message["detected_frame"] == frame // 8 * 8
         (red,), (blue,) = with_label(message, "red"), with_label(message, "blue")
-        assert overlap(red["box"], red_box(frame)) > 0.85
+        assert overlap(red["box"], red_box(frame)) > 0.88
         assert overlap(blue["box"], BLUE_BOX) > 0.85
     identities = {item["id"] for message in messages for item in message["objects"]}
     assert len(identities) == 2 and max(identities) < 2**53
@@ -64,11 +78,7 @@ def test_many_files_give_the_same_result_each(run, clip):
     )
 
     def seen(number):
-        messages = read_lines(f"out/{number}.jsonl")
-        return [
-            (each["detected_frame"], [(item["label"], item["box"]) for item in each["objects"]])
-            for each in messages
-        ]
+        return without_ids(read_lines(f"out/{number}.jsonl"))
 
     assert [frame for frame, _ in seen(0)] == [frame // 4 * 4 for frame in range(FRAMES)]
     assert {label for _, objects in seen(0) for label, _ in objects} == {"red"}
@@ -157,7 +167,9 @@ def test_a_file_waits_for_a_consumer_group(patch_model, clip, client, redis_url)
 
 
 @pytest.mark.parametrize("role", ["decoder", "inference", "tracker"])
-def test_a_killed_stage_loses_and_repeats_nothing(patch_model, long_clip, client, redis_url, role):
+def test_a_killed_stage_loses_and_repeats_nothing(
+    patch_model, long_clip, undisturbed, client, redis_url, role
+):
     with Background(
         "run", long_clip, "--model", patch_model.folder, "--redis", redis_url, "--out", "out"
     ) as run:
@@ -169,7 +181,7 @@ def test_a_killed_stage_loses_and_repeats_nothing(patch_model, long_clip, client
 
     messages = read_lines("out/long.jsonl")
     assert numbers(messages) == list(range(30 * FRAMES))
-    assert [message["detected_frame"] for message in messages] == [n // 8 * 8 for n in range(30 * FRAMES)]
+    assert without_ids(messages) == undisturbed
     assert len({item["id"] for message in messages for item in message["objects"]}) == 2
     assert len(read_lines("out/long.events.jsonl")) == 6
 

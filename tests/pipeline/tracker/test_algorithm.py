@@ -110,6 +110,14 @@ def test_a_sudden_turn_keeps_the_id(after):
         assert 26 <= frame < 32 or found[1] == pytest.approx(1000 * left, abs=3)
 
 
+def test_an_object_that_brakes_hard_is_followed_without_detections():
+    tracker, left = Tracker(), 0.1
+    step(tracker, seen(left))
+    for shift in np.linspace(0.02, -0.02, 50):
+        left += shift
+        assert step(tracker, motion=moving(shift)) == {1: pytest.approx(1000 * left, abs=3)}
+
+
 def test_something_fast_is_followed_from_its_first_frame():
     tracker = Tracker()
     step(tracker, seen(0.08))
