@@ -37,7 +37,7 @@ def read_detections(path: Path) -> Floats:
     try:
         if len(content) > MOST_BYTES:
             raise UserError(f"it is larger than {MOST_BYTES // 2**20} MB")
-        rows = _parse(content.decode(json.detect_encoding(content), errors="replace").replace('"', ""))
+        rows = _parse(content.decode(json.detect_encoding(content), errors="replace"))
         frames, counts = np.unique(rows[:, 0], return_counts=True)
         if counts.max(initial=0) > MOST_PER_FRAME:
             raise UserError(f"frame {frames[counts.argmax()]:.0f} has more than {MOST_PER_FRAME} detections")
@@ -57,7 +57,7 @@ def write_tracks(file: IO[str], rows: Floats) -> None:
 
 def _parse(text: str) -> Floats:
     lines = text.splitlines()
-    filled = [number for number, line in enumerate(lines) if line.strip(" \t,;|\x1a")]
+    filled = [number for number, line in enumerate(lines) if line.strip(' \t,;|"\x1a')]
     first = next((number for number in filled if _is_data(lines[number])), len(lines))
     headings = [lines[number] for number in filled if number < first]
     numbers = [number for number in filled if number >= first and not lines[number].startswith("#")]
@@ -71,7 +71,7 @@ def _parse(text: str) -> Floats:
     columns = _columns(headings, separator, len(rows[0].rstrip(f" {separator or ''}").split(separator)))
 
     def load(some: list[str]) -> Floats:
-        return np.loadtxt(some, delimiter=separator, usecols=columns, ndmin=2, comments=None)
+        return np.loadtxt(some, delimiter=separator, usecols=columns, ndmin=2, comments=None, quotechar='"')
 
     def fault(index: int, problem: str) -> UserError:
         return UserError(f"line {numbers[index] + 1} {problem}: {lines[numbers[index]][:60]!r}")
@@ -96,11 +96,9 @@ def _parse(text: str) -> Floats:
 
 
 def _is_data(line: str) -> bool:
-    """Most of it is numbers. A row with a slip in it must not pass for a title."""
-    cells = re.findall(r"[^\s,;|]+", line)
-    return not line.startswith("#") and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 0.7 * len(
-        cells
-    )
+    """It holds several numbers. A row with a slip in it must not pass for a title."""
+    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in re.findall(r'[^\s,;|"]+', line)]
+    return not line.startswith("#") and (sum(numeric) >= 4 or all(numeric))
 
 
 def _separator(row: str) -> str | None:

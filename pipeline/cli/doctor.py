@@ -63,5 +63,5 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
     click.echo(f"cameras    about {cameras:.{1 if cameras < 10 else 0}f} at 1080p30, limited by {limit}")
     if cameras < 1:
         click.echo(
-            f"{'':10} A live camera will be detected less than four times a second. Try a smaller model."
+            f"{'':10} A live camera will be detected less than three times a second. Try a smaller model."
         )

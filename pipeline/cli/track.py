@@ -67,7 +67,9 @@ def track(detections: Path, fps: float, out: Path, confident: float | None, weak
     weak = min(_WEAK * scale, confident) if weak is None else weak
     if weak > confident:
         raise UserError(f"--weak {weak:g} is above --confident {confident:g}.")
-    if len(rows) and highest < confident:
+    if not len(rows):
+        log.warning("%s holds no detections.", detections)
+    elif highest < confident:
         log.warning("No score reaches %g, so no track starts. Give a lower --confident.", confident)
 
     from pipeline.tracker.replay import replay

@@ -37,17 +37,20 @@ class LiveDecoder(SoftwareDecoder):
     def __init__(self, stream: av.VideoStream, model_input: Callable[[], InputSpec]) -> None:
         super().__init__(stream)
         self._model_input = model_input
-        self._skipping = False
+        self._skipping: bool | None = None
         self._frames = self._bytes = self._longest = 0
 
     def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
         decoded = super().decode(packet)
         if packet is None:
             return decoded
-        if packet.is_keyframe and self._frames and self._could_start_with(decoded):
+        if packet.is_keyframe and self._could_start_with(decoded):
             self._longest = max(self._longest, self._frames)
-            safe = _is_safe(self.codec, self._model_input(), self._longest, self._bytes / self._frames)
+            safe = _is_safe(
+                self.codec, self._model_input(), self._longest, self._bytes / max(self._frames, 1)
+            )
             self._frames = self._bytes = 0
+            # The stream's own codec is never freed, so it is left at once, before it has gathered buffers.
             if safe != self._skipping:
                 self._skipping = safe
                 self._switch(packet, NO_DEBLOCKING if safe else {})

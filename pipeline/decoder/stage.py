@@ -1,5 +1,6 @@
 """The decoder stage: a thread for each camera that this worker holds."""
 
+import ctypes
 import logging
 import threading
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.05
 _MOST_THREADS_PER_RECORDING = 4
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 class DecoderStage:
@@ -66,6 +68,8 @@ class DecoderStage:
         self._ownership.workers = peers
         self._ownership.renew()
         self.report.cameras = len(self._ownership.sessions)
+        if _malloc_trim:  # glibc would keep the pictures of every codec that was ever closed.
+            _malloc_trim(0)
         self._find_model()
         self._beats_without_model += self._model is None
         if self._beats_without_model == 10 and not self.report.owner:

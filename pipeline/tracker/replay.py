@@ -11,6 +11,8 @@ from engines.manifest import Thresholds
 from pipeline.tracker.algorithm import Tracker
 from pipeline.tracker.records import CANDIDATE
 
+_LEAST_SIDE = 1e-6
+
 
 def replay(rows: Floats, fps: float, thresholds: Thresholds) -> Floats:
     """From `mot_text.read_detections` to the rows of `mot_text.write_tracks`.
@@ -18,8 +20,9 @@ def replay(rows: Floats, fps: float, thresholds: Thresholds) -> Floats:
     A frame without rows is one in which nothing was found.
     """
     last = int(rows[:, 0].max(initial=0))
-    rows = rows[(rows[:, 5] >= thresholds.weak) & (rows[:, 3:5] > 0).all(axis=1)]
-    corners, scores = np.hstack([rows[:, 1:3], rows[:, 1:3] + rows[:, 3:5]]), rows[:, 5].copy()
+    corners = np.hstack([rows[:, 1:3], rows[:, 1:3] + rows[:, 3:5]])
+    usable = (rows[:, 5] >= thresholds.weak) & (corners[:, 2:] - corners[:, :2] > _LEAST_SIDE).all(axis=1)
+    rows, corners, scores = rows[usable], corners[usable], rows[usable, 5]
     frames, starts, counts = np.unique(rows[:, 0].astype(int), return_index=True, return_counts=True)
     most = counts.max(initial=0)
     labels, colours = np.full(most, ""), np.zeros((most, SIGNATURE_LENGTH), np.uint8)

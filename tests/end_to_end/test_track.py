@@ -46,6 +46,10 @@ def test_empty_stretches_cost_nothing_and_end_tracks():
     assert table(track("1,-1,0,0,9,9,1\n900000000,-1,0,0,9,9,1"))[:, :2].tolist() == [[1, 1], [900000000, 2]]
 
 
+def test_boxes_without_area_are_passed_over():
+    assert track(crossing() + "\n5,-1,50,100,0,150,0.9\n6,-1,1e8,100,1e-12,150,0.9") == track(crossing())
+
+
 def test_scores_on_another_scale_need_saying_so():
     assert "--confident" in track(crossing(score=90), status=1)
     assert table(track(crossing(score=90), "--confident", 60))[0].tolist()[:7] == [1, 1, 10, 100, 50, 150, 90]

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ def read(content):
         CLEAN,
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n", "\n,,,,,\n", "\n# note\n")),
-        *(CLEAN.replace(",", separator) for separator in (", ", ";", "\t", " ", "   ", "|", '","')),
+        *(CLEAN.replace(",", separator) for separator in (", ", ";", "\t", " ", "   ", "|")),
+        re.sub("[^,\n]+", r'"\g<0>"', CLEAN),
         *(CLEAN.replace(",", separator).replace(".", ",") for separator in ";\t "),
         CLEAN.replace(",-1,-1,-1", ""),
         CLEAN.replace("1,-1,10", "1.0,,10"),
@@ -45,6 +47,7 @@ def test_without_scores_all_detections_are_sure(row):
     ("content", "cause"),
     [
         (CLEAN + "\n3,-1,5,6", "line 4 is not frame"),
+        (CLEAN.replace("21", '"1,021"'), "line 2 is not frame"),
         ("1,2,3", "line 1 is not frame"),
         ("x,-1,1,2,3,4,0.9\n" + CLEAN, "line 1 is not frame"),
         (CLEAN.replace("31", "wide"), "line 2 is not frame"),
