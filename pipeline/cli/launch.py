@@ -27,6 +27,7 @@ from pipeline.transport.connection import Servers
 
 @dataclass(frozen=True)
 class LaunchSettings:
+    first_tracker: Child
     backend: str
     devices: tuple[int, ...] | None
     decoder: str
@@ -73,7 +74,7 @@ def launch(
         click.echo(f"Results: {redact(results_url)}" + (f" and {out}" if out else ""))
 
         plan = Plan(cameras, defaults, crew, out, settings.configured, stands_alone, finite)
-        supervisor = Supervisor(plan, results_url, queue_url, servers, stop)
+        supervisor = Supervisor(plan, results_url, queue_url, servers, stop, settings.first_tracker)
         if monitor:
             monitor.snapshot, monitor.trouble = lambda: supervisor.latest, supervisor.trouble
             click.echo(f"Metrics: {monitor.url}/metrics")

@@ -1,12 +1,15 @@
 """`tracklane run` and `tracklane demo`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from engines.errors import UserError
 from pipeline.cli import options
+
+if TYPE_CHECKING:
+    from pipeline.supervisor.children import Child
 
 _out = click.option(
     "--out",
@@ -20,6 +23,15 @@ _redis_port = click.option(
     metavar="PORT",
     help="Without --redis: the private server's port.  [default: the last one used, at first 7379]",
 )
+
+
+def _start_tracker() -> "Child":
+    """It takes the longest to load, which it can do while the cameras and the model are checked."""
+    from pipeline.supervisor.children import Child, stop_all
+
+    tracker = Child.stage("tracker")
+    click.get_current_context().call_on_close(lambda: stop_all([tracker], 0))
+    return tracker
 
 
 @click.command()
@@ -51,6 +63,7 @@ def run(
     or a device such as /dev/video0. With only recordings, it exits once every frame is published.
     Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it more cameras.
     """
+    settings["first_tracker"] = _start_tracker()
     from collections import Counter
     from concurrent.futures import ThreadPoolExecutor
 
@@ -90,6 +103,7 @@ def run(
 @options.monitor
 def demo(model: options.Model, classes: str | None, **settings: Any) -> None:
     """Track a street scene, played as a live camera. Needs no input."""
+    settings["first_tracker"] = _start_tracker()
     from engines.samples import demo_video
     from pipeline.cameras import CameraOptions
     from pipeline.cli.launch import LaunchSettings, launch

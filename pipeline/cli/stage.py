@@ -25,7 +25,7 @@ from pipeline.cli import options
 )
 @options.monitor
 @click.option(
-    "--scope", default="{}", hidden=True, help="How `tracklane run` tells its stages their cameras."
+    "--briefed", is_flag=True, hidden=True, help="`tracklane run` gives the URLs and scope on standard input."
 )
 def stage(
     role: str,
@@ -38,7 +38,7 @@ def stage(
     shards: int,
     port: int | None,
     host: str,
-    scope: str,
+    briefed: bool,
 ) -> None:
     """Run one worker of one stage.
 
@@ -54,34 +54,37 @@ def stage(
     from pipeline.transport.connection import Servers
     from pipeline.transport.results import read_statuses
 
+    scope = Scope()
+    if briefed:
+        if role == "tracker":  # It is started before its briefing is ready, to get this done.
+            import pipeline.tracker.stage  # noqa: F401
+        briefing = sys.stdin.buffer.read()
+        redis_url, queue_url, scope = msgspec.json.decode(briefing, type=tuple[str, str | None, Scope])
     if not redis_url:
         raise UserError("A stage needs --redis URL, or the variable TRACKLANE_REDIS.")
     if device is not None:
         gpu_name(device)
     monitor = options.open_monitor(host, port)
     servers = Servers.connect(redis_url, queue_url)
-    its_scope = msgspec.json.decode(scope, type=Scope)
     work: Stage
     if role == "decoder":
         from pipeline.decoder import nvdec
         from pipeline.decoder.stage import DecoderStage
 
-        work = DecoderStage(
-            servers, its_scope, model.name, (device or 0) if nvdec.is_wanted(decoder) else None
-        )
+        work = DecoderStage(servers, scope, model.name, (device or 0) if nvdec.is_wanted(decoder) else None)
     elif role == "tracker":
         from pipeline.tracker.stage import TrackerStage
 
-        work = TrackerStage(servers, its_scope)
+        work = TrackerStage(servers, scope)
     else:
         from engines.runners import open_runner
         from pipeline.inference.stage import InferenceStage
 
         bundle = model.bundle()
         work = InferenceStage(
-            servers.queues, bundle, open_runner(bundle, backend, device), its_scope.owner, shards
+            servers.queues, bundle, open_runner(bundle, backend, device), scope.owner, shards
         )
-        if not its_scope.owner:
+        if not scope.owner:
             click.echo(f"Model: {bundle.manifest.name} with {work.report.backend}")
 
     worker = Worker(work, servers)

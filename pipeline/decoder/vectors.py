@@ -52,8 +52,10 @@ def to_field(vectors: Vectors, frame: Frame) -> MotionField:
     x, y = vectors["dx"] * (steps / image.width), vectors["dy"] * (steps / image.height)
     for _ in range(frame.quarter_turns):
         x, y = y, -x
+    pairs = np.empty((len(vectors), 2), np.int16)
+    pairs[:, 0], pairs[:, 1] = np.rint(x), np.rint(y)
     cells = np.full((*layout.grid, 2), UNKNOWN, np.int16)
-    cells.reshape(-1)[2 * cell], cells.reshape(-1)[2 * cell + 1] = np.rint(x), np.rint(y)
+    cells.view(np.int32).put(cell, pairs.view(np.int32))
     return MotionField(np.ascontiguousarray(frame.upright(cells)))
 
 

@@ -1,15 +1,15 @@
 """Child processes that do not outlive their supervisor."""
 
+import contextlib
 import ctypes
 import logging
-import os
 import signal
 import subprocess
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from engines.errors import UserError
 
@@ -28,18 +28,23 @@ def _die_with_parent() -> None:
 
 
 class Child:
-    def __init__(
-        self,
-        name: str,
-        command: Sequence[str],
-        environment: Mapping[str, str] | None = None,
-        quiet: bool = False,
-    ) -> None:
-        """Secrets belong in `environment`: anyone can read a process's arguments."""
+    def __init__(self, name: str, command: Sequence[str], quiet: bool = False) -> None:
         self.name = name
-        self._command, self._environment, self._quiet = command, {**os.environ, **(environment or {})}, quiet
+        self._command, self._quiet, self._briefing = command, quiet, ""
         self._restarts: deque[float] = deque(maxlen=_MOST_RESTARTS_A_MINUTE)
         self._start()
+
+    @classmethod
+    def stage(cls, role: str, options: Sequence[str] = ()) -> "Child":
+        """It loads its code, and then waits for `brief`."""
+        # -P keeps the user's folder off the module path.
+        return cls(role, [sys.executable, "-P", "-m", "tracklane", "stage", role, "--briefed", *options])
+
+    def brief(self, text: str) -> None:
+        """Gives it its standard input, now and after each restart. Anyone could read its arguments."""
+        self._briefing = text
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:  # type: ignore[union-attr]
+            pipe.write(text)
 
     @property
     def running(self) -> bool:
@@ -63,13 +68,13 @@ class Child:
         )
         self._restarts.append(now)
         self._start()
+        self.brief(self._briefing)
 
     def _start(self) -> None:
         self._last_line = ""
         self._process = subprocess.Popen(
             self._command,
-            env=self._environment,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",

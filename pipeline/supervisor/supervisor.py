@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -55,10 +54,11 @@ class Supervisor:
         queue_url: str | None,
         private_servers: Sequence[Child],
         stop: StopSignal,
+        first_tracker: Child,
     ) -> None:
         self.latest = Snapshot()
         self._plan, self._private_servers, self._stop = plan, private_servers, stop
-        self._urls = {"TRACKLANE_REDIS": results_url, "TRACKLANE_QUEUE_REDIS": queue_url or ""}
+        self._urls, self._started_early = (results_url, queue_url), [first_tracker]
         self._servers = Servers.connect(results_url, queue_url)
         self._registry = Registry(self._servers.results)
         self._report = Report(role="run")
@@ -110,10 +110,10 @@ class Supervisor:
     def _start_stages(self) -> None:
         for role, options in self._plan.crew:
             peers = sum(member.role == role for member in self._plan.crew)
-            scope = ["--scope", msgspec.json.encode(replace(self._scope, workers=peers)).decode()]
-            # -P keeps the user's folder off the module path.
-            command = [sys.executable, "-P", "-m", "tracklane", "stage", role, *scope, *options]
-            (self._decoders if role == "decoder" else self._others).append(Child(role, command, self._urls))
+            early = role == "tracker" and self._started_early
+            child = self._started_early.pop() if early else Child.stage(role, options)
+            (self._decoders if role == "decoder" else self._others).append(child)
+            child.brief(msgspec.json.encode([*self._urls, replace(self._scope, workers=peers)]).decode())
 
     def _step(self) -> None:
         for child in (*self._private_servers, *self._decoders, *self._others):
