@@ -24,7 +24,7 @@ class Case(NamedTuple):
     video: str
     copies: int = 1
     strides: tuple[int, ...] = ()
-    """At which the baseline runs too, besides every frame."""
+    """At which the baseline runs too, in one round, besides every frame."""
     hevc: bool = False
 
     def __str__(self):
@@ -73,15 +73,20 @@ def compare(case, data, repeats, scratch):
         original, video = video, scratch / "hevc.mp4"
         subprocess.run(["ffmpeg", "-v", "error", "-i", original, *_HEVC.split(), video], check=True)
     commands = commands_for(case, video, data, scratch)
-    rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(repeats)]
+    once = {f"stride {stride}" for stride in case.strides}
+    rounds = [
+        {name: measure(command) for name, command in commands.items() if not (number and name in once)}
+        for number in range(repeats)
+    ]
 
     results = {who: sorted((scratch / who).glob("copy*[0-9].jsonl")) for who in commands}
     frames, *others = {sum(map(count_frames, files)) for files in results.values() if files}
     if others:
         raise SystemExit(f"the contestants gave different numbers of frames: {frames}, {others}")
     for who in commands:
-        cost = sorted((each[who] for each in rounds), key=lambda cost: cost.seconds)[repeats // 2]
-        ratios = [each["stride 1"].seconds / each[who].seconds for each in rounds]
+        ran = [each for each in rounds if who in each]
+        cost = sorted((each[who] for each in ran), key=lambda cost: cost.seconds)[len(ran) // 2]
+        ratios = [each["stride 1"].seconds / each[who].seconds for each in ran]
         quality = score([(labels, results[who][-1])])[0]["HOTA"] if results[who] else None
         stages = (f"{1000 * cost.cpu_seconds[stage] / frames:.2f}" for stage in STAGES)
         ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.1f}-{max(ratios):.1f})"
