@@ -17,8 +17,9 @@ from engines.runners import open_runner
 from engines.store import get_bundle
 from pipeline.capacity import detection_rate
 from training.build import build_bundle
-from training.datasets.coco import read_coco
-from training.evaluate import evaluate, read_image, score
+from training.datasets import Dataset
+from training.evaluate import detect_all
+from training.scores import Found, score
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 
@@ -28,13 +29,13 @@ def transformers_row(spec, images):
     processor = AutoImageProcessor.from_pretrained(DEFAULT_MODEL)
     network = AutoModelForObjectDetection.from_pretrained(DEFAULT_MODEL)
     results, began = [], time.perf_counter()
-    for pixels in map(read_image, images):
+    for pixels in (image.read() for image in images):
         size = spec.place(Size(*pixels.shape[:2])).size
         with torch.inference_mode():
             output = network(**processor(pixels, size=size._asdict(), return_tensors="pt"))
         (found,) = processor.post_process_object_detection(output, 0, [pixels.shape[:2]])
         labels = [network.config.id2label[index] for index in found["labels"].tolist()]
-        results.append((labels, np.asarray(found["scores"]), np.asarray(found["boxes"])))
+        results.append(Found(labels, np.asarray(found["scores"]), np.asarray(found["boxes"])))
     return len(images) / (time.perf_counter() - began), score(images, results).ap
 
 
@@ -43,7 +44,7 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA / "coco")
     parser.add_argument("--calibrate", nargs="+", default=[str(DATA / "video/PETS09-S2L1.mp4")])
     arguments = parser.parse_args()
-    images, source = read_coco(arguments.data), get_bundle(DEFAULT_MODEL)
+    images, source = Dataset(arguments.data).read(None), get_bundle(DEFAULT_MODEL)
     speed, ap = transformers_row(source.manifest.input, images)
     print(f"transformers: AP {100 * ap:.1f}, {speed:.1f} images/s", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,7 +55,10 @@ def main():
                 source, Path(scratch, str(number)), "openvino", precision, calibrate=footage
             )
             seconds, detector = time.perf_counter() - began, Detector(bundle.manifest, open_runner(bundle))
-            exact, ap = exact or detector, evaluate(bundle.manifest, detector.runner, images).ap
+            exact, ap = (
+                exact or detector,
+                score(images, detect_all(bundle.manifest, detector.runner, images)).ap,
+            )
             rounds = [[detection_rate(each, 1).per_second for each in (detector, exact)] for _ in range(3)]
             print(
                 f"{precision} {Path(footage or '').name}: AP {100 * ap:.1f}, built in {seconds:.0f} s,",

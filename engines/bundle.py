@@ -57,6 +57,11 @@ class Bundle:
     def graph(self) -> Path:
         return self.folder / GRAPH_FILE
 
+    @property
+    def has_graph(self) -> bool:
+        """Else it has only weights, for the torch back end."""
+        return GRAPH_FILE in self.manifest.checksums
+
     def verify(self, prefix: str = "") -> None:
         """Refuses the bundle unless its files whose paths start with `prefix` are as they were written."""
         for name, expected in self.manifest.checksums.items():

@@ -1,6 +1,7 @@
 """From scaled pictures to detections: what surrounds the graph on every back end."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -19,16 +20,24 @@ Pixels = NDArray[np.uint8]
 _REPEAT_IOU = 0.6
 
 
+def read_picture(path: Path) -> Pixels:
+    """RGB, and upright as its EXIF tag says. `cv2.imread` fails on a TIFF that is turned."""
+    data = np.fromfile(path, np.uint8)
+    if not len(data) or (image := cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)) is None:
+        raise UserError(f"{path} is not an image that can be read.")
+    return np.asarray(image)
+
+
 def scale(image: Pixels, size: Size) -> Pixels:
     method = cv2.INTER_AREA if size.width < image.shape[1] else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, size[::-1], interpolation=method))
 
 
-def pad_batch(spec: InputSpec, pictures: Sequence[Pixels], size: Size) -> Pixels:
+def pad_batch(grey: int, pictures: Sequence[Pixels], size: Size) -> Pixels:
     batch = np.empty((len(pictures), *size, 3), np.uint8)
     for row, picture in zip(batch, pictures, strict=True):
         height, width, _ = picture.shape
-        row[:height, :width], row[height:], row[:height, width:] = picture, spec.padding, spec.padding
+        row[:height, :width], row[height:], row[:height, width:] = picture, grey, grey
     return batch
 
 
@@ -36,7 +45,7 @@ def fit_batch(spec: InputSpec, images: Sequence[Pixels], size: Size) -> Pixels:
     """RGB images of any sizes as a graph's input of `size`."""
     only = replace(spec, sizes=(size,))
     return pad_batch(
-        spec, [scale(image, only.place(Size(*image.shape[:2])).content) for image in images], size
+        spec.padding, [scale(image, only.place(Size(*image.shape[:2])).content) for image in images], size
     )
 
 
@@ -50,7 +59,7 @@ class Detector:
 
     def detect(self, pictures: Sequence[Pixels], size: Size) -> list[Detections]:
         """One batch of RGB pictures, each already scaled as `InputSpec.place` says for an input of `size`."""
-        batch = pad_batch(self.manifest.input, pictures, size)
+        batch = pad_batch(self.manifest.input.padding, pictures, size)
         outputs = zip(self.runner.run(batch), pictures, strict=True)
         return [self._select(candidates, picture) for candidates, picture in outputs]
 

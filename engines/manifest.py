@@ -86,6 +86,15 @@ class Thresholds(Struct, frozen=True):
     """Of two boxes of one class with a higher IoU, the weaker is suppressed."""
 
 
+class Scoring(Struct, frozen=True, forbid_unknown_fields=True):
+    """AP rewards every guess, so it is measured with far laxer thresholds than tracking uses."""
+
+    least: float
+    overlap: float
+    most: int
+    """Detections in a picture."""
+
+
 class Build(Struct, frozen=True, kw_only=True):
     """What `tracklane build` compiled into the bundle."""
 
@@ -103,13 +112,17 @@ class Manifest(Struct, frozen=True, kw_only=True):
     name: str
     origin: str
     importer: str
-    """The module of `engines.importers` that wrote the bundle and can open it in torch."""
+    """The one that wrote the bundle and can open it in torch."""
     labels: tuple[str, ...]
     """By class index. An empty label marks an index that is not in use."""
     input: InputSpec
     thresholds: Thresholds
     repeats_boxes: bool = True
     """The model was trained to have overlapping boxes suppressed. Its published accuracy counts on that."""
+    scoring: Scoring | None = None
+    """What its authors measure it with, where that is known."""
+    proposes: bool = False
+    """The graph computes boxes between its layers, which takes more digits than bf16 has."""
     build: Build | None = None
     checksums: dict[str, str] = {}
     """SHA-256 by path within the bundle."""

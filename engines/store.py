@@ -31,7 +31,7 @@ def cache_folder() -> Path:
 
 
 def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
-    """`model` is a bundle's folder, an ONNX file, a Hugging Face name, or a folder saved by transformers."""
+    """`model` is a bundle's folder, an ONNX or Darknet file, a Hugging Face name or its folder."""
     path, hints = Path(model).expanduser(), hints or Hints()
     if (path / "config.json").is_file() and not (path / MANIFEST_FILE).exists():
         files = sorted([*path.glob("*config.json"), *path.glob("*.safetensors")])
@@ -40,10 +40,17 @@ def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
         if hints.layout or hints.labels or hints.normalise:
             raise UserError(f"{model} is a bundle. Give --layout, --labels or --normalise with the original.")
         return Bundle.open(path)
+    if path.is_file() and path.suffix.lower() in (".cfg", ".weights"):
+        from engines.importers.darknet_files import find_files
+
+        found = find_files(path)
+        return _cached(
+            "darknet", str(path.absolute()), found.cfg.stem, [found.cfg, found.weights, *found.names], hints
+        )
     if path.is_file():
         if path.suffix.lower() != ".onnx":
             raise UserError(
-                f"{model} is not an ONNX file. Give a .onnx file, a bundle or a Hugging Face name."
+                f"{model} is not an ONNX file or a Darknet .cfg. Give one, a bundle or a Hugging Face name."
             )
         files = [path, *filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in (".data", "_data")))]
         return _cached(

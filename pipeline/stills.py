@@ -9,7 +9,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from engines.detector import Detector, Pixels
+from engines.detector import Detector, Pixels, read_picture
+from engines.errors import UserError
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
@@ -21,11 +22,12 @@ def detect_stills(
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
     def one(path: Path, drawn: Path) -> dict[str, Any] | None:
-        image = cv2.imread(str(path))  # Turns the picture upright as its EXIF tag says.
-        if image is None:
+        try:
+            picture = read_picture(path)
+        except (UserError, OSError):
             return None
-        height, width, _ = image.shape
-        found = detector.detect_image(np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2RGB))).only(classes)
+        (height, width, _), image = picture.shape, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+        found = detector.detect_image(picture).only(classes)
         found = found[found.scores >= detector.manifest.thresholds.confident]
         boxes = (found.boxes * (width, height, width, height)).round(1)
         objects = [

@@ -1,1 +1,1 @@
-"""The offline work: building engines and measuring their accuracy. Its commands are entry points."""
+"""The offline work: training, building engines and measuring them. Its commands are entry points."""

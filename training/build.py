@@ -3,26 +3,26 @@
 import contextlib
 import logging
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from engines import gpus
-from engines.bundle import MANIFEST_FILE, Bundle, write_manifest
+from engines.bundle import Bundle
 from engines.checks import Checker
 from engines.detector import Pixels, fit_batch
 from engines.errors import UserError
-from engines.files import move_durably, write_atomically
+from engines.files import write_atomically
 from engines.graphs.int8 import RANGES_FILE
 from engines.manifest import Build, Manifest, Size
-from engines.runners import open_runner, usable_backends
+from engines.runners import open_runner, torch_only, usable_backends
 from engines.samples import sample_pictures
 from training import calibration
 from training.footage import read_pictures
 from training.progress import progress
+from training.staging import sealed, staging
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,9 @@ def build_bundle(
     size: Size | None = None,
     calibrate: str | None = None,
     device: int | None = None,
+    svd: bool = False,
 ) -> Bundle:
+    backend = "torch" if torch_only(source, backend) else backend
     backend = usable_backends()[0] if backend == "auto" else backend
     spec = source.manifest.input.with_size(size) if size else source.manifest.input
     build = _plan(backend, precision, device)
@@ -55,17 +57,24 @@ def build_bundle(
     else:
         pictures = sample_pictures()
 
-    with _staging(out) as folder:
+    with staging(out) as folder:
         manifest = replace(source.manifest, input=spec, build=build)
         bundle = _copy_model(source, folder, manifest)
+        if svd:
+            from training.trained import compress
+
+            compress(bundle)
+            bundle = sealed(folder, manifest)
         if calibrate:
             batch = fit_batch(spec, pictures, spec.place(Size(*pictures[0].shape[:2])).size)
             ranges = calibration.calibrate(bundle, batch, signed=backend == "tensorrt")
             (folder / RANGES_FILE).write_bytes(msgspec.json.encode(ranges))
-            bundle = _sealed(folder, manifest)
+            bundle = sealed(folder, manifest)
         _compile(bundle, build, device)
-        bundle = _sealed(folder, manifest)
-        if build.checked:
+        bundle = sealed(folder, manifest)
+        if not bundle.has_graph:
+            log.info("%s runs on torch as it is, so there is nothing to compile.", manifest.name)
+        elif build.checked:
             _check(bundle, pictures[1 :: max(1, len(pictures) // _CHECKED_PICTURES)], device)
         else:
             log.info("The engines cannot run here, so each will be checked when it is first loaded.")
@@ -110,12 +119,7 @@ def _copy_model(source: Bundle, folder: Path, manifest: Manifest) -> Bundle:
             source.verify(name)
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source.folder / name, folder / name)
-    return _sealed(folder, manifest)
-
-
-def _sealed(folder: Path, manifest: Manifest) -> Bundle:
-    write_manifest(folder, manifest)
-    return Bundle.open(folder)
+    return sealed(folder, manifest)
 
 
 def _compile(bundle: Bundle, build: Build, device: int | None) -> None:
@@ -147,28 +151,3 @@ def _check(bundle: Bundle, pictures: Sequence[Pixels], device: int | None) -> No
                 f"{count} in {name}" for name, count in runner.layer_precisions(size).most_common()
             )
             log.info("%s: agreement %.3f with %s. Layers: %s.", size, measured, runner.description, layers)
-
-
-@contextlib.contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    """A folder whose files move to `out` if all goes well, the manifest last. It lies inside `out`, which
-    may be a mount point. Of what was in `out`, only an earlier bundle's own files are replaced."""
-    is_new = not out.exists()
-    earlier = [*Bundle.open(out).manifest.checksums] if (out / MANIFEST_FILE).exists() else []
-    if (
-        not earlier
-        and not is_new
-        and (taken := [*out.glob("graph.onnx"), *out.glob("engines"), *out.glob("torch")])
-    ):
-        raise UserError(f"{taken[0]} is not part of a bundle, and would be overwritten. Give another --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".building-", dir=out) as name:
-            yield Path(name)
-            files = [*Bundle.open(Path(name)).manifest.checksums, MANIFEST_FILE]
-            move_durably({Path(name, file): out / file for file in files})
-        for file in set(earlier) - set(files):
-            (out / file).unlink(missing_ok=True)
-    finally:
-        if is_new and not any(out.iterdir()):
-            out.rmdir()

@@ -1,7 +1,7 @@
-"""`tracklane build` and `tracklane eval`."""
+"""`tracklane train`, `tracklane build` and `tracklane eval`."""
 
+import contextlib
 import re
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,93 @@ import click
 
 from engines import PRECISIONS
 from pipeline.cli import options
+from training.detectors import FAMILIES
+
+_data = click.option(
+    "--data",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="A folder of Pascal VOC, COCO JSON or YOLO text; or a COCO .json or YOLO data.yaml.",
+)
 
 
 def _size(text: str) -> tuple[int, int]:
     if not (sides := re.fullmatch(r"\s*(\d{1,5})\s*(?:[x\u00d7,*]\s*(\d{1,5})\s*)?", text.lower())):
         raise ValueError(f"{text!r} is not a height and width such as 384x672.")
     return int(sides[1]), int(sides[2] or sides[1])
+
+
+def _change(text: str) -> tuple[str, Any]:
+    import yaml
+
+    name, equals, value = text.partition("=")
+    with contextlib.suppress(yaml.YAMLError):
+        if equals:
+            return name.strip().lower().replace("-", "_"), yaml.safe_load(value)
+    raise ValueError(f"{text!r} is not NAME=VALUE, such as batch=8.")
+
+
+def _minutes(text: str) -> float:
+    if not re.fullmatch(r"\d{0,6}\.?\d+", text) or not float(text):
+        raise ValueError(f"{text!r} is not a number of minutes above 0.")
+    return float(text)
+
+
+def _print_scores(scores: Any) -> None:
+    def shown(value: float | None) -> str:
+        return "-" if value is None else f"{100 * value:.1f}"
+
+    for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "voc07"):
+        title = name.replace("ap", "AP").replace("_", " ").replace("voc07", "VOC07 mAP")
+        click.echo(f"{title:10} {shown(getattr(scores, name)):>5}")
+    click.echo("\nObjects     AP   AP50  VOC07  Class")
+    for row in scores.classes:
+        figures = " ".join(f"{shown(value):>6}" for value in (row.ap, row.ap50, row.voc07))
+        click.echo(f"{row.objects:7} {figures}  {row.name if row.name.isprintable() else repr(row.name)}")
+
+
+@click.command()
+@click.argument("family", type=click.Choice(list(FAMILIES), case_sensitive=False), metavar="FAMILY")
+@_data
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the model goes. It is a MODEL for the other commands.",
+)
+@click.option("--minutes", type=_minutes, metavar="M", help="How long to train.  [default: 10]")
+@click.option("--epochs", type=click.IntRange(1, 10**6), metavar="N", help="Or how often to see each image.")
+@click.option("--backbone", metavar="NAME", help="Any of timm's, or `original`.  [default: resnet18.a1_in1k]")
+@click.option("--paper", is_flag=True, help="The paper's backbone, input size, anchors and schedule.")
+@click.option("--from-scratch", is_flag=True, help="Start the backbone from random weights.")
+@click.option(
+    "--size", type=_size, metavar="HxW", help="The input.  [default: 320 to 640, as the objects need]"
+)
+@click.option("--split", metavar="NAME", help="What to train on.  [default: train]")
+@click.option(
+    "--precision",
+    type=click.Choice(("fp32", "bf16", "fp16"), case_sensitive=False),
+    help="[default: mixed precision where the machine is faster in it]",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, metavar="N", help="For all that is random.")
+@click.option(
+    "--set", "changes", type=_change, multiple=True, metavar="NAME=VALUE", help="Any other setting."
+)
+@options.device
+def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: Any, **job: Any) -> None:
+    """Train a detector on labelled images.
+
+    FAMILY is rcnn, fast-rcnn, faster-rcnn, fpn, ssd, yolov1, yolov2 or yolov3. After a kill, the same command
+    goes on where it was.
+    """
+    from engines.manifest import Size
+    from training.train import Job, train
+
+    if scores := train(Job(size=size and Size(*size), changes=dict(changes), **job), out, device):
+        click.echo(f"Trained {out}. Checked on {scores.images} images:")
+        _print_scores(scores)
 
 
 @click.command()
@@ -34,6 +115,7 @@ def _size(text: str) -> tuple[int, int]:
 )
 @click.option("--size", type=_size, metavar="HxW", help="One input size, in place of the model's usual ones.")
 @click.option("--calibrate", metavar="SOURCE", help="For int8: a video, camera or image folder like yours.")
+@click.option("--svd", is_flag=True, help="Compress a trained model's fully connected layers.")
 @options.device
 @options.hints
 def build(model: options.Model, size: tuple[int, int] | None, **settings: Any) -> None:
@@ -48,14 +130,8 @@ def build(model: options.Model, size: tuple[int, int] | None, **settings: Any) -
 
 @click.command("eval")
 @click.argument("model")
-@click.option(
-    "--data",
-    required=True,
-    type=click.Path(exists=True, path_type=Path),
-    metavar="PATH",
-    help="A COCO JSON file, or its folder.",
-)
-@click.option("--split", metavar="NAME", help="Which of a folder's files.  [default: val, else test]")
+@_data
+@click.option("--split", metavar="NAME", help="What to measure on.  [default: val, else test]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
 @options.backend
 @options.device
@@ -63,22 +139,23 @@ def build(model: options.Model, size: tuple[int, int] | None, **settings: Any) -
 def evaluate(
     model: options.Model, data: Path, split: str | None, as_json: bool, backend: str, device: int | None
 ) -> None:
-    """Measure MODEL's COCO AP on labelled images."""
+    """Measure MODEL's COCO AP and VOC07 mAP on labelled images."""
     import msgspec
 
     from engines.runners import open_runner
-    from training.datasets.coco import read_coco
-    from training.evaluate import evaluate
+    from training.datasets import Dataset
+    from training.evaluate import detect_all, warn_of_unknown_classes
+    from training.scores import score
 
-    images, bundle = read_coco(data, split), model.bundle()
-    with closing(open_runner(bundle, backend, device)) as runner:
-        figures = msgspec.structs.asdict(evaluate(bundle.manifest, runner, images))
+    images, bundle = Dataset(data).read(split), model.bundle()
+    name = bundle.manifest.name
+    warn_of_unknown_classes(bundle.manifest, images)
+    with contextlib.closing(open_runner(bundle, backend, device)) as runner:
+        scores = score(images, detect_all(bundle.manifest, runner, images))
     if as_json:
         click.echo(
-            msgspec.json.encode({**figures, "model": bundle.manifest.name, "engine": runner.description})
+            msgspec.json.encode({**msgspec.to_builtins(scores), "model": name, "engine": runner.description})
         )
-        return
-    click.echo(f"{bundle.manifest.name} with {runner.description}, on {figures.pop('images')} images")
-    for name, value in figures.items():
-        shown = "-" if value is None else f"{100 * value:.1f}"
-        click.echo(f"{name.replace('ap', 'AP').replace('_', ' '):10} {shown:>5}")
+    else:
+        click.echo(f"{name} with {runner.description}, on {scores.images} images")
+        _print_scores(scores)

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import cv2
-import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from engines.detector import Pixels, scale
+from engines.detector import Pixels, read_picture, scale
 from engines.errors import UserError
 from engines.manifest import InputSpec, Size
 from pipeline.decoder.recording import declared_seconds
@@ -25,9 +23,8 @@ def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
     files = sorted(Path(location).rglob("*")) if Path(location).is_dir() else []
     if stills := [file for file in files if file.suffix.lower() in STILL_SUFFIXES and file.name[0] != "."]:
         for file in _spread(stills, count):
-            if (image := cv2.imread(str(file), cv2.IMREAD_COLOR_RGB)) is None:
-                raise UserError(f"{file} is not an image that can be read.")
-            yield scale(np.asarray(image), spec.place(Size(*image.shape[:2])).content)
+            image = read_picture(Path(file))
+            yield scale(image, spec.place(Size(*image.shape[:2])).content)
         return
     videos, scaler = _spread(recordings(location), count), VideoReformatter()
     try:

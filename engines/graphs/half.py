@@ -8,6 +8,7 @@ from engines.graphs.edit import LEARNED_OPERATORS, add_constant, constants_of, n
 
 # Inputs that are float32 whatever the data is, or whose values are positions that float16 would blur.
 _FLOAT_INPUTS = {("Resize", 1), ("Resize", 2)}
+_LOOK_UPS = ("GatherElements", "GridSample")
 _FLOAT_OPERATORS = {"Cast", "GridSample", "Log", "NonMaxSuppression", "Range"}
 
 
@@ -21,7 +22,7 @@ def to_half(model: onnx.ModelProto) -> None:
     types.update(
         {name: onnx.helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in constants.items()}
     )
-    inner = _between_layers(graph)
+    inner = _between_layers(graph) - _positions(graph)
     nodes, converted = [], set[str]()
 
     def as_type(name: str, wanted: int) -> str:
@@ -58,3 +59,14 @@ def _between_layers(graph: onnx.GraphProto) -> set[str]:
         if follows or node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             after.update(node.output)
     return after
+
+
+def _positions(graph: onnx.GraphProto) -> set[str]:
+    """What leads from a layer to the places at which features are looked up, as a region proposal does."""
+    found = {node.input[1] for node in graph.node if node.op_type in _LOOK_UPS}
+    for node in reversed(graph.node):
+        if node.op_type in (*LEARNED_OPERATORS, "Shape"):
+            found.difference_update(node.output)
+        elif found.intersection(node.output):
+            found.update(node.input, node.output)
+    return found

@@ -30,6 +30,11 @@ class Importer(Protocol):
 
 
 def get_importer(name: str) -> Importer:
-    if name not in _NAMES:
+    """Ours, or one that another package, such as `training`, registers as an entry point."""
+    if name in _NAMES:
+        return cast(Importer, importlib.import_module(f"{__name__}.{name}"))
+    from importlib.metadata import entry_points
+
+    if not (registered := entry_points(group="tracklane.importers", name=name)):
         raise UserError(f"This bundle was written by the importer {name!r}. Upgrade Tracklane to open it.")
-    return cast(Importer, importlib.import_module(f"{__name__}.{name}"))
+    return cast(Importer, registered[name].load())

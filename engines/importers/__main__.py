@@ -17,8 +17,9 @@ from engines.importers.hints import Hints
 name, source, folder = sys.argv[1:]
 notes = logging.StreamHandler(sys.stdout)
 notes.setFormatter(logging.Formatter("note: %(message)s"))
-logging.getLogger("engines").addHandler(notes)
-logging.getLogger("engines").setLevel(logging.INFO)
+for package in ("engines", "training"):
+    logging.getLogger(package).addHandler(notes)
+    logging.getLogger(package).setLevel(logging.INFO)
 try:
     hints = msgspec.json.decode(sys.stdin.read(), type=Hints)
     write_manifest(Path(folder), get_importer(name).export(source, Path(folder), hints))

@@ -9,14 +9,12 @@ import torch
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.utils.logging import disable_progress_bar
 
-from engines.agreement import agreement
-from engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT, Bundle
+from engines.bundle import Bundle
 from engines.detector import fit_batch
 from engines.errors import UserError
-from engines.graphs.edit import OPSET
+from engines.graphs.export import export_graph
 from engines.importers.hints import Hints
 from engines.manifest import InputSpec, Manifest, Size, Thresholds
-from engines.reference import Reference
 from engines.samples import sample_pictures
 
 # Its checks of tensor values can be neither exported nor recorded in a CUDA graph.
@@ -70,22 +68,8 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
     picture = fit_batch(spec, sample_pictures()[1:2], spec.sizes[-1])
     with torch.no_grad():
         expected = module(torch.tensor(picture)).numpy()
-
     _fold_batch_norms(module)
-    torch.onnx.export(
-        module,
-        (torch.zeros(2, *spec.sizes[0], 3, dtype=torch.uint8),),
-        folder / GRAPH_FILE,
-        input_names=[GRAPH_INPUT],
-        output_names=[GRAPH_OUTPUT],
-        opset_version=OPSET,
-        dynamic_shapes=(dict.fromkeys((0, 1, 2) if spec.step else (0,), torch.export.Dim.DYNAMIC),),
-        external_data=False,
-    )
-    if (measured := agreement(Reference(folder / GRAPH_FILE).run(picture), expected, thresholds.weak)) < 0.99:
-        raise UserError(
-            f"its exported graph differs from transformers' own results (agreement {measured:.3f})."
-        )
+    export_graph(module, folder, spec, picture, expected, thresholds.weak)
     return Manifest(
         name=Path(source).name,
         origin=Path(source).name if Path(source).is_dir() else source,

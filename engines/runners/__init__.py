@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from engines import gpus
 from engines.bundle import Bundle
+from engines.errors import UserError
 from engines.manifest import Size
 
 log = logging.getLogger(__name__)
@@ -57,8 +58,17 @@ def usable_backends() -> list[str]:
     return ["torch", "openvino"] if torch.cuda.is_available() else ["openvino", "torch"]
 
 
+def torch_only(bundle: Bundle, backend: str) -> bool:
+    """Refuses any other back end for such a model."""
+    if not bundle.has_graph and backend not in ("auto", "torch"):
+        raise UserError(f"{bundle.manifest.name} has no ONNX graph, so only --backend torch can run it.")
+    return not bundle.has_graph
+
+
 def _choose_backend(bundle: Bundle, backend: str) -> str:
     """`auto` is the one that the bundle was built for, if that is usable, else the fastest."""
+    if torch_only(bundle, backend):
+        return "torch"
     if backend != "auto":
         return backend
     usable, build = usable_backends(), bundle.manifest.build

@@ -39,6 +39,7 @@ class OpenVinoRunner:
         cores = joblib.cpu_count(only_physical_cores=False)
         self.lanes: int = min(cores, max(2, cores // 4))
         native = _PRECISIONS[self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()]
+        native = "fp32" if bundle.manifest.proposes else native
         self.precision = (build and build.precision) or native
         if self.precision == "fp16" and not has_fp16():
             self.precision = native  # The bundle was built on another CPU.

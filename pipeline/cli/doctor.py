@@ -48,7 +48,7 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
         click.echo(f"\n{bundle.manifest.name} at {size} with {runner.description}")
         if prove and not on_gpu:
             raise UserError("That is not the GPU. Mend what is listed above, or leave --backend out.")
-        if prove:
+        if prove and bundle.has_graph:
             measured = Checker.on_samples(bundle, runner).check(runner, size)
             click.echo(f"checks     passed, with agreement {measured:.3f}")
         detector, largest = Detector(bundle.manifest, runner), runner.max_batch if on_gpu else 1

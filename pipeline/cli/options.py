@@ -106,7 +106,7 @@ model = _together(
     click.option(
         "--model",
         metavar="MODEL",
-        help=f"A Hugging Face name, an ONNX file or a bundle.  [default: {DEFAULT_MODEL}]",
+        help=f"A Hugging Face name, an ONNX or Darknet file, or a bundle.  [default: {DEFAULT_MODEL}]",
     ),
     backend,
     hints,

@@ -9,6 +9,7 @@ import joblib
 
 from engines import gpus
 from engines.bundle import Bundle
+from engines.runners import torch_only
 from pipeline.decoder import nvdec
 
 # A process runs Python on one core at a time, which keeps about this many busy in all.
@@ -25,6 +26,7 @@ def plan_crew(
     bundle: Bundle, backend: str, devices: Sequence[int] | None, decoder: str, cameras: int | None
 ) -> list[Member]:
     """`cameras` is None when more may come."""
+    backend = "torch" if torch_only(bundle, backend) else backend
     for device in devices or ():
         gpus.gpu_name(device)
     on_gpus = [["--device", str(device)] for device in devices or range(len(gpus.gpu_names()))]

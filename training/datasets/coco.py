@@ -1,7 +1,8 @@
 """COCO JSON, as COCO itself, Roboflow, CVAT and FiftyOne lay it out."""
 
-import json
+import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,7 +10,8 @@ from msgspec import Struct
 
 from engines.errors import UserError
 from engines.manifest import Size
-from training.datasets import Annotation, LabelledImage
+from training.datasets.files import Folder, Splits, read_text
+from training.datasets.images import Annotation, LabelledImage, Tally
 
 MAX_JSON_BYTES = 2 * 2**30
 _OTHER_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info")
@@ -42,58 +44,51 @@ class _File(Struct):
     categories: list[_Category]
 
 
-def read_coco(path: Path, split: str | None = None) -> list[LabelledImage]:
-    """`path` is the JSON file, or a folder with such files, of which `split` chooses one."""
-    file = _choose_file(path, split) if path.is_dir() else path
-    content = _parse(file)
-    labels = {str(category.id): category.name for category in content.categories}
-    annotations: dict[str, list[Annotation]] = {str(image.id): [] for image in content.images}
-    if len(annotations) < len(content.images) or len(labels) < len(content.categories):
-        raise UserError(f"{file} gives one ID to two images or categories.")
-    for number, item in enumerate(content.annotations, 1):
-        if str(item.image_id) not in annotations or str(item.category_id) not in labels:
-            raise UserError(f"In {file}, annotation {number} has an image or category that is not listed.")
-        area = item.area or item.bbox[2] * item.bbox[3]
-        annotation = Annotation(labels[str(item.category_id)], item.bbox, area, bool(item.iscrowd))
-        annotations[str(item.image_id)].append(annotation)
-    if not content.annotations:
-        raise UserError(f"{file} has no annotations.")
-    paths = _find_images(file, [Path(image.file_name.replace("\\", "/")) for image in content.images])
+def files_in(folder: Folder) -> list[Path]:
+    near = [file for file in folder.files(".json") if len(file.relative_to(folder.path).parts) <= 3]
     return [
-        LabelledImage(
-            found, Size(image.height, image.width) if image.width else None, annotations[str(image.id)]
-        )
-        for image, found in zip(content.images, paths, strict=True)
+        file
+        for file in near
+        if not _OTHER_TASKS.search(str(file.relative_to(folder.path))) and _may_be_coco(file)
     ]
 
 
-def _parse(file: Path) -> _File:
-    if file.stat().st_size > MAX_JSON_BYTES:
-        raise UserError(f"{file} is larger than {MAX_JSON_BYTES // 2**30} GB.")
-    data = file.read_bytes()
+def splits(files: Sequence[Path], root: Path) -> Splits:
+    return {str(file.relative_to(root)): functools.partial(_read, file) for file in files}
+
+
+def _may_be_coco(file: Path) -> bool:
+    """Labelling tools leave small files of their own about."""
+    return file.stat().st_size > 2**22 or b'"images"' in file.read_bytes().replace(b"\0", b"")
+
+
+def _read(file: Path, tally: Tally) -> list[LabelledImage]:
     try:
-        return msgspec.json.decode(data.decode(json.detect_encoding(data)), type=_File, strict=False)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        content = msgspec.json.decode(read_text(file, MAX_JSON_BYTES), type=_File, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{file} is not COCO JSON: {error}.") from None
-
-
-def _choose_file(folder: Path, split: str | None) -> Path:
-    found = (
-        file for pattern in ("*.[jJ][sS][oO][nN]", "*/*.[jJ][sS][oO][nN]") for file in folder.glob(pattern)
-    )
-    names = sorted(str(file.relative_to(folder)) for file in found if not file.name.startswith("."))
-    if not (names := [name for name in names if not _OTHER_TASKS.search(name)]):
-        raise UserError(f"{folder} holds no COCO JSON file, in itself or in a folder within it.")
-    if len(names) == 1 and not split:
-        return folder / names[0]
-    for wanted in [split] if split else ["val", "test"]:
-        word = "val(id|idation)?" if re.fullmatch("val(id|idation)?", wanted, re.I) else re.escape(wanted)
-        if fitting := [name for name in names if re.search(f"(?<![a-z]){word}(?![a-z])", name, re.I)]:
-            if len(fitting) == 1:
-                return folder / fitting[0]
-            break
-    problem = f"no single split {split!r}" if split else "several JSON files"
-    raise UserError(f"{folder} has {problem}. Choose with --split, or give one of: {', '.join(names[:8])}.")
+    labels = {str(category.id): category.name for category in content.categories}
+    annotations: dict[str, list[tuple[str, Annotation]]] = {str(image.id): [] for image in content.images}
+    if len(annotations) < len(content.images) or len(labels) < len(content.categories):
+        raise UserError(f"{file} gives one ID to two images or categories.")
+    for number, item in enumerate(content.annotations, 1):
+        place, (left, top, width, height) = f"{file}, annotation {number}", item.bbox
+        if str(item.image_id) not in annotations or str(item.category_id) not in labels:
+            raise UserError(f"{place} has an image or category that is not listed.")
+        box = left, top, left + width, top + height
+        annotation = Annotation(
+            labels[str(item.category_id)], box, bool(item.iscrowd), area=item.area or None
+        )
+        annotations[str(item.image_id)].append((place, annotation))
+    paths = _find_images(file, [Path(image.file_name.replace("\\", "/")) for image in content.images])
+    return [
+        tally.labelled(
+            found,
+            annotations[str(image.id)],
+            Size(image.height, image.width) if min(image.height, image.width) > 0 else None,
+        )
+        for image, found in zip(content.images, paths, strict=True)
+    ]
 
 
 def _find_images(file: Path, names: list[Path]) -> list[Path]:

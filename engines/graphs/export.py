@@ -1,0 +1,48 @@
+"""From a torch module with a bundle's input and output to the bundle's graph."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from engines.agreement import agreement
+from engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT
+from engines.errors import UserError
+from engines.graphs.edit import OPSET
+from engines.manifest import InputSpec
+
+
+def export_graph(
+    module: torch.nn.Module,
+    folder: Path,
+    spec: InputSpec,
+    pictures: NDArray[np.uint8],
+    expected: NDArray[np.float32],
+    weak: float,
+) -> None:
+    """For any batch, and any size that `spec` allows. On `pictures` it must give what was `expected`."""
+    from engines.reference import Reference
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    free: dict[int, object] = {0: torch.export.Dim.DYNAMIC}
+    if spec.step:
+        free |= dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module,
+            (torch.zeros(2, *spec.sizes[0], 3, dtype=torch.uint8),),
+            input_names=[GRAPH_INPUT],
+            output_names=[GRAPH_OUTPUT],
+            opset_version=OPSET,
+            dynamic_shapes=(free,),
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # They hold the paths of this machine.
+    program.save(folder / GRAPH_FILE, external_data=False)
+    if (measured := agreement(Reference(folder / GRAPH_FILE).run(pictures), expected, weak)) < 0.99:
+        raise UserError(f"its exported graph differs from its results in torch (agreement {measured:.3f}).")

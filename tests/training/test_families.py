@@ -1,0 +1,127 @@
+"""Each family learns one batch, is stored and opened again, and becomes an engine."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from engines.agreement import agreement
+from engines.bundle import Bundle
+from engines.compilers import tensorrt
+from engines.detector import fit_batch
+from engines.errors import UserError
+from engines.graphs.edit import shape_of
+from engines.manifest import Size
+from engines.reference import Reference
+from engines.runners import open_runner
+from tests.support.commands import numbers, read_lines, tracklane, with_label
+from tests.support.labelled import write_voc
+from tests.support.patches import write_clip
+from training import trained
+from training.build import build_bundle
+from training.datasets import Dataset
+from training.detectors import FAMILIES
+from training.evaluate import detect_all
+from training.scores import score
+from training.train import Job, train
+
+EXPORTED = [family for family in FAMILIES if family not in ("rcnn", "fast-rcnn")]
+PLAIN = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}
+CHANGES = {
+    "rcnn": {"warp": 32},
+    "faster-rcnn": {"samples": 0, "regions": 32, "proposals": [200, 20]},
+    "fpn": {"regions": 32, "pyramid_width": 32, "rpn_width": 32, "proposals": [60, 30]},
+    "yolov1": {"layers": "64@3", "fully_connected": 256, "rate": 5e-4},
+    "yolov2": {"width": 64, "reorg": "darknet"},
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_voc(folder, folder, [0, 30])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def overfitted(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+
+    def get(family):
+        if not (folder / family / "manifest.json").exists():
+            changes = {"batch": 2, "rate": 2e-3, "augmentation": PLAIN, **CHANGES.get(family, {})}
+            size, epochs = Size(96, 160), 120 if family.startswith("yolo") else 60
+            job = Job(
+                family, data, None, "test_resnet", False, True, size, None, epochs, "fp32", changes=changes
+            )
+            train(job, folder / family)
+        return Bundle.open(folder / family)
+
+    return get
+
+
+def measure(bundle, backend, data):
+    images = Dataset(data).read(None)
+    return score(images, detect_all(bundle.manifest, open_runner(bundle, backend), images))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_overfits_one_batch(family, overfitted, data):
+    bundle = overfitted(family)
+    assert measure(bundle, "torch", data).ap50 == 1
+    assert bundle.has_graph == (family in EXPORTED)
+
+
+@pytest.mark.parametrize("family", EXPORTED)
+def test_its_engines_give_torchs_results(family, overfitted, data):
+    import onnx
+
+    source = overfitted(family)
+    spec, weak = source.manifest.input, source.manifest.thresholds.weak
+    bundle = build_bundle(source, Path("cpu"), "openvino", "fp32", spec.sizes[0])
+    assert measure(bundle, "openvino", data).ap == pytest.approx(measure(bundle, "torch", data).ap, abs=0.005)
+
+    images = [image.read() for image in Dataset(data).read(None)]
+    pictures = fit_batch(spec, [*images, images[0][::-1]], spec.sizes[0])
+    expected, graph = open_runner(source, "torch").run(pictures), onnx.load(source.graph)
+    assert shape_of(graph.graph.input[0])[0] == 0
+    assert agreement(Reference(graph).outputs(pictures)[0], expected, weak) > 0.999
+    halved = Reference(tensorrt.engine_graph(source, spec.sizes[0], "fp16")).outputs(pictures[:2])[0]
+    assert agreement(halved, expected[:2], weak) > 0.95
+    built = build_bundle(source, Path("gpu"), "tensorrt", "fp16", spec.sizes[0])
+    assert (built.folder / tensorrt.engine_file(spec.sizes[0])).stat().st_size > 100_000
+
+
+@pytest.mark.parametrize("family", ["fast-rcnn", "yolov1"])
+def test_svd_makes_a_smaller_model_that_still_finds_them(family, overfitted, data):
+    source = overfitted(family)
+    bundle = build_bundle(source, Path("thin"), "torch", svd=True)
+    before, after = ((each.folder / trained.WEIGHTS_FILE).stat().st_size for each in (source, bundle))
+    assert after < before - 400_000 and measure(bundle, "auto", data).ap50 == 1
+    assert bundle.has_graph == source.has_graph
+    with pytest.raises(UserError, match="no fully connected layers"):
+        build_bundle(overfitted("ssd"), Path("none"), svd=True)
+
+
+def test_a_detector_without_a_graph_runs_in_the_pipeline_on_torch(overfitted):
+    model, clip = overfitted("fast-rcnn").folder, write_clip(Path("clip.mp4"), frames=10)
+    assert (
+        "only --backend torch"
+        in tracklane("run", clip, "--model", model, "--backend", "openvino", status=1).stderr
+    )
+    tracklane("run", clip, "--model", model, "--out", "results")
+    messages = read_lines("results/clip.jsonl")
+    assert numbers(messages) == list(range(10)) and with_label(messages[-1], "red")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_runs_in_half_precision_as_on_a_gpu(family, overfitted, data):
+    bundle = overfitted(family)
+    pictures = fit_batch(
+        bundle.manifest.input, [Dataset(data).read(None)[0].read()], bundle.manifest.input.sizes[0]
+    )
+    with torch.no_grad():
+        found = trained.load_module(bundle).half()(torch.tensor(pictures)).numpy()
+    assert found.dtype == np.float32
+    assert agreement(found, open_runner(bundle, "torch").run(pictures), bundle.manifest.thresholds.weak) > 0.9

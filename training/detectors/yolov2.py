@@ -1,0 +1,120 @@
+"""YOLOv2 (Redmon and Farhadi 2017): YOLO with batch norm, priors from k-means and a passthrough."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import torch
+from msgspec import Meta
+from torch import Tensor, distributed
+from torch.nn import functional
+from torchvision.ops import box_iou
+
+from engines.manifest import Scoring, Size
+from training.parts import originals
+from training.parts.anchors import Shapes, k_means
+from training.parts.backbones import ORIGINAL, open_backbone
+from training.parts.grid import Grid, reorg
+from training.parts.layers import Stack, normalised_leaky, predictor
+from training.parts.network import Design, Losses, Network, summed
+from training.parts.truth import Truth
+from training.settings import MULTI_SCALE, Augmentation, Count, Recipe, sgd
+
+VOC_CELLS = (
+    (1.3221, 1.73145),
+    (3.19275, 4.00944),
+    (5.05587, 8.09892),
+    (9.47112, 4.84053),
+    (11.2364, 10.0071),
+)
+COCO_CELLS = (
+    (0.57273, 0.677385),
+    (1.87446, 2.06253),
+    (3.33843, 5.47434),
+    (7.88282, 3.52778),
+    (9.77052, 9.16828),
+)
+DARKNET_AUGMENTATION = Augmentation(scales=tuple(side / 416 for side in range(320, 609, 32)))
+_STRIDE, _GOOD_IOU, _OBJECT_WEIGHT, _PRIOR_WEIGHT = 32, 0.6, 5, 0.01
+
+
+class YoloV2Design(Design, frozen=True, kw_only=True):
+    anchors: Shapes
+    width: Count = 256
+    passthrough: str = "64@1"
+    """The layers before the reorg. The paper's text has none, and its authors' code this one."""
+    reorg: Literal["space-to-depth", "darknet"] = "space-to-depth"
+    prior_pictures: Annotated[int, Meta(ge=0)] = 0
+    """For this many, boxes without an object are pulled towards their priors."""
+
+
+class YoloV2(Network):
+    OBJECT_PIXELS = 23
+    RECIPE = Recipe(augmentation=MULTI_SCALE)
+    PAPER_RECIPE = sgd(
+        rate=1e-3,
+        batch=8,
+        passes=8,
+        epochs=160,
+        drops=(60 / 160, 90 / 160),
+        augmentation=DARKNET_AUGMENTATION,
+    )
+    PAPER_SIZE = Size(416, 416)
+    design: YoloV2Design
+    seen: Tensor
+
+    @classmethod
+    def fitted(cls, size: Size, shapes: Tensor) -> YoloV2Design:
+        return YoloV2Design(size=size, anchors=k_means(shapes, 5))
+
+    @classmethod
+    def paper(cls, size: Size, classes: int) -> YoloV2Design:
+        return YoloV2Design(
+            backbone=ORIGINAL,
+            size=size,
+            anchors=tuple(
+                (_STRIDE * w, _STRIDE * h) for w, h in (VOC_CELLS if classes <= 20 else COCO_CELLS)
+            ),
+            width=1024,
+            reorg="darknet",
+            prior_pictures=12_800,
+            scoring=Scoring(0.005, 0.45, 300),
+        )
+
+    def __init__(self, design: YoloV2Design, classes: int, pretrained: bool = False) -> None:
+        super().__init__(design, classes)
+        self.backbone = open_backbone(design.backbone, (16, _STRIDE), pretrained, originals.darknet19)
+        (fine, coarse), width = self.backbone.channels, design.width
+        self.passthrough = Stack(fine, design.passthrough, normalised_leaky)
+        self.deep = Stack(coarse, f"{width}@3 {width}@3", normalised_leaky)
+        self.joined = Stack(4 * self.passthrough.channels + width, f"{width}@3", normalised_leaky)
+        self.predictor = predictor(width, ([0, 0, 0, 0, -2] + [0] * classes) * len(design.anchors))
+        self.register_buffer("seen", torch.tensor(0))
+
+    def predict(self, pictures: Tensor) -> Grid:
+        fine, coarse = self.backbone(pictures)
+        to_depth = reorg if self.design.reorg == "darknet" else functional.pixel_unshuffle
+        features = torch.cat([to_depth(self.passthrough(fine), 2), self.deep(coarse)], 1)
+        return Grid([self.predictor(self.joined(features))], [self.design.anchors], [_STRIDE])
+
+    def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
+        grid, early = self.predict(pictures), bool(self.seen < self.design.prior_pictures)
+        self.seen += len(truths) * (distributed.get_world_size() if distributed.is_initialized() else 1)
+        return summed((loss(grid, n, truth, early) for n, truth in enumerate(truths)), len(truths))
+
+    def detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        grid = self.predict(pictures)
+        return grid.boxes, grid.scores(exclusive=True)
+
+
+def loss(grid: Grid, picture: int, truth: Truth, early: bool) -> Losses:
+    slots, objects, wanted, _, background = grid.assign(picture, truth, _GOOD_IOU)
+    outputs, codes = grid.outputs[picture], grid.codes[picture]
+    objectness = outputs[:, 4].sigmoid()
+    overlaps = box_iou(grid.boxes[picture, slots].detach(), truth.boxes[objects]).diagonal()
+    strays = (codes - codes.new_tensor([0.5, 0.5, 0, 0])).index_fill(0, slots, 0)
+    return {
+        "box": ((codes[slots] - wanted).square().sum() + early * _PRIOR_WEIGHT * strays.square().sum()) / 2,
+        "object": _OBJECT_WEIGHT * (objectness[slots] - overlaps).square().sum() / 2,
+        "background": objectness[background].square().sum() / 2,
+        "class": functional.cross_entropy(outputs[slots, 5:], truth.classes[objects], reduction="sum"),
+    }

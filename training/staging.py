@@ -1,0 +1,42 @@
+"""Writes a bundle so that a crash or a failed check leaves what was there before."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from engines.bundle import MANIFEST_FILE, Bundle, write_manifest
+from engines.errors import UserError
+from engines.files import move_durably
+from engines.manifest import Manifest
+
+
+def sealed(folder: Path, manifest: Manifest) -> Bundle:
+    write_manifest(folder, manifest)
+    return Bundle.open(folder)
+
+
+def refuse_strangers(out: Path) -> None:
+    if not (out / MANIFEST_FILE).exists():
+        for taken in filter(Path.exists, (out / name for name in ("graph.onnx", "engines", "torch"))):
+            raise UserError(f"{taken} is not part of a bundle, and would be overwritten. Give another --out.")
+
+
+@contextlib.contextmanager
+def staging(out: Path) -> Iterator[Path]:
+    """A folder whose files move to `out` if all goes well, the manifest last. It lies inside `out`, which
+    may be a mount point. Of what was in `out`, only an earlier bundle's own files are replaced."""
+    is_new = not out.exists()
+    earlier = [*Bundle.open(out).manifest.checksums] if (out / MANIFEST_FILE).exists() else []
+    refuse_strangers(out)
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".building-", dir=out) as name:
+            yield Path(name)
+            files = [*Bundle.open(Path(name)).manifest.checksums, MANIFEST_FILE]
+            move_durably({Path(name, file): out / file for file in files})
+        for file in set(earlier) - set(files):
+            (out / file).unlink(missing_ok=True)
+    finally:
+        if is_new and not any(out.iterdir()):
+            out.rmdir()
