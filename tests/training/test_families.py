@@ -51,7 +51,7 @@ def overfitted(data, tmp_path_factory):
     def get(family):
         if not (folder / family / "manifest.json").exists():
             changes = {"batch": 2, "rate": 2e-3, "augmentation": PLAIN, **CHANGES.get(family, {})}
-            size, epochs = Size(96, 160), 120 if family.startswith("yolo") else 60
+            size, epochs = Size(96, 160), 60 if family in ("rcnn", "fast-rcnn", "ssd") else 120
             job = Job(
                 family, data, None, "test_resnet", False, True, size, None, epochs, "fp32", changes=changes
             )

@@ -51,7 +51,7 @@ def test_yolov2(early):
     outputs = torch.zeros(1, 14, 2, 2)
     outputs[0, 2, 1, 1] = 2
     grid = Grid([outputs], [((20, 20), (24, 22))], [32])
-    assert floats(yolov2.loss(grid, 0, truth([[7, 6, 29, 26]], [1]), early)) == {
+    assert floats(yolov2.loss(grid, 0, truth([[7, 6, 29, 26]], [1]), early, yolov2.squared_error)) == {
         "box": ((2 / 32) ** 2 + log(22 / 20) ** 2 + early * 0.01 * 2**2) / 2,
         "object": 5 * (0.5 - 19 / 23) ** 2 / 2,
         "background": 6 * 0.5**2 / 2,

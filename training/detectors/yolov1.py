@@ -14,7 +14,7 @@ from training.parts.coders import centres_and_sides, corners
 from training.parts.layers import Stack, leaky, normalised_leaky, predictor
 from training.parts.network import Design, Losses, Network, summed
 from training.parts.truth import Truth
-from training.settings import Augmentation, Count, sgd
+from training.settings import Augmentation, Count, Recipe, sgd
 
 _BOXES, _COORDINATE_WEIGHT, _BACKGROUND_WEIGHT = 2, 5, 0.5
 _FIRST_GUESSES = [0.5, 0.5, 0.3, 0.3, 0, 0.5, 0.5, 0.6, 0.6, 0]
@@ -30,6 +30,7 @@ class YoloV1Design(Design, frozen=True, kw_only=True):
 class YoloV1(Network):
     FIT = "stretch"
     OBJECT_PIXELS = 23
+    RECIPE = Recipe(batch=2)
     PAPER_RECIPE = sgd(
         rate=1e-3,
         batch=16,

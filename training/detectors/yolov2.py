@@ -1,6 +1,6 @@
 """YOLOv2 (Redmon and Farhadi 2017): YOLO with batch norm, priors from k-means and a passthrough."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import torch
@@ -43,13 +43,16 @@ class YoloV2Design(Design, frozen=True, kw_only=True):
     passthrough: str = "64@1"
     """The layers before the reorg. The paper's text has none, and its authors' code this one."""
     reorg: Literal["space-to-depth", "darknet"] = "space-to-depth"
+    sigmoid_error: Literal["entropy", "squared"] = "entropy"
+    """The paper's squared error has no slope left where a sigmoid is saturated, so a short training never
+    finds rare objects again. Cross-entropy has the same minimum."""
     prior_pictures: Annotated[int, Meta(ge=0)] = 0
     """For this many, boxes without an object are pulled towards their priors."""
 
 
 class YoloV2(Network):
     OBJECT_PIXELS = 23
-    RECIPE = Recipe(augmentation=MULTI_SCALE)
+    RECIPE = Recipe(batch=2, augmentation=MULTI_SCALE)
     PAPER_RECIPE = sgd(
         rate=1e-3,
         batch=8,
@@ -76,6 +79,7 @@ class YoloV2(Network):
             ),
             width=1024,
             reorg="darknet",
+            sigmoid_error="squared",
             prior_pictures=12_800,
             scoring=Scoring(0.005, 0.45, 300),
         )
@@ -87,7 +91,7 @@ class YoloV2(Network):
         self.passthrough = Stack(fine, design.passthrough, normalised_leaky)
         self.deep = Stack(coarse, f"{width}@3 {width}@3", normalised_leaky)
         self.joined = Stack(4 * self.passthrough.channels + width, f"{width}@3", normalised_leaky)
-        self.predictor = predictor(width, ([0, 0, 0, 0, -2] + [0] * classes) * len(design.anchors))
+        self.predictor = predictor(width, ([0, 0, 0, 0, -3] + [0] * classes) * len(design.anchors))
         self.register_buffer("seen", torch.tensor(0))
 
     def predict(self, pictures: Tensor) -> Grid:
@@ -99,22 +103,35 @@ class YoloV2(Network):
     def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
         grid, early = self.predict(pictures), bool(self.seen < self.design.prior_pictures)
         self.seen += len(truths) * (distributed.get_world_size() if distributed.is_initialized() else 1)
-        return summed((loss(grid, n, truth, early) for n, truth in enumerate(truths)), len(truths))
+        error = squared_error if self.design.sigmoid_error == "squared" else cross_entropy
+        return summed((loss(grid, n, truth, early, error) for n, truth in enumerate(truths)), len(truths))
 
     def detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         grid = self.predict(pictures)
         return grid.boxes, grid.scores(exclusive=True)
 
 
-def loss(grid: Grid, picture: int, truth: Truth, early: bool) -> Losses:
+def squared_error(logits: Tensor, wanted: Tensor) -> Tensor:
+    return (logits.sigmoid() - wanted).square().sum() / 2
+
+
+def cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+
+
+def loss(
+    grid: Grid, picture: int, truth: Truth, early: bool, error: Callable[[Tensor, Tensor], Tensor]
+) -> Losses:
     slots, objects, wanted, _, background = grid.assign(picture, truth, _GOOD_IOU)
     outputs, codes = grid.outputs[picture], grid.codes[picture]
-    objectness = outputs[:, 4].sigmoid()
     overlaps = box_iou(grid.boxes[picture, slots].detach(), truth.boxes[objects]).diagonal()
     strays = (codes - codes.new_tensor([0.5, 0.5, 0, 0])).index_fill(0, slots, 0)
+    sides = (outputs[slots, 2:4] - wanted[:, 2:]).square().sum() / 2
     return {
-        "box": ((codes[slots] - wanted).square().sum() + early * _PRIOR_WEIGHT * strays.square().sum()) / 2,
-        "object": _OBJECT_WEIGHT * (objectness[slots] - overlaps).square().sum() / 2,
-        "background": objectness[background].square().sum() / 2,
+        "box": error(outputs[slots, :2], wanted[:, :2])
+        + sides
+        + early * _PRIOR_WEIGHT * strays.square().sum() / 2,
+        "object": _OBJECT_WEIGHT * error(outputs[slots, 4], overlaps),
+        "background": error(outputs[background, 4], torch.zeros_like(outputs[background, 4])),
         "class": functional.cross_entropy(outputs[slots, 5:], truth.classes[objects], reduction="sum"),
     }

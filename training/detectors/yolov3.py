@@ -52,7 +52,7 @@ class _Head(nn.Module):
 
 
 class YoloV3(Network):
-    RECIPE = Recipe(augmentation=MULTI_SCALE)
+    RECIPE = Recipe(batch=2, augmentation=MULTI_SCALE)
     PAPER_RECIPE = sgd(
         rate=1e-3, batch=8, passes=8, epochs=273, drops=(0.8, 0.9), augmentation=DARKNET_AUGMENTATION
     )
