@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -100,7 +100,14 @@ def _corner_units(size: Size) -> Tensor:
     return torch.tensor(size[::-1] * 2, dtype=torch.float32)
 
 
-class Batches(Dataset[tuple[Tensor, list[Truth]]]):
+class Batch(NamedTuple):
+    pictures: Tensor
+    truths: list[Truth]
+    seed: int
+    """For what the network draws at random."""
+
+
+class Batches(Dataset[Batch]):
     """Each depends only on the seed, its number and the process, so resuming needs no more state."""
 
     def __init__(self, examples: Examples, recipe: Recipe, seed: int, team: Team) -> None:
@@ -108,10 +115,10 @@ class Batches(Dataset[tuple[Tensor, list[Truth]]]):
         self._order = functools.lru_cache(2)(lambda epoch: self._random(0, epoch).permutation(len(examples)))
         self._geometry, self._colour = _geometry(recipe.augmentation), _colour(recipe.augmentation)
 
-    def __getitem__(self, number: int) -> tuple[Tensor, list[Truth]]:
-        """Also seeds torch for what follows."""
+    def __getitem__(self, number: int) -> Batch:
         size, turn = self._recipe.batch, number * self._team.size + self._team.rank
-        torch.manual_seed(self._random(1, turn).integers(2**62))
+        own_seed, network_seed = self._random(1, turn).integers(2**62, size=2).tolist()
+        torch.manual_seed(own_seed)
         period = number // (_STEPS_PER_SCALE * self._recipe.passes)
         factor = self._random(2, period).choice(self._recipe.augmentation.scales)
         places = (divmod(turn * size + n, len(self._examples)) for n in range(size))
@@ -121,7 +128,8 @@ class Batches(Dataset[tuple[Tensor, list[Truth]]]):
         pictures = [self._colour(each.picture.permute(2, 0, 1)).permute(1, 2, 0).numpy() for each in examples]
         whole = Size(*np.max([each.shape[:2] for each in pictures], axis=0).tolist())
         whole = whole if self._examples.fit == "stretch" else sizing.rounded_up(whole)
-        return torch.from_numpy(pad_batch(sizing.PADDING, pictures, whole)), [each.truth for each in examples]
+        padded = torch.from_numpy(pad_batch(sizing.PADDING, pictures, whole))
+        return Batch(padded, [each.truth for each in examples], network_seed)
 
     def _random(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, purpose, number])

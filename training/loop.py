@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 from engines.errors import UserError
 from training import checkpoint
-from training.batches import Batches
+from training.batches import Batch, Batches
 from training.checkpoint import Record
 from training.parts.network import Network
 from training.progress import share_bar
@@ -87,7 +87,7 @@ class Loop:
                     checkpoint.save(file, record, self._network, self._optimiser)
         return record
 
-    def _step(self, together: nn.Module, batches: list[Any], progress: float) -> dict[str, float]:
+    def _step(self, together: nn.Module, batches: list[Batch], progress: float) -> dict[str, float]:
         device, recipe = self._team.device, self._recipe
         for group in self._optimiser.param_groups:
             group["lr"] = recipe.rate_at(progress) * group["share"]
@@ -97,10 +97,11 @@ class Loop:
                     not layer.affine or layer.weight.requires_grad
                 )
         totals: dict[str, Any] = {}
-        for pictures, truths in batches:
+        for pictures, truths, seed in batches:
+            torch.manual_seed(seed)
             with torch.autocast(device.type, self._type, enabled=self._type != torch.float32):
                 losses = together(pictures.to(device), [truth.to(device) for truth in truths])
-            self._scaler.scale(sum(losses.values()) / len(batches)).backward()
+            self._scaler.scale(torch.stack([*losses.values()]).sum() / len(batches)).backward()
             totals = {
                 name: totals.get(name, 0) + loss.detach() / len(batches) for name, loss in losses.items()
             }

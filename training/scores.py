@@ -49,11 +49,11 @@ class Curve(NamedTuple):
 
     @property
     def precision(self) -> Floats:
-        return self.hits.cumsum() / np.arange(1.0, len(self.hits) + 1)
+        return np.asarray(self.hits.cumsum() / np.arange(1, len(self.hits) + 1))
 
     @property
     def recall(self) -> Floats:
-        return self.hits.cumsum(dtype=np.float64) / self.objects
+        return np.asarray(self.hits.cumsum() / self.objects)
 
     @property
     def voc07(self) -> float:

@@ -156,11 +156,14 @@ def _make_network(job: Job, images: Sequence[LabelledImage], classes: int) -> tu
                 family.fitted(size, sizing.object_shapes(size, family.FIT, images)),
                 family.RECIPE,
             )
-        if job.backbone:
-            original = family.paper(family.PAPER_SIZE, classes).backbone
+        if job.backbone and job.backbone.lower() == ORIGINAL:
+            # The original's maps and input are the paper's.
+            paper = msgspec.structs.asdict(family.paper(family.PAPER_SIZE, classes))
             design = replace(
-                design, backbone=original if job.backbone == ORIGINAL else timm_name(job.backbone)
+                design, **{name: paper[name] for name in paper.keys() & {"backbone", "stride", "warp"}}
             )
+        elif job.backbone:
+            design = replace(design, backbone=timm_name(job.backbone))
         design, recipe = changed((design, recipe), job.changes)
         network = family(design, classes, pretrained=not job.from_scratch)
         if not network.search:

@@ -173,6 +173,13 @@ def test_mistakes_are_named(changes, cause, data):
         train(job(**changes), Path("a"))
 
 
+@pytest.mark.parametrize("family", ["yolov2", "yolov1"])
+def test_the_original_backbone_goes_with_the_default_design(family, data, no_export):
+    train(job(family, backbone="Original", size=Size(64, 96), epochs=1, changes={"batch": 10}), Path("a"))
+    design = trained.load_module(Bundle.open(Path("a"))).design
+    assert (design.backbone, design.stride) == ("original", 32)
+
+
 def test_images_are_kept_aside_when_there_is_no_validation_split(no_export):
     write_yolo("d", "d", range(40))
     write_image("d/empty.png")
@@ -196,7 +203,7 @@ def test_augmented_boxes_stay_on_their_objects(family, data):
         Examples(Dataset(data).read("train"), ["blue", "red"], network), recipe, 0, Team(0, 1, "cpu")
     )
     shapes, boxes = set(), 0
-    for pictures, truths in (batches[5 * n] for n in range(12)):
+    for pictures, truths, _ in (batches[5 * n] for n in range(12)):
         shapes.add(pictures.shape)
         for pixels, truth in zip(pictures.int(), truths, strict=True):
             for box, number in zip(truth.boxes, truth.classes.tolist(), strict=True):

@@ -76,7 +76,7 @@ class Darknet(nn.Module):
 
     def _load(self, weights: Path, cfg_name: str) -> None:
         # The header is a version, then a count of pictures that has had 64 bits since version 0.2.
-        major, minor, *_ = [*np.fromfile(weights, "<i4", 2).tolist(), 0, 0]
+        major, minor = map(int, np.resize(np.fromfile(weights, "<i4", 2), 2))
         header = 20 if 10 * major + minor >= 2 else 16
         counts = [tensor.numel() for tensor in self._stored()]
         if (actual := weights.stat().st_size) != (needed := header + 4 * sum(counts)):

@@ -75,7 +75,7 @@ class Tally(Counter[str]):
         turned = orientation > 4
         frame = Size(1, 1) if fractions else frame or size
         as_stored = turned and not fractions and not _alike(frame, size) and _alike(frame, size.turned(1))
-        kept = []
+        kept: list[Annotation] = []
         for place, item in annotations:
             if not (fractions or as_stored or _alike(frame, size)):
                 raise UserError(
@@ -122,11 +122,10 @@ def _header(path: Path) -> tuple[Size, int]:
     try:
         with Image.open(path) as image:
             # PNG's own method would decode the pixels.
-            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-            orientation = orientation if orientation in range(1, 9) else 1
+            tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+            orientation = tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
             # Pillow has turned a TIFF's size already.
-            return Size(image.height, image.width).turned(
-                orientation > 4 and image.format != "TIFF"
-            ), orientation
+            turns = orientation > 4 and image.format != "TIFF"
+            return Size(image.height, image.width).turned(turns), orientation
     except (OSError, Image.DecompressionBombError):
         raise UserError(f"{path} is not an image that can be read.") from None

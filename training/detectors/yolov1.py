@@ -9,10 +9,11 @@ from torchvision.ops import box_iou
 
 from engines.manifest import Scoring, Size
 from training.parts import originals
+from training.parts.anchors import single_stride
 from training.parts.backbones import ORIGINAL, open_backbone
 from training.parts.coders import centres_and_sides, corners
 from training.parts.layers import Stack, leaky, normalised_leaky, predictor
-from training.parts.network import Design, Losses, Network, summed
+from training.parts.network import GridDesign, Losses, Network, summed
 from training.parts.truth import Truth
 from training.settings import Augmentation, Count, Recipe, sgd
 
@@ -20,8 +21,8 @@ _BOXES, _COORDINATE_WEIGHT, _BACKGROUND_WEIGHT = 2, 5, 0.5
 _FIRST_GUESSES = [0.5, 0.5, 0.3, 0.3, 0, 0.5, 0.5, 0.6, 0.6, 0]
 
 
-class YoloV1Design(Design, frozen=True, kw_only=True):
-    layers: str = "256@3 256@3"
+class YoloV1Design(GridDesign, frozen=True, kw_only=True):
+    layers: str
     fully_connected: Count | None = None
     """The paper's hidden layer learns each cell apart, which takes far more pictures than most people have.
     Without it, one convolution predicts for all cells."""
@@ -43,7 +44,8 @@ class YoloV1(Network):
 
     @classmethod
     def fitted(cls, size: Size, shapes: Tensor) -> YoloV1Design:
-        return YoloV1Design(size=size)
+        stride = single_stride(shapes)
+        return YoloV1Design(size=size, stride=stride, layers=f"{8 * stride}@3 {8 * stride}@3")
 
     @classmethod
     def paper(cls, size: Size, classes: int) -> YoloV1Design:
@@ -57,7 +59,7 @@ class YoloV1(Network):
 
     def __init__(self, design: YoloV1Design, classes: int, pretrained: bool = False) -> None:
         super().__init__(design, classes)
-        self.backbone = open_backbone(design.backbone, (32,), pretrained, originals.extraction)
+        self.backbone = open_backbone(design.backbone, (design.stride,), pretrained, originals.extraction)
         width, guesses = design.fully_connected, _FIRST_GUESSES + [1 / classes] * classes
         self.layers = Stack(self.backbone.channels[0], design.layers, leaky if width else normalised_leaky)
         self.hidden, self.output = nn.Sequential(), nn.Sequential(predictor(self.layers.channels, guesses))

@@ -11,11 +11,11 @@ from torchvision.ops import box_iou
 
 from engines.manifest import Scoring, Size
 from training.parts import originals
-from training.parts.anchors import Shapes, k_means
+from training.parts.anchors import Shapes, k_means, single_stride
 from training.parts.backbones import ORIGINAL, open_backbone
 from training.parts.grid import Grid, reorg
 from training.parts.layers import Stack, normalised_leaky, predictor
-from training.parts.network import Design, Losses, Network, summed
+from training.parts.network import GridDesign, Losses, Network, summed
 from training.parts.truth import Truth
 from training.settings import MULTI_SCALE, Augmentation, Count, Recipe, sgd
 
@@ -34,12 +34,12 @@ COCO_CELLS = (
     (9.77052, 9.16828),
 )
 DARKNET_AUGMENTATION = Augmentation(scales=tuple(side / 416 for side in range(320, 609, 32)))
-_STRIDE, _GOOD_IOU, _OBJECT_WEIGHT, _PRIOR_WEIGHT = 32, 0.6, 5, 0.01
+_GOOD_IOU, _OBJECT_WEIGHT, _PRIOR_WEIGHT = 0.6, 5, 0.01
 
 
-class YoloV2Design(Design, frozen=True, kw_only=True):
+class YoloV2Design(GridDesign, frozen=True, kw_only=True):
     anchors: Shapes
-    width: Count = 256
+    width: Count
     passthrough: str = "64@1"
     """The layers before the reorg. The paper's text has none, and its authors' code this one."""
     reorg: Literal["space-to-depth", "darknet"] = "space-to-depth"
@@ -67,16 +67,15 @@ class YoloV2(Network):
 
     @classmethod
     def fitted(cls, size: Size, shapes: Tensor) -> YoloV2Design:
-        return YoloV2Design(size=size, anchors=k_means(shapes, 5))
+        stride = single_stride(shapes)
+        return YoloV2Design(size=size, anchors=k_means(shapes, 5), stride=stride, width=8 * stride)
 
     @classmethod
     def paper(cls, size: Size, classes: int) -> YoloV2Design:
         return YoloV2Design(
             backbone=ORIGINAL,
             size=size,
-            anchors=tuple(
-                (_STRIDE * w, _STRIDE * h) for w, h in (VOC_CELLS if classes <= 20 else COCO_CELLS)
-            ),
+            anchors=tuple((32 * w, 32 * h) for w, h in (VOC_CELLS if classes <= 20 else COCO_CELLS)),
             width=1024,
             reorg="darknet",
             sigmoid_error="squared",
@@ -86,7 +85,9 @@ class YoloV2(Network):
 
     def __init__(self, design: YoloV2Design, classes: int, pretrained: bool = False) -> None:
         super().__init__(design, classes)
-        self.backbone = open_backbone(design.backbone, (16, _STRIDE), pretrained, originals.darknet19)
+        self.backbone = open_backbone(
+            design.backbone, (design.stride // 2, design.stride), pretrained, originals.darknet19
+        )
         (fine, coarse), width = self.backbone.channels, design.width
         self.passthrough = Stack(fine, design.passthrough, normalised_leaky)
         self.deep = Stack(coarse, f"{width}@3 {width}@3", normalised_leaky)
@@ -98,7 +99,7 @@ class YoloV2(Network):
         fine, coarse = self.backbone(pictures)
         to_depth = reorg if self.design.reorg == "darknet" else functional.pixel_unshuffle
         features = torch.cat([to_depth(self.passthrough(fine), 2), self.deep(coarse)], 1)
-        return Grid([self.predictor(self.joined(features))], [self.design.anchors], [_STRIDE])
+        return Grid([self.predictor(self.joined(features))], [self.design.anchors], [self.design.stride])
 
     def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
         grid, early = self.predict(pictures), bool(self.seen < self.design.prior_pictures)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from msgspec import Meta
@@ -65,3 +65,8 @@ def k_means_by_level(shapes: Tensor, strides: Sequence[int], count: int) -> tupl
         else shapes_of([4 * stride], ratios)
         for n, stride in enumerate(strides)
     )
+
+
+def single_stride(shapes: Tensor) -> Literal[16, 32]:
+    """For a detector with one grid. It cannot place an object that is smaller than a cell."""
+    return 16 if shapes.prod(1).sqrt().quantile(0.05) < 32 else 32

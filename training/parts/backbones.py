@@ -98,9 +98,9 @@ class _TimmBody(nn.Module):
         taken = sorted({*wanted, *({_FROZEN_STRIDE} & stages.keys())})
         if pretrained:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": self._download(name)}}
-        self.model: Any = timm.create_model(name, out_indices=[stages[stride] for stride in taken], **options)
-        self._first = taken.index(wanted[0])
-        self.channels: list[int] = self.model.feature_info.channels()[self._first :]
+        model: Any = timm.create_model(name, out_indices=[stages[stride] for stride in taken], **options)
+        self.model, self._first = model, taken.index(wanted[0])
+        self.channels: list[int] = model.feature_info.channels()[self._first :]
         self._probe(name, strides, freeze=pretrained and _FROZEN_STRIDE in taken)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from engines.manifest import MOST_SIDE, Scoring, Size
-from training.parts.backbones import DEFAULT_BACKBONE
+from training.parts.backbones import DEFAULT_BACKBONE, ORIGINAL
 from training.parts.search import Search
 from training.parts.selection import candidates
 from training.parts.truth import Truth
@@ -24,6 +24,17 @@ class Design(Settings, frozen=True, kw_only=True):
     size: Size
     """A stretched picture's. A letterboxed one is scaled to fit this size, whichever way round it lies."""
     scoring: Scoring = Scoring(least=0.005, overlap=0.5, most=300)
+
+
+class GridDesign(Design, frozen=True, kw_only=True):
+    """Of a detector with one grid."""
+
+    stride: Literal[16, 32] = 32
+    """Of the backbone's last map."""
+
+    def __post_init__(self) -> None:
+        if self.backbone == ORIGINAL and self.stride != 32:
+            raise ValueError("the original backbone ends at stride 32")
 
 
 class Example(NamedTuple):

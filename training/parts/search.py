@@ -32,7 +32,7 @@ class Search(Settings, frozen=True):
         factor = (self.width or width) / width
         searched = scale(picture, Size(max(1, round(height * factor)), self.width or width))
         regions = (_cached_regions if cached else _regions)(searched)
-        boxes = torch.tensor(np.hstack([regions[:, :2], regions[:, :2] + regions[:, 2:]])) / factor
+        boxes: Tensor = torch.tensor(np.hstack([regions[:, :2], regions[:, :2] + regions[:, 2:]])) / factor
         if self.shapes:
             likeness = shape_iou(boxes[:, 2:] - boxes[:, :2], torch.tensor(self.shapes)).amax(1)
             bar = likeness.topk(min(_LEAST_PROPOSALS, len(boxes))).values[-1].clamp(max=_PLAUSIBLE_IOU)

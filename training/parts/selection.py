@@ -43,7 +43,7 @@ def survivors_in_rounds(boxes: Tensor, overlap: float) -> Tensor:
     boxes that suppress each other (Cluster-NMS, Zheng et al. 2020)."""
     ranks = torch.arange(boxes.shape[1], device=boxes.device)
     beats = ((box_iou(boxes, boxes) > overlap) & (ranks[:, None] < ranks)).float()
-    kept = 1 - beats.amax(1)
+    kept: Tensor = 1 - beats.amax(1)
     for _ in range(_ROUNDS - 1):
         kept = 1 - (beats * kept[..., None]).amax(1)
     return kept > 0.5
