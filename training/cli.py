@@ -91,7 +91,8 @@ def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: 
     goes on where it was.
     """
     from engines.manifest import Size
-    from training.train import Job, train
+    from training.train.job import Job
+    from training.train.run import train
 
     if scores := train(Job(size=size and Size(*size), changes=dict(changes), **job), out, device):
         click.echo(f"Trained {out}. Checked on {scores.images} images:")

@@ -86,7 +86,7 @@ def test_each_layout_gives_the_same_splits(layout):
         layout(split, frames)
     assert read(split="Train") == expected(FRAMES["train"])
     assert read() == read(split="valid") == read(split="val") == expected(FRAMES["val"])
-    with pytest.raises(UserError, match="no split 'test'"):
+    with pytest.raises(UserError, match=r"no split 'test'|names ../test/images, which is not there"):
         read(split="test")
 
 
@@ -228,6 +228,17 @@ def test_boxes_lie_on_their_objects_whatever_the_exif_rotation(orientation, labe
     rows, columns = np.nonzero(image.read().min(axis=2) > 128)
     assert image.read().shape[:2] == image.size
     assert image.annotations[0].box == (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
+
+
+def test_a_stray_text_file_does_not_pass_for_the_labels(caplog):
+    write_voc("d", "d", [0, 10])
+    write("d/0.txt", "")
+    assert read() == expected([0, 10]) and "YOLO text labels too" in caplog.text
+
+
+def test_one_split_of_a_yolo_data_set_keeps_its_names():
+    roboflow_yolo("train", [0])
+    assert read("d/train") == read("d/train/images") == expected([0])
 
 
 def test_a_folder_without_labels_and_a_broken_image_are_refused():

@@ -8,8 +8,8 @@ from engines.manifest import Size
 from tests.support.commands import tracklane
 from tests.support.labelled import objects, write, write_coco, write_voc, write_yolo
 from training.datasets.images import Annotation, LabelledImage
-from training.deliver import thresholds_for
 from training.scores import Curve, Found, score
+from training.train.deliver import thresholds_for
 
 FRAMES = [0, 10, 20, 30]
 

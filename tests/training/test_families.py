@@ -24,7 +24,8 @@ from training.datasets import Dataset
 from training.detectors import FAMILIES
 from training.evaluate import detect_all
 from training.scores import score
-from training.train import Job, train
+from training.train.job import Job
+from training.train.run import train
 
 EXPORTED = [family for family in FAMILIES if family not in ("rcnn", "fast-rcnn")]
 PLAIN = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}

@@ -18,15 +18,17 @@ from tests.support.commands import Background, read_stream, tracklane, with_labe
 from tests.support.labelled import write, write_image, write_yolo
 from tests.support.patches import FRAMES, overlap, red_box
 from tests.support.servers import free_port, wait_for
-from training import checkpoint, report, sizing, trained
-from training.batches import Batches, Examples
-from training.checkpoint import CHECKPOINT_FILE
+from training import trained
 from training.datasets import Dataset
 from training.datasets.images import Annotation, LabelledImage
 from training.detectors import FAMILIES, family_class
 from training.settings import Recipe
-from training.team import Team
-from training.train import Job, train
+from training.train import report, sizing
+from training.train.batches import Batches, Examples
+from training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from training.train.job import Job
+from training.train.run import train
+from training.train.team import Team
 
 QUICK = ["--backbone", "timm/test_resnet", "--from-scratch", "--size", "96x160", "--precision", "fp32"]
 
@@ -98,18 +100,22 @@ def test_resuming_is_exact_and_the_seed_matters(optimiser, data, no_export, monk
     wanted = job(
         "yolov2", epochs=3, changes={"checkpoint_seconds": 0, "optimiser": optimiser, "passes": 2, "batch": 2}
     )
-    save = checkpoint.save
+    save = Checkpoint.save
 
-    def interrupt(path, record, *rest):
-        save(path, record, *rest)
-        if record.steps == 3:
+    def interrupt(self, *state):
+        save(self, *state)
+        if self.record.steps == 3:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoint, "save", interrupt)
+        patch.setattr(Checkpoint, "save", interrupt)
         train(wanted, Path("a"))
-    for out, seed in (("a", 0), ("b", 0), ("c", 1)):
+    for out, seed in (("b", 0), ("c", 1)):
         train(wanted._replace(seed=seed), Path(out))
+    monkeypatch.setattr(
+        family_class("yolov2"), "RECIPE", Recipe(rate=0.5)
+    )  # As a later release might have it.
+    train(wanted, Path("a"))
     assert same_weights("a", "b") and not same_weights("a", "c")
 
 
@@ -171,6 +177,7 @@ def test_minutes_end_a_training_and_a_failed_export_does_not_lose_it(data, monke
 def test_mistakes_are_named(changes, cause, data):
     with pytest.raises(UserError, match=cause):
         train(job(**changes), Path("a"))
+    assert not Path("a").exists()
 
 
 @pytest.mark.parametrize("family", ["yolov2", "yolov1"])

@@ -1,13 +1,16 @@
 """Labelled images, read from the formats that people have them in."""
 
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from engines.errors import UserError
 from training.datasets import coco, voc, yolo
-from training.datasets.files import Folder, Splits, split_pattern
-from training.datasets.images import LabelledImage, Tally
+from training.datasets.files import Folder, MissingSplit, Splits, split_pattern
+from training.datasets.images import LabelledImage, Tally, classes_in
+
+log = logging.getLogger(__name__)
 
 
 class Dataset:
@@ -23,7 +26,7 @@ class Dataset:
             exact = [name for name in self._splits if re.fullmatch(pattern, name)]
             if fitting := exact or [name for name in self._splits if re.search(pattern, name)]:
                 if len(fitting) > 1:
-                    raise UserError(
+                    raise MissingSplit(
                         f"{self._path} has no single split {split!r}. Give one of: {', '.join(fitting[:8])}."
                     )
                 return fitting[0]
@@ -43,7 +46,7 @@ class Dataset:
         tally = Tally()
         images = self._splits[name](tally)
         tally.report(name, images)
-        if not may_be_empty and not any(item.counts for image in images for item in image.annotations):
+        if not may_be_empty and not classes_in(images):
             raise UserError(f"{self._path} has no labelled objects in {name}.")
         return images
 
@@ -57,14 +60,15 @@ def _find_splits(path: Path) -> Splits:
         return coco.splits([path], path.parent)
     folder = Folder(path)
     found = {
-        "YOLO text": yolo.splits(folder),
         "COCO JSON": coco.splits(coco.files_in(folder), path),
         "Pascal VOC": voc.splits(folder),
+        "YOLO text": yolo.splits(folder),
     }
     if not any(found.values()):
         raise UserError(f"{path} holds no Pascal VOC, COCO JSON or YOLO text labels beside their images.")
-    # Converters leave the originals in place. These are in the order of what people convert to.
-    name, splits = next(each for each in found.items() if each[1])
+    # Converters leave the originals in place. A stray text file must not pass for the labels.
+    order = ["YOLO text", *found] if yolo.descriptions(folder) else found
+    name = next(name for name in order if found[name])
     if others := [other for other in found if found[other] and other != name]:
-        Tally.log.warning("%s has %s labels too. Reading its %s.", path, " and ".join(others), name)
-    return splits
+        log.warning("%s has %s labels too. Reading its %s.", path, " and ".join(others), name)
+    return found[name]

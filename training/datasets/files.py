@@ -18,6 +18,10 @@ Splits = dict[str, Callable[[Tally], list[LabelledImage]]]
 """What reads each, by its name."""
 
 
+class MissingSplit(UserError):
+    pass
+
+
 def split_pattern(split: str) -> str:
     usual = (spelling for spelling in _SPELLINGS.values() if re.fullmatch(spelling, split, re.IGNORECASE))
     return f"(?i)(?<![a-z]){next(usual, re.escape(split))}(?![a-z])"

@@ -13,6 +13,8 @@ from engines.detector import Pixels, read_picture
 from engines.errors import UserError
 from engines.manifest import Size, plain_label
 
+log = logging.getLogger(__name__)
+
 MOST_OBJECTS = 10_000
 """In one image."""
 _SAME_SHAPE = 0.02
@@ -44,10 +46,12 @@ class LabelledImage(NamedTuple):
         return read_picture(self.path)
 
 
+def classes_in(images: Iterable[LabelledImage]) -> set[str]:
+    return {item.label for image in images for item in image.annotations if item.counts}
+
+
 class Tally(Counter[str]):
     """What was mended in one split."""
-
-    log = logging.getLogger(__name__)
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,7 +65,7 @@ class Tally(Counter[str]):
         objects = [item for image in images for item in image.annotations]
         self["crowds and difficult objects ignored"] = sum(not item.counts for item in objects)
         notes = "".join(f"; {what}: {count}" for what, count in self.items() if count)
-        self.log.info("%s: %d images, %d boxes%s.", split, len(images), len(objects), notes)
+        log.info("%s: %d images, %d boxes%s.", split, len(images), len(objects), notes)
 
     def labelled(
         self,

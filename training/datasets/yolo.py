@@ -11,7 +11,7 @@ import yaml
 
 from engines.errors import UserError
 from engines.importers.labels import MAX_LABEL_BYTES, labels_from_yaml, read_labels
-from training.datasets.files import IMAGE_SUFFIXES, Folder, Splits, read_rows, read_text
+from training.datasets.files import IMAGE_SUFFIXES, Folder, MissingSplit, Splits, read_rows, read_text
 from training.datasets.images import Annotation, Box, LabelledImage, Tally
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
@@ -27,11 +27,9 @@ class _Classes(NamedTuple):
 
 
 def splits(folder: Folder) -> Splits:
-    texts = set(folder.files(".txt"))
-    images = folder.files(*IMAGE_SUFFIXES)
-    if not texts or not any(label in texts for image in images for label in _label_places(image)):
+    images, described = folder.files(*IMAGE_SUFFIXES), descriptions(folder)
+    if not any(label.is_file() for image in images for label in _label_places(image)):
         return {}
-    described = [file for file in folder.files(".yaml", ".yml") if _names_classes(file)]
     if len(described) > 1:
         raise UserError(
             f"{folder.path} has {described[0].name} and {described[1].name}. Give the one to read."
@@ -41,9 +39,13 @@ def splits(folder: Folder) -> Splits:
     classes = _Classes(_find_names(folder))
     groups = folder.by_split(images)
     if len(groups) == 1:  # Darknet keeps its splits as lists of images.
-        lists = [file for file in sorted(texts) if re.fullmatch("(?i)train|val|valid|test", file.stem)]
+        lists = [file for file in folder.files(".txt") if re.fullmatch("(?i)train|val|valid|test", file.stem)]
         groups = {file.stem: _listed(file, [file.parent, folder.path]) for file in lists} or groups
     return {name: functools.partial(_read, files, classes) for name, files in groups.items()}
+
+
+def descriptions(folder: Folder) -> list[Path]:
+    return [file for file in folder.files(".yaml", ".yml") if _names_classes(file)]
 
 
 def described_splits(file: Path) -> Splits:
@@ -62,7 +64,7 @@ def described_splits(file: Path) -> Splits:
     def read(entries: Any, tally: Tally) -> list[LabelledImage]:
         images = []
         for entry in entries if isinstance(entries, list) else [entries]:
-            found = _locate(str(entry), bases, str(file))
+            found = _locate(str(entry), bases, MissingSplit(f"{file} names {entry}, which is not there."))
             images += (
                 Folder(found).files(*IMAGE_SUFFIXES)
                 if found.is_dir()
@@ -70,9 +72,7 @@ def described_splits(file: Path) -> Splits:
             )
         return _read(images, _Classes(names, "kpt_shape" in content), tally)
 
-    # Roboflow lists all three, whether or not it exported them.
-    listed = [name for name in ("train", "val", "valid", "validation", "test") if content.get(name)]
-    wanted = [name for name in listed if name == "train" or not _is_absent(content[name], bases)]
+    wanted = [name for name in ("train", "val", "valid", "validation", "test") if content.get(name)]
     if not wanted:
         groups = (folder := Folder(file.parent)).by_split(folder.files(*IMAGE_SUFFIXES))
         return {name: functools.partial(_read, files, _Classes(names)) for name, files in groups.items()}
@@ -92,22 +92,17 @@ def _find_names(folder: Folder) -> Sequence[str] | None:
     found = {read_labels(str(file)): file for file in lists}
     if len(found) > 1:
         raise UserError(f"{' and '.join(map(str, found.values()))} name different classes.")
-    if not found and (above := [file for file in folder.path.parent.glob("*.yaml") if _names_classes(file)]):
-        return labels_from_yaml(read_text(above[0])) if len(above) == 1 else None
-    return next(iter(found), None)
+    if found:
+        return next(iter(found))
+    inner = folder.path  # One split of a data set, or its images, has the names above it.
+    while re.fullmatch("(?i)images|train|val|valid|test", inner.name):
+        inner = inner.parent
+        if len(above := list(filter(_names_classes, inner.glob("*.y*ml")))) == 1:
+            return labels_from_yaml(read_text(above[0]))
+    return None
 
 
-def _is_absent(entries: Any, bases: Sequence[Path]) -> bool:
-    return isinstance(entries, str) and not _search(entries, bases)
-
-
-def _locate(entry: str, bases: Sequence[Path], place: str) -> Path:
-    if found := _search(entry, bases):
-        return found
-    raise UserError(f"{place} names {entry}, which is not there.")
-
-
-def _search(entry: str, bases: Sequence[Path]) -> Path | None:
+def _locate(entry: str, bases: Sequence[Path], refusal: UserError) -> Path:
     """Roboflow writes `../train` for `train`, and others write paths of the machine that they ran on."""
     given = Path(entry.replace("\\", "/"))
     parts = [part for part in given.parts if part != ".."]
@@ -116,11 +111,16 @@ def _search(entry: str, bases: Sequence[Path]) -> Path | None:
         (n for n, part in enumerate(parts) if re.search("(?i)train|val|test", part)), default=len(parts) - 1
     )
     spellings = (Path(*parts), given, *(Path(*parts[start:]) for start in range(1, last + 1)))
-    return next(filter(Path.exists, (base / spelling for spelling in spellings for base in bases)), None)
+    if found := next(filter(Path.exists, (base / each for each in spellings for base in bases)), None):
+        return found
+    raise refusal
 
 
 def _listed(file: Path, bases: Sequence[Path]) -> list[Path]:
-    return [_locate(row, bases, f"{file}, line {line},") for line, row in read_rows(file)]
+    return [
+        _locate(row, bases, UserError(f"{file}, line {line}: there is no {row}."))
+        for line, row in read_rows(file)
+    ]
 
 
 def _label_places(image: Path) -> Iterator[Path]:
@@ -129,7 +129,7 @@ def _label_places(image: Path) -> Iterator[Path]:
         if parts[index].lower() in ("images", "jpegimages"):
             yield from (Path(*parts[:index], name, *parts[index + 1 :]) for name in ("labels", "Labels"))
             break
-    yield image.with_suffix(".txt")
+    yield from (image.with_suffix(".txt"), image.with_suffix(".TXT"))
 
 
 def _read(images: Sequence[Path], classes: _Classes, tally: Tally) -> list[LabelledImage]:

@@ -17,6 +17,10 @@ class Team(NamedTuple):
     size: int
     device: torch.device
 
+    def __str__(self) -> str:
+        one, many = ("a GPU", "GPUs") if self.device.type == "cuda" else ("the CPU", "CPU processes")
+        return one if self.size == 1 else f"{self.size} {many}"
+
     @property
     def leads(self) -> bool:
         """This process writes the files."""

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from engines.bundle import GRAPH_FILE
 from engines.manifest import Manifest, Thresholds
 from engines.runners import open_runner
-from training import report, sizing, trained
-from training.checkpoint import Record
+from training import trained
 from training.datasets.images import LabelledImage
 from training.evaluate import detect_all
 from training.parts.network import Network
 from training.scores import Curve, Scores, curves, score
 from training.staging import sealed, staging
+from training.train import report, sizing
+from training.train.checkpoint import Record
 
 log = logging.getLogger(__name__)
 

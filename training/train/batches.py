@@ -15,13 +15,13 @@ from torchvision.transforms import v2
 
 from engines.detector import Pixels, pad_batch, scale
 from engines.manifest import Size, plain_label
-from training import sizing
 from training.datasets.images import LabelledImage
 from training.parts.network import Example, Network
 from training.parts.truth import Truth
 from training.progress import progress
 from training.settings import Augmentation, Recipe
-from training.team import Team
+from training.train import sizing
+from training.train.team import Team
 
 _IGNORED, _PROPOSAL = -1, -2
 """In the place of a class, so that all boxes go through the transforms together."""
@@ -61,13 +61,12 @@ class Examples(Sequence[Example]):
         kinds = [
             self._numbers[plain_label(item.label)] if item.counts else _IGNORED for item in image.annotations
         ]
-        boxes = torch.tensor([item.box for item in image.annotations]).reshape(-1, 4) / _corner_units(
-            image.size
-        )
+        labelled = torch.tensor([item.box for item in image.annotations]).reshape(-1, 4)
+        fractions = torch.cat([labelled / _corner_units(image.size), self._proposals[index]])
         sample = {
             "picture": tv_tensors.Image(torch.from_numpy(pixels).permute(2, 0, 1)),
             "boxes": tv_tensors.BoundingBoxes(
-                torch.cat([boxes, self._proposals[index]]) * _corner_units(Size(*pixels.shape[:2])),
+                fractions * _corner_units(Size(*pixels.shape[:2])),
                 format="XYXY",
                 canvas_size=pixels.shape[:2],
             ),

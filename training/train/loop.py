@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import time
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import joblib
@@ -13,13 +13,12 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from engines.errors import UserError
-from training import checkpoint
-from training.batches import Batch, Batches
-from training.checkpoint import Record
 from training.parts.network import Network
 from training.progress import share_bar
 from training.settings import Recipe
-from training.team import Team
+from training.train.batches import Batch, Batches
+from training.train.checkpoint import Checkpoint, Record
+from training.train.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -50,28 +49,25 @@ class Loop:
         self._optimiser = _optimiser(network, recipe)
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=precision == "fp16")
 
-    def run(self, batches: Batches, length: Length, file: Path, job: dict[str, Any]) -> Record:
-        """Goes on from the checkpoint `file` if there is one, which must be of the same `job`."""
-        team, recipe = self._team, self._recipe
-        record = checkpoint.resume(file, job, self._network, self._optimiser, team)
+    def run(self, batches: Batches, length: Length, checkpoint: Checkpoint) -> None:
+        team, recipe, record = self._team, self._recipe, checkpoint.record
         if record.steps:
+            checkpoint.restore(self._network, self._optimiser)
             self._scaler.load_state_dict(record.scaler or self._scaler.state_dict())
             log.info("Going on from step %d.", record.steps)
         together: nn.Module = self._network
         if team.size > 1:
             together = nn.parallel.DistributedDataParallel(self._network, find_unused_parameters=True)
-        # On a CPU, loading in other processes would only take cores from the network.
-        loaders = (
-            min(_MOST_LOADERS, joblib.cpu_count() // torch.cuda.device_count())
-            if team.device.type == "cuda"
-            else 0
-        )
-        numbers: Any = itertools.count(record.steps * recipe.passes)
-        loader = iter(DataLoader(batches, None, sampler=numbers, num_workers=loaders))
+        loader = _loader(batches, record.steps * recipe.passes, team.device)
         began, saved = time.monotonic() - record.seconds, record.seconds
         with share_bar("Training", shown=team.leads) as show:
             while (progress := length.progress(record)) < 1:
-                losses = self._step(together, [next(loader) for _ in range(recipe.passes)], progress)
+                try:
+                    losses = self._step(together, list(itertools.islice(loader, recipe.passes)), progress)
+                except torch.OutOfMemoryError:
+                    raise UserError(
+                        f"The GPU has no room for {recipe.batch} pictures. Try --set batch=N."
+                    ) from None
                 if not math.isfinite(total := sum(losses.values())):
                     raise UserError(
                         f"Training diverged at step {record.steps}. Try --set rate={recipe.rate / 4:g}."
@@ -84,8 +80,7 @@ class Loop:
                 due = record.seconds - saved >= recipe.checkpoint_seconds or length.progress(record) >= 1
                 if due and team.leads:
                     record.scaler, saved = self._scaler.state_dict(), record.seconds
-                    checkpoint.save(file, record, self._network, self._optimiser)
-        return record
+                    checkpoint.save(self._network, self._optimiser)
 
     def _step(self, together: nn.Module, batches: list[Batch], progress: float) -> dict[str, float]:
         device, recipe = self._team.device, self._recipe
@@ -93,9 +88,8 @@ class Loop:
             group["lr"] = recipe.rate_at(progress) * group["share"]
         for layer in together.train().modules():
             if isinstance(layer, nn.BatchNorm2d):
-                layer.training = progress < recipe.settle_norms and (
-                    not layer.affine or layer.weight.requires_grad
-                )
+                frozen = layer.affine and not layer.weight.requires_grad
+                layer.training = progress < recipe.settle_norms and not frozen
         totals: dict[str, Any] = {}
         for pictures, truths, seed in batches:
             torch.manual_seed(seed)
@@ -111,6 +105,16 @@ class Loop:
         self._scaler.update()
         self._optimiser.zero_grad()
         return {name: float(total) for name, total in totals.items()}
+
+
+def _loader(batches: Batches, first: int, device: torch.device) -> Iterator[Batch]:
+    numbers: Any = itertools.count(first)
+    if device.type == "cpu":  # Loading in other processes would only take cores from the network.
+        return map(batches.__getitem__, numbers)
+    workers = max(1, min(_MOST_LOADERS, joblib.cpu_count() // torch.cuda.device_count()))
+    return iter(
+        DataLoader(batches, None, sampler=numbers, num_workers=workers, multiprocessing_context="fork")
+    )
 
 
 def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:

@@ -1,0 +1,1 @@
+"""`tracklane train`: from labelled images to a bundle."""

@@ -1,0 +1,94 @@
+"""The steps of a training, in order."""
+
+import contextlib
+import hashlib
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import torch
+from filelock import FileLock, Timeout
+
+from engines.bundle import MANIFEST_FILE
+from engines.errors import UserError
+from training.datasets.images import classes_in
+from training.scores import Scores
+from training.staging import refuse_strangers
+from training.train.batches import Batches, Examples
+from training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from training.train.deliver import deliver
+from training.train.job import MOST_CHECKED, Job
+from training.train.loop import Loop, fastest_precision
+from training.train.team import join_team
+
+log = logging.getLogger(__name__)
+
+_MOST_CHECKED_WITH_SEARCH = 24
+
+
+def train(job: Job, out: Path, gpu: int | None = None) -> Scores | None:
+    """The leading process returns the scores on the images that were kept for checking."""
+    with join_team(gpu) as team, _writing_to(out) if team.leads else _quiet():
+        images, checked = job.images()
+        labels = sorted(classes_in(images))
+        # A resumed training must be the same one, though its data may have moved.
+        data = hashlib.sha256(msgspec.json.encode([(each.path.name, each.annotations) for each in images]))
+        identity = job._asdict() | {"data": data.hexdigest(), "processes": team.size}
+        checkpoint = Checkpoint(out / CHECKPOINT_FILE, identity, team)
+        record = checkpoint.record
+
+        torch.manual_seed(job.seed)
+        network, recipe = job.network(images, record.settings)
+        record.settings = msgspec.to_builtins(network.design) | msgspec.to_builtins(recipe)
+        precision = job.precision or fastest_precision(team.device)
+        design = network.design
+        log.info(
+            "Training %s on %s at %s, in %s on %s.", job.family, design.backbone, design.size, precision, team
+        )
+
+        examples, length = Examples(images, labels, network), job.length(recipe, len(images), team.size)
+        descent = length._replace(seconds=length.seconds * (1 - network.FINISHING_SHARE))
+        Loop(network, recipe, precision, team).run(
+            Batches(examples, recipe, job.seed, team), descent, checkpoint
+        )
+        if not team.leads:
+            return None
+        log.info("%d steps in %.1f minutes.", record.steps, record.seconds / 60)
+        network.eval().finish(examples, length.seconds * network.FINISHING_SHARE)
+
+        checked = checked[: _MOST_CHECKED_WITH_SEARCH if network.search else MOST_CHECKED]
+        scores = deliver(network, job.family, labels, checked, record, out, team.device.index)
+        checkpoint.path.unlink()
+        return scores
+
+
+@contextlib.contextmanager
+def _writing_to(out: Path) -> Iterator[None]:
+    if (out / MANIFEST_FILE).exists() and not (out / CHECKPOINT_FILE).exists():
+        raise UserError(f"{out} already holds a model. Give another --out, or delete it.")
+    refuse_strangers(out)
+    is_new, lock_file = not out.exists(), out / ".training.lock"
+    try:
+        lock = FileLock(lock_file).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another training is writing to {out}.") from None
+    with lock:
+        for file in out.glob(f".{'[0-9a-f]' * 32}.partial"):  # What a kill left half written.
+            file.unlink()
+        for folder in out.glob(".building-*"):
+            shutil.rmtree(folder)
+        try:
+            yield
+        finally:
+            lock_file.unlink()
+            if is_new and not any(out.iterdir()):
+                out.rmdir()
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The leader says it all."""
+    logging.getLogger("training").setLevel(logging.ERROR)
+    yield
