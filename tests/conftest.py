@@ -33,7 +33,9 @@ def _own_folders(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Bundles are built by the code under test, not found from an earlier version of it."""
-    os.environ["TRACKLANE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TRACKLANE_CACHE"] = os.environ.get("TRACKLANE_TEST_CACHE") or str(
+        tmp_path_factory.mktemp("cache")
+    )
 
 
 @pytest.fixture(scope="session")

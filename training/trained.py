@@ -48,12 +48,16 @@ def write_graph(network: Network, manifest: Manifest, folder: Path, picture: Pix
     export_graph(network, folder, manifest.input, batch, expected, manifest.thresholds.weak)
 
 
-def load_module(bundle: Bundle) -> Network:
-    description = _describe(bundle)
+def outline(description: Description, classes: int) -> Network:
+    """Without its weights."""
     family = family_class(description.family)
-    design = msgspec.convert(description.design, get_type_hints(family.fitted)["return"])
-    network = family(design, len(bundle.manifest.labels))
+    network = family(msgspec.convert(description.design, get_type_hints(family.fitted)["return"]), classes)
     svd.compress(network, description.ranks, keep_weights=False)
+    return network
+
+
+def load_module(bundle: Bundle) -> Network:
+    network = outline(_describe(bundle), len(bundle.manifest.labels))
     network.load_state_dict(safetensors.torch.load_file(bundle.folder / WEIGHTS_FILE))
     return network.eval()
 

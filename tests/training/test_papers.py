@@ -1,7 +1,12 @@
 """The papers' networks: their sizes, and their results beside torchvision's with the same weights."""
 
+import contextlib
+import hashlib
+import json
 from collections import OrderedDict
+from pathlib import Path
 
+import msgspec
 import pytest
 import torch
 from msgspec.structs import replace
@@ -15,6 +20,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
 from engines.errors import UserError
 from engines.manifest import Size
+from training import trained
 from training.detectors import FAMILIES, family_class, ssd
 from training.parts import rpn, svd
 from training.parts.backbones import open_backbone
@@ -268,3 +274,16 @@ def test_two_stage_detectors_are_torchvisions(family, monkeypatch):
         atol=1e-5,
         rtol=1e-4,
     )
+
+
+@pytest.mark.parametrize("stored", json.loads(Path(__file__).with_name("network_format_1.json").read_text()))
+def test_a_released_design_still_takes_its_weights(stored):
+    """`weights` is a digest of the names and shapes that its safetensors file has."""
+    with torch.device("meta") if stored["design"]["backbone"] == "original" else contextlib.nullcontext():
+        network = trained.outline(msgspec.convert(stored, trained.Description), classes=3)
+    assert weights_digest(network) == stored["weights"]
+
+
+def weights_digest(network):
+    shapes = sorted((name, *each.shape) for name, each in network.state_dict().items())
+    return hashlib.sha256(repr(shapes).encode()).hexdigest()[:16]

@@ -12,7 +12,7 @@ from training.datasets.images import LabelledImage
 from training.scores import Curve, Found
 
 FILES = LOSS_FILE, CURVES_FILE, SAMPLES_FILE = "loss.png", "precision-recall.png", "samples.jpg"
-_POINTS, _MOST_CURVES = 200, 20
+_POINTS, _MOST_CURVES = 100, 20
 
 matplotlib.rcParams["text.parse_math"] = False  # A class may have dollar signs in its name.
 
@@ -24,8 +24,9 @@ def plot_losses(losses: Mapping[str, Sequence[float]], out: Path) -> None:
             np.array([range(1, len(values) + 1), values]), min(_POINTS, len(values)), axis=1
         )
         axes.plot(*np.transpose([span.mean(axis=1) for span in spans]), label=name)
-    axes.set_yscale("symlog", linthresh=0.01)
-    axes.set(xlabel="Step", ylabel="Loss")
+    # The first steps' losses would flatten all the others.
+    top = 2 * max(float(np.quantile(values, 0.9)) for values in losses.values())
+    axes.set(xlabel="Step", ylabel="Loss", ylim=(0, top or None))
     axes.legend()
     figure.savefig(out / LOSS_FILE)
 
