@@ -205,6 +205,15 @@ def test_an_ambiguous_voc_file_is_named(text, cause):
         read()
 
 
+def test_a_voc_file_is_never_paired_with_another_splits_image():
+    write_voc("d/images/train", "d/annotations/train", [0])
+    write_voc("d/images/val", "d/annotations/val", [0])
+    assert Dataset(Path("d")).read("val")[0].path.parent.name == "val"
+    Path("d/images/val/0.png").unlink()
+    with pytest.raises(UserError, match=r"val/0\.xml has no image"):
+        read()
+
+
 def test_labels_follow_an_image_that_was_resized():
     write_image("d/0.jpg")
     write("d/0.xml", voc_text([("red", (20, 40, 60, 80))], size=(2 * WIDTH, 2 * HEIGHT)))

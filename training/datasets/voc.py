@@ -15,49 +15,64 @@ from training.datasets.images import Annotation, LabelledImage, Tally
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
-_ByStem = dict[str, list[Path]]
+
+class _Named:
+    """Files by their names without the suffix, in any letter case. One name may recur in many folders."""
+
+    def __init__(self, folder: Folder, files: Sequence[Path]) -> None:
+        self._split_of = functools.cache(folder.split_of)
+        self._files = defaultdict[tuple[Path | None, str], list[Path]](list)
+        for file in files:
+            for within in (file.parent, file.parent.parent, None):
+                self._files[within, file.stem.lower()].append(file)
+
+    def near(self, file: Path, stem: str) -> list[Path]:
+        """Beside `file`, else in a folder beside its own, else anywhere; but never in another split."""
+        split = self._split_of(file.parent)
+        for within in (file.parent, file.parent.parent, None):
+            named = self._files.get((within, stem.lower()), [])
+            if found := [
+                each for each in named if split == "all" or self._split_of(each.parent) in (split, "all")
+            ]:
+                return found
+        return []
 
 
 def splits(folder: Folder) -> Splits:
-    labels, images = folder.files(".xml"), _by_stem(folder.files(*IMAGE_SUFFIXES))
-    if not any(file.stem.lower() in images for file in labels) and not any(map(_looks_like_voc, labels[:20])):
+    labels = folder.files(".xml")
+    if not any(map(_looks_like_voc, labels[:100])):
         return {}
-    lists = [file for file in folder.files(".txt") if _listed_root(file)]
-    groups = _by_stem([file for file in lists if "_" not in file.stem] or lists)  # Not `bird_train.txt`.
-    if groups:
+    images = _Named(folder, folder.files(*IMAGE_SUFFIXES))
+    lists, groups = list(filter(_is_image_set, folder.files(".txt"))), defaultdict(list)
+    for file in [file for file in lists if "_" not in file.stem] or lists:  # Not `bird_train.txt`.
+        groups[file.stem.lower()].append(file)
+    if not groups:
         return {
-            name: functools.partial(_read_listed, files, labels, images) for name, files in groups.items()
+            name: functools.partial(_read, files, images) for name, files in folder.by_split(labels).items()
         }
-    return {name: functools.partial(_read, files, images) for name, files in folder.by_split(labels).items()}
+    named = _Named(folder, labels)
+    return {name: functools.partial(_read_listed, files, named, images) for name, files in groups.items()}
 
 
 def _looks_like_voc(file: Path) -> bool:
     with file.open("rb") as stream:
-        return b"<annotation>" in stream.read(4096)
+        return b"<annotation" in stream.read(4096).replace(b"\0", b"").lower()
 
 
-def _by_stem(files: Sequence[Path]) -> _ByStem:
-    found = defaultdict(list)
-    for file in files:
-        found[file.stem.lower()].append(file)
-    return dict(found)
-
-
-def _listed_root(file: Path) -> Path | None:
-    """The folder whose images this file lists, if it is one of ImageSets."""
+def _is_image_set(file: Path) -> bool:
     inner = file.parent.parent if file.parent.name.lower() == "main" else file.parent
-    return inner.parent if inner.name.lower() == "imagesets" else None
+    return inner.name.lower() == "imagesets"
 
 
-def _read_listed(lists: list[Path], labels: list[Path], images: _ByStem, tally: Tally) -> list[LabelledImage]:
-    by_stem, files = _by_stem(labels), []
+def _read_listed(lists: list[Path], labels: _Named, images: _Named, tally: Tally) -> list[LabelledImage]:
+    files = []
     for listing in lists:
         for line, row in read_rows(listing):
-            name = Path(row.strip('",;').replace("\\", "/"))
+            name, place = Path(row.strip('",;').replace("\\", "/")), f"{listing}, line {line}"
             spellings = (name.name, name.stem, Path(row.split()[0]).stem)
-            if not (named := next(filter(None, (by_stem.get(each.lower()) for each in spellings)), None)):
-                raise UserError(f"{listing}, line {line}: there is no XML file for {row!r}.")
-            files.append(_nearest(named, listing, f"{listing}, line {line}"))
+            if not (named := next(filter(None, (labels.near(listing, each) for each in spellings)), None)):
+                raise UserError(f"{place}: there is no XML file for {row!r}.")
+            files.append(_nearest(named, listing, place))
     return _read(list(dict.fromkeys(files)), images, tally)
 
 
@@ -73,11 +88,11 @@ def _nearest(candidates: list[Path], file: Path, place: str) -> Path:
     return first
 
 
-def _read(files: list[Path], images: _ByStem, tally: Tally) -> list[LabelledImage]:
+def _read(files: list[Path], images: _Named, tally: Tally) -> list[LabelledImage]:
     return [_read_one(file, images, tally) for file in files]
 
 
-def _read_one(file: Path, images: _ByStem, tally: Tally) -> LabelledImage:
+def _read_one(file: Path, images: _Named, tally: Tally) -> LabelledImage:
     if file.stat().st_size > MOST_TEXT_BYTES:
         raise UserError(f"{file} is larger than {MOST_TEXT_BYTES // 2**20} MB.")
     try:
@@ -110,7 +125,7 @@ def _read_one(file: Path, images: _ByStem, tally: Tally) -> LabelledImage:
 
     # People rename files and leave <filename> as it was, so the XML file's own name comes first.
     stated = Path(text(root, "filename").replace("\\", "/"))
-    if not (named := images.get(file.stem.lower()) or images.get(stated.stem.lower())):
+    if not (named := images.near(file, file.stem) or images.near(file, stated.stem)):
         raise UserError(f"{file} has no image of its name, nor {stated.name!r}.")
     named = [each for each in named if each.name == stated.name] or named
     height, width = (number(root, f"size/{side}", "0") for side in ("height", "width"))
