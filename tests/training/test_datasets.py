@@ -67,7 +67,7 @@ def ultralytics_from_elsewhere(split, frames):
     write_yolo(f"d/images/{split}", f"d/labels/{split}", frames)
     write(
         "d/own.yml",
-        "path: /gone\ntrain: C:\\data\\images\\train\nval: [images/val]\nnames:\n  0: blue\n  1: red",
+        "path: /gone\rtrain: C:\\data\\images\\train\rval: [images/val]\rnames:\r  0: blue\r  1: red",
     )
 
 

@@ -31,8 +31,13 @@ EXPORTED = [family for family in FAMILIES if family not in ("rcnn", "fast-rcnn")
 PLAIN = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}
 CHANGES = {
     "rcnn": {"warp": 32},
-    "faster-rcnn": {"samples": 0, "regions": 32, "proposals": [200, 20]},
-    "fpn": {"regions": 32, "pyramid_width": 32, "rpn_width": 32, "proposals": [60, 30]},
+    "faster-rcnn": {
+        "samples": 0,
+        "size": [192, 320],
+        "training_proposals": [200, 20],
+        "proposals": [200, 20],
+    },
+    "fpn": {"pyramid_width": 32, "rpn_width": 32, "training_proposals": [60, 30], "proposals": [60, 30]},
     "yolov1": {"layers": "64@3", "fully_connected": 256, "rate": 5e-4},
     "yolov2": {"width": 64, "reorg": "darknet"},
 }

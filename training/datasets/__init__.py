@@ -47,7 +47,7 @@ class Dataset:
         images = self._splits[name](tally)
         tally.report(name, images)
         if not may_be_empty and not classes_in(images):
-            raise UserError(f"{self._path} has no labelled objects in {name}.")
+            raise UserError(f"{self._path} has no labelled objects in its split {name!r}.")
         return images
 
 

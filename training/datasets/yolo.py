@@ -1,6 +1,7 @@
 """YOLO text: for each image a file with a row for each object, in fractions of the picture's sides."""
 
 import functools
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,8 @@ from engines.errors import UserError
 from engines.importers.labels import MAX_LABEL_BYTES, labels_from_yaml, read_labels
 from training.datasets.files import IMAGE_SUFFIXES, Folder, MissingSplit, Splits, read_rows, read_text
 from training.datasets.images import Annotation, Box, LabelledImage, Tally
+
+log = logging.getLogger(__name__)
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -80,7 +83,7 @@ def described_splits(file: Path) -> Splits:
 
 
 def _names_classes(file: Path) -> bool:
-    return bool(re.search(r"(?im)^\W*names\W*:", read_text(file)))
+    return bool(re.search(r"(?im)(^|[\r{,])[ \t\"']*names[ \t\"']*:", read_text(file)))
 
 
 def _find_names(folder: Folder) -> Sequence[str] | None:
@@ -99,6 +102,9 @@ def _find_names(folder: Folder) -> Sequence[str] | None:
         inner = inner.parent
         if len(above := list(filter(_names_classes, inner.glob("*.y*ml")))) == 1:
             return labels_from_yaml(read_text(above[0]))
+    log.warning(
+        "No data.yaml or classes.txt names the classes of %s, so their numbers stand in.", folder.path
+    )
     return None
 
 
