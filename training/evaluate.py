@@ -11,7 +11,7 @@ from engines.detector import Detector
 from engines.errors import UserError
 from engines.manifest import Manifest, Scoring
 from engines.runners import Runner
-from training.datasets.images import LabelledImage
+from training.datasets.images import LabelledImage, classes_in
 from training.progress import progress
 from training.scores import Found, canonical
 
@@ -20,9 +20,7 @@ log = logging.getLogger(__name__)
 
 def warn_of_unknown_classes(manifest: Manifest, images: Sequence[LabelledImage]) -> None:
     """Classes are matched by name. One that the model does not have scores 0."""
-    present = {
-        canonical(item.label): item.label for image in images for item in image.annotations if item.counts
-    }
+    present = {canonical(label): label for label in sorted(classes_in(images))}
     if unknown := sorted(present[name] for name in present.keys() - map(canonical, manifest.labels)):
         problem = f"{manifest.name} has no class {', '.join(map(repr, unknown[:8]))}"
         if len(unknown) == len(present):

@@ -58,7 +58,8 @@ class Curve(NamedTuple):
     @property
     def voc07(self) -> float:
         """The mean of the best precisions at eleven recalls."""
-        return float(np.mean([self.precision[self.recall >= n / 10].max(initial=0) for n in range(11)]))
+        precision, recall = self.precision, self.recall
+        return float(np.mean([precision[recall >= n / 10].max(initial=0) for n in range(11)]))
 
 
 class ClassScores(Struct):
@@ -134,11 +135,8 @@ def _coco_evaluation(images: Sequence[LabelledImage], results: Sequence[Found], 
     ) -> None:
         if (name := canonical(label)) in category:
             left, top, right, bottom = box
-            row = {
-                "id": len(rows) + 1,
-                "image_id": image,
-                "category_id": category[name],
-            }  # ID 0 means no match.
+            # pycocotools takes an ID of 0 for no match.
+            row = {"id": len(rows) + 1, "image_id": image, "category_id": category[name]}
             box, area = [left, top, right - left, bottom - top], area or (right - left) * (bottom - top)
             rows.append({**row, "bbox": box, "area": area, **more})
 

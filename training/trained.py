@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from msgspec import Struct
 
-from engines.bundle import GRAPH_FILE, Bundle
+from engines.bundle import Bundle
 from engines.detector import Pixels, fit_batch
 from engines.errors import UserError
 from engines.graphs.export import export_graph
@@ -76,7 +76,7 @@ def compress(bundle: Bundle) -> None:
         "Truncated SVD leaves %d of %d weights.", sum(each.numel() for each in network.parameters()), before
     )
     save(network, msgspec.structs.replace(description, ranks=ranks), bundle.folder)
-    if GRAPH_FILE in bundle.manifest.checksums:
+    if bundle.has_graph:
         write_graph(network.eval(), bundle.manifest, bundle.folder, sample_pictures()[1])
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from engines.errors import UserError
 from engines.manifest import Size
 
 
@@ -11,3 +12,13 @@ class Hints(Struct, frozen=True, kw_only=True):
     normalise: str | None = None
     size: Size | None = None
     """For architectures that are exported for one size."""
+
+    def refuse_onnx_options(self) -> None:
+        if self.layout or self.normalise:
+            raise UserError("--layout and --normalise describe ONNX files. This model describes itself.")
+
+    def labels_for(self, classes: int) -> tuple[str, ...] | None:
+        """The user's labels, which must be one for each class."""
+        if self.labels and len(self.labels) != classes:
+            raise UserError(f"it has {classes} classes, but {len(self.labels)} labels are given.")
+        return self.labels

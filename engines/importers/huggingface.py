@@ -62,9 +62,7 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
     network.save_pretrained(folder / _TORCH_FOLDER)
     config, module = network.config, Wrapped(network).eval()
     thresholds = _DETR_THRESHOLDS if config.model_type == "detr" else _REAL_TIME_THRESHOLDS
-    labels = hints.labels or [config.id2label[index] for index in range(config.num_labels)]
-    if len(labels) != config.num_labels:
-        raise UserError(f"it has {config.num_labels} classes, but {len(labels)} labels are given.")
+    labels = hints.labels_for(config.num_labels) or [config.id2label[n] for n in range(config.num_labels)]
     picture = fit_batch(spec, sample_pictures()[1:2], spec.sizes[-1])
     with torch.no_grad():
         expected = module(torch.tensor(picture)).numpy()
@@ -90,8 +88,7 @@ def load_module(bundle: Bundle) -> torch.nn.Module:
 
 
 def _fetch(source: str, hints: Hints) -> tuple[Any, InputSpec]:
-    if hints.layout or hints.normalise:
-        raise UserError("--layout and --normalise describe ONNX files. This model describes itself.")
+    hints.refuse_onnx_options()
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     except OSError as error:

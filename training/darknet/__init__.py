@@ -26,11 +26,10 @@ _THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.5, overlap=0.45)
 
 
 def export(source: str, folder: Path, hints: Hints) -> Manifest:
-    if hints.layout or hints.normalise:
-        raise UserError("--layout and --normalise describe ONNX files. This model describes itself.")
+    hints.refuse_onnx_options()
     files = find_files(Path(source))
     network = Darknet(files.cfg, files.weights)
-    labels = _labels(network.classes, hints, files.names)
+    labels = hints.labels_for(network.classes) or _labels(network.classes, files.names)
     spec = InputSpec("letterbox" if network.letterbox else "stretch", (network.size,), 128, network.step)
     picture = fit_batch(spec, sample_pictures()[1:2], network.size)
     with torch.no_grad():
@@ -55,11 +54,7 @@ def load_module(bundle: Bundle) -> torch.nn.Module:
     return Darknet(bundle.folder / _CFG, bundle.folder / _WEIGHTS)
 
 
-def _labels(count: int, hints: Hints, lists: list[Path]) -> tuple[str, ...]:
-    if hints.labels:
-        if len(hints.labels) != count:
-            raise UserError(f"it has {count} classes, but {len(hints.labels)} labels are given.")
-        return hints.labels
+def _labels(count: int, lists: list[Path]) -> tuple[str, ...]:
     fitting = {names: file for file in lists if len(names := read_labels(str(file))) == count}
     if len(fitting) == 1:
         ((names, file),) = fitting.items()

@@ -70,10 +70,14 @@ class Folder:
         return groups
 
 
-def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
+def read_bytes(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> bytes:
     if path.stat().st_size > most_bytes:
         raise UserError(f"{path} is larger than {most_bytes // 2**20} MB.")
-    data = path.read_bytes()
+    return path.read_bytes()
+
+
+def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
+    data = read_bytes(path, most_bytes)
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeError:

@@ -10,7 +10,7 @@ from lxml import etree
 
 from engines.errors import UserError
 from engines.manifest import Size
-from training.datasets.files import IMAGE_SUFFIXES, MOST_TEXT_BYTES, Folder, Splits, read_rows
+from training.datasets.files import IMAGE_SUFFIXES, Folder, Splits, read_bytes, read_rows
 from training.datasets.images import Annotation, LabelledImage, Tally
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -93,10 +93,8 @@ def _read(files: list[Path], images: _Named, tally: Tally) -> list[LabelledImage
 
 
 def _read_one(file: Path, images: _Named, tally: Tally) -> LabelledImage:
-    if file.stat().st_size > MOST_TEXT_BYTES:
-        raise UserError(f"{file} is larger than {MOST_TEXT_BYTES // 2**20} MB.")
     try:
-        root = etree.fromstring(file.read_bytes().lstrip(), etree.XMLParser(resolve_entities=False))
+        root = etree.fromstring(read_bytes(file).lstrip(), etree.XMLParser(resolve_entities=False))
     except etree.XMLSyntaxError as error:
         raise UserError(f"{file} is not valid XML: {error.msg}.") from None
     for element in root.iter(etree.Element):

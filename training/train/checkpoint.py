@@ -46,10 +46,8 @@ class Checkpoint:
         states = {int(number): self._tensors.pop(number) for number in list(self._tensors)}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": states})
         for parameter, state in optimiser.state.items():
-            for (
-                name,
-                value,
-            ) in state.items():  # Fused optimisers need their state laid out like the parameter.
+            # Fused optimisers need their state laid out like the parameter.
+            for name, value in state.items():
                 state[name] = torch.empty_like(parameter).copy_(value) if value.ndim == 4 else value
 
     def save(self, network: torch.nn.Module, optimiser: torch.optim.Optimizer) -> None:

@@ -53,9 +53,8 @@ def deliver(
         if not network.search:
             try:
                 trained.write_graph(network, manifest, folder, checked[0].read())
-            except (
-                Exception
-            ) as error:  # Whatever a backbone trips the exporter with, the training is not lost.
+            except Exception as error:
+                # Whatever a backbone trips the exporter with, the training is not lost.
                 (folder / GRAPH_FILE).unlink(missing_ok=True)
                 cause = str(error).strip().partition("\n")[0]
                 log.warning("The model cannot be exported, so only torch will run it: %s", cause)
