@@ -19,7 +19,7 @@ class Cost(NamedTuple):
     """The highest sum of the processes' resident memory, which counts shared libraries once in each."""
 
 
-def _stage_of(process):
+def stage_of(process):
     words = process.cmdline()
     if "stage" in words:
         return words[words.index("stage") + 1]
@@ -42,7 +42,7 @@ def measure(command):
             for process in processes:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     if relist and process.cmdline():
-                        stages[process.pid] = _stage_of(process)
+                        stages[process.pid] = stage_of(process)
                     cpu[process.pid] = sum(process.cpu_times()[:2])
                     memory += process.memory_info().rss
             peak = max(peak, memory)

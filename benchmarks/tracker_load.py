@@ -74,8 +74,10 @@ class Sender:
             if detection:
                 size, pixels, answer = detection
                 picture = Picture(camera.name, camera.added, ticket, pixels.shape[:2], (), note.time)
-                posted = pictures.post(self._client, self._model, size, picture, pixels)
-                (batch,) = self._queues.take([posted.key], 1, 0)
+                posted = pictures.post(
+                    self._client, self._model.queue_for(camera.name, size), picture, pixels
+                )
+                (batch,) = self._queues.take([posted.queue], 1, 0)
                 self._answers.send(picture, replace(answer, ticket=ticket))
                 self._queues.finish(batch)
 

@@ -6,6 +6,9 @@ import os
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+MAX_IMAGE_PIXELS = 250_000_000
+os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(MAX_IMAGE_PIXELS)
+
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 BACKENDS = ("auto", "tensorrt", "openvino", "torch")
 PRECISIONS = ("fp32", "fp16", "int8")

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from engines import MAX_IMAGE_PIXELS
 from engines.boxes import area, iou
 from engines.colours import colour_signatures
 from engines.detections import Detections
@@ -23,7 +24,11 @@ _REPEAT_IOU = 0.6
 def read_picture(path: Path) -> Pixels:
     """RGB, and upright as its EXIF tag says. `cv2.imread` fails on a TIFF that is turned."""
     data = np.fromfile(path, np.uint8)
-    if not len(data) or (image := cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)) is None:
+    try:
+        image = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB) if len(data) else None
+    except cv2.error:
+        raise UserError(f"{path} has more than {MAX_IMAGE_PIXELS // 10**6} million pixels.") from None
+    if image is None:
         raise UserError(f"{path} is not an image that can be read.")
     return np.asarray(image)
 

@@ -11,6 +11,8 @@ from engines.errors import UserError, suggestion
 
 BUNDLE_FORMAT = 1
 LEAST_SIDE, MOST_SIDE = 32, 4096
+MAX_PIXELS = 70_000_000
+"""Of a video's picture: twice 8K."""
 
 
 class Size(NamedTuple):

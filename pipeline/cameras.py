@@ -11,16 +11,26 @@ from engines.errors import UserError
 STATE_FORMAT = 2
 """The version of everything that is stored in Redis besides the public messages."""
 MAX_NAME_BYTES = 200
+MAX_CAMERAS = 10_000
+LEAST_FPS, MOST_FPS = 0.1, 1000
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 DetectEvery = Positive | Literal["auto"]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Point = tuple[Fraction, Fraction]
 
 
-class CameraOptions(Struct, frozen=True, kw_only=True):
+class Zone(Struct, frozen=True, omit_defaults=True):
+    points: Annotated[list[Point], Meta(min_length=3)]
+    dwell_seconds: Annotated[float, Meta(gt=0)] | None = None
+
+
+class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """None leaves the choice to the defaults."""
 
     classes: tuple[str, ...] | None = None
     detect_every: DetectEvery | None = None
+    max_fps: Annotated[float, Meta(ge=LEAST_FPS, le=MOST_FPS)] | None = None
     keep_frames: Positive | None = None
     keep_events: Positive | None = None
 
@@ -39,16 +49,23 @@ class Camera(Struct, frozen=True, kw_only=True):
     live: bool
     """Else it is a recording, which ends and of which no frame may be dropped."""
     options: CameraOptions = CameraOptions()
+    lines: dict[str, tuple[Point, Point]] = {}
+    zones: dict[str, Zone] = {}
     start_time: float | None = None
     expected_frames: int | None = None
     owner: str | None = None
     """The `tracklane run` that was given this camera. None when it was added by command."""
+    configured: bool = False
+    """It came from a configuration file, and goes when that no longer names it."""
 
     # The registry fills in the rest.
     added: int = 0
     """Microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
     run: str = ""
     ended: bool = False
+
+    def with_defaults(self, defaults: CameraOptions) -> "Camera":
+        return replace(self, options=self.options.over(defaults))
 
 
 class State(StrEnum):
@@ -60,12 +77,39 @@ class State(StrEnum):
     FAILED = "failed"
 
 
+Place = tuple[str, float]
+"""A file's name, and a timestamp in it."""
+
+
 class Position(Struct, frozen=True):
     """The newest frame that a stage has passed on."""
 
     frame: int = -1
     pts: float = 0.0
     time: float = 0.0
+    place: Place | None = None
+    """Known to the decoder of a file that is played as a live camera."""
+
+
+class Keyframe(Struct, frozen=True):
+    """Where decoding of a recording can start, and what was wrong with it up to there."""
+
+    file: str
+    packet: int
+    pts: float
+    faults: tuple[str, ...]
+    damaged_packets: int
+
+
+class Bookmark(Struct, frozen=True):
+    """All that a decoder needs to go on with a recording exactly as another would have."""
+
+    keyframe: Keyframe
+    frame: int
+    next_pts: float
+    """The first that `max_fps` lets through."""
+    frames_undetected: int
+    restless_cells: list[int]
 
 
 class Status(Struct, kw_only=True):
@@ -80,9 +124,14 @@ class Status(Struct, kw_only=True):
     position: Position = Position()
     detected_frame: int | None = None
     model: str = ""
+    bookmark: Bookmark | None = None
     events: int = 0
+    """The number in the newest event's ID."""
     frames_detected: int = 0
     frames_dropped: int = 0
+    pictures_set_aside: int = 0
+    detector_failing: bool = False
+    """The newest picture was set aside."""
     tracks: dict[str, int] = {}
     """How many have started, by label."""
     in_view: dict[str, int] = {}

@@ -1,37 +1,33 @@
 """The configuration file."""
 
 import logging
+import re
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 import yaml
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from engines.errors import UserError, suggestion
-from pipeline.cameras import CameraOptions, split_classes
-from pipeline.sources import Kind, has_variables, kind_of
+from pipeline.cameras import MAX_CAMERAS, CameraOptions, Point, Zone, split_classes
+from pipeline.sources import Kind, has_variables, kind_of, without_secrets
+from pipeline.yaml_file import read_yaml
 
 log = logging.getLogger(__name__)
 
 CONFIG_VERSION = 1
-MAX_CONFIG_BYTES = 16 * 2**20
-MAX_CONFIG_DEPTH = 20
 
-Fraction = Annotated[float, Meta(ge=0, le=1)]
-Point = tuple[Fraction, Fraction]
 Section = TypeVar("Section", bound=Struct)
-
-
-class Zone(Struct, frozen=True):
-    points: Annotated[list[Point], Meta(min_length=3)]
-    dwell_seconds: Annotated[float, Meta(gt=0)] | None = None
 
 
 class CameraSection(CameraOptions, frozen=True, kw_only=True):
     source: Annotated[str, Meta(min_length=1)]
     loop: bool = False
+    start_time: float | None = None
     lines: dict[str, tuple[Point, Point]] = {}
     zones: dict[str, Zone] = {}
 
@@ -50,35 +46,14 @@ class Config:
     cameras: dict[str, CameraSection] = field(default_factory=dict)
 
 
-class _Loader(yaml.SafeLoader):
-    """Keeps keys as typed (a camera may be named `01` or `no`), and refuses a key that is given twice."""
-
-    _depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > MAX_CONFIG_DEPTH:
-            raise yaml.MarkedYAMLError(problem="nested too deeply", problem_mark=self.get_mark())
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        if isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                    if key.value in seen:
-                        problem = f"{key.value!r} is given twice"
-                        raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                    seen.add(key.value)
-                    key.tag = "tag:yaml.org,2002:str"
-        return node
-
-
 def load_config(path: Path) -> Config:
     """Relative paths in the file start from its folder."""
     try:
-        file = _section(_read(path), _File, "the file")
+        file = _section(read_yaml(path) or {}, _File, "the file")
         if file.version != CONFIG_VERSION:
             raise UserError(f"this release reads version {CONFIG_VERSION}, not {file.version}.")
+        if len(file.cameras) > MAX_CAMERAS:
+            raise UserError(f"it names {len(file.cameras)} cameras, and {MAX_CAMERAS} are the most.")
         defaults = _section(file.defaults, CameraOptions, "defaults")
         cameras = {name: _camera(name, entry, path.parent) for name, entry in file.cameras.items()}
     except UserError as error:
@@ -91,22 +66,26 @@ def load_config(path: Path) -> Config:
     return Config(model, defaults, cameras)
 
 
-def _read(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            text = file.read(MAX_CONFIG_BYTES + 1)
-        if len(text) > MAX_CONFIG_BYTES:
-            raise UserError(f"a configuration may hold {MAX_CONFIG_BYTES // 2**20} MB at most.")
-        return yaml.load(text, _Loader) or {}
-    except OSError as error:
-        raise UserError(f"{error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:  # Its own text would quote the line, password and all.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"line {line} is not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError:
-        raise UserError("it is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
-    except ValueError as error:  # Such as a date that does not exist.
-        raise UserError(f"it is not valid YAML: {error}.") from None
+def write_config(config: Config) -> tuple[str, list[str]]:
+    """Its YAML, and the variables that stand there for passwords."""
+    cameras: dict[str, Any] = {}
+    variables: list[str] = []
+    stems: set[str] = set()
+    for name, section in config.cameras.items():
+        stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
+        if not stem[:1].isalpha() or stem in stems:
+            stem = f"CAMERA_{len(cameras) + 1}_{stem}".rstrip("_")
+        stems.add(stem)
+        source, needed = without_secrets(section.source, f"{stem}_PASSWORD")
+        cameras[name] = {"source": source} | _plain(replace(section, source=source))
+        variables += needed
+    file = {"version": CONFIG_VERSION, "model": config.model, "defaults": _plain(config.defaults)}
+    given = {key: value for key, value in file.items() if value} | {"cameras": cameras}
+    return yaml.safe_dump(given, sort_keys=False, allow_unicode=True, width=10**6), variables
+
+
+def _plain(section: Struct) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
 
 
 def _camera(name: str, entry: Any, folder: Path) -> CameraSection:
@@ -115,7 +94,7 @@ def _camera(name: str, entry: Any, folder: Path) -> CameraSection:
     entry = entry if isinstance(entry, dict) else {"source": entry}
     camera = _section(entry, CameraSection, f"camera {name!r}")
     if kind_of(camera.source) is Kind.PATH and not has_variables(camera.source):
-        return msgspec.structs.replace(camera, source=str(folder / Path(camera.source).expanduser()))
+        return replace(camera, source=str(folder / Path(camera.source).expanduser()))
     return camera
 
 
@@ -149,6 +128,8 @@ def _as_meant(key: str, value: Any, where: str) -> Any:
             return str(value)
         case "zones", dict():
             return {name: _section(zone, Zone, f"zone {name!r} of {where}") for name, zone in value.items()}
+        case "start_time", datetime():
+            return value.timestamp()
         case "detect_every", str():
             return int(value) if value.isdecimal() else value.lower()
     return value

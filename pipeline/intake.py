@@ -18,6 +18,12 @@ def split_argument(argument: str) -> tuple[str, str]:
     return default_name(argument), argument
 
 
+def stored_form(source: str) -> str:
+    if has_variables(source) or kind_of(source) is not Kind.PATH:
+        return source
+    return str(Path(source).expanduser().absolute())
+
+
 def describe(
     name: str,
     source: str,
@@ -45,7 +51,7 @@ def describe(
         )
     kind = kind_of(location)
     if kind is Kind.PATH and not has_variables(source):
-        source = location = str(Path(source).expanduser().absolute())
+        source = location = stored_form(source)
     facts = Facts(None, None, None)
     if kind in (Kind.PATH, Kind.HTTP):
         try:

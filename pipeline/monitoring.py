@@ -1,4 +1,4 @@
-"""`/metrics` and `/healthz`."""
+"""`/metrics`, `/healthz` and `/livez`."""
 
 import socket
 import threading
@@ -20,6 +20,7 @@ class Monitor(ThreadingHTTPServer):
     def __init__(self, host: str, port: int) -> None:
         self.snapshot: Callable[[], Snapshot] = Snapshot
         self.trouble: Callable[[], str | None] = lambda: "starting"
+        self.is_hung: Callable[[], bool] = lambda: False
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -44,6 +45,8 @@ class _Handler(BaseHTTPRequestHandler):
                 case "/healthz":
                     trouble = self.server.trouble()
                     self._reply(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())
+                case "/livez":
+                    self._reply(*((503, b"hung\n") if self.server.is_hung() else (200, b"ok\n")))
                 case _:
                     self._reply(404, b"Try /metrics or /healthz.\n")
         except REDIS_ERRORS:

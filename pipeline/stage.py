@@ -18,13 +18,18 @@ log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 1.0
 _SILENT_SECONDS = 10.0
+_HUNG_SECONDS = 120.0
+_HANDOVER_SECONDS = 15.0
 
 
 class Stage(Protocol):
     report: Report
 
-    def beat(self, peers: int) -> None:
-        """Called once a second, with the number of workers like this one, itself included."""
+    def beat(self, others: Sequence[Report]) -> None:
+        """Called once a second, with the reports of this stage's other workers."""
+
+    def handing_over(self) -> bool:
+        """It is to stop, but by going on a little it can spare its cameras a gap."""
 
     def step(self) -> float:
         """Does the work that is waiting. Returns the seconds until the next step."""
@@ -57,25 +62,38 @@ class Worker:
         self._stage = stage
         self._servers = servers
         self._last_beat = -math.inf
+        self._last_turn = time.monotonic()
+        self._in_outage = False
 
     def trouble(self) -> str | None:
         return "Redis is not answering" if time.monotonic() - self._last_beat > _SILENT_SECONDS else None
 
+    def is_hung(self) -> bool:
+        return time.monotonic() - self._last_turn > _HUNG_SECONDS
+
     def run(self, stop: threading.Event) -> None:
-        report, outage = self._stage.report, False
         while not stop.is_set():
-            try:
-                if time.monotonic() - self._last_beat >= _BEAT_SECONDS:
-                    workers.announce(self._servers.queues, report)
-                    peers = workers.working(self._servers.queues, report.role)
-                    self._stage.beat(max(1, sum(peer.owner == report.owner for peer in peers)))
-                    self._last_beat = time.monotonic()
-                pause, outage = self._stage.step(), False
-            except REDIS_ERRORS as error:
-                if not outage:
-                    log.warning("The %s is waiting for Redis: %s", report.role, error)
-                pause, outage = _BEAT_SECONDS, True
-            stop.wait(pause)
+            stop.wait(self._turn(_BEAT_SECONDS))
+        self._stage.report.accepting = False
+        deadline = time.monotonic() + _HANDOVER_SECONDS
+        while self._stage.handing_over() and not self._in_outage and time.monotonic() < deadline:
+            time.sleep(max(0, self._turn(_BEAT_SECONDS / 5)))
         with contextlib.suppress(*REDIS_ERRORS):  # What cannot be given back expires.
             self._stage.drain()
-            workers.retire(self._servers.queues, report)
+            workers.retire(self._servers.queues, self._stage.report)
+
+    def _turn(self, beat_seconds: float) -> float:
+        """Returns the seconds until the next."""
+        report, self._last_turn = self._stage.report, time.monotonic()
+        try:
+            if self._last_turn - self._last_beat >= beat_seconds:
+                everyone = workers.working(self._servers.queues, report.role)
+                self._stage.beat([other for other in everyone if other.id != report.id])
+                workers.announce(self._servers.queues, report)
+                self._last_beat = time.monotonic()
+            pause, self._in_outage = self._stage.step(), False
+        except REDIS_ERRORS as error:
+            if not self._in_outage:
+                log.warning("The %s is waiting for Redis: %s", report.role, error)
+            pause, self._in_outage = _BEAT_SECONDS / 2, True
+        return pause

@@ -11,6 +11,7 @@ from pipeline.cli.cameras import camera, status, tail
 from pipeline.cli.detect import detect
 from pipeline.cli.doctor import doctor
 from pipeline.cli.run import demo, run
+from pipeline.cli.settings import config, model
 from pipeline.cli.stage import stage
 from pipeline.cli.track import track
 
@@ -63,7 +64,9 @@ class _Messages(logging.Handler):
 
 
 @click.group(
-    "tracklane", cls=_Commands, commands=[demo, run, camera, status, tail, track, detect, doctor, stage]
+    "tracklane",
+    cls=_Commands,
+    commands=[demo, run, camera, config, model, status, tail, track, detect, doctor, stage],
 )
 @click.help_option("-h", "--help")
 @click.version_option(package_name="tracklane")

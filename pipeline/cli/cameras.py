@@ -26,6 +26,7 @@ def add(
     source: str,
     classes: str | None,
     detect_every: Any,
+    max_fps: float | None,
     loop: bool,
     start_time: float | None,
     **where: Any,
@@ -34,17 +35,13 @@ def add(
 
     Write a password as ${VARIABLE}, in single quotes, to keep it out of Redis: the decoder fills it in.
     """
+    from pipeline.configured import check_classes
     from pipeline.intake import describe
-    from pipeline.transport import workers
     from pipeline.transport.registry import Registry
 
-    servers = options.find_servers(**where)
-    new = describe(
-        name, source, options.camera_options(classes, detect_every), loop, start_time=start_time, here=False
-    )
-    for worker in workers.working(servers.queues, "inference")[:1]:
-        if worker.model:
-            worker.model.manifest.resolve_classes(new.options.classes or ())
+    servers, chosen = options.find_servers(**where), options.camera_options(classes, detect_every, max_fps)
+    new = describe(name, source, chosen, loop, start_time=start_time, here=False)
+    check_classes(servers, [chosen])
     Registry(servers.results).add(new)
     click.echo(f"Added {name}.")
 

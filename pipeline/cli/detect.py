@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from engines import MAX_IMAGE_PIXELS
 from pipeline.cli import options
 
 log = logging.getLogger(__name__)
@@ -59,5 +60,7 @@ def detect(
             else:
                 click.echo(json.dumps(result))
     if unreadable:
-        raise UserError(f"Not an image that can be read: {', '.join(unreadable)}.")
+        raise UserError(
+            f"Not an image of up to {MAX_IMAGE_PIXELS // 10**6} million pixels: {', '.join(unreadable)}."
+        )
     log.info("Drawn with %s in %s", runner.description, out)

@@ -58,7 +58,7 @@ class Display:
         self._console = console()
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._narrate = narrate
-        self._backend_told = False
+        self._model_told = ""
         self._began = time.monotonic()
         self._drawn = 0.0
         self._first_result: float | None = None
@@ -107,10 +107,10 @@ class Display:
             self._console.print(f"{frames} frames in {seconds:.1f} s, {frames / seconds:.0f} frames/s")
 
     def _tell_changes(self, snapshot: Snapshot) -> None:
-        for worker in snapshot.workers:
-            if worker.model and not self._backend_told:
+        for worker in [each for each in snapshot.workers if each.model and each.accepting][:1]:
+            if worker.model and worker.model.digest != self._model_told:
                 self._console.print(f"Model: {worker.model.manifest.name} with {worker.backend}")
-                self._backend_told = True
+                self._model_told = worker.model.digest
         for camera, status in snapshot.cameras:
             self._frames_at_start.setdefault(camera.added, status.frames if camera.live else 0)
             before, now = self._told.get(camera.added, (State.STARTING, "")), (status.state, status.detail)

@@ -12,12 +12,13 @@ import click
 from engines.errors import UserError
 from pipeline.cameras import Camera, CameraOptions, State
 from pipeline.cli.display import Display
-from pipeline.cli.options import Model, new_run_folder, open_monitor
+from pipeline.cli.options import Model, new_run_folder, open_monitor, warn_of_snapshots
 from pipeline.snapshot import Snapshot
 from pipeline.sources import redact
 from pipeline.stage import StopSignal
 from pipeline.state_folder import StateFolder
 from pipeline.supervisor.children import Child
+from pipeline.supervisor.config_watch import ConfigFile
 from pipeline.supervisor.crew import plan_crew
 from pipeline.supervisor.private_redis import private_redis
 from pipeline.supervisor.result_files import make_folder
@@ -38,7 +39,7 @@ class LaunchSettings:
     port: int | None
     host: str
     redis_port: int | None = None
-    configured: frozenset[str] = frozenset()
+    config: ConfigFile | None = None
     demo: bool = False
     seconds: float | None = None
 
@@ -48,7 +49,7 @@ def launch(
 ) -> None:
     monitor = open_monitor(settings.host, settings.port)
     if settings.redis_url:
-        Servers.connect(settings.redis_url, settings.queue_url)
+        warn_of_snapshots(Servers.connect(settings.redis_url, settings.queue_url))
     elif settings.queue_url:
         raise UserError("--queue-redis needs --redis as well.")
     bundle = model.bundle()
@@ -73,10 +74,21 @@ def launch(
             out = out or (new_run_folder() if recordings else None)
         click.echo(f"Results: {redact(results_url)}" + (f" and {out}" if out else ""))
 
-        plan = Plan(cameras, defaults, crew, out, settings.configured, stands_alone, finite)
+        plan = Plan(
+            cameras,
+            defaults,
+            crew,
+            bundle.folder,
+            model.as_given(bundle),
+            out,
+            settings.config,
+            stands_alone,
+            finite,
+        )
         supervisor = Supervisor(plan, results_url, queue_url, servers, stop, settings.first_tracker)
         if monitor:
-            monitor.snapshot, monitor.trouble = lambda: supervisor.latest, supervisor.trouble
+            monitor.snapshot = lambda: supervisor.latest.with_consumers(supervisor.servers.results)
+            monitor.trouble = supervisor.trouble
             click.echo(f"Metrics: {monitor.url}/metrics")
         if not cameras:
             click.echo("Add a camera with: tracklane camera add NAME SOURCE")

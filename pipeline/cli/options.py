@@ -40,6 +40,14 @@ def _detect_every(text: str) -> int | str:
     return int(text)
 
 
+def _max_fps(text: str) -> float:
+    from pipeline.cameras import LEAST_FPS, MOST_FPS
+
+    if not text.replace(".", "", 1).isdecimal() or not LEAST_FPS <= float(text) <= MOST_FPS:
+        raise ValueError(f"{text!r} is not a number of frames a second from {LEAST_FPS} to {MOST_FPS}.")
+    return float(text)
+
+
 def _devices(text: str) -> tuple[int, ...]:
     if not all(part.strip().isdecimal() for part in text.split(",")):
         raise ValueError(f"{text!r} is not a list of GPU numbers such as 0,1.")
@@ -62,6 +70,13 @@ class Model(NamedTuple):
     layout: Any = None
     labels: str | None = None
     normalise: Any = None
+
+    def as_given(self, bundle: Bundle) -> str:
+        """What names this model in a configuration file, wherever that is."""
+        path = Path(self.name or DEFAULT_MODEL).expanduser()
+        if self.layout or self.labels or self.normalise:
+            return str(bundle.folder)
+        return str(path.absolute()) if path.exists() else self.name or DEFAULT_MODEL
 
     def bundle(self, size: Size | None = None) -> Bundle:
         from engines.importers.hints import Hints
@@ -134,6 +149,9 @@ camera = _together(
         metavar="auto|N",
         help="Detect on every Nth frame. auto, the default, chooses frames by what happens in the picture.",
     ),
+    click.option(
+        "--max-fps", type=_max_fps, metavar="F", help="Use no more than F of a camera's frames a second."
+    ),
     click.option("--loop", is_flag=True, help="Play a file endlessly at its own speed, as a live camera."),
     click.option(
         "--start-time",
@@ -175,11 +193,15 @@ monitor = _together(
 )
 
 
-def camera_options(classes: str | None, detect_every: Any = None) -> CameraOptions:
+def camera_options(
+    classes: str | None, detect_every: Any = None, max_fps: float | None = None
+) -> CameraOptions:
     from pipeline.cameras import CameraOptions, split_classes
 
     return CameraOptions(
-        classes=None if classes is None else split_classes(classes), detect_every=detect_every
+        classes=None if classes is None else split_classes(classes),
+        detect_every=detect_every,
+        max_fps=max_fps,
     )
 
 
@@ -192,6 +214,17 @@ def find_servers(redis_url: str | None, queue_url: str | None, state_dir: Path) 
         return Servers.connect(redis_url, queue_url)
     address = StateFolder(state_dir).running()
     return Servers.connect(address.results_url, address.queue_url)
+
+
+def warn_of_snapshots(servers: Servers) -> None:
+    from pipeline.transport.connection import writes_to_disk
+
+    if writes_to_disk(servers.queues):
+        click.echo(
+            "This Redis saves to disk, and a snapshot may catch pictures that are waiting for the detector. "
+            "To rule that out, give a --queue-redis that does not save.",
+            err=True,
+        )
 
 
 def open_monitor(host: str, port: int | None) -> Monitor | None:

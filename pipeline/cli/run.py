@@ -53,6 +53,7 @@ def run(
     model: options.Model,
     classes: str | None,
     detect_every: Any,
+    max_fps: float | None,
     loop: bool,
     start_time: float | None,
     **settings: Any,
@@ -61,30 +62,39 @@ def run(
 
     A SOURCE is an RTSP, RTSPS or HTTP URL, a video file, a folder of one camera's consecutive recordings,
     or a device such as /dev/video0. With only recordings, it exits once every frame is published.
-    Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it more cameras.
+    Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it more cameras. It follows
+    changes to the --config file.
     """
     settings["first_tracker"] = _start_tracker()
     from collections import Counter
-    from concurrent.futures import ThreadPoolExecutor
 
-    from pipeline.cameras import CameraOptions
+    from msgspec.structs import replace
+
     from pipeline.cli.launch import LaunchSettings, launch
-    from pipeline.config import Config, load_config
-    from pipeline.intake import describe, split_argument
+    from pipeline.config import CameraSection, Config, load_config
+    from pipeline.configured import cameras_of
+    from pipeline.intake import split_argument
+    from pipeline.supervisor.config_watch import ConfigFile, stamp_of
 
-    file = load_config(config) if config else Config()
-    wanted = [(*split_argument(source), CameraOptions(), loop) for source in sources]
-    wanted += [
-        (name, each.source, each.over(CameraOptions()), each.loop or loop)
-        for name, each in file.cameras.items()
-    ]
-    if twice := [name for name, count in Counter(name for name, *_ in wanted).items() if count > 1]:
+    def with_options(section: CameraSection) -> CameraSection:
+        began = start_time if section.start_time is None else section.start_time
+        return replace(section, loop=section.loop or loop, start_time=began)
+
+    def load() -> Config:
+        file = load_config(config) if config else Config()
+        defaults = options.camera_options(classes, detect_every, max_fps).over(file.defaults)
+        sections = {name: with_options(section) for name, section in file.cameras.items()}
+        return Config(model.name or file.model, defaults, sections)
+
+    stamp = stamp_of(config) if config else None
+    first, given = load(), [split_argument(source) for source in sources]
+    names = Counter([*(name for name, _ in given), *first.cameras])
+    if twice := [name for name, count in names.items() if count > 1]:
         raise UserError(f"Two cameras are named {twice[0]!r}. Give each its own name with NAME=SOURCE.")
-    with ThreadPoolExecutor(16) as pool:  # Cameras that do not answer time out together.
-        cameras = list(pool.map(lambda each: describe(*each, start_time=start_time), wanted))
-    defaults = options.camera_options(classes, detect_every).over(file.defaults)
-    model = model._replace(name=model.name or file.model)
-    launch(cameras, model, defaults, LaunchSettings(**settings, configured=frozenset(file.cameras)))
+    sections = {name: with_options(CameraSection(source=source)) for name, source in given} | first.cameras
+    cameras = [replace(each, configured=each.name in first.cameras) for each in cameras_of(sections)]
+    file = ConfigFile(config, load, first, stamp) if config else None
+    launch(cameras, model._replace(name=first.model), first.defaults, LaunchSettings(**settings, config=file))
 
 
 @click.command()

@@ -1,13 +1,52 @@
 """`tracklane stage`."""
 
 import os
+import resource
 import sys
+import time
 import traceback
+from typing import TYPE_CHECKING
 
 import click
 
 from engines.errors import UserError
 from pipeline.cli import options
+
+if TYPE_CHECKING:
+    from pipeline.inference.stage import InferenceStage
+    from pipeline.ownership import Scope
+    from pipeline.transport.connection import Servers
+
+
+def _connect(redis_url: str, queue_url: str | None, patient: bool) -> "Servers":
+    from pipeline.transport.connection import Servers, Unreachable
+
+    while True:
+        try:
+            return Servers.connect(redis_url, queue_url)
+        except Unreachable:
+            if not patient:
+                raise
+            time.sleep(0.5)
+
+
+def _inference(
+    servers: "Servers", scope: "Scope", model: options.Model, backend: str, device: int | None, shards: int
+) -> "InferenceStage":
+    from engines.detector import Detector
+    from engines.runners import open_runner
+    from pipeline.inference.stage import InferenceStage
+    from pipeline.inference.trial import classes_in_use, replaces_another, try_out
+
+    bundle = model.bundle()
+    runner = open_runner(bundle, backend, device)
+    if replaces_another(servers, scope, bundle):
+        try_out(Detector(bundle.manifest, runner), classes_in_use(servers, scope))
+    work = InferenceStage(servers.queues, bundle, runner, scope.owner, shards)
+    work.report.given_model = model.as_given(bundle)
+    if not scope.owner:
+        click.echo(f"Model: {bundle.manifest.name} with {work.report.backend}")
+    return work
 
 
 @click.command()
@@ -51,7 +90,7 @@ def stage(
     from pipeline.ownership import Scope
     from pipeline.snapshot import Snapshot
     from pipeline.stage import Stage, StopSignal, Worker
-    from pipeline.transport.connection import Servers
+    from pipeline.transport.connection import REDIS_ERRORS
     from pipeline.transport.results import read_statuses
 
     scope = Scope()
@@ -65,38 +104,37 @@ def stage(
     if device is not None:
         gpu_name(device)
     monitor = options.open_monitor(host, port)
-    servers = Servers.connect(redis_url, queue_url)
+    servers = _connect(redis_url, queue_url, patient=briefed)  # The run has seen that the URLs are right.
+    # Each camera takes a few connections.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     work: Stage
     if role == "decoder":
         from pipeline.decoder import nvdec
         from pipeline.decoder.stage import DecoderStage
 
+        if not briefed:
+            options.warn_of_snapshots(servers)
         work = DecoderStage(servers, scope, model.name, (device or 0) if nvdec.is_wanted(decoder) else None)
     elif role == "tracker":
         from pipeline.tracker.stage import TrackerStage
 
         work = TrackerStage(servers, scope)
     else:
-        from engines.runners import open_runner
-        from pipeline.inference.stage import InferenceStage
-
-        bundle = model.bundle()
-        work = InferenceStage(
-            servers.queues, bundle, open_runner(bundle, backend, device), scope.owner, shards
-        )
-        if not scope.owner:
-            click.echo(f"Model: {bundle.manifest.name} with {work.report.backend}")
+        try:
+            work = _inference(servers, scope, model, backend, device, shards)
+        except REDIS_ERRORS as error:
+            click.echo(f"Error: Redis failed: {error}", err=True)
+            sys.exit(os.EX_TEMPFAIL)
 
     worker = Worker(work, servers)
     if monitor:
 
         def snapshot() -> Snapshot:
             cameras = work.cameras()
-            return Snapshot(
-                list(zip(cameras, read_statuses(servers.results, cameras), strict=True)), [work.report]
-            )
+            pairs = list(zip(cameras, read_statuses(servers.results, cameras), strict=True))
+            return Snapshot(pairs, [work.report]).with_consumers(servers.results)
 
-        monitor.snapshot, monitor.trouble = snapshot, worker.trouble
+        monitor.snapshot, monitor.trouble, monitor.is_hung = snapshot, worker.trouble, worker.is_hung
         click.echo(f"Metrics: {monitor.url}/metrics")
     status = os.EX_OK
     try:

@@ -1,6 +1,7 @@
 """Whether a camera's picture has changed since it was last detected."""
 
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -23,13 +24,18 @@ _FORGETTING_SECONDS = 60.0
 
 
 class ChangeWatch:
-    def __init__(self) -> None:
+    def __init__(self, restless_cells: Sequence[int] = ()) -> None:
+        self._inherited = list(restless_cells)
         self._scaler = VideoReformatter()
         self._reference: NDArray[np.uint8] = np.zeros((0, 0, 0), np.uint8)
         self._habit: NDArray[np.float64] = np.zeros((0, 0))
         self._stirred: NDArray[np.bool_] = np.zeros((0, 0), bool)
         """The cells that have differed at any look since the last detection."""
         self._looked: tuple[float, NDArray[np.uint8], NDArray[np.bool_]] | None = None
+
+    def restless_cells(self) -> list[int]:
+        """Those that it has learnt to ignore."""
+        return self._inherited or np.flatnonzero(self._habit >= _HABIT_SECONDS).tolist()
 
     def has_changed(self, frame: Frame) -> bool:
         _, changed = self._look(frame)
@@ -41,6 +47,8 @@ class ChangeWatch:
         stirred, self._stirred = self._stirred, np.zeros_like(changed)
         if self._habit.shape != changed.shape:
             self._habit = np.zeros(changed.shape)
+            self._habit.put(self._inherited, 2 * _HABIT_SECONDS, mode="clip")
+            self._inherited = []
         self._habit *= math.exp(-seconds / _FORGETTING_SECONDS)
         if _is_small(stirred):
             around = cv2.dilate(stirred.view(np.uint8), np.ones((3, 3), np.uint8))

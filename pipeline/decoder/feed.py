@@ -5,48 +5,62 @@ from collections.abc import Callable
 
 from av.video.reformatter import VideoReformatter
 
-from engines.manifest import InputSpec
 from pipeline.cameras import Camera, Position
 from pipeline.decoder.video import Frame
 from pipeline.motion import MotionField
 from pipeline.transport import pictures
 from pipeline.transport.inbox import Inbox
 from pipeline.transport.leases import Lease
-from pipeline.transport.messages import Ended, FrameNote, Frames, Offline, PackedMotion, Picture
-from pipeline.transport.pictures import Posted, ServedModel
+from pipeline.transport.messages import Ended, FrameNote, Frames, Offline, PackedMotion, Picture, Posted
+from pipeline.transport.pictures import Replacing, ServedModel
 
 
 class Feed:
     def __init__(
         self, camera: Camera, lease: Lease, model: Callable[[], ServedModel], published: Position
     ) -> None:
-        self._camera, self._lease, self.model = camera, lease, model
+        self._camera, self._lease, self._model = camera, lease, model
         self._classes = camera.options.classes or ()
         self._inbox = Inbox(lease.client, camera)
         self._scaler = VideoReformatter()
-        self.position = max(published, self._inbox.position(), key=lambda position: position.frame)
+        self.position = max(self._inbox.position(), published, key=lambda position: position.frame)
         """The newest frame that the inbox has accepted."""
+        self._newest = self.position
         self.unsent: list[FrameNote] = []
         self.unanswered: dict[int, Posted] = {}
         self.backlog = 0
         self.send()  # Opens the inbox to answers.
 
-    def model_input(self) -> InputSpec:
-        return self.model().manifest.input
+    def ask(self, frame: Frame) -> bool:
+        """Queues the picture of the frame that is added next.
 
-    def add(self, frame: Frame, field: MotionField | None, unix_time: float, detect: bool) -> FrameNote:
-        number = self.position.frame + 1 + len(self.unsent)
-        ticket = (self._lease.token, number) if detect else None
-        if ticket:
-            # The picture goes first. Were we to die between the two, no frame would wait for it in vain.
-            model = self.model()
-            size, content = model.manifest.input.place(frame.size)
-            classes = model.manifest.resolve_classes(self._classes)
-            picture = Picture(self._camera.name, self._camera.added, ticket, content, classes, time.time())
-            pixels = frame.scaled(self._scaler, content, "rgb24")
-            self.unanswered[number] = pictures.post(self._lease.client, model, size, picture, pixels)
+        The picture goes first: were we to die between the two, no frame would wait for it in vain. A live
+        camera's takes the place of the one that it has in line. False if the detector is at work on that.
+        """
+        model, number, client = self._model(), self._next_number, self._lease.client
+        size, content = model.manifest.input.place(frame.size)
+        classes = model.manifest.resolve_classes(self._classes)
+        ticket = self._lease.token, number
+        picture = Picture(self._camera.name, self._camera.added, ticket, content, classes, time.time())
+        pixels, queue = frame.scaled(self._scaler, content, "rgb24"), model.queue_for(self._camera.name, size)
+        if self._camera.live and self.unanswered:
+            (posted,) = self.unanswered.values()
+            outcome = pictures.replace(client, posted, picture, pixels) if posted.queue == queue else None
+            if outcome is Replacing.DONE:
+                self.unanswered = {number: posted}
+            if outcome in (Replacing.DONE, Replacing.TAKEN):
+                return outcome is Replacing.DONE
+            self.withdraw_pictures()
+        self.unanswered[number] = pictures.post(client, queue, picture, pixels)
+        return True
+
+    def add(self, frame: Frame, field: MotionField | None, pts: float, unix_time: float) -> FrameNote:
+        number = self._next_number
+        posted = self.unanswered.get(number)
+        ticket = (self._lease.token, number) if posted else None
         motion = None if field is None else PackedMotion.pack(field)
-        self.unsent.append(FrameNote(number, frame.pts, unix_time, frame.size, motion, ticket))
+        self.unsent.append(FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted))
+        self._newest = Position(number, pts, unix_time, frame.place)
         return self.unsent[-1]
 
     def send(self) -> bool:
@@ -54,16 +68,19 @@ class Feed:
         notes, self.unsent = self.unsent, []
         if not notes:
             return self._exchange(None, self.position)
-        newest = Position(notes[-1].number, notes[-1].pts, notes[-1].time)
-        return self._exchange(Frames(self.model().manifest.name, notes), newest)
+        return self._exchange(Frames(self._model().manifest.name, notes), self._newest)
 
     def notify(self, message: Offline | Ended) -> None:
         self.send()
         self._exchange(message, self.position)
 
     def withdraw_pictures(self) -> None:
-        while self.unanswered:
-            pictures.withdraw(self._lease.client, self.unanswered.popitem()[1])
+        unwanted, self.unanswered = list(self.unanswered.values()), {}
+        pictures.withdraw(self._lease.client, unwanted)
+
+    @property
+    def _next_number(self) -> int:
+        return self.position.frame + 1 + len(self.unsent)
 
     def _exchange(self, message: Frames | Offline | Ended | None, position: Position) -> bool:
         accepted, self.backlog, answered = self._inbox.send(self._lease, message, position)

@@ -125,7 +125,7 @@ class NvdecDecoder(SoftwareDecoder):
         super().reset()
         if not probed:
             raise av.InvalidDataError(0, "its keyframe holds no picture")
-        _, stored, turns, _ = probed[-1]
+        stored, turns = probed[-1].stored, probed[-1].quarter_turns
         content = self._nvdec.model_input().place(stored.turned(turns)).content.turned(turns)
         self._source = stored, turns
         self._codec = open_codec(self._stream, Size(*map(min, content, stored)), self._nvdec.device)

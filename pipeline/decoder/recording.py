@@ -1,18 +1,22 @@
 """Reads files: every frame that they hold, as fast as the caller takes them."""
 
+import itertools
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import av
 from av.container import InputContainer
+from av.video.frame import PictureType
 
 from engines.manifest import InputSpec
+from pipeline.cameras import Keyframe
+from pipeline.decoder.damage import DamageWatch
 from pipeline.decoder.nvdec import Nvdec, open_decoder
 from pipeline.decoder.shortcuts import NO_DEBLOCKING, can_skip_deblocking
-from pipeline.decoder.video import Frame, Timeline, VideoError, frame_rate, open_video
-from pipeline.sources import recordings
+from pipeline.decoder.timeline import Timeline, may_jump
+from pipeline.decoder.video import Frame, VideoError, frame_rate, open_video
+from pipeline.sources import file_name, recordings
 
 # Headers and timestamps of intact files disagree by a few frames.
 _MISSING_SECONDS_TOLERATED = 0.5
@@ -57,39 +61,56 @@ class Recording:
         threads: int = 1,
         model_input: InputSpec | None = None,
         nvdec: Nvdec | None = None,
+        start: Keyframe | None = None,
     ) -> None:
         """With `model_input`, the frames need only be right once scaled to it."""
-        self.faults: list[str] = []
+        self.faults = list(start.faults if start else ())
         self._files = recordings(location)
-        self._threads, self._model_input, self._nvdec = threads, model_input, nvdec
-        self._timeline = Timeline()
+        self._threads, self._model_input, self._nvdec, self._start = threads, model_input, nvdec, start
+        self._timeline = Timeline(start.pts if start else 0.0)
 
     def __iter__(self) -> Iterator[Frame]:
-        for file in self._files:
-            subject = Path(file).name if len(self._files) > 1 else "the file"
+        start, names = self._start, list(map(file_name, self._files))
+        if start and start.file not in names:
+            raise VideoError(f"{start.file}, in which it had stopped, is gone")
+        for file in self._files[names.index(start.file) if start else 0 :]:
             try:
                 with open_video(file, self._threads) as (container, stream):
                     if self._model_input and can_skip_deblocking(stream, self._model_input):
                         stream.codec_context.options |= NO_DEBLOCKING
-                    yield from self._decode(container, stream, subject)
+                    yield from self._decode(container, stream, file_name(file), start)
             except VideoError as error:
-                self.faults.append(f"{subject} could not be read to its end: {error}")
+                self._note_fault(file_name(file), f"could not be read to its end: {error}")
+            start = None
 
-    def _decode(self, container: InputContainer, stream: av.VideoStream, subject: str) -> Iterator[Frame]:
-        self._timeline.restart(frame_rate(stream))
-        decoder = open_decoder(stream, self._nvdec)
-        frames = damaged = last_tick = 0
-        for packet in container.demux(stream):
+    def _note_fault(self, name: str, fault: str) -> None:
+        self.faults.append(f"{name if len(self._files) > 1 else 'the file'} {fault}")
+
+    def _decode(
+        self, container: InputContainer, stream: av.VideoStream, name: str, start: Keyframe | None
+    ) -> Iterator[Frame]:
+        self._timeline.restart(frame_rate(stream), may_jump(container))
+        watch = DamageWatch(stream, open_decoder(stream, self._nvdec))
+        # Counting packets is exact in every format, which seeking is not, and costs little beside decoding.
+        skipped = start.packet if start else 0
+        keyframes: dict[int | None, int] = {}
+        frames = last_tick = 0
+        for number, packet in itertools.islice(enumerate(container.demux(stream)), skipped, None):
             last_tick = max(last_tick, (packet.pts or packet.dts or 0) + (packet.duration or 0))
-            try:
-                decoded = decoder.decode(packet)
-            except av.FFmpegError:
-                damaged += 1
-                continue
-            damaged += packet.is_corrupt or any(each.image.is_corrupt for each in decoded)
-            for each in decoded:
-                pts = self._timeline.advance(each.stamp)
-                yield Frame(each, pts, first=not frames, reordered=stream.codec_context.has_b_frames)
+            if packet.is_keyframe and packet.pts is not None:
+                keyframes[packet.pts] = number
+            for each in watch.decode(packet):
+                source = keyframes.pop(each.image.pts, None)
+                if start and skipped and not frames and source != skipped:
+                    continue  # It is shown before the keyframe.
+                if start and not frames:
+                    watch.damaged_packets = start.damaged_packets
+                pts, keyframe = self._timeline.advance(each.stamp), None
+                if first := not (frames or skipped):
+                    source = 0
+                if source is not None and each.image.pict_type == PictureType.I and not each.damaged:
+                    keyframe = Keyframe(name, source, pts, tuple(self.faults), watch.damaged_packets)
+                yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, keyframe=keyframe)
                 frames += 1
 
         reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
@@ -97,9 +118,9 @@ class Recording:
         # Matroska drops a cut-off frame silently, but states each stream's length to the frame.
         slack = 0 if "DURATION" in stream.metadata else _MISSING_SECONDS_TOLERATED
         if declared - reached > max(slack, 1.5 / (frame_rate(stream) or 1)):
-            self.faults.append(f"{subject} is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
-        elif damaged:
-            self.faults.append(f"{subject} is truncated or damaged: {damaged} of its packets did not decode")
+            self._note_fault(name, f"is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
+        elif damaged := watch.damaged_packets:
+            self._note_fault(name, f"is truncated or damaged: {damaged} of its packets are lost or broken")
 
 
 def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 
-from pipeline.cameras import DetectEvery
+from pipeline.cameras import Bookmark, DetectEvery
 from pipeline.decoder.change import ChangeWatch
 from pipeline.decoder.video import Frame
 from pipeline.motion import MotionField
@@ -20,34 +20,41 @@ _SURPRISE_SECONDS = 2.0
 class Schedule:
     """Sees only the video, never the clock, so a file's choice is the same on every run and machine."""
 
-    def __init__(self, detect_every: DetectEvery) -> None:
+    def __init__(self, detect_every: DetectEvery, start: Bookmark | None = None) -> None:
         self._detect_every = detect_every
-        self._watch = ChangeWatch()
-        self._due = True
+        self.watch = ChangeWatch(start.restless_cells if start else ())
+        self.frames_undetected = start.frames_undetected if start else 0
+        self._due = start is None
         self._unconfirmed = False
         """The last detections may hold something new, which a second look must confirm."""
-        self._frames_since = 0
-        self._pts = self._detected_pts = self._looked_pts = 0.0
+        self._pts = self._detected_pts = self._looked_pts = start.keyframe.pts if start else 0.0
         self._usually_unexplained: float | None = None
 
+    @property
+    def overdue(self) -> bool:
+        return self._due
+
     def is_due(self, frame: Frame, motion: MotionField | None) -> bool:
-        """Takes every frame in order. Once due, it stays so until `detected` is called."""
+        """Takes every frame in order. Once due, it stays so until `detected` is called.
+
+        A damaged frame is never due: the detector would see things in it.
+        """
         step, self._pts = frame.pts - self._pts, frame.pts
-        self._frames_since += 1
+        self.frames_undetected += 1
         self._due |= frame.first
         if self._detect_every != "auto":
-            self._due |= self._frames_since >= self._detect_every
+            self._due |= self.frames_undetected >= self._detect_every
         elif motion is None:
             self._due = True
         elif not self._due:
             self._due = self._needs_detecting(frame, step, self._is_surprising(motion, step))
-        return self._due
+        return self._due and not frame.decoded.damaged
 
     def detected(self, frame: Frame) -> None:
         if self._detect_every == "auto":
-            self._unconfirmed = self._watch.has_changed(frame)
-            self._watch.remember(frame, frame.pts - self._detected_pts)
-        self._due, self._frames_since, self._detected_pts = False, 0, frame.pts
+            self._unconfirmed = self.watch.has_changed(frame)
+            self.watch.remember(frame, frame.pts - self._detected_pts)
+        self._due, self.frames_undetected, self._detected_pts = False, 0, frame.pts
 
     def _needs_detecting(self, frame: Frame, step: float, surprising: bool) -> bool:
         nearest = frame.pts + 0.45 * step  # The frame nearest to a time; of two that are as near, the later.
@@ -58,7 +65,7 @@ class Schedule:
             not self._unconfirmed and nearest - max(self._looked_pts, self._detected_pts) > _LOOK_SECONDS
         ):
             self._looked_pts = frame.pts
-            return self._watch.has_changed(frame)
+            return self.watch.has_changed(frame)
         return False
 
     def _is_surprising(self, motion: MotionField, step: float) -> bool:

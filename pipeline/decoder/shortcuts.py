@@ -12,7 +12,7 @@ import av
 from av.video.frame import PictureType
 
 from engines.manifest import InputSpec, Size
-from pipeline.decoder.video import EXPORT_VECTORS, Decoded, SoftwareDecoder
+from pipeline.decoder.video import Decoded, SoftwareDecoder, codec_options
 
 NO_DEBLOCKING = {"skip_loop_filter": "all"}
 _LEAST_SHRINKING = 4
@@ -67,7 +67,7 @@ class LiveDecoder(SoftwareDecoder):
         codec = av.CodecContext.create(self.codec.name, "r")
         assert isinstance(codec, av.VideoCodecContext)
         codec.extradata, codec.thread_count = self.codec.extradata, 1
-        codec.options = EXPORT_VECTORS | options
+        codec.options = codec_options(codec.name) | options
         with contextlib.suppress(av.FFmpegError):
             if codec.decode(keyframe):
                 self.codec = codec

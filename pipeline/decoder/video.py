@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +14,22 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from engines.errors import UserError
-from engines.manifest import Size
+from engines.manifest import MAX_PIXELS, Size
+from pipeline.cameras import Keyframe, Place
 from pipeline.sources import Kind, kind_of
 
 TIMEOUT_SECONDS = 5.0
 STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-EXPORT_VECTORS = {"flags2": "+export_mvs"}
+_PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}  # FFmpeg counts a picture's padding too.
 _OPTIONS = {
-    Kind.RTSP: {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
+    # The camera names its codec. Probing the stream as well would hold up the first frame for seconds.
+    Kind.RTSP: {
+        "rtsp_transport": "tcp",
+        "allowed_media_types": "video",
+        "fpsprobesize": "0",
+        "probesize": "32",
+        "analyzeduration": "1",
+    },
     Kind.HTTP: {"fpsprobesize": "0"},
     Kind.DEVICE: {},
     Kind.PATH: {},
@@ -34,11 +41,17 @@ class VideoError(UserError):
 
     @classmethod
     def of(cls, error: av.FFmpegError) -> "VideoError":
+        if isinstance(error, av.HTTPUnauthorizedError):
+            return PasswordRefused("the user name or password is refused (401 Unauthorized)")
         return cls.silence() if isinstance(error, av.ExitError) else cls(error.strerror)
 
     @classmethod
     def silence(cls) -> "VideoError":
         return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
+
+
+class PasswordRefused(VideoError):
+    pass
 
 
 class Decoded(NamedTuple):
@@ -50,6 +63,13 @@ class Decoded(NamedTuple):
     """How often the stored picture must be turned anticlockwise to stand upright."""
     stamp: float | None
     """Seconds, as the stream states them."""
+    damaged: bool = False
+    """It did not decode cleanly, or is built on a picture that did not."""
+
+
+def codec_options(name: str) -> dict[str, str]:
+    # Unless told to give up, the JPEG decoder passes a broken picture off as whole.
+    return {"flags2": "+export_mvs", **_PIXEL_LIMIT, **({"err_detect": "explode"} if name == "mjpeg" else {})}
 
 
 class SoftwareDecoder:
@@ -87,9 +107,13 @@ class Frame:
     first: bool
     """Nothing links this frame to the one before: the source was opened, or frames were dropped."""
     reordered: bool
-    """The stream has B-frames."""
+    """The codec's vectors need not point to the frame before: there are B-frames, or some were skipped."""
     arrived: float | None = None
     """Unix seconds, for a live source."""
+    place: Place | None = None
+    """For a file that is played as a live camera."""
+    keyframe: Keyframe | None = None
+    """Set where a recording's decoding could start."""
 
     @property
     def image(self) -> av.VideoFrame:
@@ -99,7 +123,7 @@ class Frame:
     def quarter_turns(self) -> int:
         return self.decoded.quarter_turns
 
-    @cached_property
+    @property
     def size(self) -> Size:
         """Of the upright source picture."""
         return self.decoded.stored.turned(self.quarter_turns)
@@ -120,33 +144,6 @@ class Frame:
         return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
 
 
-class Timeline:
-    """Turns timestamps that may be missing, repeated or running backwards into seconds that rise."""
-
-    def __init__(self, last_pts: float | None = None) -> None:
-        self._pts = last_pts
-        self._stamp: float | None = None
-        self._step = 1 / 25
-        self._gap = 0.0
-
-    def restart(self, rate: float | None, gap: float = 0.0) -> None:
-        """The next stamps come from a newly opened stream, `gap` seconds after the last one ended."""
-        self._stamp, self._gap = None, gap
-        if rate and rate <= 1000:
-            self._step = 1 / rate
-
-    def advance(self, stamp: float | None) -> float:
-        if stamp is not None and self._stamp is not None and stamp > self._stamp:
-            step = stamp - self._stamp
-        else:
-            step = max(self._step, self._gap)
-        if stamp is None and self._stamp is not None:
-            stamp = self._stamp + step
-        self._stamp, self._gap = stamp, 0.0
-        self._pts = 0.0 if self._pts is None else self._pts + step
-        return self._pts
-
-
 @contextmanager
 def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """`location` is an expanded URL, a device or a file. FFmpeg's errors leave as `VideoError`."""
@@ -160,6 +157,7 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
         with av.open(
             location,
             format="v4l2" if kind is Kind.DEVICE else None,
+            options=_PIXEL_LIMIT,
             container_options=_OPTIONS[kind],
             timeout=None if kind is Kind.PATH else TIMEOUT_SECONDS,
             metadata_errors="replace",
@@ -172,13 +170,21 @@ def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer
             stream = streams[0]
             if stream.codec_context is None:
                 raise VideoError("its video codec is not supported")
-            stream.codec_context.options = dict(EXPORT_VECTORS)
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
+                raise VideoError(f"its pictures have more than {MAX_PIXELS // 10**6} million pixels")
+            if kind is Kind.PATH and not stream.codec_context.width and stream.codec_context.name == "mjpeg":
+                raise VideoError(
+                    f"its pictures are broken, or have more than {MAX_PIXELS // 10**6} million pixels"
+                )
+            stream.codec_context.options = codec_options(stream.codec_context.name)
             stream.codec_context.thread_count = threads
             stream.codec_context.thread_type = "AUTO"
             yield container, stream
     except av.InvalidDataError:
         if kind is Kind.RTSP and time.monotonic() - began >= TIMEOUT_SECONDS:
             raise VideoError.silence() from None  # FFmpeg calls an empty reply invalid.
+        if kind is Kind.RTSP:
+            raise VideoError("it hung up, or does not speak RTSP") from None
         cut_off = ", or it was cut off before its index was written" if kind is Kind.PATH else ""
         raise VideoError(f"it is not video{cut_off}") from None
     except av.FFmpegError as error:

@@ -1,20 +1,29 @@
 """The inference stage. It holds no camera state, so any worker can take any picture."""
 
+import logging
 import math
 import random
 import threading
 import time
 from collections.abc import Sequence
 
+import numpy as np
+from msgspec.structs import replace
+
 from engines.bundle import Bundle
+from engines.detections import Detections
 from engines.detector import Detector
+from engines.errors import UserError
+from engines.manifest import Size
 from engines.runners import Runner
 from pipeline.cameras import Camera
 from pipeline.transport.connection import REDIS_ERRORS, Client
 from pipeline.transport.inbox import AnswerSender
 from pipeline.transport.messages import Answer
-from pipeline.transport.pictures import Batch, PictureQueues, ServedModel
+from pipeline.transport.pictures import Batch, Job, PictureQueues, ServedModel
 from pipeline.transport.workers import Report
+
+log = logging.getLogger(__name__)
 
 _FILL_SECONDS = 0.005
 """A picture is due when it has waited this long for others to join its batch."""
@@ -24,7 +33,12 @@ _IDLE_SECONDS = 0.1
 _RECLAIM_SECONDS = 1.0
 STUCK_SECONDS = 300.0
 """A batch that takes longer ends the worker, so that another gets its pictures."""
+MOST_ATTEMPTS = 3
+"""A picture is set aside once so many workers have died with it in hand."""
 _DRAIN_SECONDS = 5.0
+_SWITCH_SECONDS = 2.0
+"""Decoders have turned to another model this long after the last picture for ours."""
+_TIDY_SECONDS = 60.0
 
 
 class InferenceStage:
@@ -37,9 +51,11 @@ class InferenceStage:
         self.report = Report(role="inference", owner=owner, model=model, backend=runner.description)
         self._detector = Detector(bundle.manifest, runner, blend=True)
         self._queues = PictureQueues(client, model, self.report.id)
-        self._queues.create_groups()
         self._answers = AnswerSender(client)
         self._batch_limit = 1
+        self._replaced = False
+        self._longest_wait = 0.0
+        self._needed = self._tidied = -math.inf
         self._in_hand: list[list[Batch]] = [[] for _ in range(runner.lanes)]
         self._taken = [math.inf] * runner.lanes
         self._counting = threading.Lock()
@@ -51,12 +67,25 @@ class InferenceStage:
         for lane in self._lanes:
             lane.start()
 
-    def beat(self, peers: int) -> None:
+    def beat(self, others: Sequence[Report]) -> None:
+        staying = [each.model for each in others if each.accepting and each.owner == self.report.owner]
+        self._replaced = bool(staying) and self.report.model not in staying
+        self.report.note_lag(self._longest_wait)
+        if not any(self._in_hand):
+            self._longest_wait = 0.0
+        if self.report.accepting:
+            self._needed = time.monotonic()
+        if time.monotonic() - self._tidied > _TIDY_SECONDS:
+            self._queues.forget_dead_workers()
+            self._tidied = time.monotonic()
         for lane, batches in enumerate(self._in_hand):
             if batches and time.monotonic() - self._taken[lane] > STUCK_SECONDS:
                 raise TimeoutError(f"The detector has not answered for {STUCK_SECONDS:g} s.")
             for batch in batches:
                 self._queues.hold(batch)
+
+    def handing_over(self) -> bool:
+        return self._replaced and time.monotonic() - self._needed < _SWITCH_SECONDS
 
     def step(self) -> float:
         if self._crash:
@@ -69,7 +98,6 @@ class InferenceStage:
             lane.join(_DRAIN_SECONDS / len(self._lanes))
         if not any(lane.is_alive() for lane in self._lanes):
             self._detector.runner.close()
-        self._queues.leave()
 
     def cameras(self) -> Sequence[Camera]:
         return ()
@@ -78,8 +106,10 @@ class InferenceStage:
         reclaimed = time.monotonic()
         while not self._stop.is_set():
             try:
-                if time.monotonic() - reclaimed > _RECLAIM_SECONDS:
-                    batches, reclaimed = self._queues.take_abandoned(self._batch_limit), time.monotonic()
+                # One lane alone does this, so that a picture that kills us does not take the blameless along.
+                if lane == 0 and time.monotonic() - reclaimed > _RECLAIM_SECONDS:
+                    if not (batches := self._queues.take_abandoned()):
+                        reclaimed = time.monotonic()
                 else:
                     batches = self._take()
                 self._in_hand[lane] = batches
@@ -87,7 +117,8 @@ class InferenceStage:
                     self._taken[lane] = math.inf  # On a small GPU, building an engine takes any time.
                     self._detector.runner.prepare(batch.size)
                     self._taken[lane] = time.monotonic()
-                    self._fill(batch)
+                    if not batch.attempts:
+                        self._fill(batch)
                     self._answer(batch)
             except REDIS_ERRORS:  # What was in hand is taken again as abandoned.
                 self._stop.wait(_RECLAIM_SECONDS)
@@ -118,15 +149,37 @@ class InferenceStage:
 
     def _answer(self, batch: Batch) -> None:
         manifest, began = self._detector.manifest, time.monotonic()
-        results = self._detector.detect([job.pixels for job in batch.jobs], batch.size)
-        fitting = int(_BATCH_SECONDS * len(batch.jobs) / (time.monotonic() - began))
-        self._batch_limit = max(1, min(fitting, self._detector.runner.max_batch))
+        self._longest_wait = time.time() - batch.jobs[0].queued
+        if batch.attempts < MOST_ATTEMPTS:
+            results = self._detect(batch.jobs, batch.size)
+            fitting = int(_BATCH_SECONDS * len(batch.jobs) / (time.monotonic() - began))
+            self._batch_limit = max(1, min(fitting, self._detector.runner.max_batch))
+        else:
+            _tell_set_aside(batch.jobs[0], f"{batch.attempts} workers died with it")
+            results = [None]
         for job, found in zip(batch.jobs, results, strict=True):
-            found = found.only(job.picture.classes)
-            self._answers.send(
-                job.picture, Answer.of(job.picture.ticket, manifest.name, manifest.thresholds, found)
-            )
+            wanted = Detections.of() if found is None else found.only(job.picture.classes)
+            answer = Answer.of(job.picture.ticket, manifest.name, manifest.thresholds, wanted)
+            self._answers.send(job.picture, replace(answer, set_aside=found is None))
+        self._needed = time.monotonic()
         self._queues.finish(batch)
         with self._counting:
             self.report.batches += 1
             self.report.pictures += len(batch.jobs)
+
+    def _detect(self, jobs: Sequence[Job], size: Size) -> Sequence[Detections | None]:
+        """None for a picture that the detector fails on. Raises if it fails on any."""
+        try:
+            return self._detector.detect([job.pixels for job in jobs], size)
+        except UserError:
+            raise
+        except Exception as error:
+            if len(jobs) > 1:
+                return [self._detect([job], size)[0] for job in jobs]
+            self._detector.detect([np.zeros_like(jobs[0].pixels)], size)
+            _tell_set_aside(jobs[0], repr(error))
+            return [None]
+
+
+def _tell_set_aside(job: Job, cause: str) -> None:
+    log.warning("Frame %d of %r is set aside: %s.", job.picture.ticket[1], job.picture.camera, cause)

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Iterable, Sequence
 
 from engines.errors import UserError
@@ -17,7 +16,9 @@ log = logging.getLogger(__name__)
 
 USER_ERROR_STATUS = 1
 """A child that exits with this has said what the user must mend. Starting it again would not help."""
-_MOST_RESTARTS_A_MINUTE = 5
+_MOST_FAILURES = 10
+"""In a row, with no work done between them."""
+_PROVEN_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -31,7 +32,7 @@ class Child:
     def __init__(self, name: str, command: Sequence[str], quiet: bool = False) -> None:
         self.name = name
         self._command, self._quiet, self._briefing = command, quiet, ""
-        self._restarts: deque[float] = deque(maxlen=_MOST_RESTARTS_A_MINUTE)
+        self.failures = 0
         self._start()
 
     @classmethod
@@ -50,28 +51,35 @@ class Child:
     def running(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def dismiss(self) -> None:
+        """Asks it to stop, without waiting."""
+        self._process.terminate()
+
     def last_words(self) -> str:
         self._relay.join(timeout=1)
-        return self._last_line or f"exit status {self._process.returncode}"
+        return self._last_line.removeprefix("Error: ") or f"exit status {self._process.returncode}"
 
     def keep_alive(self) -> None:
         """Starts it again if it died. Raises `UserError` when that is no use."""
         if self.running:
             return
         if self._process.returncode == USER_ERROR_STATUS:
-            raise UserError(self.last_words().removeprefix("Error: "))
-        now = time.monotonic()
-        if len(self._restarts) == _MOST_RESTARTS_A_MINUTE and now - self._restarts[0] < 60:
+            raise UserError(self.last_words())
+        self.failures = 1 + self.failures * (time.monotonic() - self._started < _PROVEN_SECONDS)
+        if self.failures > _MOST_FAILURES:
             raise UserError(f"The {self.name} keeps failing: {self.last_words()}")
         log.warning(
             "The %s stopped (exit status %d). Starting it again.", self.name, self._process.returncode
         )
-        self._restarts.append(now)
         self._start()
         self.brief(self._briefing)
 
     def _start(self) -> None:
-        self._last_line = ""
+        self._last_line, self._started = "", time.monotonic()
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,

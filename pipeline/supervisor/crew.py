@@ -26,14 +26,13 @@ def plan_crew(
     bundle: Bundle, backend: str, devices: Sequence[int] | None, decoder: str, cameras: int | None
 ) -> list[Member]:
     """`cameras` is None when more may come."""
-    backend = "torch" if torch_only(bundle, backend) else backend
+    torch_only(bundle, backend)
     for device in devices or ():
         gpus.gpu_name(device)
     on_gpus = [["--device", str(device)] for device in devices or range(len(gpus.gpu_names()))]
-    model = ["--model", str(bundle.folder), "--backend", backend]
     on_cpu = backend == "openvino" or (backend == "auto" and bundle.manifest.build_for("openvino"))
     places = on_gpus if (devices or len(on_gpus) > 1) and not on_cpu else [[]]
-    crew = [Member("inference", [*model, *place]) for place in places]
+    crew = [Member("inference", ["--backend", backend, *place]) for place in places]
 
     def count(cores_each: int, least: int = 1) -> int:
         return max(1, min(max(least, math.ceil(joblib.cpu_count() / cores_each)), cameras or 10**6))

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 DEFAULT_PORT = 7379
 _HOST = "127.0.0.1"
 _SHUTDOWN_SECONDS = 60
+_ORPHAN_SECONDS = 5
 
 
 class PrivateRedis(NamedTuple):
@@ -42,6 +43,8 @@ def private_redis(state: StateFolder, durable: bool, port: int | None) -> Iterat
             )
         last = state.address()
         usual = last.port if last else DEFAULT_PORT
+        if locked and last and last.pid:
+            _await_stopped(port or usual)
         if port is None:
             port = (locked and _free_port(usual)) or _free_port(0)
             if locked and durable and port != usual:
@@ -90,6 +93,13 @@ def _free_port(port: int) -> int:
             return int(probe.getsockname()[1])
     except OSError:
         return 0
+
+
+def _await_stopped(port: int) -> None:
+    """The server of a run that was killed may still be writing out its results."""
+    deadline = time.monotonic() + _ORPHAN_SECONDS
+    while not _free_port(port) and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _await_ready(server: Child, unix_socket: Path) -> None:

@@ -1,5 +1,6 @@
 """Copies cameras' public streams to `NAME.jsonl` and `NAME.events.jsonl`, each message once."""
 
+import contextlib
 import mmap
 import os
 from collections.abc import Collection
@@ -46,6 +47,8 @@ class _File:
         for message in messages:
             place = _decode_place(message)
             if self.last and place.run != self.last.run:
+                if int(place.run, 36) < int(self.last.run, 36):  # A run's name is the time when it began.
+                    continue
                 self._write(lines)
                 self._set_aside()
             if self.last is None or place.number > self.last.number:
@@ -89,25 +92,35 @@ class ResultFiles:
         """Results from before `since`, in microseconds, are copied only to complete a file."""
         self._client, self._folder, self._group, self._since = client, folder, _GROUP_PREFIX + owner, since
         self._files: dict[str, _File] = {}
-        self._complete: set[Camera] = set()
+        self._read_up_to: dict[str, str | bytes] = {}
+        self._interrupted = False
+        self._complete: set[tuple[str, int]] = set()
         self._growing: set[str] = set()
 
     def copy(self, cameras: Collection[Camera] = ()) -> None:
         """All that these cameras have published so far, and the last words of cameras since removed."""
         finished: set[str] = set()
-        for camera in set(cameras) - self._complete:
+        completed = []
+        for camera in cameras:
+            if (camera.name, camera.added) in self._complete:
+                continue
             streams = {keys.tracks(camera.name): ".jsonl", keys.events(camera.name): ".events.jsonl"}
             for key in streams.keys() - self._files.keys():
                 self._files[key] = _File(self._folder / (file_stem(camera.name) + streams[key]), camera.run)
                 self._join(key)
             self._growing.update(streams)
             if camera.ended:
-                self._complete.add(camera)
+                completed.append((camera.name, camera.added))
                 finished.update(streams)
         self._read(list(self._growing))
         self._growing -= finished
+        self._complete.update(completed)
 
     def _read(self, unread: list[str]) -> None:
+        # An outage may have swallowed a reply, with entries that Redis counts as read.
+        for key in unread if self._interrupted else ():
+            self._join(key)
+        self._interrupted = True
         while unread:
             pipeline = self._client.pipeline(transaction=False)
             for key in unread:
@@ -120,7 +133,9 @@ class ResultFiles:
                 elif reply:
                     entries = reply[0][1]
                     self._files[key].append([fields[b"data"] for _, fields in entries])
+                    self._read_up_to[key] = entries[-1][0]
                     unread += [key] * (len(entries) == _ENTRIES_PER_READ)
+        self._interrupted = False
 
     def close(self) -> None:
         try:
@@ -130,8 +145,10 @@ class ResultFiles:
                 self._client.xgroup_destroy(key, self._group)
 
     def _join(self, key: str) -> None:
-        start = "0" if self._files[key].last else str(self._since // 1000)
-        self._client.xgroup_create(key, self._group, start, mkstream=True)
+        start = self._read_up_to.setdefault(key, "0" if self._files[key].last else str(self._since // 1000))
+        with contextlib.suppress(redis.ResponseError):  # It exists.
+            self._client.xgroup_create(key, self._group, start, mkstream=True)
+        self._client.xgroup_setid(key, self._group, start)
 
 
 def make_folder(folder: Path) -> None:

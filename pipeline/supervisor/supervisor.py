@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from pipeline.cameras import Camera, CameraOptions
@@ -16,11 +15,15 @@ from pipeline.ownership import Scope
 from pipeline.snapshot import Snapshot
 from pipeline.stage import StopSignal
 from pipeline.supervisor.children import Child, stop_all
+from pipeline.supervisor.config_watch import ConfigFile, ConfigWatch
 from pipeline.supervisor.crew import Member
 from pipeline.supervisor.result_files import ResultFiles, remove_dead_groups
+from pipeline.supervisor.stages import Stages
 from pipeline.transport import workers
 from pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
 from pipeline.transport.inbox import Inbox
+from pipeline.transport.leases import LEASE_MILLISECONDS
+from pipeline.transport.model_requests import ModelRequests
 from pipeline.transport.registry import Registry
 from pipeline.transport.results import read_statuses
 from pipeline.transport.workers import STAGES, Report
@@ -37,9 +40,10 @@ class Plan:
     cameras: Sequence[Camera]
     defaults: CameraOptions
     crew: Sequence[Member]
+    bundle: Path
+    given_model: str
     out: Path | None
-    configured: frozenset[str] = frozenset()
-    """Cameras from the configuration file, which replace those added by command."""
+    config: ConfigFile | None = None
     stands_alone: bool = False
     """Leaves alone the cameras that earlier commands added, and keeps no state."""
     finite: bool = False
@@ -58,20 +62,21 @@ class Supervisor:
     ) -> None:
         self.latest = Snapshot()
         self._plan, self._private_servers, self._stop = plan, private_servers, stop
-        self._urls, self._started_early = (results_url, queue_url), [first_tracker]
-        self._servers = Servers.connect(results_url, queue_url)
-        self._registry = Registry(self._servers.results)
-        self._report = Report(role="run")
+        self.servers = Servers.connect(results_url, queue_url)
+        self._registry = Registry(self.servers.results, restores=True)
+        self._report = Report(role="run", defaults=plan.defaults, given_model=plan.given_model)
         self._reported = -math.inf
-        self._began = now_microseconds(self._servers.results)
-        self._scope = Scope(self._report.id, self._began if plan.stands_alone else 0, plan.defaults)
-        self._files = plan.out and ResultFiles(self._servers.results, plan.out, self._report.id, self._began)
-        self._decoders: list[Child] = []
-        self._others: list[Child] = []
+        self._began = now_microseconds(self.servers.results)
+        self._scope = Scope(self._report.id, self._began if plan.stands_alone else 0)
+        self._files = plan.out and ResultFiles(self.servers.results, plan.out, self._report.id, self._began)
+        self._stages = Stages(plan.crew, (results_url, queue_url), self._scope, first_tracker)
+        self._requests = ModelRequests(self.servers.queues, self._report.id)
+        self._watch = plan.config and not plan.finite and ConfigWatch(plan.config, self.servers, self._report)
+        self._times_emptied = self._detected = 0
         self._in_outage = False
 
     def trouble(self) -> str | None:
-        self._servers.results.ping()
+        self.servers.results.ping()
         present = {worker.role for worker in self._workers()}
         missing = [stage for stage in STAGES if stage not in present]
         return f"not running: {', '.join(missing)}" if missing else None
@@ -79,10 +84,11 @@ class Supervisor:
     def run(self, show: Callable[[Snapshot], bool]) -> None:
         """Until the recordings end, a stop signal comes, or `show` returns False."""
         try:
-            workers.announce(self._servers.queues, self._report)
             self._add_cameras()
             self._observe()  # The result files start reading before there is anything to miss.
-            self._start_stages()
+            self._stages.start(str(self._plan.bundle))
+            if self._watch:
+                self._watch.start()
             while not self._stop.is_set():
                 self._step()
                 if self._finished():
@@ -95,31 +101,44 @@ class Supervisor:
             self._shut_down()
 
     def _add_cameras(self) -> None:
-        living = {report.id for report in workers.working(self._servers.queues, "run")}
+        living = self._living_runs()
         # Cameras of a run that was killed. Recordings that ended stay listed.
         for camera in list(self._registry.cameras().values()):
             if camera.owner and camera.owner not in living and not camera.ended:
                 self._registry.remove(camera)
         for camera in self._plan.cameras:
-            remove_dead_groups(self._servers.results, camera.name, living)
-            self._registry.add(
-                replace(camera, owner=self._report.id),
-                may_replace=lambda old: old.owner is None and old.name in self._plan.configured,
-            )
+            remove_dead_groups(self.servers.results, camera.name, living)
+            self._add(camera)
 
-    def _start_stages(self) -> None:
-        for role, options in self._plan.crew:
-            peers = sum(member.role == role for member in self._plan.crew)
-            early = role == "tracker" and self._started_early
-            child = self._started_early.pop() if early else Child.stage(role, options)
-            (self._decoders if role == "decoder" else self._others).append(child)
-            child.brief(msgspec.json.encode([*self._urls, replace(self._scope, workers=peers)]).decode())
+    def _add(self, camera: Camera) -> None:
+        """One from the configuration file replaces one that was added by command."""
+        self._registry.add(
+            replace(camera, owner=self._report.id),
+            may_replace=lambda old: camera.configured and not old.owner,
+        )
+
+    def _living_runs(self) -> set[str]:
+        """A run that holds one of our names may have been killed just now. Its report then lapses."""
+        listed = self._registry.cameras()
+        rivals = {old.owner for new in self._plan.cameras if (old := listed.get(new.name)) and not old.ended}
+        deadline = time.monotonic() + LEASE_MILLISECONDS / 1000
+        while True:
+            late = time.monotonic() > deadline
+            workers.announce(self.servers.queues, self._report)
+            living = {report.id for report in workers.working(self.servers.queues, "run")}
+            if late or not rivals & living or self._stop.wait(_STEP_SECONDS):
+                return living
 
     def _step(self) -> None:
-        for child in (*self._private_servers, *self._decoders, *self._others):
-            child.keep_alive()
+        for server in self._private_servers:
+            server.keep_alive()
+        detected = sum(status.frames_detected for _, status in self.latest.cameras)
+        self._stages.keep_alive(progressed=detected > self._detected)
+        self._detected = detected
         try:
             self._observe()
+            if changed := self._stages.change_model(self._requests, self.latest.workers):
+                self._report.given_model, self._reported = changed, -math.inf
             self._in_outage = False
         except REDIS_ERRORS as error:
             if not self._in_outage:
@@ -129,25 +148,28 @@ class Supervisor:
     def _observe(self) -> None:
         reports = self.latest.workers
         if len(reports) < len(self._plan.crew) or time.monotonic() - self._reported > 1:
-            workers.announce(self._servers.queues, self._report)
+            workers.announce(self.servers.queues, self._report)
             reports, self._reported = self._workers(), time.monotonic()
         listed = self._registry.cameras()
-        if self._registry.untouched and self._plan.cameras:
-            log.warning("Redis was emptied. The cameras start a new run.")
-            self._add_cameras()
+        if self._registry.times_emptied != self._times_emptied:
+            # Recordings that had ended are not put back, but their results may not have been read yet.
+            for camera in self._plan.cameras:
+                if not camera.live and camera.name not in listed:
+                    self._add(camera)
+            self._times_emptied = self._registry.times_emptied
             listed = self._registry.cameras()
         cameras = [
-            camera
+            camera.with_defaults(self._report.defaults)
             for camera in listed.values()
             if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
         ]
-        statuses = read_statuses(self._servers.results, cameras)
+        statuses = read_statuses(self.servers.results, cameras)
         self.latest = Snapshot(list(zip(cameras, statuses, strict=True)), reports)
         if self._files:
             self._files.copy(cameras)
 
     def _workers(self) -> list[Report]:
-        everyone = (worker for stage in STAGES for worker in workers.working(self._servers.queues, stage))
+        everyone = (worker for stage in STAGES for worker in workers.working(self.servers.queues, stage))
         return [worker for worker in everyone if worker.owner == self._report.id]
 
     def _finished(self) -> bool:
@@ -162,20 +184,22 @@ class Supervisor:
 
     def _drain(self) -> None:
         """Stops decoding, and waits until what was decoded is published. A second signal cuts that short."""
-        stop_all(self._decoders, _DRAIN_SECONDS)
+        stop_all(self._stages.children("decoder"), _DRAIN_SECONDS)
         deadline = time.monotonic() + _DRAIN_SECONDS
         with contextlib.suppress(*REDIS_ERRORS):
             while time.monotonic() < deadline and len(self._stop.received) < 2:
                 self._observe()
                 if all(
                     camera.ended
-                    or status.position.frame >= Inbox(self._servers.queues, camera).position().frame
+                    or status.position.frame >= Inbox(self.servers.queues, camera).position().frame
                     for camera, status in self.latest.cameras
                 ):
                     return
                 time.sleep(_STEP_SECONDS)
 
     def _shut_down(self) -> None:
+        if self._watch:
+            self._watch.stop.set()
         try:
             # The tracker ends a removed camera's tracks before it exits.
             for camera in self._registry.cameras().values():
@@ -186,8 +210,8 @@ class Supervisor:
         finally:
             # Once all is published, workers have nothing to hand back to a Redis that goes with them.
             needless = self._private_servers and self._finished()
-            stop_all([*self._decoders, *self._others], 0 if needless else _DRAIN_SECONDS)
+            stop_all(self._stages.children(), 0 if needless else _DRAIN_SECONDS)
         with contextlib.suppress(*REDIS_ERRORS):
             if self._files:
                 self._files.close()
-            workers.retire(self._servers.queues, self._report)
+            workers.retire(self.servers.queues, self._report)

@@ -13,10 +13,12 @@ from pipeline.tracker.algorithm import Tracker, carry_forward
 from pipeline.tracker.publication import Publication
 from pipeline.tracker.state import TrackerState
 from pipeline.transport.inbox import Entry, EntryId
-from pipeline.transport.messages import Answer, Ended, FrameNote, Frames, Offline, Ticket
+from pipeline.transport.messages import Answer, Ended, FrameNote, Frames, Offline, Posted, Ticket
 
 WAIT_SECONDS = 0.1
 """How long a live frame waits for its detections before it is published from motion."""
+_LONGEST_WAIT_SECONDS = 1.0
+"""At a low frame rate it waits until the next is due, since motion says little there."""
 _MOST_KEPT_FRAMES = 1200
 
 
@@ -55,6 +57,11 @@ class Joiner:
     def end_in_sight(self) -> bool:
         return bool(self._waiting) and isinstance(self._waiting[-1].item, Ended)
 
+    def unanswered(self) -> list[Posted]:
+        """The pictures that frames are waiting for, oldest first."""
+        notes = (item for _, _, item in self._waiting if isinstance(item, FrameNote))
+        return [note.posted for note in notes if note.posted and note.ticket not in self._answers]
+
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(tracker=self._tracker.save(), handled=self._handled, awaited=self._awaited)
 
@@ -83,15 +90,15 @@ class Joiner:
             entry, received, item = self._waiting[0]
             if isinstance(item, FrameNote):
                 unanswered = item.ticket is not None and item.ticket not in self._answers
-                if unanswered and not (self._status.live and now - received >= WAIT_SECONDS):
+                if unanswered and not (self._status.live and now - received >= self._patience(item)):
                     break
                 self._track(entry, item)
             elif isinstance(item, Offline):
-                self.publication.set_state(State.OFFLINE, item.reason)
+                self.publication.set_state(State.OFFLINE, item.reason, lasting=item.lasting)
             elif item.frames > self._status.frames:
                 raise FramesMissing
             else:
-                self.end(State.FAILED if item.failed else State.ENDED, "; ".join(item.faults))
+                self._end_recording(item)
             self._waiting.popleft()
             self._handled = entry
         # Inference delivers at least once, so answers may come again, or for a decoder that died.
@@ -106,6 +113,16 @@ class Joiner:
         self._await(None)
         self.publication.add_track_events(self._tracker)
         self.publication.set_state(state, detail)
+
+    def _patience(self, note: FrameNote) -> float:
+        return min(max(WAIT_SECONDS, note.pts - self._status.position.pts), _LONGEST_WAIT_SECONDS)
+
+    def _end_recording(self, end: Ended) -> None:
+        faults, failed = end.faults, end.failed
+        if count := self._status.pictures_set_aside:
+            faults = [*faults, f"the detector failed on {count} of its pictures"]
+            failed |= not self._status.frames_detected
+        self.end(State.FAILED if failed else State.ENDED, "; ".join(faults))
 
     def _receive_frames(self, entry: EntryId, notes: list[FrameNote], now: float) -> None:
         # A decoder that starts again from the last published frame supersedes what was waiting.
@@ -139,10 +156,14 @@ class Joiner:
 
     def _apply(self, ticket: Ticket) -> None:
         _, answer = self._answers.pop(ticket)
-        motions = [note.field for _, note in self._kept.values()]
-        self._tracker.update(carry_forward(answer.detections, motions), answer.thresholds)
-        self._status.model, self._status.detected_frame = answer.model, ticket[1]
-        self._status.frames_detected += 1
+        self._status.detector_failing = answer.set_aside
+        if answer.set_aside:
+            self._status.pictures_set_aside += 1
+        else:
+            motions = [note.field for _, note in self._kept.values()]
+            self._tracker.update(carry_forward(answer.detections, motions), answer.thresholds)
+            self._status.model, self._status.detected_frame = answer.model, ticket[1]
+            self._status.frames_detected += 1
         self._await(None)
 
     def _await(self, ticket: Ticket | None) -> None:

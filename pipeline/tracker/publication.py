@@ -18,7 +18,7 @@ _STATE_EVENTS = {
     State.ENDED: "source_ended",
     State.FAILED: "source_ended",
 }
-_STARVED = "the detector is too slow for this many cameras; use a smaller model or more inference workers"
+_DETECTOR_FAILING = "the detector failed on its newest picture, which was set aside"
 
 
 class Publication:
@@ -34,7 +34,9 @@ class Publication:
         status = self.status
         status.position = Position(note.number, note.pts, note.time)
         status.frames_dropped += note.dropped_before
-        self.set_state(*((State.DEGRADED, _STARVED) if note.starved else (State.ONLINE, "")), at=note.time)
+        status.bookmark = note.bookmark or status.bookmark
+        trouble = _DETECTOR_FAILING if status.detector_failing else note.trouble
+        self.set_state(State.DEGRADED if trouble else State.ONLINE, trouble, at=note.time)
         self.add_track_events(tracker)
         height, width = note.size
         objects = tracker.objects(width, height)
@@ -56,9 +58,10 @@ class Publication:
             kind = "track_started" if started else "track_ended"
             self._add_event(kind, self.status.position.time, identity, label)
 
-    def set_state(self, state: State, detail: str, at: float | None = None) -> None:
+    def set_state(self, state: State, detail: str, at: float | None = None, lasting: bool = False) -> None:
+        """A new state is an event. So is a new `detail` that is `lasting`."""
         status = self.status
-        changed = state != status.state
+        changed = state != status.state or (lasting and detail != status.detail)
         status.state, status.detail = state, detail
         if changed:
             status.in_view = {}

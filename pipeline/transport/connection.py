@@ -1,5 +1,7 @@
 """Connections to Redis in its two roles. A cluster is recognised and used like a single server."""
 
+import contextlib
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,7 @@ from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from engines.errors import UserError
-from pipeline.sources import redact
+from pipeline.sources import expand, redact
 
 Client = Any
 """`redis.Redis` or `redis.RedisCluster`, whose annotations do not tell blocking calls from awaitable ones."""
@@ -23,6 +25,10 @@ _OPTIONS: dict[str, Any] = {
     "socket_timeout": 10,
     "max_connections": 2**16,  # Each camera's thread may hold one.
 }
+
+
+class Unreachable(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Servers:
 def connect(url: str) -> Client:
     try:
         # No retries: callers know what is safe to repeat.
-        client: Client = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **_OPTIONS)
+        client: Client = redis.Redis.from_url(expand(url), retry=Retry(NoBackoff(), 0), **_OPTIONS)
     except (ValueError, TypeError):
         raise UserError(f"{redact(url)} is not a Redis URL like redis://127.0.0.1:6379.") from None
     try:
@@ -51,11 +57,26 @@ def connect(url: str) -> Client:
         if not facts.get("cluster_enabled"):
             return client
         client.close()
-        return redis.RedisCluster.from_url(url, **_OPTIONS)
+        # The given name is kept: it may be all that still leads to the cluster once its nodes have moved.
+        return redis.RedisCluster.from_url(expand(url), dynamic_startup_nodes=False, **_OPTIONS)
     except REDIS_ERRORS as error:
         # The error names the host, which in a URL with a raw password may be a part of that password.
         cause = error.__context__.strerror if isinstance(error.__context__, OSError) else str(error)
-        raise UserError(f"Cannot reach Redis at {redact(url)}: {cause or 'no answer'}") from None
+        raise Unreachable(f"Cannot reach Redis at {redact(url)}: {cause or 'no answer'}") from None
+
+
+@functools.lru_cache(maxsize=4)
+def is_copied(client: Client) -> bool:
+    """The server passes what is written on to a log on disk or to a replica."""
+    facts = client.info()
+    return bool(facts.get("aof_enabled") or facts.get("connected_slaves"))
+
+
+def writes_to_disk(client: Client) -> bool:
+    with contextlib.suppress(redis.ResponseError):  # Hosted servers refuse CONFIG.
+        if client.config_get("save").get("save"):
+            return True
+    return bool(client.info().get("aof_enabled"))
 
 
 def now_microseconds(client: Client) -> int:

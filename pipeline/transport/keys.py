@@ -8,6 +8,8 @@ CAMERA_NAMES = "tracklane:cameras"
 # Tagged with the public key's name, which puts them in its slot.
 CAMERAS = "tracklane:{tracklane:cameras}:definitions"
 CAMERAS_REVISION = "tracklane:{tracklane:cameras}:revision"
+CAMERAS_EPOCH = "tracklane:{tracklane:cameras}:epoch"
+RESTORED_EPOCHS = "tracklane:{tracklane:cameras}:restored"
 
 
 def _of_camera(camera: str, part: str) -> str:
@@ -52,6 +54,18 @@ def decoder_lease(camera: str, added: int) -> str:
 def pictures(digest: str, size: Size, shard: int) -> str:
     """A shard's sizes share a tag, so that one blocking read covers them."""
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"
+
+
+def pixels(queue: str, token: int, frame: int, camera: str) -> str:
+    return f"{queue}:{token}.{frame}:{camera}"
+
+
+def model_request(run: str) -> str:
+    return f"tracklane:runs:{{{run}}}:model-request"
+
+
+def model_verdict(run: str, request: str) -> str:
+    return f"tracklane:runs:{{{run}}}:model-verdict:{request}"
 
 
 def workers(role: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Expiring ownership. Every write of an owner checks its token, so one that lost the lease cannot write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.transport.connection import Client
@@ -10,7 +11,9 @@ LEASE_MILLISECONDS = 5000
 _ACQUIRE = """
 local now = redis.call('TIME')
 local token = now[1] .. string.format('%06d', now[2])
-return redis.call('SET', KEYS[1], token, 'NX', 'PX', ARGV[1]) and token
+if ARGV[2] == '0' and redis.call('EXISTS', KEYS[1]) == 1 then return false end
+redis.call('SET', KEYS[1], token, 'PX', ARGV[1])
+return token
 """
 
 FENCE = f"""
@@ -31,12 +34,20 @@ class Lease:
     token: int
 
     @classmethod
-    def acquire(cls, client: Client, key: str) -> "Lease | None":
-        token = client.eval(_ACQUIRE, 1, key, LEASE_MILLISECONDS)
+    def acquire(cls, client: Client, key: str, take_over: bool = False) -> "Lease | None":
+        """None if it is held, unless we `take_over`, which fences the holder off."""
+        token = client.eval(_ACQUIRE, 1, key, LEASE_MILLISECONDS, int(take_over))
         return cls(client, key, int(token)) if token else None
-
-    def renew(self) -> bool:
-        return bool(self.client.eval(FENCE + "return 1", 1, self.key, self.token))
 
     def release(self) -> None:
         self.client.eval(FENCE + "redis.call('DEL', KEYS[1])", 1, self.key, self.token)
+
+
+def renew_all(leases: Sequence[Lease]) -> list[bool]:
+    """Leases of one server, in one round trip."""
+    if not leases:
+        return []
+    pipeline = leases[0].client.pipeline(transaction=False)
+    for lease in leases:
+        pipeline.execute_command("EVAL", FENCE + "return 1", 1, lease.key, lease.token)
+    return list(map(bool, pipeline.execute()))

@@ -1,11 +1,14 @@
 """What the stages send each other, as MessagePack. These are internal and may change with any release."""
 
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from engines.detections import Detections
 from engines.manifest import Size, Thresholds
+from pipeline.cameras import Bookmark
 from pipeline.motion import MotionField
 
 Ticket = tuple[int, int]
@@ -22,6 +25,14 @@ class Picture(Struct):
     classes: tuple[str, ...]
     """Empty for all."""
     queued: float
+
+
+class Posted(NamedTuple):
+    """Where a picture waits for inference."""
+
+    queue: str
+    id: bytes
+    pixels: str
 
 
 class PackedMotion(Struct, array_like=True):
@@ -44,9 +55,11 @@ class FrameNote(Struct, array_like=True):
     motion: PackedMotion | None
     ticket: Ticket | None
     """Set when this frame's picture went to inference."""
-    starved: bool = False
-    """The detector answers too slowly for the results to be trusted."""
+    trouble: str = ""
+    """Why the camera is detected too rarely for its results to be trusted."""
     dropped_before: int = 0
+    posted: Posted | None = None
+    bookmark: Bookmark | None = None
 
     @property
     def field(self) -> MotionField | None:
@@ -64,6 +77,8 @@ class Offline(Struct, tag=True):
     """Decoder to tracker: a live camera was lost."""
 
     reason: str
+    lasting: bool = False
+    """It takes a person to mend, so it is news even of a camera that is offline already."""
 
 
 class Ended(Struct, tag=True):
@@ -84,6 +99,8 @@ class Answer(Struct, tag=True):
     scores: list[float]
     labels: list[str]
     colours: bytes
+    set_aside: bool = False
+    """The detector failed on this picture."""
 
     @classmethod
     def of(cls, ticket: Ticket, model: str, thresholds: Thresholds, found: Detections) -> "Answer":

@@ -1,5 +1,7 @@
 """The list of cameras."""
 
+import logging
+import secrets
 from collections.abc import Callable
 
 import msgspec
@@ -7,74 +9,128 @@ import numpy as np
 from msgspec.structs import replace
 
 from engines.errors import UserError
-from pipeline.cameras import Camera
+from pipeline.cameras import MAX_CAMERAS, Camera
 from pipeline.transport import keys
 from pipeline.transport.connection import Client, now_microseconds
-from pipeline.transport.results import decode_stored, last_status
+from pipeline.transport.results import decode_stored, last_status, open_state
+
+log = logging.getLogger(__name__)
+
+_KEYS = keys.CAMERA_NAMES, keys.CAMERAS, keys.CAMERAS_REVISION, keys.CAMERAS_EPOCH, keys.RESTORED_EPOCHS
+_NAMES = "local names, cameras, revision, epoch, restored = unpack(KEYS)"
+_CHANGED = "redis.call('SET', revision, table.concat(redis.call('TIME'), '.'))"
+
+# The epoch is a random word that lasts until Redis is emptied.
+_LOOK = f"""{_NAMES}
+if ARGV[2] ~= '' and redis.call('EXISTS', epoch) == 0 then redis.call('SET', epoch, ARGV[2]) end
+local current = redis.call('GET', revision) or ''
+return {{redis.call('GET', epoch), current, current ~= ARGV[1] and redis.call('HVALS', cameras)}}
+"""
 
 # Changes a camera only if it is still as the caller saw it. An empty value stands for none.
-_SWAP = """
-if (redis.call('HGET', KEYS[2], ARGV[1]) or '') ~= ARGV[2] then return 0 end
+_SWAP = f"""{_NAMES}
+if (redis.call('HGET', cameras, ARGV[1]) or '') ~= ARGV[2] then return 0 end
 if ARGV[3] == '' then
-    redis.call('HDEL', KEYS[2], ARGV[1])
-    redis.call('SREM', KEYS[1], ARGV[1])
+    redis.call('HDEL', cameras, ARGV[1])
+    redis.call('SREM', names, ARGV[1])
 else
-    redis.call('HSET', KEYS[2], ARGV[1], ARGV[3])
-    redis.call('SADD', KEYS[1], ARGV[1])
+    redis.call('HSET', cameras, ARGV[1], ARGV[3])
+    redis.call('SADD', names, ARGV[1])
 end
-redis.call('SET', KEYS[3], table.concat(redis.call('TIME'), '.'))
+{_CHANGED}
+return 1
+"""
+
+# Only the first to notice does it. A later one might bring back a camera that was removed since.
+_RESTORE = f"""{_NAMES}
+if redis.call('SADD', restored, ARGV[1]) == 0 then return 0 end
+for n = 2, #ARGV, 2 do
+    redis.call('HSETNX', cameras, ARGV[n], ARGV[n + 1])
+    redis.call('SADD', names, ARGV[n])
+end
+{_CHANGED}
 return 1
 """
 
 
 class Registry:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, restores: bool = False) -> None:
+        """One that `restores` puts the cameras that it last saw back into a Redis that was emptied."""
+        self.times_emptied = 0
         self._client = client
-        self._revision: bytes | None = None
+        self._restores = restores
+        self._look = client.register_script(_LOOK)
+        self._epoch: bytes | None = None
+        self._revision = b""
         self._cameras: dict[str, Camera] = {}
 
     def cameras(self) -> dict[str, Camera]:
         """By name, oldest first. While nothing changes this costs one small read."""
-        revision = self._client.get(keys.CAMERAS_REVISION)
-        if revision != self._revision:
-            cameras = [decode_stored(text, Camera) for text in self._client.hvals(keys.CAMERAS)]
+        epoch, revision, texts = self._look(_KEYS, [self._revision, secrets.token_hex(8) * self._restores])
+        if self._restores and self._epoch not in (None, epoch):
+            self._restore()
+            self._epoch = epoch
+            return self.cameras()
+        if texts is not None:
+            cameras = [decode_stored(text, Camera) for text in texts]
             self._cameras = {camera.name: camera for camera in sorted(cameras, key=lambda each: each.added)}
-            self._revision = revision
+        self._epoch, self._revision = epoch, revision
         return self._cameras
-
-    @property
-    def untouched(self) -> bool:
-        """At the last look, no camera had been added since Redis was new or emptied."""
-        return self._revision is None
 
     def add(self, camera: Camera, may_replace: Callable[[Camera], bool] = lambda _: False) -> Camera:
         """Returns the camera as stored. A recording that has ended always gives up its name."""
-        added = now_microseconds(self._client)
-        # A live camera that comes back keeps its run, and its frame numbers rise on.
-        last = last_status(self._client, camera.name)
-        run = last.run if last and last.live and camera.live else np.base_repr(added, 36).lower()
-        stored = replace(camera, added=added, run=run)
+        if self._client.hlen(keys.CAMERAS) >= MAX_CAMERAS and not self._client.hexists(
+            keys.CAMERAS, camera.name
+        ):
+            raise UserError(f"One Redis serves {MAX_CAMERAS} cameras at most. Remove some, or use another.")
+        stored = self._anew(camera)
         if not self._change(camera.name, lambda old: old is None or old.ended or may_replace(old), stored):
             raise UserError(
                 f"There is already a camera named {camera.name!r}. Remove it, or use another name."
             )
         return stored
 
+    def start_again(self, name: str, added: int) -> None:
+        """For a camera whose state Redis has lost. Its frames count from 0 again, so in a new run."""
+        if (camera := self.cameras().get(name)) and camera.added == added:
+            self._replace(camera, self._anew(camera))
+
+    def update(self, listed: Camera, settings: Camera) -> None:
+        """Changes a camera's settings. Its frames and tracks go on."""
+        self._replace(listed, replace(settings, added=listed.added, run=listed.run))
+
     def remove(self, camera: Camera) -> None:
-        """Its results stay. A later camera of the same name is left alone."""
-        self._change(camera.name, lambda old: old is not None and old.added == camera.added, None)
+        """Its results stay."""
+        self._replace(camera, None)
 
     def mark_ended(self, camera: Camera) -> None:
-        ended = replace(camera, ended=True)
-        self._change(camera.name, lambda old: old is not None and old.added == camera.added, ended)
+        if listed := self.cameras().get(camera.name):
+            self._replace(camera, replace(listed, ended=True))
+
+    def _anew(self, camera: Camera) -> Camera:
+        added = now_microseconds(self._client)
+        # A live camera that comes back keeps its run, and its frame numbers rise on.
+        last = last_status(self._client, camera.name)
+        run = last.run if last and last.live and camera.live else np.base_repr(added, 36).lower()
+        open_state(self._client, camera.name)
+        return replace(camera, added=added, run=run)
+
+    def _replace(self, camera: Camera, new: Camera | None) -> None:
+        """A later camera of the same name is left alone."""
+        self._change(camera.name, lambda old: old is not None and old.added == camera.added, new)
 
     def _change(self, name: str, allowed: Callable[[Camera | None], bool], new: Camera | None) -> bool:
-        touched = (keys.CAMERA_NAMES, keys.CAMERAS, keys.CAMERAS_REVISION)
         while True:
             old = self._client.hget(keys.CAMERAS, name)
             if not allowed(decode_stored(old, Camera) if old else None):
                 return False
-            if self._client.eval(
-                _SWAP, 3, *touched, name, old or "", msgspec.json.encode(new) if new else ""
-            ):
+            text = msgspec.json.encode(new) if new else ""
+            if self._client.eval(_SWAP, len(_KEYS), *_KEYS, name, old or "", text):
                 return True
+
+    def _restore(self) -> None:
+        cameras = [camera for camera in self._cameras.values() if not camera.ended]
+        pairs = (part for camera in cameras for part in (camera.name, msgspec.json.encode(camera)))
+        if self._client.eval(_RESTORE, len(_KEYS), *_KEYS, self._epoch, *pairs):
+            log.warning("Redis was emptied. Its cameras are put back, and start a new run.")
+        self.times_emptied += 1

@@ -92,6 +92,17 @@ def decode_stored(text: bytes, kind: type[Stored]) -> Stored:
     return msgspec.json.decode(text, type=kind)
 
 
+def open_state(client: Client, camera: str) -> None:
+    """From here on, a camera without state is one whose state was lost."""
+    client.hsetnx(keys.state(camera), "serial", 0)
+
+
+def retention(camera: Camera) -> dict[str, int]:
+    """How many entries each of its streams keeps."""
+    options = camera.options
+    return {"tracks": options.keep_frames or KEEP_FRAMES, "events": options.keep_events or KEEP_EVENTS}
+
+
 class ResultStore:
     """For the holder of a camera's tracker lease."""
 
@@ -101,16 +112,16 @@ class ResultStore:
         self._keys = [lease.key, *(key(camera.name) for key in (keys.state, keys.tracks, keys.events))]
         self._script = lease.client.register_script(_COMMIT)
         serial, status, checkpoint = lease.client.hmget(self._keys[1], "serial", "status", "checkpoint")
+        self.lost = serial is None
         self._serial = int(serial or 0)
         self.saved: tuple[Status, bytes] | None = (
             (decode_stored(status, Status), checkpoint) if status else None
         )
 
     def _arguments(self, commit: Commit) -> list[Any]:
-        options, patient = self._camera.options, not self._camera.live
         return [
             *(self._lease.token, self._serial),
-            *(options.keep_frames or KEEP_FRAMES, options.keep_events or KEEP_EVENTS, int(patient)),
+            *(*retention(self._camera).values(), int(not self._camera.live)),
             *(commit.status, commit.checkpoint, len(commit.frames), *commit.frames, *commit.events),
         ]
 

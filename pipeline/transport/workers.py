@@ -4,12 +4,13 @@ import os
 import secrets
 import socket
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import psutil
 from msgspec import Struct
 
+from pipeline.cameras import CameraOptions
 from pipeline.transport import keys
 from pipeline.transport.connection import Client
 from pipeline.transport.leases import LEASE_MILLISECONDS
@@ -33,6 +34,13 @@ redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[1])
 _LIST = "return redis.call('HVALS', KEYS[1])"
 
 
+class Holding(NamedTuple):
+    load: float
+    """What the camera costs, in a unit that a stage's workers share. 0 until it is measured."""
+    token: int | None
+    """Of its lease. None while it is being taken over from another worker."""
+
+
 class Report(Struct, kw_only=True):
     role: Role
     owner: str | None = None
@@ -42,12 +50,25 @@ class Report(Struct, kw_only=True):
     started: float = msgspec.field(default_factory=time.time)
     cpu_seconds: float = 0.0
     memory_bytes: int = 0
+    lag_seconds: float = 0.0
+    """How long its work has lately waited for it."""
+    accepting: bool = True
+    """Else it is leaving, or not ready, and is to be given no work."""
     cameras: int = 0
-    # The rest is for inference.
+    live: dict[str, Holding] = {}
+    # For a run.
+    defaults: CameraOptions = CameraOptions()
+    given_model: str | None = None
+    """As a configuration file would name it. Inference workers give it too."""
+    # For inference.
     model: ServedModel | None = None
     backend: str = ""
     batches: int = 0
     pictures: int = 0
+
+    def note_lag(self, seconds: float) -> None:
+        """Takes about one figure a second."""
+        self.lag_seconds += 0.2 * (max(seconds, 0.0) - self.lag_seconds)
 
 
 def announce(client: Client, report: Report, milliseconds: int = LEASE_MILLISECONDS) -> None:

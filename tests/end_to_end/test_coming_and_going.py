@@ -5,16 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.commands import read_lines, tracklane, with_label
-from tests.support.patches import RATE, WIDTH, overlap, picture, write_clip
+from tests.support.patches import ENCODINGS, RATE, WIDTH, overlap, picture, write_clip
 
-ENCODINGS = {
-    "h264": {},
-    "references": {"refs": "4"},
-    "b-frames": {"bf": "3", "refs": "3"},
-    "keyframes": {"g": "1"},
-    "hevc": {"codec": "libx265", "x265-params": "log-level=none", "preset": "veryfast"},
-    "mjpeg": {"codec": "mjpeg", "pixel_format": "yuvj420p", "qmax": "4"},
-}
 ENTERS, STOPS, STARTS, GONE, FRAMES = 30, 80, 230, 298, 330
 
 

@@ -4,27 +4,29 @@ import pty
 import re
 import subprocess
 import sys
-import urllib.request
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from engines.runners import open_runner
 from pipeline.cameras import Camera, CameraOptions
-from pipeline.decoder import players
+from pipeline.decoder import live_player
+from pipeline.decoder.feed import Feed
 from pipeline.decoder.stage import DecoderStage
 from pipeline.inference.stage import InferenceStage
 from pipeline.ownership import Scope
 from pipeline.tracker.stage import TrackerStage
-from pipeline.transport import workers
 from pipeline.transport.connection import Servers, connect
 from pipeline.transport.registry import Registry
 from tests.support.commands import (
     TRACKLANE,
     Background,
+    MeddledRunner,
     SlowRunner,
     event_types,
+    fetch,
+    metrics,
     numbers,
     read_lines,
     read_stream,
@@ -35,11 +37,6 @@ from tests.support.commands import (
 )
 from tests.support.patches import FRAMES, overlap, red_box
 from tests.support.servers import wait_for
-
-
-def fetch(url):
-    with urllib.request.urlopen(url, timeout=10) as response:
-        return response.read().decode()
 
 
 def test_cameras_are_added_and_removed_while_running(patch_model, clip):
@@ -66,18 +63,13 @@ def test_cameras_are_added_and_removed_while_running(patch_model, clip):
             ("other", n) for n in range(5)
         ]
         assert url.startswith("http://127.0.0.1:") and fetch(f"{url}/healthz") == "ok\n"
-        samples = [
-            each
-            for family in text_string_to_metric_families(fetch(f"{url}/metrics"))
-            for each in family.samples
-        ]
-        values = {(sample.name, sample.labels.get("camera")): sample.value for sample in samples}
+        values = metrics(url)
         assert (
             values["tracklane_frames_published_total", name]
             > values["tracklane_frames_detected_total", name]
             > 0
         )
-        assert values["tracklane_inference_pictures_total", None] > 0
+        assert any(value for key, value in values.items() if key[0] == "tracklane_inference_pictures_total")
 
         tracklane("camera", "remove", "other")
         wait_for(lambda: event_types(client, "other")[-2:] == ["track_ended", "camera_offline"])
@@ -106,35 +98,6 @@ def test_a_restart_keeps_the_port_the_added_cameras_and_the_count(patch_model, c
         assert numbers(messages) == list(range(len(messages))) and len(messages) >= count + 20
         assert len({message["run"] for message in messages}) == 1
     assert "No `tracklane run`" in tracklane("status", status=1).stderr
-
-
-def test_workers_share_cameras_and_take_over_from_each_other(patch_model, clip, cluster_url):
-    client, redis = connect(cluster_url), ("--redis", cluster_url)
-    with (
-        Background("stage", "inference", *redis, "--model", patch_model.folder, "--shards", 3),
-        Background("stage", "decoder", *redis) as decoder,
-        Background("stage", "decoder", *redis),
-        Background("stage", "tracker", *redis) as tracker,
-        Background("stage", "tracker", *redis, "--port", 0) as survivor,
-    ):
-        for name in "abcd":
-            tracklane("camera", "add", name, clip, "--loop", *redis)
-
-        def shares():
-            return [
-                report.cameras for role in ("decoder", "tracker") for report in workers.working(client, role)
-            ]
-
-        wait_for(lambda: shares() == [2, 2, 2, 2])
-        for victim, remaining in ((tracker, [2, 2, 4]), (decoder, [4, 4])):
-            victim.process.kill()
-            wait_for(lambda expected=remaining: shares() == expected)
-        for name in "abcd":
-            messages = wait_for_frames(client, name, len(read_stream(client, name)) + 25)
-            assert numbers(messages) == list(range(len(messages)))
-            assert len({item["id"] for message in messages for item in with_label(message, "blue")}) == 1
-        url = survivor.wait_for_line(r"Metrics: (\S+)/metrics")[1]
-        assert fetch(f"{url}/healthz") == "ok\n" and 'camera="a"' in fetch(f"{url}/metrics")
 
 
 @pytest.fixture
@@ -169,13 +132,13 @@ def test_late_detections_land_on_the_moving_object(pipeline_with, patch_model, c
 
 
 def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_model, client, monkeypatch):
-    monkeypatch.setattr(players, "DEGRADED_SECONDS", 0.8)
+    monkeypatch.setattr(live_player, "DEGRADED_SECONDS", 0.8)
     runner = SlowRunner(open_runner(patch_model), 0.4)
     inference, decoder, tracker = pipeline_with(runner, "abc")
     with inference, decoder, tracker:
         streams = [wait_for_frames(client, name, 150)[:150] for name in "abc"]
         assert all("camera_degraded" in event_types(client, name) for name in "abc")
-        assert sum(client.xlen(key) for key in client.keys("tracklane:pictures:*")) <= 3
+        assert sum(client.xlen(key) for key in client.scan_iter("tracklane:pictures:*", _type="stream")) <= 3
         runner.seconds = 0
         wait_for(
             lambda: [kind for kind in event_types(client, "a") if "camera" in kind][-1] == "camera_online"
@@ -183,6 +146,54 @@ def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_mod
 
     passes = [len({message["detected_frame"] for message in messages}) for messages in streams]
     assert min(passes) >= 3 and max(passes) - min(passes) <= 1
+
+
+def test_in_a_long_line_no_camera_starves_and_detections_stay_fresh(
+    pipeline_with, patch_model, client, monkeypatch
+):
+    monkeypatch.setattr(live_player, "RENEW_PICTURE_SECONDS", 0.2)
+    names = "abcdefgh"
+    inference, decoder, tracker = pipeline_with(SlowRunner(open_runner(patch_model), 0.3), names, max_fps=10)
+    with inference, decoder, tracker:
+        streams = [wait_for_frames(client, name, 70)[:70] for name in names]
+
+    for messages in streams:
+        arrivals = [
+            each for before, each in pairwise(messages) if each["detected_frame"] != before["detected_frame"]
+        ]
+        # A turn comes round after 24 frames.
+        assert len(arrivals) >= 2 and arrivals[-1]["frame"] - arrivals[-1]["detected_frame"] < 15
+
+
+def test_pictures_that_are_set_aside_are_told_of(pipeline_with, patch_model, client, clip):
+    def fail(batch):
+        if runner.calls > 3 and batch.any():
+            raise RuntimeError
+
+    runner = MeddledRunner(open_runner(patch_model), fail)
+    Registry(client).add(Camera(name="clip", source=str(clip), live=False))
+    inference, decoder, tracker = pipeline_with(runner, [])
+    with inference, decoder, tracker:
+        wait_for(lambda: "source_ended" in event_types(client, "clip"))
+    reasons = {each["type"]: each.get("reason") for each in read_stream(client, "clip", "events")}
+    assert "set aside" in reasons["camera_degraded"] and "the detector failed on" in reasons["source_ended"]
+    assert numbers(read_stream(client, "clip")) == list(range(FRAMES))
+
+
+def test_one_cameras_surprise_is_not_its_decoders_and_a_missing_decoder_shows(
+    pipeline_with, patch_model, client, monkeypatch
+):
+    def ask(feed, frame, real=Feed.ask):
+        return real(feed, frame) if feed._camera.name == "good" else 1 / 0
+
+    monkeypatch.setattr(Feed, "ask", ask)
+    monkeypatch.setattr("pipeline.tracker.session.UNFED_SECONDS", 2)
+    inference, decoder, tracker = pipeline_with(open_runner(patch_model), ["good", "bad"])
+    with inference, tracker:
+        with decoder:
+            wait_for_frames(client, "good", 25)
+        assert "ZeroDivisionError" in read_stream(client, "bad", "events")[0]["reason"]
+        wait_for(lambda: "no decoder" in read_stream(client, "good", "events")[-1].get("reason", ""))
 
 
 def test_the_demo_shows_results_and_feeds_the_readmes_consumer(detr):

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from itertools import pairwise
 
 import pytest
 import redis
@@ -23,7 +22,7 @@ from tests.support.commands import (
     with_label,
 )
 from tests.support.patches import overlap
-from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, wait_for
+from tests.support.servers import ffmpeg, publishing, rtsp_server, wait_for
 
 CYCLIST = [350, 5, 492, 268]
 """Model-labelled: where he waits during this stretch of the footage."""
@@ -89,38 +88,3 @@ def test_with_a_detector_that_takes_a_second(street, detr, client, redis_url):
     # Each frame went out before its own detections, which came at least a second later.
     assert all(message["frame"] - message["detected_frame"] >= 20 for message in messages)
     assert len({message["detected_frame"] for message in messages}) > 1
-
-
-def test_a_camera_that_is_down_comes_back_and_never_shows_its_password(
-    patch_model, clip, tmp_path, monkeypatch
-):
-    port, password = free_port(), "s3cr@t#$x"
-    monkeypatch.setenv("DOOR_PASSWORD", password)
-    address = f"127.0.0.1:{port}/door"
-    cameras = [
-        f"door=rtsp://admin:${{DOOR_PASSWORD}}@{address}",
-        f"raw=rtsp://admin:{password}@{address}",
-        f"wrong=rtsp://admin:s3cr@t-not@{address}",
-    ]
-    with Background("run", *cameras, f"steady={clip}", "--loop", "--model", patch_model.folder) as run:
-        client = redis.Redis.from_url(run.redis_url, protocol=2)
-        run.wait_for_line("door is offline: Connection refused")
-        wait_for_frames(client, "steady", 10)
-        for _ in range(2):
-            with rtsp_server(tmp_path, port, password), publishing(clip, f"rtsp://{address}"):
-                for name in ("door", "raw"):
-                    wait_for_frames(client, name, len(read_stream(client, name)) + 30)
-                run.wait_for_line("wrong is offline: .*401")
-            wait_for(lambda: event_types(client, "door")[-1] == "camera_offline")
-
-        messages = read_stream(client, "door")
-        assert numbers(messages) == list(range(len(messages)))
-        assert all(a["pts"] < b["pts"] for a, b in pairwise(messages))
-        assert with_label(messages[-1], "red")
-        states = [kind for kind in event_types(client, "door") if kind.startswith("camera")]
-        assert states == ["camera_offline", *["camera_online", "camera_offline"] * 2]
-        assert "camera_offline" not in event_types(client, "steady")
-        shown = [run.output, tracklane("status").stdout, tracklane("camera", "list").stdout]
-        shown += [str(child.cmdline()) for child in run.children()]
-        shown += [str(read_stream(client, name, "events")) for name in ("door", "raw", "wrong")]
-        assert not any("s3cr" in text for text in shown)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from engines.errors import UserError
-from pipeline.config import load_config
+from pipeline.config import load_config, write_config
 
 CONTRACT = """\
 model: facebook/detr-resnet-50
@@ -78,7 +78,8 @@ def test_names_stay_as_typed_and_paths_start_at_the_file():
         ("cameras:\n  a: 'rtsp://u:hunter2@h", "line 2"),
         ("version: 2", "version 1"),
         ("just text", "name: value"),
-        ("a: " + "[" * 5000, "nested too deeply"),
+        ("a: " + "[" * 5000, "nest"),
+        ("a: &a [*a]", "nested too deeply"),
         ("a: !!python/object/apply:os.getcwd []", "line 1"),
     ],
 )
@@ -86,3 +87,27 @@ def test_mistakes_are_named(text, cause):
     with pytest.raises(UserError, match=cause) as refusal:
         load(text)
     assert "hunter2" not in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+def test_shared_settings_may_be_merged_in():
+    cameras = load("cameras:\n  a: &a {source: a.mp4, max_fps: 2}\n  b: {<<: *a, source: b.mp4}").cameras
+    assert (cameras["b"].source, cameras["b"].max_fps) == ("site/b.mp4", 2)
+
+
+def test_what_is_written_reads_back_the_same():
+    more = "  'no': {source: /a.mp4, loop: true, max_fps: 0.5}\n"
+    more += "  '<<': {source: /b.mp4, start_time: 2026-03-01T08:30:00Z}"
+    config = load(CONTRACT + more + "\n  'é: \"x\"': '0'")
+    text, variables = write_config(config)
+    assert load(text) == config and variables == [] and config.cameras["<<"].start_time == 1772353800
+
+
+def test_each_password_that_is_left_out_gets_a_variable_of_its_own():
+    text, variables = write_config(
+        load("cameras: {a b: 'rtsp://u:hunter2@h', a-b: 'rtsp://u:hunter3@h', 門: 'http://h?pwd=hunter4'}")
+    )
+    assert "hunter" not in text and variables == [
+        "A_B_PASSWORD",
+        "CAMERA_2_A_B_PASSWORD",
+        "CAMERA_3_PASSWORD",
+    ]

@@ -1,4 +1,6 @@
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +16,8 @@ from pipeline.transport.inbox import Inbox, read_inboxes
 from pipeline.transport.leases import Lease
 from pipeline.transport.messages import Picture
 from pipeline.transport.pictures import PictureQueues, ServedModel
-from tests.support.commands import SlowRunner, serving
-from tests.support.servers import wait_for
+from tests.support.commands import MeddledRunner, SlowRunner, serving
+from tests.support.servers import running, wait_for
 
 SIZE = Size(144, 256)
 
@@ -28,9 +30,10 @@ def ask(client, bundle, number):
     pixels = np.zeros((*SIZE, 3), np.uint8)
     pixels[10:50, number : number + 20, 0] = 255
     picture = Picture(camera.name, 0, (1, 0), SIZE, (), time.time())
-    pictures.post(client, ServedModel(bundle.digest, bundle.manifest), SIZE, picture, pixels)
+    pictures.post(client, keys.pictures(bundle.digest, SIZE, 0), picture, pixels)
     return lambda: [
-        entry.message.boxes[0][0] * SIZE.width for entry in read_inboxes(client, [(inbox, (0, 0))])[0]
+        None if entry.message.set_aside else entry.message.boxes[0][0] * SIZE.width
+        for entry in read_inboxes(client, [(inbox, (0, 0))])[0]
     ]
 
 
@@ -62,5 +65,57 @@ def test_a_stuck_detector_ends_its_worker(client, patch_model, monkeypatch):
     ask(client, patch_model, 5)
     worker = InferenceStage(client, patch_model, SlowRunner(open_runner(patch_model), 2))
     with pytest.raises(TimeoutError):
-        wait_for(lambda: worker.beat(1), 2)
+        wait_for(lambda: worker.beat([]), 2)
     worker.drain()
+
+
+def has_poison(batch):
+    """The picture of camera 3."""
+    return (batch[:, 10, 3, 0] > batch[:, 10, 2, 0]).any()
+
+
+def test_a_picture_that_raises_is_set_aside_and_its_batch_is_answered(client, patch_model):
+    def fail(batch):
+        if has_poison(batch):
+            raise RuntimeError("poison")
+
+    answers = [ask(client, patch_model, number) for number in range(8)]
+    runner = MeddledRunner(open_runner(patch_model), fail)
+    with serving(InferenceStage(client, patch_model, runner), Servers(client, client)):
+        assert [wait_for(answer) for answer in answers] == [[None if n == 3 else n] for n in range(8)]
+
+
+def test_a_detector_that_fails_on_everything_ends_its_worker(client, patch_model):
+    answer = ask(client, patch_model, 5)
+    worker = InferenceStage(client, patch_model, MeddledRunner(open_runner(patch_model), lambda _: 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        wait_for(lambda: worker.step() < 0, 10)
+    worker.drain()
+    assert answer() == []
+
+
+FRAGILE_WORKER = """
+import os, sys
+from engines.runners.openvino_runner import OpenVinoRunner
+from pipeline.cli import main
+from pipeline.transport import pictures
+from tests.pipeline.test_inference import has_poison
+
+pictures._ABANDONED_MILLISECONDS, run = 200, OpenVinoRunner.run
+OpenVinoRunner.run = lambda self, batch: os._exit(99) if has_poison(batch) else run(self, batch)
+main(sys.argv[1:])
+"""
+
+
+def test_a_picture_that_kills_its_workers_is_set_aside(client, redis_url, patch_model):
+    answers, deaths = [ask(client, patch_model, number) for number in range(8)], 0
+    arguments = "stage", "inference", "--redis", redis_url, "--model", patch_model.folder
+    while not all(answer() for answer in answers):
+        with running(
+            sys.executable, "-c", FRAGILE_WORKER, *arguments, cwd=Path(__file__).parents[2]
+        ) as worker:
+            wait_for(lambda: worker.poll() or all(answer() for answer in answers))
+            assert worker.poll() in (None, 99)
+            deaths += worker.poll() == 99
+    assert deaths == stage.MOST_ATTEMPTS
+    assert [set(answer()) for answer in answers] == [{None if n == 3 else n} for n in range(8)]

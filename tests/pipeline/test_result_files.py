@@ -1,6 +1,10 @@
 import json
 from pathlib import Path
 
+import pytest
+import redis
+from redis.client import Pipeline
+
 from pipeline.cameras import Camera
 from pipeline.supervisor.result_files import ResultFiles, remove_dead_groups
 from pipeline.transport import keys
@@ -10,12 +14,13 @@ from tests.support.commands import numbers, read_lines
 DOOR = Camera(name="door", source="x", live=True, run="r")
 
 
-def publish(client, frames):
+def publish(client, frames, run="r"):
     for frame in frames:
-        client.xadd(keys.tracks("door"), {"data": json.dumps({"run": "r", "frame": frame})})
+        client.xadd(keys.tracks("door"), {"data": json.dumps({"run": run, "frame": frame})})
 
 
 def test_a_file_cut_off_by_a_crash_is_completed_from_redis(client):
+    publish(client, range(3), run="q")
     publish(client, range(2500))
     Path("door.jsonl").write_text('{"run": "r", "frame": 0}\n{"run": "r", "frame": 1}\n{"run": "r", "fr')
     ResultFiles(client, Path(), "me", now_microseconds(client) + 10**6).copy([DOOR])
@@ -37,3 +42,21 @@ def test_only_the_groups_of_dead_runs_are_removed(client):
         b"tracklane-out-alive",
         b"users",
     }
+
+
+def test_a_reply_that_an_outage_swallows_is_read_again(client, monkeypatch):
+    files = ResultFiles(client, Path(), "me", 0)
+    publish(client, range(3))
+    files.copy([DOOR])
+    publish(client, range(3, 6))
+    execute = Pipeline.execute
+
+    def swallow(*arguments, **options):
+        execute(*arguments, **options)
+        raise redis.ConnectionError
+
+    with monkeypatch.context() as patch, pytest.raises(redis.ConnectionError):
+        patch.setattr(Pipeline, "execute", swallow)
+        files.copy([DOOR])
+    files.copy([DOOR])
+    assert numbers(read_lines("door.jsonl")) == list(range(6))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from engines.errors import UserError
 from pipeline.cameras import check_name, file_stem
 from pipeline.intake import split_argument
-from pipeline.sources import Kind, expand, kind_of, redact
+from pipeline.sources import Kind, expand, kind_of, readings, redact, without_secrets
 
 passwords = st.text("Zq7@#/:?&= ", min_size=1).map(lambda text: f"Zq{text}")
 
@@ -25,6 +25,14 @@ def test_a_password_reaches_the_camera_and_nothing_else(password, encoded):
     )
     assert redact(source) == "rtsp://admin:***@camera.example:554/main?x=1"
     assert split_argument(source) == ("camera.example-main", source)
+
+
+@given(st.text("Zq7@#/:%25", min_size=1), st.sampled_from(["admin", "john.doe"]), st.booleans())
+def test_one_of_the_readings_has_the_password_and_an_export_has_none(password, user, encoded):
+    source = f"rtsp://{user}:{quote(password, safe='') if encoded else password}@10.0.0.5/main"
+    found = [(unquote(url.password), url.hostname) for url in map(urlsplit, readings(source))]
+    assert (password, "10.0.0.5") in found[: 1 if encoded or set(password) & set("@#/") else 2]
+    assert without_secrets(source, "P") == (f"rtsp://{user}:${{P}}@10.0.0.5/main", ["P"])
 
 
 @pytest.mark.parametrize("password", ["50%25", "a%zz", "p@ss/w:rd#", "${OTHER}"])

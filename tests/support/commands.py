@@ -8,9 +8,11 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.servers import wait_for
 
@@ -33,7 +35,7 @@ class Background(contextlib.AbstractContextManager):
 
     def __exit__(self, *_):
         self.stop()
-        print(self.output)
+        print(self.output, end="", file=sys.stderr)
         self._log.close()
 
     @property
@@ -80,21 +82,27 @@ def serving(stage, servers):
         thread.join()
 
 
-class SlowRunner:
-    """A real runner that takes longer."""
+class MeddledRunner:
+    """A real runner, but `meddle` sees each batch first."""
 
     lanes = 1
 
-    def __init__(self, runner, seconds):
-        self._runner, self.seconds, self.calls = runner, seconds, 0
+    def __init__(self, runner, meddle):
+        self._runner, self._meddle, self.calls = runner, meddle, 0
 
     def __getattr__(self, name):
         return getattr(self._runner, name)
 
     def run(self, pictures):
         self.calls += 1
-        time.sleep(self.seconds)
+        self._meddle(pictures)
         return self._runner.run(pictures)
+
+
+class SlowRunner(MeddledRunner):
+    def __init__(self, runner, seconds):
+        super().__init__(runner, lambda _: time.sleep(self.seconds))
+        self.seconds = seconds
 
 
 def read_lines(path):
@@ -108,6 +116,33 @@ def read_stream(client, camera, kind="tracks"):
 def wait_for_frames(client, camera, count):
     wait_for(lambda: client.xlen(f"tracklane:{{{camera}}}:tracks") >= count, 120)
     return read_stream(client, camera)
+
+
+def newest(client, camera):
+    entries = client.xrevrange(f"tracklane:{{{camera}}}:tracks", count=1)
+    return json.loads(entries[0][1][b"data"]) if entries else {"frame": -1, "time": 0, "objects": []}
+
+
+def wait_for_object(client, camera, label):
+    """In a frame that is detected from now on."""
+    seen = newest(client, camera)["frame"]
+
+    def found():
+        message = newest(client, camera)
+        return with_label(message, label) and message["detected_frame"] > seen and message
+
+    return wait_for(found)
+
+
+def fetch(url):
+    with urllib.request.urlopen(url, timeout=10) as response:
+        return response.read().decode()
+
+
+def metrics(url):
+    """By name and the values of the labels."""
+    families = text_string_to_metric_families(fetch(f"{url}/metrics"))
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
 def event_types(client, camera):

@@ -17,6 +17,14 @@ from engines.manifest import InputSpec, Manifest, Size, Thresholds
 WIDTH, HEIGHT, RATE, FRAMES = 640, 360, 25, 100
 BLUE_BOX = [40, 280, 120, 340]
 THRESHOLDS = Thresholds(weak=0.2, confident=0.5, certain=0.8, overlap=0.5)
+ENCODINGS = {
+    "h264": {},
+    "references": {"refs": "4"},
+    "b-frames": {"bf": "3", "refs": "3"},
+    "keyframes": {"g": "1"},
+    "hevc": {"codec": "libx265", "x265-params": "log-level=none", "preset": "veryfast"},
+    "mjpeg": {"codec": "mjpeg", "pixel_format": "yuvj420p", "qmax": "4"},
+}
 
 
 def red_box(frame):

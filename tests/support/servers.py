@@ -1,11 +1,14 @@
 """Real servers on loopback, each for the length of a `with`."""
 
+import base64
 import contextlib
+import hashlib
 import json
 import shutil
 import socket
 import subprocess
 import time
+from urllib.parse import quote, urlsplit
 
 import redis
 
@@ -41,20 +44,43 @@ def running(*command, **options):
         process.wait()
 
 
+def certificate(folder):
+    """A self-signed one for loopback, and its key."""
+    files = folder / "certificate.pem", folder / "key.pem"
+    if not files[0].exists():
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=tests"
+        address = "-addext", "subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            [*command.split(), *address, "-out", files[0], "-keyout", files[1]],
+            check=True,
+            capture_output=True,
+        )
+    return files
+
+
 @contextlib.contextmanager
-def redis_server(folder, *options, port=None):
+def redis_server(folder, *options, port=None, password=None):
+    """With a `password` it also speaks only TLS."""
     port = port or free_port()
     program = shutil.which("redis-server") or "valkey-server"
-    with running(program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder, *options):
+    url, access = f"redis://127.0.0.1:{port}", ["--port", port]
+    if password:
+        public, key = certificate(folder)
+        url = f"rediss://:{quote(password, safe='')}@127.0.0.1:{port}?ssl_ca_certs={public}"
+        access = ["--port", 0, "--tls-port", port, "--tls-cluster", "yes", "--tls-auth-clients", "no"]
+        access += ["--tls-cert-file", public, "--tls-key-file", key, "--tls-ca-cert-file", public]
+        access += ["--requirepass", password]
+    with running(program, "--bind", "127.0.0.1", *access, "--save", "", "--dir", folder, *options):
         wait_for(lambda: listening(port))
-        yield f"redis://127.0.0.1:{port}"
+        yield url
 
 
 @contextlib.contextmanager
-def redis_cluster(folder, size=3):
+def redis_cluster(folder, size=3, password=None, replicas=False):
+    """With `replicas`, each node has one, which takes over a second after it is gone."""
     with contextlib.ExitStack() as stack:
         nodes, first = [], None
-        for number in range(size):
+        for number in range(size * (1 + replicas)):
             bus = free_port()
             options = [
                 "--cluster-enabled",
@@ -64,15 +90,26 @@ def redis_cluster(folder, size=3):
                 "--cluster-config-file",
                 f"{number}.conf",
             ]
-            url = stack.enter_context(redis_server(folder, *options))
+            if replicas:
+                options += ["--cluster-node-timeout", 1000, "--repl-diskless-sync-delay", 0]
+                options += ["--dbfilename", f"{number}.rdb"]
+            url = stack.enter_context(redis_server(folder, *options, password=password))
             node = stack.enter_context(redis.Redis.from_url(url, protocol=2, decode_responses=True))
-            node.execute_command(
-                "CLUSTER", "ADDSLOTSRANGE", 16384 * number // size, 16384 * (number + 1) // size - 1
-            )
+            if number < size:
+                slots = 16384 * number // size, 16384 * (number + 1) // size - 1
+                node.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+                node.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
             first = first or (url, bus)
-            node.execute_command("CLUSTER", "MEET", "127.0.0.1", first[0].rpartition(":")[2], first[1])
+            node.execute_command("CLUSTER", "MEET", "127.0.0.1", urlsplit(first[0]).port, first[1])
             nodes.append(node)
         wait_for(lambda: all("cluster_state:ok" in node.execute_command("CLUSTER", "INFO") for node in nodes))
+        for primary, replica in zip(nodes, nodes[size:], strict=False):
+            replica.execute_command("CLUSTER", "REPLICATE", primary.execute_command("CLUSTER", "MYID"))
+        wait_for(lambda: all(node.info()["master_link_status"] == "up" for node in nodes[size:]))
+        slaves = len(nodes) - size
+        wait_for(
+            lambda: all(node.execute_command("CLUSTER", "NODES").count("slave") == slaves for node in nodes)
+        )
         yield first[0]
 
 
@@ -80,7 +117,8 @@ def redis_cluster(folder, size=3):
 def rtsp_server(folder, port=None, password=None):
     """Anyone may publish. With a password, reading takes it and the user name `admin`."""
     port = port or free_port()
-    reader = {"user": "admin", "pass": password} if password else {"user": "any"}
+    digest = base64.b64encode(hashlib.sha256((password or "").encode()).digest()).decode()
+    reader = {"user": "admin", "pass": f"sha256:{digest}"} if password else {"user": "any"}
     settings = {
         **dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False),
         "rtspAddress": f"127.0.0.1:{port}",
@@ -101,7 +139,7 @@ def publishing(video, url):
     """Plays a file into an RTSP server, endlessly and at its own speed."""
     return running(
         *("ffmpeg", "-v", "error", "-re", "-stream_loop", -1, "-i", video),
-        *("-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp", url),
+        *("-map", 0, "-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp", url),
     )
 
 

@@ -1,5 +1,6 @@
 """Decoding on the GPU against decoding in software: with a fake of its codec, and on a real one."""
 
+import itertools
 import threading
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from engines.manifest import InputSpec, Size
 from pipeline.decoder import nvdec
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.motion import MotionMeter
+from pipeline.decoder.receiver import Receiver
 from pipeline.decoder.recording import Recording
-from pipeline.decoder.video import Timeline
 from tests.support.motion import shifts_under
 from tests.support.patches import FRAMES, HEIGHT, WIDTH, red_box, write_clip, write_turned
 
@@ -99,8 +100,8 @@ def test_what_the_gpu_cannot_decode_the_cpu_does(encoding):
 
 def test_a_live_stream_goes_on_after_a_loss(clip, monkeypatch):
     monkeypatch.setattr("pipeline.decoder.live.MAX_DELAY_SECONDS", 1)
-    stream, frames = LiveStream(str(clip), Timeline(), 0, threading.Event(), ON_GPU), []
-    for frame in stream:
+    stream, frames = LiveStream(Receiver(str(clip), threading.Event()), ON_GPU), []
+    for frame in itertools.islice(stream, 30):
         frames.append(frame)
         if len(frames) == 5:
             threading.Event().wait(1.5)

@@ -1,22 +1,15 @@
-import socket
-import threading
-import time
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
-from hypothesis import given
-from hypothesis import strategies as st
 
 from engines.manifest import InputSpec, Size
-from pipeline.decoder import live
 from pipeline.decoder.recording import Recording, probe
 from pipeline.decoder.shortcuts import LiveDecoder, can_skip_deblocking
-from pipeline.decoder.video import Timeline, VideoError, open_video
+from pipeline.decoder.video import open_video
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip, write_turned
-from tests.support.servers import ffmpeg, free_port, running, wait_for
+from tests.support.servers import ffmpeg
 
 ENCODINGS = {
     "b-frames.mp4": "-c:v libx264 -bf 3",
@@ -67,13 +60,6 @@ def test_the_start_time_comes_from_the_metadata(clip):
     assert (probe("dated.mp4").created, probe(str(clip)).created) == (1772353800, None)
 
 
-@given(st.lists(st.none() | st.integers(-1000, 1000).map(lambda ticks: ticks / 10)))
-def test_time_rises_whatever_the_timestamps(stamps):
-    timeline = Timeline()
-    times = [timeline.advance(stamp) for stamp in stamps]
-    assert all(earlier < later for earlier, later in pairwise(times)) and times[:1] in ([], [0])
-
-
 @pytest.mark.parametrize(
     ("options", "model_width", "skipped"),
     [
@@ -88,48 +74,6 @@ def test_deblocking_is_skipped_only_where_the_detector_cannot_tell(options, mode
         assert (
             can_skip_deblocking(stream, InputSpec("letterbox", (Size(model_width, model_width),))) == skipped
         )
-
-
-def test_a_live_decoder_that_falls_behind_drops_up_to_a_keyframe_and_counts(clip, monkeypatch):
-    monkeypatch.setattr(live, "MAX_DELAY_SECONDS", 0.5)
-    stream, frames = live.LiveStream(str(clip), Timeline(), 0, threading.Event()), []
-    for frame in stream:
-        frames.append(frame)
-        if len(frames) == 5:
-            time.sleep(1)
-
-    dropped = stream.take_dropped()
-    assert dropped >= 20 and len(frames) + dropped == FRAMES
-    assert frames[5].first and frames[5].image.key_frame and frames[5].pts >= 1
-
-
-def test_mjpeg_over_http_is_live_and_timed_by_arrival(clip):
-    url, frames = f"http://127.0.0.1:{free_port()}/video", []
-
-    def read():
-        try:
-            frames.extend(live.LiveStream(url, Timeline(), 0, threading.Event()))
-        except VideoError:
-            return bool(frames)
-        return True
-
-    with running("ffmpeg", "-v", "error", "-re", "-i", clip, "-r", 5, "-f", "mpjpeg", "-listen", 1, url):
-        wait_for(read)
-    assert len(frames) >= 15 and frames[0].size == (HEIGHT, WIDTH)
-    assert frames[-1].pts == pytest.approx(frames[-1].arrived - frames[0].arrived, abs=0.6)
-
-
-def test_a_silent_camera_times_out(monkeypatch):
-    monkeypatch.setattr("pipeline.decoder.video.TIMEOUT_SECONDS", 0.5)
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(VideoError, match="no answer"):
-        list(
-            live.LiveStream(f"rtsp://127.0.0.1:{silent.getsockname()[1]}/x", Timeline(), 0, threading.Event())
-        )
-
-
-def test_a_missing_device_is_an_ordinary_error():
-    with pytest.raises(VideoError, match="No such file"):
-        list(live.LiveStream("987", Timeline(), 0, threading.Event()))
 
 
 @pytest.mark.parametrize(

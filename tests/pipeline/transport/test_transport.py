@@ -14,7 +14,8 @@ from engines.manifest import Size
 from pipeline.cameras import Camera, CameraOptions, Position, Status
 from pipeline.motion import MotionField
 from pipeline.transport import inbox, keys
-from pipeline.transport.leases import Lease, LeaseLost
+from pipeline.transport.consumers import read_consumers
+from pipeline.transport.leases import Lease, LeaseLost, renew_all
 from pipeline.transport.messages import Answer, FrameNote, Frames, Offline, PackedMotion, decode_inbox, encode
 from pipeline.transport.registry import Registry
 from pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, read_statuses
@@ -86,7 +87,7 @@ def test_an_owner_that_lost_its_lease_cannot_write(client):
     new = Lease.acquire(client, key)
     old.release()
 
-    assert new.token > old.token and new.renew() and not old.renew()
+    assert new.token > old.token and renew_all([new, old]) == [True, False]
     assert commit(client, paused, 1) is Outcome.FAILED
     with pytest.raises(LeaseLost):
         inbox.Inbox(client, camera()).send(old, Offline("x"), Position())
@@ -160,3 +161,40 @@ def test_state_of_a_later_format_is_refused(client):
     client.hset(keys.state("door"), "status", '{"format": 3}')
     with pytest.raises(UserError, match="Upgrade"):
         read_statuses(client, [camera()])
+
+
+def test_an_emptied_list_is_put_back_once(client):
+    first, late = Registry(client, restores=True), Registry(client, restores=True)
+    door, yard = (first.add(Camera(name=name, source="x", live=True)) for name in ("door", "yard"))
+    first.mark_ended(first.add(Camera(name="clip", source="x", live=False)))
+    assert len(first.cameras()) == len(late.cameras()) == 3
+    client.flushall()
+    new = Registry(client).add(Camera(name="new", source="x", live=True))
+
+    assert first.cameras() == {"door": door, "yard": yard, "new": new}
+    first.remove(yard)
+    assert late.cameras() == {"door": door, "new": new}
+    assert client.smembers("tracklane:cameras") == {b"door", b"new"}
+
+
+def test_cameras_past_the_limit_are_refused(client, monkeypatch):
+    monkeypatch.setattr("pipeline.transport.registry.MAX_CAMERAS", 1)
+    registry = Registry(client)
+    registry.add(camera())
+    registry.add(camera(), may_replace=lambda _: True)
+    with pytest.raises(UserError, match="at most"):
+        registry.add(Camera(name="yard", source="x", live=True))
+
+
+def test_how_much_each_group_has_not_read(client):
+    door, key = camera(keep_frames=100), keys.tracks("door")
+    client.xgroup_create(key, "asleep", "0", mkstream=True)
+    client.xgroup_create(key, "behind", "0")
+    for number in range(1, 151):
+        client.xadd(key, {"data": ""}, id=number * 40, maxlen=100, approximate=False)
+        if number <= 120:
+            client.xreadgroup("behind", "me", {key: ">"})
+    client.xgroup_create(key, "placed", 110 * 40)
+    client.xgroup_create(key, "current", "$")
+    unread = {each.group: each.unread for each in read_consumers(client, [door])}
+    assert unread == {"asleep": 100, "behind": 30, "placed": pytest.approx(40, abs=1), "current": 0}

@@ -1,0 +1,54 @@
+{{- define "tracklane.name" -}}
+{{ .Release.Name | trunc 40 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "tracklane.labels" -}}
+app.kubernetes.io/name: tracklane
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* A job cannot be changed, so other settings make another, and another bundle beside the one in use. */}}
+{{- define "tracklane.buildId" -}}
+{{ list .Values.image .Values.model.name .Values.model.buildOptions .Values.build .Values.imagePullSecrets .Values.existingSecret .Values.redis.tlsSecret | toJson | sha256sum | trunc 10 }}
+{{- end }}
+
+{{- define "tracklane.pod" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "tracklane.container" -}}
+image: {{ .Values.image | quote }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+envFrom:
+  - secretRef: {name: {{ include "tracklane.name" . }}-environment}
+  {{- with .Values.existingSecret }}
+  - secretRef: {name: {{ quote . }}}
+  {{- end }}
+{{- end }}
+
+{{- define "tracklane.mounts" -}}
+- {name: cache, mountPath: /var/cache/tracklane}
+- {name: scratch, mountPath: /tmp}
+{{- if .Values.redis.tlsSecret }}
+- {name: redis-tls, mountPath: /etc/redis-tls, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "tracklane.volumes" -}}
+- {name: cache, emptyDir: {}}
+- {name: scratch, emptyDir: {}}
+{{- with .Values.redis.tlsSecret }}
+- {name: redis-tls, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}

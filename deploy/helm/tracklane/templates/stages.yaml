@@ -1,0 +1,99 @@
+{{- $name := include "tracklane.name" . }}
+{{- $bundle := printf "/models/%s" (include "tracklane.buildId" .) }}
+{{- range $role, $stage := .Values.stages }}
+{{- $inference := eq $role "inference" }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels: {{- include "tracklane.labels" $ | nindent 4 }}
+spec:
+  {{- if not $stage.autoscaling.enabled }}
+  replicas: {{ $stage.replicas }}
+  {{- end }}
+  # An old worker leaves only once a new one is ready. So a model that is refused never replaces one that works.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "tracklane.labels" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $role }}
+  template:
+    metadata:
+      labels:
+        {{- include "tracklane.labels" $ | nindent 8 }}
+        app.kubernetes.io/component: {{ $role }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9379"
+        checksum/environment: {{ include (print $.Template.BasePath "/secret.yaml") $ | sha256sum | quote }}
+    spec:
+      {{- include "tracklane.pod" $ | nindent 6 }}
+      terminationGracePeriodSeconds: 30
+      nodeSelector: {{ toJson $stage.nodeSelector }}
+      tolerations: {{ toJson $stage.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/component: {{ $role }}}
+      {{- if $inference }}
+      initContainers:
+        - name: await-build
+          {{- include "tracklane.container" $ | nindent 10 }}
+          command: [sh, -c, "until test -f {{ $bundle }}/manifest.json; do sleep 1; done"]
+          resources:
+            limits: {cpu: 100m, memory: 64Mi}
+          volumeMounts: [{name: models, mountPath: /models, readOnly: true}]
+      {{- end }}
+      containers:
+        - name: {{ $role }}
+          {{- include "tracklane.container" $ | nindent 10 }}
+          args:
+            - stage
+            - {{ $role }}
+            - --port=9379
+            - --host=0.0.0.0
+            {{- if $inference }}
+            - --model={{ $bundle }}
+            - --shards={{ $.Values.redis.shards }}
+            {{- end }}
+          ports: [{name: http, containerPort: 9379}]
+          readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
+          # Unlike /healthz, this passes while Redis is away or a model is loading.
+          livenessProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
+          resources: {{ toJson $stage.resources }}
+          volumeMounts:
+            {{- include "tracklane.mounts" $ | nindent 12 }}
+            {{- if $inference }}
+            - {name: models, mountPath: /models, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- include "tracklane.volumes" $ | nindent 8 }}
+        {{- if $inference }}
+        - {name: models, persistentVolumeClaim: {claimName: {{ $name }}-models}}
+        {{- end }}
+{{- if $stage.autoscaling.enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels: {{- include "tracklane.labels" $ | nindent 4 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}-{{ $role }}}
+  minReplicas: {{ $stage.replicas }}
+  maxReplicas: {{ $stage.autoscaling.maxReplicas }}
+  metrics:
+    - type: Pods
+      pods:
+        metric: {name: tracklane_worker_lag_seconds}
+        target: {type: AverageValue, averageValue: {{ mulf $stage.autoscaling.lagSeconds 1000 | int }}m}
+  # Lag is near zero until a stage is full and then leaps, so workers come and go one at a time.
+  behavior:
+    scaleUp: {stabilizationWindowSeconds: 30, policies: [{type: Pods, value: 1, periodSeconds: 60}]}
+    scaleDown: {stabilizationWindowSeconds: 1800, policies: [{type: Pods, value: 1, periodSeconds: 600}]}
+{{- end }}
+{{- end }}

@@ -1,0 +1,103 @@
+"""The commands that change a running pipeline as a whole: `config` and `model`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from engines.errors import UserError
+from pipeline.cli import options
+
+_POLL_SECONDS = 0.1
+
+
+@click.group()
+def config() -> None:
+    """Write out what is running, or bring it in line with a file."""
+
+
+@config.command()
+@options.pipeline
+def export(**where: Any) -> None:
+    """Print the running cameras and settings as a configuration file.
+
+    A password that was typed in is replaced by a variable.
+    """
+    from pipeline.cameras import CameraOptions
+    from pipeline.config import Config, write_config
+    from pipeline.configured import section_of
+    from pipeline.transport import workers
+    from pipeline.transport.registry import Registry
+
+    servers = options.find_servers(**where)
+    runs = {run.id: run for run in workers.working(servers.queues, "run")}
+    reports = [*runs.values(), *workers.working(servers.queues, "inference")]
+    sections = {}
+    for name, camera in Registry(servers.results).cameras().items():
+        if not camera.ended and (camera.owner is None or camera.owner in runs):
+            # The file has one set of defaults, so with several runs each camera gets its own run's.
+            if camera.owner and len(runs) > 1:
+                camera = camera.with_defaults(runs[camera.owner].defaults)
+            sections[name] = section_of(camera)
+    defaults = reports[0].defaults if len(runs) == 1 else CameraOptions()
+    text, variables = write_config(Config(reports[0].given_model if reports else None, defaults, sections))
+    click.echo(text, nl=False)
+    if variables:
+        click.echo(f"Passwords are left out. Before using this file, set {', '.join(variables)}.", err=True)
+
+
+@config.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@options.pipeline
+def apply(file: Path, **where: Any) -> None:
+    """Add, change and remove cameras to match FILE.
+
+    Only cameras that an earlier `apply` added are removed. The file's model is not used.
+    """
+    from pipeline.config import load_config
+    from pipeline.configured import cameras_of, check_classes, follow
+    from pipeline.transport.registry import Registry
+
+    wanted, servers = load_config(file), options.find_servers(**where)
+    registry = Registry(servers.results)
+    cameras = cameras_of(wanted.cameras, registry.cameras(), here=False)
+    cameras = [camera.with_defaults(wanted.defaults) for camera in cameras]
+    check_classes(servers, [camera.options for camera in cameras])
+    click.echo("\n".join(follow(registry, cameras, None)) or "Nothing changed.")
+
+
+@click.group()
+def model() -> None:
+    """Replace the model of a running `tracklane run`."""
+
+
+@model.command("set")
+@click.argument("model")
+@options.hints
+@options.pipeline
+def set_model(model: options.Model, **where: Any) -> None:
+    """Switch to MODEL, with no gap in the results. One that does not work is refused."""
+    from pipeline.transport import workers
+    from pipeline.transport.model_requests import ModelRequest, ModelRequests
+
+    client = options.find_servers(**where).queues
+    runs = workers.working(client, "run")
+    if len(runs) != 1:
+        raise UserError(
+            f"{len(runs)} runs use this Redis, and this needs exactly one. "
+            "With `tracklane stage`, start inference workers with the new model, then stop the old ones."
+        )
+    bundle = model.bundle()
+    request, requests = (
+        ModelRequest(str(bundle.folder), model.as_given(bundle)),
+        ModelRequests(client, runs[0].id),
+    )
+    requests.ask(request)
+    while (refusal := requests.refusal(request)) is None:
+        if runs[0].id not in {run.id for run in workers.working(client, "run")}:
+            raise UserError("The run stopped before it had loaded the model.")
+        time.sleep(_POLL_SECONDS)
+    if refusal:
+        raise UserError(f"The model stays as it was: {refusal}")
+    click.echo(f"Switched to {bundle.manifest.name}.")

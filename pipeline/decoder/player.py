@@ -1,0 +1,95 @@
+"""What the two ways to play a camera share."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from engines.errors import UserError
+from engines.manifest import InputSpec
+from pipeline.cameras import Camera, Status
+from pipeline.decoder.feed import Feed
+from pipeline.decoder.nvdec import Nvdec
+from pipeline.decoder.video import VideoError
+from pipeline.transport import keys
+from pipeline.transport.connection import REDIS_ERRORS, Servers
+from pipeline.transport.inbox import Inbox
+from pipeline.transport.leases import Lease, LeaseLost
+from pipeline.transport.pictures import ServedModel
+from pipeline.transport.results import read_statuses
+
+log = logging.getLogger(__name__)
+
+
+class Equipment(NamedTuple):
+    """What a decoder gives each of its cameras."""
+
+    servers: Servers
+    model: Callable[[], ServedModel]
+    nvdec: Nvdec | None
+    threads_per_recording: Callable[[], int]
+
+    def model_input(self) -> InputSpec:
+        return self.model().manifest.input
+
+    def lease(self, camera: Camera, take_over: bool = False) -> Lease | None:
+        return Lease.acquire(self.servers.queues, keys.decoder_lease(camera.name, camera.added), take_over)
+
+
+class Player(threading.Thread):
+    """Plays one camera until it is halted, or loses its lease."""
+
+    def __init__(self, camera: Camera, equipment: Equipment, lease: Lease | None) -> None:
+        super().__init__(name=f"camera {camera.name}", daemon=True)
+        self.camera, self.lease = camera, lease
+        self.broken = False
+        self.crash: Exception | None = None
+        self.longest_wait = 0.0
+        """Of a packet for this thread, in seconds, since it was last reset."""
+        self._equipment = equipment
+        self._halted = threading.Event()
+        self._feed: Feed | None = None
+
+    def play(self) -> None:
+        raise NotImplementedError
+
+    def run(self) -> None:
+        try:
+            self.play()
+        except (LeaseLost, *REDIS_ERRORS):
+            self.broken = True
+        except Exception as error:
+            self.crash = error
+
+    def progress(self) -> tuple[float, float]:
+        return 0, 0
+
+    def halt(self) -> None:
+        self._halted.set()
+
+    def close(self, gone: bool) -> None:
+        self.join(timeout=1)  # One that is stuck in a read is fenced off when its lease goes.
+        if gone:
+            Inbox(self._equipment.servers.queues, self.camera).delete()
+            if self._feed and not self.is_alive():
+                self._feed.withdraw_pictures()
+
+    def _open_feed(self, lease: Lease) -> tuple[Feed, Status]:
+        (status,) = read_statuses(self._equipment.servers.results, [self.camera])
+        self._feed = Feed(self.camera, lease, self._equipment.model, status.position)
+        return self._feed, status
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        """Whatever one camera's video provokes is that camera's fault alone."""
+        try:
+            yield
+        except (UserError, LeaseLost, *REDIS_ERRORS):
+            raise
+        except Exception as error:
+            # Its message is left out, since it may quote the source.
+            kind, place = type(error).__name__, traceback.extract_tb(error.__traceback__)[-1]
+            log.warning("%s in %s, line %s, for %r.", kind, place.filename, place.lineno, self.camera.name)
+            raise VideoError(f"the decoder failed on its video ({kind})") from None

@@ -1,0 +1,98 @@
+"""Plays a recording under back-pressure: no frame is dropped, and content alone chooses what is detected."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from engines.errors import UserError
+from pipeline.cameras import Bookmark, CameraOptions
+from pipeline.decoder.feed import Feed
+from pipeline.decoder.motion import MotionMeter
+from pipeline.decoder.player import Player
+from pipeline.decoder.recording import Recording
+from pipeline.decoder.schedule import Schedule
+from pipeline.decoder.timeline import Thinner
+from pipeline.decoder.video import Frame
+from pipeline.motion import MotionField
+from pipeline.sources import expand
+from pipeline.transport.messages import Ended
+
+BOOKMARK_FRAMES = 1000
+"""A decoder that takes over goes back this far, and on to a keyframe."""
+# How far a recording may run ahead of the detector and the tracker.
+_PICTURES_AHEAD = 8
+_ENTRIES_AHEAD = 64
+_FRAMES_PER_ENTRY = 16
+_POLL_SECONDS = 0.02
+
+
+class Weighed(NamedTuple):
+    number: int
+    frame: Frame
+    motion: MotionField | None
+    detect: bool
+    bookmark: Bookmark | None
+
+
+def weigh(recording: Recording, options: CameraOptions, start: Bookmark | None) -> Iterator[Weighed]:
+    """At a bookmark we forget all that it does not hold. So starting there gives what getting there does."""
+
+    def begin(at: Bookmark | None) -> tuple[MotionMeter, Schedule, Thinner]:
+        thinner = Thinner(options.max_fps, at.next_pts if at else 0.0)
+        return MotionMeter(), Schedule(options.detect_every or "auto", at), thinner
+
+    meter, schedule, thinner = begin(start)
+    number, decoded, bookmark = start.frame if start else 0, 0, None
+    for frame in recording:
+        if frame.keyframe and decoded >= BOOKMARK_FRAMES:
+            memory = thinner.next_pts, schedule.frames_undetected, schedule.watch.restless_cells()
+            bookmark, decoded = Bookmark(frame.keyframe, number, *memory), 0
+            meter, schedule, thinner = begin(bookmark)
+        decoded += 1
+        if kept := thinner.keep(frame):
+            motion = meter.measure(kept)
+            if detect := schedule.is_due(kept, motion):
+                schedule.detected(kept)
+            yield Weighed(number, kept, motion, detect, bookmark)
+            number, bookmark = number + 1, None
+
+
+class RecordingPlayer(Player):
+    def play(self) -> None:
+        """Sends every frame that is not yet sent, then the end."""
+        assert self.lease, "a recording is never taken over"
+        feed, status = self._open_feed(self.lease)
+        equipment, start = self._equipment, status.bookmark
+        try:
+            with self._contained():
+                recording = Recording(
+                    expand(self.camera.source),
+                    *(equipment.threads_per_recording(), equipment.model_input(), equipment.nvdec),
+                    start.keyframe if start else None,
+                )
+                for weighed in weigh(recording, self.camera.options, start):
+                    if weighed.number > feed.position.frame:
+                        self._send(feed, weighed)
+                    if self._halted.is_set():
+                        feed.send()
+                        return
+            faults, failed = recording.faults, False
+        except UserError as error:
+            faults, failed = [str(error)], True
+        feed.send()
+        frames = feed.position.frame + 1
+        feed.notify(
+            Ended(frames, faults if frames or faults else ["it holds no frames"], failed or not frames)
+        )
+
+    def _send(self, feed: Feed, weighed: Weighed) -> None:
+        camera, frame = self.camera, weighed.frame
+        start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
+        if weighed.detect:
+            feed.ask(frame)
+        feed.add(frame, weighed.motion, frame.pts, start_time + frame.pts).bookmark = weighed.bookmark
+        if len(feed.unsent) >= _FRAMES_PER_ENTRY or len(feed.unanswered) >= _PICTURES_AHEAD:
+            feed.send()
+        while len(feed.unanswered) >= _PICTURES_AHEAD or feed.backlog >= _ENTRIES_AHEAD:
+            if self._halted.wait(_POLL_SECONDS):
+                break
+            feed.send()

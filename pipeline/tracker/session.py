@@ -1,0 +1,140 @@
+"""A tracker's work on one camera: from its inbox to its commits."""
+
+import contextlib
+import math
+import time
+
+import msgspec
+
+from pipeline.cameras import Camera, State, Status
+from pipeline.tracker.algorithm import Tracker
+from pipeline.tracker.joiner import Checkpoint, FramesMissing, Joiner
+from pipeline.tracker.publication import Publication
+from pipeline.transport import pictures, workers
+from pipeline.transport.connection import Servers
+from pipeline.transport.inbox import ENTRIES_PER_READ, Entry, Inbox, discard_before
+from pipeline.transport.leases import Lease
+from pipeline.transport.messages import Posted
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, decode_stored
+
+_RECORDING_POLL_SECONDS = 0.06
+_SLOWEST_POLL_SECONDS = 0.25
+_HELD_UP_SECONDS = 1.0
+"""How often a recording that has come to a stop looks for the picture that it waits for."""
+UNFED_SECONDS = 20.0
+
+
+class TrackedCamera:
+    def __init__(self, servers: Servers, registry: Registry, camera: Camera, lease: Lease) -> None:
+        self.camera, self.lease = camera, lease
+        self.inbox = Inbox(servers.queues, camera)
+        self.store = ResultStore(camera, lease)
+        self.broken = False
+        self.blocked = False
+        """A consumer group holds back the commit that is ready."""
+        self.next_poll = 0.0
+        self._servers, self._registry = servers, registry
+        self._last_entry_time = self._looked = time.monotonic()
+        self._missed: Posted | None = None
+
+        last, stored = self.store.saved or (None, b"")
+        checkpoint = decode_stored(stored, Checkpoint) if last else Checkpoint(tracker=Tracker().save())
+        # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
+        clock = lease.token // 1000 * 1000 + 1000
+        least_id = max(checkpoint.tracker.next_id, clock + 1)
+        if last and last.run != camera.run:
+            checkpoint = Checkpoint(tracker=Tracker().save())
+        self._status = Status.of(camera, last)
+        self._status.events = max(self._status.events, clock)
+        self._publication = Publication(camera.name, self._status)
+        self.joiner = Joiner(self._publication, checkpoint, least_id)
+        self._committed_status = b""
+        self.discarded = self.joiner.oldest_needed()
+
+    def progress(self) -> tuple[float, float]:
+        return self._status.frames, self._status.position.pts
+
+    def handle(self, entries: list[Entry], now: float) -> None:
+        if entries:
+            self._last_entry_time = self._looked = now
+        try:
+            self.joiner.receive(entries, now)
+            if not self.blocked:
+                self.joiner.process(now)
+            if now - self._looked > _HELD_UP_SECONDS:
+                self._explain_silence(now)
+        except FramesMissing:  # The decoder loses its lease, and the next starts from what was published.
+            self.broken = True
+            self.inbox.delete()
+            pictures.withdraw(self._servers.queues, self.joiner.unanswered())
+        # A camera that is silent need not be asked often, and a recording gains from larger commits.
+        pause = min((now - self._last_entry_time) / 10, _SLOWEST_POLL_SECONDS)
+        if not (self.camera.live or self.joiner.end_in_sight or len(entries) == ENTRIES_PER_READ):
+            pause = max(pause, _RECORDING_POLL_SECONDS)
+        self.next_poll = now + pause
+
+    def _explain_silence(self, now: float) -> None:
+        self._looked = now
+        if self.camera.live:
+            if now - self._last_entry_time > UNFED_SECONDS and self._status.state is not State.OFFLINE:
+                self._publication.set_state(State.OFFLINE, "no decoder is sending its frames")
+        elif (waiting := self.joiner.unanswered()) and self._is_lost(waiting[0]):
+            # At the first look, its answer may have come since the inbox was read.
+            if self._missed == waiting[0]:
+                raise FramesMissing
+            self._missed = waiting[0]
+
+    def _is_lost(self, picture: Posted) -> bool:
+        """Redis no longer has it, or its model has given way to another."""
+        models = [each.model for each in workers.working(self._servers.queues, "inference") if each.model]
+        served = any(picture.queue in shard for model in models for shard in model.queues_by_shard())
+        return bool(models and not served) or not pictures.is_waiting(self._servers.queues, picture)
+
+    def halt(self) -> None:
+        """It has no thread to stop."""
+
+    def close(self, gone: bool) -> None:
+        if self.broken:
+            return
+        with contextlib.suppress(FramesMissing):
+            self.joiner.process(math.inf)
+            if gone and self._status.state not in (State.ENDED, State.FAILED):
+                self.joiner.end(State.OFFLINE, "the camera was removed or stopped")
+            commit_sessions(self._servers, [self])
+        if gone:
+            self.inbox.delete()
+
+    def uncommitted(self) -> Commit | None:
+        publication = self._publication
+        if (status := msgspec.json.encode(publication.status)) == self._committed_status:
+            return None
+        return Commit(
+            publication.frames, publication.events, status, msgspec.json.encode(self.joiner.checkpoint())
+        )
+
+    def settle(self, commit: Commit, outcome: Outcome) -> None:
+        publication = self._publication
+        if outcome is Outcome.DONE:
+            publication.frames, publication.events, self._committed_status = [], [], commit.status
+            if publication.status.state in (State.ENDED, State.FAILED):
+                self._registry.mark_ended(self.camera)
+        self.broken, self.blocked = outcome is Outcome.FAILED, outcome is Outcome.BLOCKED
+
+
+def commit_sessions(servers: Servers, sessions: list[TrackedCamera]) -> None:
+    """Two round trips, however many the cameras."""
+    ready = [(each, commit) for each in sessions if not each.broken and (commit := each.uncommitted())]
+    for session, _ in ready:
+        session.broken = True  # Until it is settled. After an error only Redis knows what happened.
+    outcomes = commit_all(servers.results, [(session.store, commit) for session, commit in ready])
+    for (session, commit), outcome in zip(ready, outcomes, strict=True):
+        session.settle(commit, outcome)
+
+    done = []
+    for session in sessions:
+        oldest = session.joiner.oldest_needed()
+        if not (session.broken or session.blocked) and oldest != session.discarded:
+            done.append((session.inbox, oldest))
+            session.discarded = oldest
+    discard_before(servers.queues, done)

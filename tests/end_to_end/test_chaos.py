@@ -1,0 +1,40 @@
+import pytest
+
+from tests.support.chaos import Fault, audit, run_chaos
+from tests.support.patches import BLUE_BOX, RATE, red_box
+
+
+def test_kills_and_pauses_lose_and_repeat_nothing(tmp_path, patch_model, clip):
+    """This seed kills and pauses each stage, and pauses a decoder and a tracker past their leases."""
+    found = run_chaos(tmp_path, patch_model.folder, clip, count=14, seed=6, mean_seconds=1.0)
+    assert found.violations == []
+    assert len(found.faults) == 6 and found.gaps and found.recordings
+
+
+def stream(steps):
+    """Frames that lie so many apart."""
+    places = [sum(steps[:number]) / RATE for number in range(len(steps) + 1)]
+    return [
+        {
+            **{"frame": number, "pts": pts, "time": pts, "detected_frame": 0},
+            "objects": [
+                {"id": 1, "label": "blue", "box": BLUE_BOX},
+                {"id": 2, "label": "red", "box": red_box(number)},
+            ],
+        }
+        for number, pts in enumerate(places)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("north", "faults", "violation"),
+    [
+        (stream([1, 50, 1]), [Fault("decoder", True, 0.1, 0.2, {"north"})], None),
+        (stream([1, 50, 1]), [Fault("decoder", True, 0.1, 0.2, {"south"})], "are lost"),
+        (stream([1, 0, 1]), [], "repeats"),
+        (stream([1, 1, 1])[1:], [], "missing"),
+    ],
+)
+def test_the_audit_sees_what_is_wrong(north, faults, violation):
+    found = audit(faults, [stream([1] * 2499)], {"north": north, "loop": stream([1])}, []).violations
+    assert [violation in text for text in found] == [True] * bool(violation)

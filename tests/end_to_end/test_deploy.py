@@ -1,0 +1,180 @@
+"""What is in deploy/ is linted and rendered, and its commands are run, though not in a container.
+
+Only paths, ports and addresses are replaced, by those of a test's own folder and of loopback.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from pipeline.transport.connection import connect
+from tests.support.commands import TRACKLANE, fetch, newest, wait_for_frames
+from tests.support.servers import certificate, free_port, listening, redis_server, running, wait_for
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+CHART = DEPLOY / "helm/tracklane"
+ENVIRONMENT = {"PATH": f"{Path(TRACKLANE).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def output(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def translated(text, places):
+    """Each key of `places` is replaced by its value, in one pass."""
+    places = {"0.0.0.0": "127.0.0.1", **places}
+    return re.sub("|".join(map(re.escape, places)), lambda found: str(places[found[0]]), text)
+
+
+def answers(url):
+    with contextlib.suppress(OSError):
+        return fetch(url)
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_a_dockerfile(kind, patch_model, tmp_path):
+    path = DEPLOY / f"Dockerfile.{kind}"
+    output(Path(TRACKLANE).with_name("hadolint"), "--config", DEPLOY / "hadolint.yaml", path)
+    places = {
+        "9379": free_port(),
+        "/opt/tracklane/bin/python ": f"{sys.executable} ",
+        "/var/": f"{tmp_path}/",
+    }
+    text = translated(path.read_text().replace("\\\n", " "), places)
+    last = dict(line.split(" ", 1) for line in text.splitlines() if line[:1].isupper())
+
+    assert last["USER"] == "10001:10001"
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(re.findall(r"/source\[(.*)\]", text)) <= extras.keys()
+    output(*shlex.split(re.search(rf"RUN ({sys.executable} .*)", text)[1]))
+    environment = dict(pair.split("=", 1) for pair in last["ENV"].split()) | ENVIRONMENT
+    command = *json.loads(last["ENTRYPOINT"]), *json.loads(last["CMD"]), "--model", patch_model.folder
+    check = json.loads(last["HEALTHCHECK"].partition("CMD")[2])
+    with running(*command, env=environment):
+        wait_for(lambda: subprocess.run(check, env=environment, capture_output=True).returncode == 0)
+
+
+def test_the_compose_file(patch_model, clip, tmp_path):
+    files = "-f", DEPLOY / "compose/compose.yaml"
+    services = json.loads(output("docker-compose", *files, "config", "--format", "json"))["services"]
+    on_gpu = yaml.safe_load(
+        output("docker-compose", *files, "-f", DEPLOY / "compose/compose.gpu.yaml", "config")
+    )
+    for build in (services["tracklane"]["build"], on_gpu["services"]["tracklane"]["build"]):
+        assert Path(build["context"], build["dockerfile"]).is_file()
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
+    mounts = [mount for each in services.values() for mount in each.get("volumes", ())]
+    assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
+    output("promtool", "check", "config", "--syntax-only", DEPLOY / "compose/prometheus.yml")
+
+    config = (DEPLOY / "compose/config/tracklane.yaml").read_text()
+    Path("tracklane.yaml").write_text(f"model: {patch_model.folder}\n{config}")
+    ports = {name: free_port() for name in ("results", "queues", "tracklane")}
+    with contextlib.ExitStack() as stack:
+        for name in ("results", "queues"):
+            local = json.loads(
+                translated(json.dumps(services[name]), {"6379": ports[name], "/data": tmp_path})
+            )
+            stack.enter_context(running(*local["command"], "--bind", "127.0.0.1"))
+            wait_for(lambda name=name: listening(ports[name]))
+            assert output(*local["healthcheck"]["test"][1:]) == "PONG\n"
+        places = {f"{name}:6379": f"127.0.0.1:{ports[name]}" for name in ("results", "queues")}
+        places |= {"/etc/tracklane": tmp_path, '"9379"': f'"{ports["tracklane"]}"'}
+        local = json.loads(translated(json.dumps(services["tracklane"]), places))
+        stack.enter_context(running(TRACKLANE, *local["command"], env=os.environ | local["environment"]))
+        wait_for(lambda: answers(f"http://127.0.0.1:{ports['tracklane']}/healthz"))
+        with Path("tracklane.yaml").open("a") as file:
+            file.write(f"  door: {{source: {clip}, loop: true}}\n")
+        wait_for_frames(connect(local["environment"]["TRACKLANE_REDIS"]), "door", 5)
+
+
+def render(values, *options):
+    Path("values.json").write_text(json.dumps(values))
+    output("helm", "lint", "--strict", CHART, "-f", "values.json", *options)
+    objects = list(yaml.safe_load_all(output("helm", "template", "t", CHART, "-f", "values.json", *options)))
+    for each in objects:
+        kubernetes_validate.validate(each, kubernetes_validate.latest_version(), strict=True)
+    return {(each["kind"], re.sub(r"-[0-9a-f]{10}$", "", each["metadata"]["name"])): each for each in objects}
+
+
+def test_the_chart_for_gpus_with_autoscaling():
+    scaled = {role: {"autoscaling": {"enabled": True}} for role in ("decoder", "inference", "tracker")}
+    values = {"redis": {"url": "redis://redis.example"}, "stages": scaled, "existingSecret": "mine"}
+    objects = render(values, "-f", CHART / "values-gpu.yaml")
+
+    pods = {
+        name: each["spec"]["template"]["spec"]
+        for (kind, name), each in objects.items()
+        if kind in ("Deployment", "Job")
+    }
+    limits = {name: pod["containers"][0]["resources"]["limits"] for name, pod in pods.items()}
+    assert all(
+        pod["securityContext"]["runAsNonRoot"] and "memory" in limits[name] for name, pod in pods.items()
+    )
+    assert {name for name in pods if "nvidia.com/gpu" in limits[name]} == {"t-build", "t-inference"}
+    assert pods["t-decoder"]["containers"][0]["envFrom"][-1] == {"secretRef": {"name": "mine"}}
+    (metric,) = objects["HorizontalPodAutoscaler", "t-inference"]["spec"]["metrics"]
+    assert metric["pods"]["metric"]["name"] == "tracklane_worker_lag_seconds"
+    assert metric["pods"]["target"]["averageValue"] == "500m"
+    assert "replicas" not in objects["Deployment", "t-inference"]["spec"]
+
+
+def test_the_charts_pods_track_a_camera(tiny_yolo_file, clip, tmp_path):
+    password, name = 'p@ss:/#%41"x', 'door: "{{ x }}"'
+    with redis_server(tmp_path, password=password) as url, contextlib.ExitStack() as stack:
+        address = url.rpartition("@")[2].replace(str(tmp_path), "/etc/redis-tls")
+        objects = render(
+            {
+                "redis": {"url": f"rediss://:${{REDIS_PASSWORD}}@{address}", "tlsSecret": "tls"},
+                "secrets": {"REDIS_PASSWORD": password},
+                "model": {"name": str(tiny_yolo_file[0])},
+                "cameras": {name: {"source": str(clip), "loop": True}},
+            }
+        )
+        Path("tracklane.yaml").write_text(objects["Secret", "t-cameras"]["stringData"]["tracklane.yaml"])
+        folders = {
+            "/etc/redis-tls": certificate(tmp_path)[0].parent,
+            "/etc/tracklane": tmp_path,
+            "/models": tmp_path,
+        }
+
+        def local(container):
+            """Its command and environment. It gets only the folders that it mounts."""
+            mounted = {mount["mountPath"] for mount in container["volumeMounts"]}
+            places = {path: folders[path] for path in mounted & folders.keys()} | {"=9379": f"={free_port()}"}
+            (secret,) = (objects["Secret", each["secretRef"]["name"]] for each in container["envFrom"])
+            command = container.get("command") or [TRACKLANE, *container["args"]]
+            return json.loads(translated(json.dumps([command, secret["stringData"]]), places))
+
+        def run_to_end(container):
+            command, environment = local(container)
+            output(*command, env=os.environ | environment, timeout=120)
+
+        for job in ("t-build", "t-cameras"):
+            run_to_end(objects["Job", job]["spec"]["template"]["spec"]["containers"][0])
+        for role in ("decoder", "tracker", "inference"):
+            pod = objects["Deployment", f"t-{role}"]["spec"]["template"]["spec"]
+            for container in pod.get("initContainers", ()):
+                run_to_end(container)
+            (container,) = pod["containers"]
+            command, environment = local(container)
+            stack.enter_context(running(*command, env=os.environ | environment))
+            pod_url = "http://127.0.0.1:" + re.search(r"--port=(\d+)", " ".join(command))[1]
+            for probe in ("livenessProbe", "readinessProbe"):
+                wait_for(lambda url=pod_url + container[probe]["httpGet"]["path"]: answers(url))
+            assert "tracklane_worker_lag_seconds{" in fetch(f"{pod_url}/metrics")
+        client = connect(url)
+        wait_for(lambda: newest(client, name).get("detected_frame"))

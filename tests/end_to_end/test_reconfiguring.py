@@ -1,0 +1,177 @@
+"""Changing cameras and the model of a pipeline that is running."""
+
+import shutil
+import signal
+from itertools import pairwise
+from pathlib import Path
+
+import onnx
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from engines.bundle import GRAPH_FILE, write_manifest
+from pipeline.transport import keys
+from pipeline.transport.connection import connect
+from tests.support.commands import (
+    Background,
+    newest,
+    numbers,
+    read_stream,
+    tracklane,
+    wait_for_object,
+    with_label,
+)
+from tests.support.fleet import Fleet
+from tests.support.patches import FRAMES, RATE
+from tests.support.servers import ffmpeg, wait_for
+
+
+@pytest.fixture
+def variant(patch_model):
+    def make(name, spoil=None, **changes):
+        folder = shutil.copytree(patch_model.folder, Path(name).absolute())
+        if spoil:
+            graph = onnx.load(folder / GRAPH_FILE)
+            spoil(graph.graph)
+            onnx.save(graph, folder / GRAPH_FILE)
+        write_manifest(folder, replace(patch_model.manifest, name=name, **changes))
+        return folder
+
+    return make
+
+
+def give_no_numbers(graph):
+    graph.node[-1].output[0] = "sound"
+    graph.initializer.append(onnx.helper.make_tensor("nan", onnx.TensorProto.FLOAT, [], [float("nan")]))
+    graph.node.append(onnx.helper.make_node("Mul", ["sound", "nan"], [graph.output[0].name]))
+
+
+def assert_no_gap(messages):
+    assert numbers(messages) == list(range(len(messages)))
+    assert all(b["pts"] - a["pts"] == pytest.approx(1 / RATE, abs=1e-3) for a, b in pairwise(messages))
+    assert len({item["id"] for each in messages for item in with_label(each, "red")}) == 1
+
+
+def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(patch_model, variant, clip):
+    damaged = variant("damaged")
+    (damaged / GRAPH_FILE).write_bytes(b"junk")
+    refusals = {
+        damaged: "damaged",
+        variant("empty", give_no_numbers): "not numbers",
+        variant("other", labels=("green", "blue")): "no class 'red'",
+    }
+    with Background(
+        "run", f"door={clip}", "--loop", "--model", patch_model.folder, "--classes", "red"
+    ) as run:
+        client = connect(run.redis_url)
+        wait_for_object(client, "door", "red")
+        old = run.stage("inference")
+        for model, cause in refusals.items():
+            refusal = tracklane("model", "set", model, status=1).stderr
+            assert cause in refusal and len(refusal.splitlines()) == 1
+        assert "Switched to second" in tracklane("model", "set", second := variant("second")).stdout
+        wait_for(lambda: newest(client, "door")["model"] == "second")
+        wait_for(lambda: not old.is_running())
+        messages = read_stream(client, "door")
+        run.stage("inference").kill()
+        run.wait_for_line("The inference stopped")
+        assert wait_for_object(client, "door", "red")["model"] == "second"
+        assert yaml.safe_load(tracklane("config", "export").stdout)["model"] == str(second)
+
+    assert_no_gap(messages)
+    assert [each["model"] for before, each in pairwise(messages) if before["model"] != each["model"]] == [
+        "second"
+    ]
+    assert all(each["frame"] - each["detected_frame"] < 2 * RATE for each in messages[RATE:])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_new_workers_bring_a_new_model_to_a_camera_and_a_recording(
+    patch_model, variant, clip, redis_url, number
+):
+    ffmpeg("-stream_loop", 29, "-i", clip, "-c", "copy", "long.mp4")
+    with Fleet(patch_model.folder, redis_url, each=1) as fleet:
+        client = fleet.client
+        fleet.add("door", clip)
+        wait_for_object(client, "door", "red")
+        fleet.start("inference", "--model", variant("second"))
+        wait_for(lambda: len(fleet.reports("inference")) == 2)
+        fleet.add("long", Path("long.mp4").absolute(), live=False)
+        wait_for(lambda: client.xlen(keys.tracks("long")) > 1100)
+        fleet.workers["inference"][0].stop(number)
+        wait_for(lambda: fleet.statuses()["long"].state == "ended")
+
+        assert wait_for_object(client, "door", "red")["model"] == "second"
+        assert_no_gap(read_stream(client, "door"))
+        assert_no_gap(messages := read_stream(client, "long"))
+        assert [len(messages), messages[0]["model"], messages[-1]["model"]] == [
+            30 * FRAMES,
+            "patches",
+            "second",
+        ]
+
+
+def test_a_run_follows_its_file_and_exports_what_is_running(patch_model, variant, clip):
+    def write(cameras, **more):
+        Path("c.yaml").write_text(
+            yaml.safe_dump({"model": str(patch_model.folder), "cameras": cameras, **more})
+        )
+
+    def labels(name):
+        return {item["label"] for item in newest(client, name)["objects"]}
+
+    looped = {"source": str(clip), "loop": True}
+    door = looped | {"lines": {"entrance": [[0.5, 0.0], [0.5, 1.0]]}}
+    write({"door": door, "old": looped})
+    with Background("run", "--config", "c.yaml") as run:
+        client = connect(url := run.redis_url)
+        wait_for_object(client, "door", "blue")
+        tracklane("camera", "add", "added", clip, "--loop", "--max-fps", 5)
+        write({"door": {"sorce": 1}})
+        run.wait_for_line("stays as it was: .*'sorce'")
+        cameras = {"door": door | {"classes": ["red"]}, "new": looped}
+        write(cameras, defaults={"classes": ["blue"]}, model=str(second := variant("second")))
+        wait_for(lambda: [labels(name) for name in ("door", "new", "added")] == [{"red"}, {"blue"}, {"blue"}])
+        wait_for(lambda: newest(client, "door")["model"] == "second")
+
+        assert client.smembers("tracklane:cameras") == {b"door", b"new", b"added"}
+        assert_no_gap(read_stream(client, "door"))
+        thinned = read_stream(client, "added")
+        assert len(thinned) == pytest.approx(5 * thinned[-1]["pts"], abs=3)
+        Path("exported.yaml").write_text(exported := tracklane("config", "export").stdout)
+        run.stop(signal.SIGKILL)
+
+    assert yaml.safe_load(exported) == {
+        "version": 1,
+        "model": str(second),
+        "defaults": {"classes": ["blue"]},
+        "cameras": cameras | {"added": looped | {"max_fps": 5}},
+    }
+    write({"old": looped})
+    with Background("run", "--config", "c.yaml") as again:
+        assert again.redis_url == url
+        wait_for_object(client, "added", "red")
+        assert client.smembers("tracklane:cameras") == {b"old", b"added"}
+
+
+def test_apply_changes_only_what_a_file_brought(redis_url, client, clip):
+    def apply(cameras):
+        Path("c.yaml").write_text(yaml.safe_dump({"cameras": cameras}))
+        return tracklane("config", "apply", "c.yaml", "--redis", redis_url).stdout.splitlines()
+
+    tracklane("camera", "add", "mine", "rtsp://127.0.0.1:9/a", "--redis", redis_url)
+    cameras = {"door": "rtsp://u:${LATER}@127.0.0.1:9/b", "clip": str(clip)}
+    assert apply(cameras) == ["Added clip.", "Added door."] and apply(cameras) == ["Nothing changed."]
+    assert apply({"door": {"source": cameras["door"], "max_fps": 2}}) == ["Removed clip.", "Changed door."]
+    assert client.smembers("tracklane:cameras") == {b"mine", b"door"}
+
+
+def test_a_killed_run_is_started_again_at_once_on_the_same_redis(patch_model, clip, redis_url, client):
+    arguments = "run", f"door={clip}", "--loop", "--model", patch_model.folder, "--redis", redis_url
+    with Background(*arguments) as run:
+        first = wait_for_object(client, "door", "blue")
+        run.stop(signal.SIGKILL)
+    with Background(*arguments) as run:
+        run.wait_for_line("door is online")
+        assert wait_for_object(client, "door", "blue")["run"] == first["run"]

@@ -1,0 +1,71 @@
+"""Workers of all three stages, as separate commands on one Redis."""
+
+import contextlib
+
+from pipeline.cameras import Camera, CameraOptions
+from pipeline.transport import workers
+from pipeline.transport.connection import Servers
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import read_statuses
+from pipeline.transport.workers import STAGES
+from tests.support.commands import Background
+from tests.support.servers import wait_for
+
+
+class Fleet(contextlib.AbstractContextManager):
+    def __init__(self, model, results_url, queue_url=None, each=2, shards=1):
+        self.servers = Servers.connect(results_url, queue_url)
+        self.client, self.registry = self.servers.results, Registry(self.servers.results)
+        self.redis = ["--redis", results_url, *["--queue-redis", queue_url] * bool(queue_url)]
+        self._inference = ["--model", model, "--shards", shards]
+        self.workers = {role: [] for role in STAGES}
+        self._stack = contextlib.ExitStack()
+        for role in STAGES * each:
+            self.start(role)
+
+    def __enter__(self):
+        with self._stack:
+            wait_for(lambda: all(len(self.reports(role)) == len(self.workers[role]) for role in STAGES), 120)
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        for role in STAGES:
+            for worker in self.workers[role]:
+                worker.process.kill()
+        self._stack.close()
+
+    def start(self, role, *options):
+        arguments = "stage", role, *self.redis, *self._inference * (role == "inference"), *options
+        self.workers[role].append(self._stack.enter_context(Background(*arguments)))
+        return self.workers[role][-1]
+
+    def add(self, name, source, live=True, **options):
+        return self.registry.add(
+            Camera(name=name, source=str(source), live=live, options=CameraOptions(**options))
+        )
+
+    def reports(self, role):
+        return [report for report in workers.working(self.servers.queues, role) if report.accepting]
+
+    def shares(self, role):
+        """The live cameras of each worker."""
+        return sorted(
+            sorted(name for name, held in report.live.items() if held.token) for report in self.reports(role)
+        )
+
+    def statuses(self):
+        cameras = self.registry.cameras()
+        return dict(zip(cameras, read_statuses(self.client, list(cameras.values())), strict=True))
+
+    def wait_for_detections(self, count=2, seconds=60):
+        """Until every live camera has been detected so many more times."""
+        before = {name: status.frames_detected for name, status in self.statuses().items() if status.live}
+        wait_for(
+            lambda: all(
+                status.frames_detected >= before[name] + count
+                for name, status in self.statuses().items()
+                if name in before
+            ),
+            seconds,
+        )
