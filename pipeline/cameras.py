@@ -89,6 +89,8 @@ class Position(Struct, frozen=True):
     time: float = 0.0
     place: Place | None = None
     """Known to the decoder of a file that is played as a live camera."""
+    fingerprint: int = 0
+    """Known to the decoder of a live camera."""
 
 
 class Keyframe(Struct, frozen=True):

@@ -60,7 +60,7 @@ class Feed:
         ticket = (self._lease.token, number) if posted else None
         motion = None if field is None else PackedMotion.pack(field)
         self.unsent.append(FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted))
-        self._newest = Position(number, pts, unix_time, frame.place)
+        self._newest = Position(number, pts, unix_time, frame.place, frame.fingerprint)
         return self.unsent[-1]
 
     def send(self) -> bool:

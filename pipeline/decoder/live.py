@@ -1,6 +1,7 @@
 """Decodes a live source with bounded delay."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterator
 
 import av
@@ -20,6 +21,7 @@ UNDECODABLE_SECONDS = 2.0
 """After so long with nothing but errors we connect again, since the camera may name another codec now."""
 _LEAST_UNDECODABLE = 5
 KEYFRAME_SECONDS = 30.0
+_FINGERPRINT_BYTES = 512
 
 
 class LiveStream:
@@ -71,6 +73,8 @@ class LiveStream:
             failing = watch.damaged_packets - self._harmless_errors >= _LEAST_UNDECODABLE
             if arrived - self._hopeful_since > (UNDECODABLE_SECONDS if failing else KEYFRAME_SECONDS):
                 self._receiver.hang_up(connection, "its pictures cannot be decoded")
+        # A connection may put headers of its own in front of a picture.
+        fingerprint = zlib.crc32(memoryview(packet)[-_FINGERPRINT_BYTES:]) if packet.size else 0
         for each in decoded:
             if connection.after is not None and each.stamp is not None and each.stamp <= connection.after:
                 continue
@@ -78,7 +82,7 @@ class LiveStream:
             pts = self._timeline.advance(None if connection.unstamped else each.stamp, elapsed)
             place = (connection.file, each.stamp) if connection.file and each.stamp is not None else None
             first, self._first, self._last_frame_time = self._first, False, arrived
-            yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, arrived, place)
+            yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, arrived, place, fingerprint)
 
     def _synchronise(self, arrival: Arrival) -> DamageWatch | None:
         """None before the first keyframe and after a loss, where a decoder can only invent its pictures."""

@@ -1,7 +1,9 @@
 """Plays a live camera with bounded delay."""
 
+import itertools
 import math
 import time
+from collections.abc import Iterator
 
 from engines.errors import UserError
 from pipeline.cameras import Camera
@@ -13,8 +15,8 @@ from pipeline.decoder.receiver import REDIAL_SECONDS, Receiver
 from pipeline.decoder.schedule import Schedule
 from pipeline.decoder.timeline import Thinner
 from pipeline.decoder.video import Frame, PasswordRefused
-from pipeline.transport.inbox import CAPACITY
-from pipeline.transport.leases import Lease, LeaseLost
+from pipeline.transport.inbox import CAPACITY, Inbox
+from pipeline.transport.leases import Lease
 from pipeline.transport.messages import Offline
 
 DEGRADED_SECONDS = 3.0
@@ -22,9 +24,9 @@ DEGRADED_SECONDS = 3.0
 RENEW_PICTURE_SECONDS = 2.0
 """A picture that is still in line gives its place to a newer one."""
 _STALE_RECEIPT_SECONDS = 0.1
-_OVERLAP_SECONDS = 0.3
-"""In a takeover both decoders receive for this long, so the one can start where the other stops."""
-_SAME_FRAME_SECONDS = 0.015
+_CATCH_UP_SECONDS, _POLL_SECONDS = 1.2, 0.05
+_SAME_FRAME_SECONDS = 0.8
+"""Two decoders get a frame within this time of each other, even on busy machines."""
 _SLOW_DETECTOR = (
     "the detector is too slow for this many cameras; "
     "set max_fps on some, use a smaller model or add inference workers"
@@ -66,47 +68,75 @@ class LivePlayer(Player):
             self.camera.source, self._halted, self._feed.position.place if self._feed else None
         )
         stream = LiveStream(receiver, equipment.nvdec, equipment.model_input)
+        frames = self._frames(stream)
+        if not (joint := self._join(frames)):
+            return
+        feed, first, offset = joint
         meter, schedule, thinner = (
             MotionMeter(),
             Schedule(options.detect_every or "auto"),
             Thinner(options.max_fps),
         )
-        offset: float | None = None
-        seconds_before, counted = self._seconds, 0
-        for frame in stream:
-            if isinstance(frame, UserError):
-                self._report(frame)
-                continue
-            arrived = frame.arrived or time.time()
-            self._pixels += math.prod(frame.decoded.stored) * (stream.frames - counted)
-            counted = stream.frames
-            self._seconds = seconds_before + frame.pts
-            self.longest_wait = max(self.longest_wait, time.time() - arrived)
-            if not (feed := self._feed):
-                feed = self._take_over(overlap=not frame.place)
-                if frame.place:  # A file is opened again, where the other decoder stopped.
-                    return
-            if offset is None:
-                gap = arrived - feed.position.time
-                if -_OVERLAP_SECONDS - 1 < gap < _SAME_FRAME_SECONDS and not frame.place:
-                    continue
-                step = frame.image.duration * (frame.image.time_base or 0) if frame.place else gap
-                offset = (feed.position.pts + max(float(step), 1e-3)) * (feed.position.frame >= 0) - frame.pts
-            if kept := thinner.keep(frame):
-                motion = meter.measure(kept)
-                self._ask(feed, schedule, kept, schedule.is_due(kept, motion))
-                note = feed.add(kept, motion, kept.pts + offset, arrived)
-                note.trouble, note.dropped_before = self._trouble(schedule, kept), stream.dropped
-                stream.dropped = 0 if feed.send() else stream.dropped + 1
-                self._reason, self._sent = None, time.monotonic()
-                self._note_receipt(feed)
+        for frame in filter(None, map(thinner.keep, itertools.chain(first, frames))):
+            motion = meter.measure(frame)
+            self._ask(feed, schedule, frame, schedule.is_due(frame, motion))
+            note = feed.add(frame, motion, frame.pts + offset, frame.arrived)
+            note.trouble, note.dropped_before = self._trouble(schedule, frame), stream.dropped
+            stream.dropped = 0 if feed.send() else stream.dropped + 1
+            self._reason, self._sent = None, time.monotonic()
+            self._note_receipt(feed)
 
-    def _take_over(self, overlap: bool) -> Feed:
-        if self._halted.wait(_OVERLAP_SECONDS * overlap):
-            raise LeaseLost
-        self.lease = self._equipment.lease(self.camera, take_over=True)
-        assert self.lease
-        return self._open_feed(self.lease)[0]
+    def _frames(self, stream: LiveStream) -> Iterator[Frame]:
+        """Tells of outages, and keeps account of the load."""
+        seconds_before, counted = self._seconds, 0
+        for item in stream:
+            if isinstance(item, UserError):
+                self._report(item)
+                continue
+            self._pixels += math.prod(item.decoded.stored) * (stream.frames - counted)
+            self._seconds, counted = seconds_before + item.pts, stream.frames
+            self.longest_wait = max(self.longest_wait, time.time() - item.arrived)
+            yield item
+
+    def _join(self, frames: Iterator[Frame]) -> tuple[Feed, list[Frame], float] | None:
+        """Joins our stream to what was sent before. None if it must be opened again for that.
+
+        Gives the frames that it took and are yet to be sent, and what to add to each `pts`.
+        """
+        # RTSP's first frame has no timestamp, so the step from it to the second is only a guess.
+        if not (frame := next(itertools.islice(frames, 0 if self._feed else 1, None), None)):
+            return None
+        taken = [frame]
+        if not (feed := self._feed):
+            if not frame.place:
+                self._await_holder(frame)
+            if self._halted.is_set():
+                return None
+            self.lease = self._equipment.lease(self.camera, take_over=True)
+            assert self.lease
+            feed, taken = self._open_feed(self.lease)[0], []
+            if frame.place:  # A file goes on where the other decoder stopped.
+                return None
+            for each in itertools.chain([frame], frames):
+                if each.fingerprint == feed.position.fingerprint:
+                    return feed, [], feed.position.pts - each.pts
+                taken += [each] * (each.arrived > feed.position.time)
+                if each.arrived > feed.position.time + _SAME_FRAME_SECONDS:
+                    break
+        if not taken:
+            return None
+        last, frame, image = feed.position, taken[0], taken[0].image
+        step = float(image.duration * (image.time_base or 0)) if frame.place else frame.arrived - last.time
+        return feed, taken, (last.pts + max(step, 1e-3)) * (last.frame >= 0) - frame.pts
+
+    def _await_holder(self, first: Frame) -> None:
+        """Gives the present decoder time to get to our `first` frame, so that none falls between us."""
+        inbox = Inbox(self._equipment.servers.queues, self.camera)
+        while time.time() < first.arrived + _CATCH_UP_SECONDS:
+            sent = inbox.position()
+            there = sent.fingerprint == first.fingerprint or sent.time > first.arrived + _SAME_FRAME_SECONDS
+            if there or self._halted.wait(_POLL_SECONDS):
+                return
 
     def _report(self, error: UserError) -> None:
         # The present decoder may reach a camera that we cannot, so it is not taken from that.

@@ -15,6 +15,7 @@ from av.container import InputContainer
 
 from engines.errors import UserError
 from pipeline.cameras import Place
+from pipeline.decoder import video
 from pipeline.decoder.timeline import Timeline
 from pipeline.decoder.video import PasswordRefused, VideoError, frame_rate, open_video
 from pipeline.sources import Kind, file_name, kind_of, readings, recordings
@@ -24,6 +25,8 @@ REDIAL_SECONDS = 1.5
 STALL_SECONDS = 2.5
 """A connection that is silent so long gets a rival. It gives way if only that brings packets."""
 _HEAD_START_SECONDS = 0.2
+_MOST_UNWATCHED = 2
+"""Connections. They cost far less, but a camera can keep one that we have closed waiting for ever."""
 _MAX_PACKETS = 1000
 _TICK_SECONDS = 0.5
 
@@ -49,7 +52,11 @@ class Connection(threading.Thread):
     stream: av.VideoStream
 
     def __init__(
-        self, spellings: Sequence[str], after: float | None, out: "queue.SimpleQueue[Arrival | _End]"
+        self,
+        spellings: Sequence[str],
+        after: float | None,
+        watched: bool,
+        out: "queue.SimpleQueue[Arrival | _End]",
     ) -> None:
         """`spellings` differ in their password. A file goes on `after` that timestamp."""
         super().__init__(daemon=True)
@@ -59,9 +66,9 @@ class Connection(threading.Thread):
         self.paced = False
         """It comes as fast as it is asked for, so it is held to its timestamps."""
         self.unstamped = False
-        self.last_heard = 0.0
+        self.dialled, self.last_heard = time.time(), 0.0
         self.closed = threading.Event()
-        self._spellings, self._out = spellings, out
+        self._spellings, self._watched, self._out = spellings, watched, out
         self.start()
 
     def run(self) -> None:
@@ -74,7 +81,7 @@ class Connection(threading.Thread):
             self._out.put(_End(self, error))
 
     def _receive(self, location: str) -> None:
-        with open_video(location) as (container, self.stream):
+        with open_video(location, watched=self._watched) as (container, self.stream):
             self.finite = bool(container.duration) or (bool(self.file) and Path(location).is_file())
             self.paced = self.finite or container.format.name == "hls"
             self.unstamped = container.format.name == "mpjpeg"
@@ -116,6 +123,7 @@ class Receiver:
         self._queue: queue.SimpleQueue[Arrival | _End] = queue.SimpleQueue()
         self._files: deque[str] = deque()
         self._open: list[Connection] = []
+        self._unwatched: list[Connection] = []
         self._current: Connection | None = None
         self._on_network = False
         self._dial_at = self._last_arrival = 0.0
@@ -157,7 +165,13 @@ class Receiver:
             if self._place and self._place[0] in names:
                 self._files, after = deque(list(self._files)[names.index(self._place[0]) :]), self._place[1]
             spellings, self._place = [self._files.popleft()], None
-        self._open.append(Connection(spellings, after, self._queue))
+        self._unwatched = [each for each in self._unwatched if each.is_alive()]
+        watched = len(self._unwatched) >= _MOST_UNWATCHED
+        self._open.append(Connection(spellings, after, watched, self._queue))
+        self._unwatched += self._open[-1:] * (not watched)
+        oldest = self._open[0]
+        if time.time() - max(oldest.dialled, oldest.last_heard) > video.TIMEOUT_SECONDS * len(spellings):
+            self._queue.put(_End(oldest, VideoError.silence()))
 
     def _arrive(self, arrival: Arrival) -> Iterator[Arrival | UserError]:
         gap = arrival.time - self._last_arrival

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 _STEP_SECONDS = 0.05
 _MOST_THREADS_PER_RECORDING = 4
 _STARTERS = 32
+_SWITCH_SECONDS = 0.1
+"""Each thread that waits for Python's lock wakes this often. Ours hand it over by themselves."""
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
@@ -37,6 +40,7 @@ class DecoderStage:
         """
         nvdec = None if gpu is None else Nvdec(gpu, lambda: self.model().manifest.input)
         cv2.setNumThreads(0)  # The cameras are the parallelism.
+        sys.setswitchinterval(_SWITCH_SECONDS)
         backend = "nvdec" if nvdec else "software"
         self.report = Report(role="decoder", owner=scope.owner, backend=backend, accepting=False)
         self._equipment = Equipment(servers, self.model, nvdec, self._threads_per_recording)

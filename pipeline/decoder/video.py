@@ -43,7 +43,7 @@ class VideoError(UserError):
     def of(cls, error: av.FFmpegError) -> "VideoError":
         if isinstance(error, av.HTTPUnauthorizedError):
             return PasswordRefused("the user name or password is refused (401 Unauthorized)")
-        return cls.silence() if isinstance(error, av.ExitError) else cls(error.strerror)
+        return cls.silence() if isinstance(error, av.ExitError | TimeoutError) else cls(error.strerror)
 
     @classmethod
     def silence(cls) -> "VideoError":
@@ -108,10 +108,12 @@ class Frame:
     """Nothing links this frame to the one before: the source was opened, or frames were dropped."""
     reordered: bool
     """The codec's vectors need not point to the frame before: there are B-frames, or some were skipped."""
-    arrived: float | None = None
+    arrived: float = 0.0
     """Unix seconds, for a live source."""
     place: Place | None = None
     """For a file that is played as a live camera."""
+    fingerprint: int = 0
+    """Of a live camera's packet. By it, two decoders know that they mean the same frame."""
     keyframe: Keyframe | None = None
     """Set where a recording's decoding could start."""
 
@@ -145,21 +147,28 @@ class Frame:
 
 
 @contextmanager
-def open_video(location: str, threads: int = 1) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """`location` is an expanded URL, a device or a file. FFmpeg's errors leave as `VideoError`."""
+def open_video(
+    location: str, threads: int = 1, watched: bool = True
+) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """`location` is an expanded URL, a device or a file. FFmpeg's errors leave as `VideoError`.
+
+    PyAV's watch over a stream's timeout takes Python's lock at every read, and RTSP reads a byte at a time.
+    Unless `watched`, RTSP times out only when nothing at all comes, not when all but the video does.
+    """
     kind = kind_of(location)
     if kind is Kind.PATH and Path(location).suffix.lower() in STILL_SUFFIXES:
         raise VideoError("it is a still picture; use `tracklane detect`")
     if kind is Kind.DEVICE and location.isdigit():
         location = f"/dev/video{location}"
     began = time.monotonic()
+    socket_timeout = {"timeout": str(int(TIMEOUT_SECONDS * 1e6))} if kind is Kind.RTSP and not watched else {}
     try:
         with av.open(
             location,
             format="v4l2" if kind is Kind.DEVICE else None,
             options=_PIXEL_LIMIT,
-            container_options=_OPTIONS[kind],
-            timeout=None if kind is Kind.PATH else TIMEOUT_SECONDS,
+            container_options=_OPTIONS[kind] | socket_timeout,
+            timeout=None if kind is Kind.PATH or socket_timeout else TIMEOUT_SECONDS,
             metadata_errors="replace",
         ) as container:
             cover = av.stream.Disposition.attached_pic

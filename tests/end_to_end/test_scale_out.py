@@ -69,8 +69,7 @@ def test_cameras_move_by_load_without_a_gap_on_a_cluster_with_tls(patch_model, c
         for name in ("large", *small):
             messages = read_stream(fleet.client, name)
             assert numbers(messages) == list(range(len(messages)))
-            # Two decoders tell the same frame by when it came, which a busy machine blurs.
-            assert max(b["pts"] - a["pts"] for a, b in pairwise(messages)) < 5 / RATE
+            assert all(0.5 < (b["pts"] - a["pts"]) * RATE < 1.5 for a, b in pairwise(messages[1:]))
             assert len(identities(messages, "blue")) == len(identities(messages, "red")) == 1
         values = metrics(monitored)
         unread = values["tracklane_consumer_unread_entries", "large", "slow", "tracks"]

@@ -84,6 +84,18 @@ def test_a_silent_camera_times_out(server, monkeypatch):
         assert "no answer" in first_error(watch(f"{link.url}/camera"))
 
 
+def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(server, monkeypatch):
+    monkeypatch.setattr(video, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.2)
+    others = set(threading.enumerate())
+    with Link(server, lambda packet: packet[:1] + b"\x05" + packet[2:]) as link:  # Another payload type.
+        items = iter(watch(f"{link.url}/camera"))
+        assert all("no answer" in first_error(items) for _ in range(12))
+        assert sum(isinstance(each, receiver.Connection) for each in set(threading.enumerate()) - others) < 10
+        link.tamper = None
+        assert frames_of(items, 1)
+
+
 def test_a_connection_that_hangs_does_not_hold_up_the_next(server, monkeypatch):
     monkeypatch.setattr(video, "TIMEOUT_SECONDS", 600)
     with Link(server) as link:
