@@ -1,4 +1,5 @@
 # Scrapes the service in tracklane.service.
+rule_files: [alerts.yml]
 scrape_configs:
   - job_name: tracklane
     scrape_interval: 5s

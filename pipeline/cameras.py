@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from engines.errors import UserError
+from pipeline.shapes import Shapes
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 """The version of everything that is stored in Redis besides the public messages."""
 MAX_NAME_BYTES = 200
 MAX_CAMERAS = 10_000
@@ -16,13 +17,6 @@ LEAST_FPS, MOST_FPS = 0.1, 1000
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 DetectEvery = Positive | Literal["auto"]
-Fraction = Annotated[float, Meta(ge=0, le=1)]
-Point = tuple[Fraction, Fraction]
-
-
-class Zone(Struct, frozen=True, omit_defaults=True):
-    points: Annotated[list[Point], Meta(min_length=3)]
-    dwell_seconds: Annotated[float, Meta(gt=0)] | None = None
 
 
 class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,8 +43,10 @@ class Camera(Struct, frozen=True, kw_only=True):
     live: bool
     """Else it is a recording, which ends and of which no frame may be dropped."""
     options: CameraOptions = CameraOptions()
-    lines: dict[str, tuple[Point, Point]] = {}
-    zones: dict[str, Zone] = {}
+    shapes: Shapes = Shapes()
+    """Those that it was given with."""
+    drawn: Shapes = Shapes()
+    """Those added in the web view. They outlast a run, and a change to its file."""
     start_time: float | None = None
     expected_frames: int | None = None
     owner: str | None = None
@@ -63,6 +59,10 @@ class Camera(Struct, frozen=True, kw_only=True):
     """Microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
     run: str = ""
     ended: bool = False
+
+    @property
+    def all_shapes(self) -> Shapes:
+        return self.shapes.over(self.drawn)
 
     def with_defaults(self, defaults: CameraOptions) -> "Camera":
         return replace(self, options=self.options.over(defaults))
@@ -114,6 +114,17 @@ class Bookmark(Struct, frozen=True):
     restless_cells: list[int]
 
 
+class LineTotals(Struct, rename={"inward": "in", "outward": "out"}):
+    inward: int = 0
+    outward: int = 0
+
+
+class ZoneTotals(Struct):
+    entered: int = 0
+    inside: int = 0
+    dwell_exceeded: int = 0
+
+
 class Status(Struct, kw_only=True):
     """How far a camera's results have come. Committed together with them."""
 
@@ -137,6 +148,11 @@ class Status(Struct, kw_only=True):
     tracks: dict[str, int] = {}
     """How many have started, by label."""
     in_view: dict[str, int] = {}
+    lines: dict[str, dict[str, LineTotals]] = {}
+    """By name, then by label."""
+    zones: dict[str, dict[str, ZoneTotals]] = {}
+    reconnects: int = 0
+    frozen_seconds: float = 0.0
 
     @classmethod
     def of(cls, camera: Camera, last: "Status | None") -> "Status":
@@ -144,8 +160,8 @@ class Status(Struct, kw_only=True):
         if last is None or last.run != camera.run:
             return cls(added=camera.added, run=camera.run, live=camera.live)
         if last.added != camera.added:
-            return replace(last, added=camera.added, state=State.STARTING, detail="")
-        return last
+            return replace(last, format=STATE_FORMAT, added=camera.added, state=State.STARTING, detail="")
+        return replace(last, format=STATE_FORMAT)
 
     @property
     def frames(self) -> int:

@@ -1,6 +1,5 @@
 """The configuration file."""
 
-import logging
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,11 +12,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from engines.errors import UserError, suggestion
-from pipeline.cameras import MAX_CAMERAS, CameraOptions, Point, Zone, split_classes
+from pipeline.cameras import MAX_CAMERAS, CameraOptions, split_classes
+from pipeline.shapes import Line, Polygon, Shapes, Zone
 from pipeline.sources import Kind, has_variables, kind_of, without_secrets
 from pipeline.yaml_file import read_yaml
-
-log = logging.getLogger(__name__)
 
 CONFIG_VERSION = 1
 
@@ -28,8 +26,13 @@ class CameraSection(CameraOptions, frozen=True, kw_only=True):
     source: Annotated[str, Meta(min_length=1)]
     loop: bool = False
     start_time: float | None = None
-    lines: dict[str, tuple[Point, Point]] = {}
+    lines: dict[str, Line] = {}
     zones: dict[str, Zone] = {}
+    ignore: dict[str, Polygon] = {}
+
+    @property
+    def shapes(self) -> Shapes:
+        return Shapes(self.lines, self.zones, self.ignore)
 
 
 class _File(Struct, frozen=True):
@@ -55,11 +58,9 @@ def load_config(path: Path) -> Config:
         if len(file.cameras) > MAX_CAMERAS:
             raise UserError(f"it names {len(file.cameras)} cameras, and {MAX_CAMERAS} are the most.")
         defaults = _section(file.defaults, CameraOptions, "defaults")
-        cameras = {name: _camera(name, entry, path.parent) for name, entry in file.cameras.items()}
+        cameras = {name: camera_section(name, entry, path.parent) for name, entry in file.cameras.items()}
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    if any(camera.lines or camera.zones for camera in cameras.values()):
-        log.warning("%s: this release checks lines and zones, but reports no events for them.", path)
     model = file.model
     if model and (beside := path.parent / model).exists():
         model = str(beside)
@@ -88,11 +89,15 @@ def _plain(section: Struct) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
 
 
-def _camera(name: str, entry: Any, folder: Path) -> CameraSection:
+def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:
     if isinstance(entry, str) and entry.lower().startswith("source:"):
         raise UserError(f"camera {name!r} needs a space after `source:`.")
     entry = entry if isinstance(entry, dict) else {"source": entry}
     camera = _section(entry, CameraSection, f"camera {name!r}")
+    try:
+        camera.shapes.checked()
+    except UserError as error:
+        raise UserError(f"in camera {name!r}: {error}") from None
     if kind_of(camera.source) is Kind.PATH and not has_variables(camera.source):
         return replace(camera, source=str(folder / Path(camera.source).expanduser()))
     return camera
@@ -127,7 +132,12 @@ def _as_meant(key: str, value: Any, where: str) -> Any:
         case "source", int():  # A device's number.
             return str(value)
         case "zones", dict():
-            return {name: _section(zone, Zone, f"zone {name!r} of {where}") for name, zone in value.items()}
+            zones = {
+                name: {"points": zone} if isinstance(zone, list) else zone for name, zone in value.items()
+            }
+            return {name: _section(zone, Zone, f"zone {name!r} of {where}") for name, zone in zones.items()}
+        case "ignore", list():
+            return {f"region {number}": points for number, points in enumerate(value, 1)}
         case "start_time", datetime():
             return value.timestamp()
         case "detect_every", str():

@@ -21,8 +21,7 @@ def section_of(camera: Camera) -> CameraSection:
         source=camera.source,
         loop=camera.live and (kind_of(camera.source) is Kind.PATH or bool(camera.expected_frames)),
         start_time=None if camera.live else camera.start_time,
-        lines=camera.lines,
-        zones=camera.zones,
+        **asdict(camera.all_shapes),
     )
 
 
@@ -41,7 +40,7 @@ def cameras_of(
             camera = describe(
                 name, section.source, options, section.loop, start_time=section.start_time, here=here
             )
-        return replace(camera, options=options, lines=section.lines, zones=section.zones, configured=True)
+        return replace(camera, options=options, shapes=section.shapes.checked(), configured=True)
 
     with ThreadPoolExecutor(16) as pool:  # Cameras that do not answer time out together.
         return list(pool.map(camera_of, sections))
@@ -53,6 +52,12 @@ def check_classes(servers: Servers, options: Sequence[CameraOptions], owner: str
         if worker.model and owner in (None, worker.owner):
             worker.model.manifest.resolve_classes({name for each in options for name in each.classes or ()})
             return
+
+
+def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
+    (camera,) = cameras_of({name: section}, here=False)
+    check_classes(servers, [camera.options])
+    Registry(servers.results).add(replace(camera, configured=False))
 
 
 def follow(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> list[str]:
@@ -75,7 +80,7 @@ def follow(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> 
             changes.append(f"Removed {name}.")
     for name, camera in wanted.items():
         before = listed.get(name)
-        if before and replace(camera, added=before.added, run=before.run) == before:
+        if before and replace(camera, added=before.added, run=before.run, drawn=before.drawn) == before:
             continue
         if before and before.live and camera.live and before.source == camera.source:
             registry.update(before, camera)

@@ -1,75 +1,165 @@
-"""The Prometheus metrics."""
+"""The Prometheus metrics. Each is worked out when it is scraped, so a removed camera's series just go."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 
+import pynvml
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
-from prometheus_client.core import Metric
+from prometheus_client.core import HistogramMetricFamily, Metric
 
-from pipeline.cameras import State
+from pipeline.cameras import Camera, LineTotals, State, Status, ZoneTotals
+from pipeline.histogram import Histogram
 from pipeline.snapshot import Snapshot
+from pipeline.transport import keys
+from pipeline.transport.backlogs import read_backlogs
+from pipeline.transport.connection import Servers
+from pipeline.transport.consumers import read_consumers
+from pipeline.transport.workers import Report
+
+Cameras = Sequence[tuple[Camera, Status]]
+Samples = Iterable[tuple[Sequence[str], float]]
+
+
+def _family(
+    kind: type[Counter] | type[Gauge], name: str, meaning: str, labels: str, samples: Samples
+) -> Metric:
+    family = kind(f"tracklane_{name}", meaning, labels=labels.split())
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family
+
+
+def _histograms(name: str, meaning: str, samples: Iterable[tuple[Report, Histogram]]) -> Metric:
+    family = HistogramMetricFamily(f"tracklane_{name}", meaning, labels=["stage", "worker"])
+    for worker, histogram in samples:
+        family.add_metric([worker.role, worker.id], histogram.buckets(), histogram.total)
+    return family
 
 
 class Collector:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, servers: Servers | None) -> None:
+        self._snapshot, self._servers = snapshot, servers
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._camera_metrics()
-        yield from self._consumer_metrics()
-        yield from self._worker_metrics()
+        cameras, workers = self._snapshot
+        yield from _health(cameras)
+        yield from _counts(cameras)
+        yield from _workers(workers)
+        yield from _gpus()
+        if self._servers:
+            yield from _queues(self._servers, [camera for camera, _ in cameras], workers)
 
-    def _camera_metrics(self) -> Iterator[Metric]:
-        name = ["camera"]
-        published = Counter("tracklane_frames_published", "Frames published in this run.", labels=name)
-        detected = Counter("tracklane_frames_detected", "Frames that the detector ran on.", labels=name)
-        dropped = Counter("tracklane_frames_dropped", "Frames of a live camera that were lost.", labels=name)
-        set_aside = Counter(
-            "tracklane_pictures_set_aside", "Pictures that the detector failed on.", labels=name
+
+def _health(cameras: Cameras) -> Iterator[Metric]:
+    for kind, name, field, meaning in (
+        (Counter, "frames_published", "frames", "Frames published in this run."),
+        (Counter, "frames_detected", "frames_detected", "Frames that the detector ran on."),
+        (Counter, "frames_dropped", "frames_dropped", "Frames of a live camera that were lost."),
+        (Counter, "pictures_set_aside", "pictures_set_aside", "Pictures that the detector failed on."),
+        (Counter, "camera_reconnects", "reconnects", "Times that it came back after being offline."),
+        (Gauge, "camera_frozen_seconds", "frozen_seconds", "For how long its keyframes have been the same."),
+    ):
+        samples = (([camera.name], getattr(status, field)) for camera, status in cameras)
+        yield _family(kind, name, meaning, "camera", samples)
+    states = (([camera.name, state], state == status.state) for camera, status in cameras for state in State)
+    yield _family(Gauge, "camera_state", "1 for the state that the camera is in.", "camera state", states)
+
+
+def _counts(cameras: Cameras) -> Iterator[Metric]:
+    labelled = [
+        ([camera.name, label], status.tracks.get(label, 0), status.in_view.get(label, 0))
+        for camera, status in cameras
+        for label in sorted({*status.tracks, *status.in_view})
+    ]
+    yield _family(
+        Counter, "tracks_started", "Tracks started.", "camera label", (each[:2] for each in labelled)
+    )
+    yield _family(
+        Gauge, "objects", "Objects in the newest frame.", "camera label", (each[::2] for each in labelled)
+    )
+
+    # A zero without a label lets a sum over the labels see the first count as a rise.
+    crossings = (
+        ([camera.name, name, label, direction], count)
+        for camera, status in cameras
+        for name, totals in status.lines.items()
+        for label, line in (totals or {"": LineTotals()}).items()
+        for direction, count in (("in", line.inward), ("out", line.outward))
+    )
+    yield _family(
+        Counter, "line_crossings", "Crossings in this run.", "camera line label direction", crossings
+    )
+    zones = [
+        ([camera.name, name, label], zone)
+        for camera, status in cameras
+        for name, totals in status.zones.items()
+        for label, zone in (totals or {"": ZoneTotals()}).items()
+    ]
+    for kind, name, field, meaning in (
+        (Counter, "zone_entries", "entered", "Entries in this run."),
+        (Counter, "zone_dwells_exceeded", "dwell_exceeded", "Stays past the zone's dwell time."),
+        (Gauge, "zone_occupancy", "inside", "Objects in the zone."),
+    ):
+        samples = ((labels, getattr(zone, field)) for labels, zone in zones)
+        yield _family(kind, name, meaning, "camera zone label", samples)
+
+
+def _workers(workers: Sequence[Report]) -> Iterator[Metric]:
+    inference = [worker for worker in workers if worker.model]
+    owners = [worker for worker in workers if not worker.model]
+    for kind, name, field, some, meaning in (
+        (Counter, "worker_cpu_seconds", "cpu_seconds", workers, "CPU time used."),
+        (Gauge, "worker_memory_bytes", "memory_bytes", workers, "Resident memory."),
+        (Gauge, "worker_lag_seconds", "lag_seconds", workers, "How long work has lately waited for it."),
+        (Gauge, "worker_cameras", "cameras", owners, "Cameras held."),
+        (Counter, "inference_batches", "batches", inference, "Batches run."),
+        (Counter, "inference_pictures", "pictures", inference, "Pictures in those batches."),
+    ):
+        samples = (([worker.role, worker.id], getattr(worker, field)) for worker in some)
+        yield _family(kind, name, meaning, "stage worker", samples)
+    yield _histograms(
+        "inference_batch_size", "Pictures in a batch.", ((each, each.batch_sizes) for each in inference)
+    )
+    yield _histograms(
+        "stage_seconds", "Work on a frame or a batch.", ((each, each.work_seconds) for each in workers)
+    )
+    delays = ((each, each.delays) for each in workers if each.role == "tracker")
+    yield _histograms("result_delay_seconds", "From a live frame's arrival until it is published.", delays)
+
+
+def _queues(servers: Servers, cameras: Sequence[Camera], workers: Sequence[Report]) -> Iterator[Metric]:
+    pictures = {
+        worker.model.manifest.name: [key for shard in worker.model.queues_by_shard() for key in shard]
+        for worker in workers
+        if worker.model
+    }
+    inboxes = {camera.name: [keys.inbox(camera.name, camera.added)] for camera in cameras}
+    for name, label, streams in (("picture_queue", "model", pictures), ("inbox", "camera", inboxes)):
+        backlogs = read_backlogs(servers.queues, streams).items()
+        yield _family(
+            Gauge, f"{name}_entries", "Its length.", label, (([k], each.entries) for k, each in backlogs)
         )
-        started = Counter("tracklane_tracks_started", "Tracks started.", labels=[*name, "label"])
-        objects = Gauge("tracklane_objects", "Objects in the newest frame.", labels=[*name, "label"])
-        states = Gauge("tracklane_camera_state", "1 for the state the camera is in.", labels=[*name, "state"])
-        for camera, status in self._snapshot.cameras:
-            published.add_metric([camera.name], status.frames)
-            detected.add_metric([camera.name], status.frames_detected)
-            dropped.add_metric([camera.name], status.frames_dropped)
-            set_aside.add_metric([camera.name], status.pictures_set_aside)
-            for label in sorted({*status.tracks, *status.in_view}):
-                started.add_metric([camera.name, label], status.tracks.get(label, 0))
-                objects.add_metric([camera.name, label], status.in_view.get(label, 0))
-            for state in State:
-                states.add_metric([camera.name, state], state == status.state)
-        yield from (published, detected, dropped, set_aside, started, objects, states)
+        ages = (([k], each.seconds) for k, each in backlogs)
+        yield _family(Gauge, f"{name}_age_seconds", "The age of its oldest entry.", label, ages)
 
-    def _consumer_metrics(self) -> Iterator[Metric]:
-        name = ["camera", "stream", "group"]
-        unread = Gauge(
-            "tracklane_consumer_unread_entries", "Entries that a group has yet to read.", labels=name
-        )
-        ratio = Gauge("tracklane_consumer_unread_ratio", "Those over all that are kept.", labels=name)
-        for consumer in self._snapshot.consumers:
-            labels = [consumer.camera, consumer.stream, consumer.group]
-            unread.add_metric(labels, consumer.unread)
-            ratio.add_metric(labels, consumer.unread / consumer.kept)
-        yield from (unread, ratio)
+    consumers, labels = read_consumers(servers.results, cameras), "camera stream group"
+    unread = ((each[:3], each.unread) for each in consumers)
+    yield _family(Gauge, "consumer_unread_entries", "Entries that a group has yet to read.", labels, unread)
+    ratios = ((each[:3], each.unread / each.kept) for each in consumers)
+    yield _family(Gauge, "consumer_unread_ratio", "Those over all that are kept.", labels, ratios)
 
-    def _worker_metrics(self) -> Iterator[Metric]:
-        name = ["stage", "worker"]
-        cpu = Counter("tracklane_worker_cpu_seconds", "CPU time used.", labels=name)
-        memory = Gauge("tracklane_worker_memory_bytes", "Resident memory.", labels=name)
-        lag = Gauge("tracklane_worker_lag_seconds", "How long work has lately waited for it.", labels=name)
-        cameras = Gauge("tracklane_worker_cameras", "Cameras held.", labels=name)
-        batches = Counter("tracklane_inference_batches", "Batches run.", labels=name)
-        pictures = Counter("tracklane_inference_pictures", "Pictures in those batches.", labels=name)
-        for worker in self._snapshot.workers:
-            labels = [worker.role, worker.id]
-            cpu.add_metric(labels, worker.cpu_seconds)
-            memory.add_metric(labels, worker.memory_bytes)
-            lag.add_metric(labels, worker.lag_seconds)
-            if worker.model:
-                batches.add_metric(labels, worker.batches)
-                pictures.add_metric(labels, worker.pictures)
-            else:
-                cameras.add_metric(labels, worker.cameras)
-        yield from (cpu, memory, lag, cameras, batches, pictures)
+
+def _gpus() -> Iterator[Metric]:
+    busy, decoding, memory = [], [], []
+    with contextlib.suppress(pynvml.NVMLError):  # There is no driver.
+        pynvml.nvmlInit()
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(pynvml.NVMLError):  # Not every GPU tells everything.
+                gpu, labels = pynvml.nvmlDeviceGetHandleByIndex(number), [str(number)]
+                memory.append((labels, pynvml.nvmlDeviceGetMemoryInfo(gpu).used))
+                busy.append((labels, pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100))
+                decoding.append((labels, pynvml.nvmlDeviceGetDecoderUtilization(gpu)[0] / 100))
+    yield _family(Gauge, "gpu_busy_ratio", "The share of the time in which it computes.", "gpu", busy)
+    yield _family(Gauge, "gpu_decoder_busy_ratio", "The same for its video decoder.", "gpu", decoding)
+    yield _family(Gauge, "gpu_memory_bytes", "Its memory in use.", "gpu", memory)

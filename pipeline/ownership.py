@@ -51,6 +51,9 @@ class Session(Protocol):
     def broken(self) -> bool:
         """It cannot go on, and whoever takes the camera next starts from what Redis holds."""
 
+    def suits(self, camera: Camera) -> bool:
+        """It need not start again for these settings."""
+
     def progress(self) -> tuple[float, float]:
         """The work done so far, and the seconds of video that it was for."""
 
@@ -149,9 +152,7 @@ class Ownership(Generic[S]):
 
     def _is_over(self, session: S) -> bool:
         camera = session.camera
-        return (
-            session.broken or self._is_gone(camera) or (camera.live and self.cameras[camera.name] != camera)
-        )
+        return session.broken or self._is_gone(camera) or not session.suits(self.cameras[camera.name])
 
     def _work_out_share(self) -> set[str]:
         self._describe()

@@ -37,3 +37,6 @@ class EventMessage(Struct, omit_defaults=True):
     id: int | None = None
     label: str | None = None
     reason: str | None = None
+    name: str | None = None
+    direction: str | None = None
+    seconds: float | None = None

@@ -15,6 +15,8 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HOST_THEN_PATH = re.compile(r"([\w-]+(\.[\w-]+)+|localhost|\[[0-9a-fA-F:]+\])(:\d+)?/")
 _SECRET_PARAMETER = re.compile(r"((?:pass(?:word|wd)?|pwd|pw|pas|token|secret|key|auth|sig\w*)=)[^&]*", re.I)
 _NEVER_IN_ENCODED = re.compile(r"[@#/?]|%(?![0-9a-fA-F]{2})")
+ANNOTATED = ".annotated.mp4"
+"""Ends the names of the videos that we write. In a folder they are no recordings."""
 _HIDDEN = "***"
 _RECORDING_SUFFIXES = {
     *(".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v"),
@@ -138,7 +140,9 @@ def recordings(location: str) -> list[str]:
     videos = [
         str(file)
         for file in path.iterdir()
-        if file.suffix.lower() in _RECORDING_SUFFIXES and not file.name.startswith(".")
+        if file.suffix.lower() in _RECORDING_SUFFIXES
+        and not file.name.startswith(".")
+        and not file.name.endswith(ANNOTATED)
     ]
     if not videos:
         raise UserError(f"The folder {location} holds no video files.")

@@ -1,6 +1,5 @@
 """Detects objects in still images and draws them."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from engines.detector import Detector, Pixels, read_picture
+from engines.detector import Detector, read_picture
 from engines.errors import UserError
-
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+from pipeline.drawing import draw_box
 
 
 def detect_stills(
@@ -37,7 +35,7 @@ def detect_stills(
             )
         ]
         for item in reversed(objects):  # The surest on top.
-            _draw(np.asarray(image), **item)
+            draw_box(np.asarray(image), **item)
         drawn.write_bytes(cv2.imencode(drawn.suffix, image)[1].tobytes())
         return {"image": str(path), "drawn": str(drawn), "width": width, "height": height, "objects": objects}
 
@@ -56,17 +54,3 @@ def _free_names(images: Sequence[Path], out: Path) -> Iterator[Path]:
             name = out / f"{image.stem}-{number}{suffix}"
         taken.add(name)
         yield name
-
-
-def _draw(image: Pixels, label: str, score: float, box: list[float]) -> None:
-    left, top, right, bottom = map(round, box)
-    hue = np.array([[[zlib.crc32(label.encode()) % 180, 170, 255]]], np.uint8)
-    colour = cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist()
-    scale = max(0.4, max(image.shape) / 2400)
-    thickness = max(1, round(scale * 1.5))
-    caption = f"{label} {score:.2f}"
-    (width, height), below = cv2.getTextSize(caption, _FONT, scale, thickness)
-    base = max(top, height + below + 2)
-    cv2.rectangle(image, (left, top), (right, bottom), colour, thickness + 1)
-    cv2.rectangle(image, (left, base - height - below - 2), (left + width + 2, base), colour, cv2.FILLED)
-    cv2.putText(image, caption, (left + 1, base - below), _FONT, scale, (0, 0, 0), thickness, cv2.LINE_AA)

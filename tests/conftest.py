@@ -26,7 +26,7 @@ def _own_folders(tmp_path, monkeypatch):
     """No test finds the user's running pipeline, or leaves anything in the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKLANE_STATE_DIR", str(tmp_path / "state"))
-    for name in ("TRACKLANE_REDIS", "TRACKLANE_QUEUE_REDIS"):
+    for name in ("TRACKLANE_REDIS", "TRACKLANE_QUEUE_REDIS", "TRACKLANE_TOKEN"):
         monkeypatch.delenv(name, raising=False)
 
 

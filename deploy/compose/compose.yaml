@@ -37,7 +37,10 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
-    volumes: ["./prometheus.yml:/etc/prometheus/prometheus.yml:ro", "prometheus:/prometheus"]
+    volumes:
+      - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ../alerts.yml:/etc/prometheus/alerts.yml:ro
+      - prometheus:/prometheus
     ports: ["127.0.0.1:9090:9090"]
     restart: unless-stopped
 
@@ -47,6 +50,9 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/tracklane/fleet.json
+      # Lets a camera have quotes in its name.
+      GF_FEATURE_TOGGLES_ENABLE: prometheusSpecialCharsInLabelValues
       GF_NEWS_NEWS_FEED_ENABLED: "false"
     volumes: ["../grafana:/etc/grafana/provisioning:ro", "grafana:/var/lib/grafana"]
     ports: ["127.0.0.1:3000:3000"]

@@ -10,6 +10,7 @@ from engines.errors import UserError
 from pipeline.cli.cameras import camera, status, tail
 from pipeline.cli.detect import detect
 from pipeline.cli.doctor import doctor
+from pipeline.cli.report import report
 from pipeline.cli.run import demo, run
 from pipeline.cli.settings import config, model
 from pipeline.cli.stage import stage
@@ -66,7 +67,7 @@ class _Messages(logging.Handler):
 @click.group(
     "tracklane",
     cls=_Commands,
-    commands=[demo, run, camera, config, model, status, tail, track, detect, doctor, stage],
+    commands=[demo, run, camera, config, model, status, tail, report, track, detect, doctor, stage],
 )
 @click.help_option("-h", "--help")
 @click.version_option(package_name="tracklane")

@@ -27,6 +27,8 @@ def add(
     classes: str | None,
     detect_every: Any,
     max_fps: float | None,
+    lines: Any,
+    zones: Any,
     loop: bool,
     start_time: float | None,
     **where: Any,
@@ -35,14 +37,16 @@ def add(
 
     Write a password as ${VARIABLE}, in single quotes, to keep it out of Redis: the decoder fills it in.
     """
-    from pipeline.configured import check_classes
-    from pipeline.intake import describe
-    from pipeline.transport.registry import Registry
+    from msgspec.structs import asdict, replace
 
-    servers, chosen = options.find_servers(**where), options.camera_options(classes, detect_every, max_fps)
-    new = describe(name, source, chosen, loop, start_time=start_time, here=False)
-    check_classes(servers, [chosen])
-    Registry(servers.results).add(new)
+    from pipeline.config import CameraSection
+    from pipeline.configured import add_by_command
+
+    section = CameraSection(
+        source=source, loop=loop, start_time=start_time, lines=dict(lines), zones=options.zones_of(zones)
+    )
+    chosen = options.camera_options(classes, detect_every, max_fps)
+    add_by_command(options.find_servers(**where), name, replace(section, **asdict(chosen)))
     click.echo(f"Added {name}.")
 
 
@@ -53,11 +57,7 @@ def remove(name: str, **where: Any) -> None:
     """Stop tracking a camera. Its results stay in Redis."""
     from pipeline.transport.registry import Registry
 
-    registry = Registry(options.find_servers(**where).results)
-    cameras = registry.cameras()
-    if name not in cameras:
-        raise UserError(f"There is no camera named {name!r}.{suggestion(name, cameras)}")
-    registry.remove(cameras[name])
+    Registry(options.find_servers(**where).results).forget(name)
     click.echo(f"Removed {name}.")
 
 
@@ -82,7 +82,7 @@ def list_cameras(**where: Any) -> None:
 @options.pipeline
 def status(**where: Any) -> None:
     """Show how each camera and worker is doing."""
-    from pipeline.cli.display import console, table, totals_table
+    from pipeline.cli.display import console, counts_table, table, totals_table
     from pipeline.transport import workers
     from pipeline.transport.registry import Registry
     from pipeline.transport.results import read_statuses
@@ -91,6 +91,8 @@ def status(**where: Any) -> None:
     cameras = list(Registry(servers.results).cameras().values())
     pairs = list(zip(cameras, read_statuses(servers.results, cameras), strict=True))
     screen.print(totals_table(pairs, with_state=True) if cameras else "No cameras.", "", sep="\n")
+    if (counts := counts_table(pairs)).rows:
+        screen.print(counts, "", sep="\n")
     shown = table("stage", "worker", ">pid", ">memory", "work")
     for stage in workers.STAGES:
         reports = workers.working(servers.queues, stage)

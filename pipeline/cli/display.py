@@ -42,6 +42,23 @@ def counted(labels: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {label}" for label, count in sorted(labels.items(), key=lambda item: -item[1]))
 
 
+def counts_table(cameras: Sequence[tuple[Camera, Status]]) -> Table:
+    shown = table("camera", "line or zone", "counts")
+    for camera, status in cameras:
+        for name, totals in status.lines.items():
+            each = (
+                f"{label}: {line.inward} in, {line.outward} out" for label, line in sorted(totals.items())
+            )
+            shown.add_row(camera.name, name, "; ".join(each) or "none")
+        for name, visits in status.zones.items():
+            each = (
+                f"{label}: {zone.entered} entered, {zone.inside} inside"
+                for label, zone in sorted(visits.items())
+            )
+            shown.add_row(camera.name, name, "; ".join(each) or "none")
+    return shown
+
+
 def totals_table(cameras: Sequence[tuple[Camera, Status]], with_state: bool) -> Table:
     shown = table("camera", *["state"] * with_state, ">frames", ">detected", ">dropped", "tracks")
     for camera, status in cameras:
@@ -100,6 +117,8 @@ class Display:
         self._tell_changes(snapshot)
         if snapshot.cameras:
             self._console.print(totals_table(snapshot.cameras, with_state=False))
+            if (counts := counts_table(snapshot.cameras)).rows:
+                self._console.print(counts)
             frames = sum(
                 status.frames - self._frames_at_start[camera.added] for camera, status in snapshot.cameras
             )

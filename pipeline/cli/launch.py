@@ -40,6 +40,9 @@ class LaunchSettings:
     host: str
     redis_port: int | None = None
     config: ConfigFile | None = None
+    save_video: bool = False
+    snapshots: float | None = None
+    """The most that they may take, in megabytes."""
     demo: bool = False
     seconds: float | None = None
 
@@ -57,6 +60,9 @@ def launch(
         bundle.manifest.resolve_classes(options.classes or ())
     recordings = sum(not camera.live for camera in cameras)
     finite = 0 < recordings == len(cameras)
+    if settings.save_video and not recordings:
+        raise UserError("--save-video is for files. For a live camera there is --snapshots.")
+    saves_pictures = bool(settings.save_video or settings.snapshots)
     stands_alone = finite or settings.demo
     crew = plan_crew(
         bundle, settings.backend, settings.devices, settings.decoder, len(cameras) if stands_alone else None
@@ -71,7 +77,8 @@ def launch(
         if not results_url:
             private = private_redis(StateFolder(settings.state_dir), not stands_alone, settings.redis_port)
             results_url, queue_url, servers = stack.enter_context(private)
-            out = out or (new_run_folder() if recordings else None)
+        if not out and (saves_pictures or (recordings and servers)):
+            out = new_run_folder()
         click.echo(f"Results: {redact(results_url)}" + (f" and {out}" if out else ""))
 
         plan = Plan(
@@ -87,20 +94,32 @@ def launch(
         )
         supervisor = Supervisor(plan, results_url, queue_url, servers, stop, settings.first_tracker)
         if monitor:
-            monitor.snapshot = lambda: supervisor.latest.with_consumers(supervisor.servers.results)
+            monitor.servers, monitor.snapshot = supervisor.servers, lambda: supervisor.latest
             monitor.trouble = supervisor.trouble
-            click.echo(f"Metrics: {monitor.url}/metrics")
+            click.echo(f"Metrics: {monitor.url}/metrics\nWeb view: {monitor.view_url}")
         if not cameras:
             click.echo("Add a camera with: tracklane camera add NAME SOURCE")
+
+        saver = None
+        if out and saves_pictures:
+            from pipeline.saving.saver import Saver
+
+            saver = stack.enter_context(
+                Saver(supervisor.servers, out, settings.save_video, settings.snapshots, stop)
+            )
 
         with Display(narrate=settings.demo) as display:
 
             def show(snapshot: Snapshot) -> bool:
                 display.update(snapshot)
+                if saver:
+                    saver.update(snapshot)
                 return display.seconds < (settings.seconds or math.inf)
 
             supervisor.run(show)
         display.summarise(supervisor.latest)
+        if saver:
+            saver.finish(supervisor.latest)
 
     if failed := [
         camera.name for camera, status in supervisor.latest.cameras if status.state is State.FAILED

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -17,8 +19,9 @@ if TYPE_CHECKING:
     from engines.bundle import Bundle
     from engines.manifest import Size
     from pipeline.cameras import CameraOptions
-    from pipeline.monitoring import Monitor
+    from pipeline.shapes import Zone
     from pipeline.transport.connection import Servers
+    from pipeline.web.server import Monitor
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -46,6 +49,31 @@ def _max_fps(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or not LEAST_FPS <= float(text) <= MOST_FPS:
         raise ValueError(f"{text!r} is not a number of frames a second from {LEAST_FPS} to {MOST_FPS}.")
     return float(text)
+
+
+def _shape(text: str, points: range, example: str) -> tuple[str, tuple[tuple[float, float], ...]]:
+    name, _, listed = text.rpartition("=")
+    numbers = re.findall(r"[^\s,;()\[\]]+", listed)
+    fractions = [float(each) for each in numbers if re.fullmatch(r"0?\.\d+|[01](\.0*)?", each)]
+    if not name or len(fractions) != len(numbers) or len(numbers) % 2 or len(numbers) // 2 not in points:
+        raise ValueError(f"{text!r} is not a name and points from 0 to 1, such as {example}.")
+    return name, tuple(zip(fractions[::2], fractions[1::2], strict=True))
+
+
+def _line(text: str) -> Any:
+    return _shape(text, range(2, 3), "door=0.5,0,0.5,1")
+
+
+def _zone(text: str) -> Any:
+    from pipeline.shapes import MAX_POINTS
+
+    return _shape(text, range(3, MAX_POINTS + 1), "queue=0.1,0.5,0.4,0.5,0.4,0.9")
+
+
+def _named_once(_context: Any, _option: Any, shapes: Any) -> Any:
+    if len(dict(shapes)) < len(shapes):
+        raise click.BadParameter("two have the same name.")
+    return shapes
 
 
 def _devices(text: str) -> tuple[int, ...]:
@@ -152,6 +180,24 @@ camera = _together(
     click.option(
         "--max-fps", type=_max_fps, metavar="F", help="Use no more than F of a camera's frames a second."
     ),
+    click.option(
+        "--line",
+        "lines",
+        type=_line,
+        multiple=True,
+        callback=_named_once,
+        metavar="NAME=X,Y,X,Y",
+        help="Count what crosses this line. Points are fractions of the picture, from its top left.",
+    ),
+    click.option(
+        "--zone",
+        "zones",
+        type=_zone,
+        multiple=True,
+        callback=_named_once,
+        metavar="NAME=X,Y,X,Y,X,Y...",
+        help="Count what is in this polygon.",
+    ),
     click.option("--loop", is_flag=True, help="Play a file endlessly at its own speed, as a live camera."),
     click.option(
         "--start-time",
@@ -185,10 +231,14 @@ monitor = _together(
         "--port",
         type=click.IntRange(0, 65535),
         metavar="PORT",
-        help="Serve /metrics and /healthz. 0 picks a port.",
+        help="Serve the web view, its API, /metrics and /healthz. 0 picks a port.",
     ),
     click.option(
-        "--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Where --port listens."
+        "--host",
+        default="127.0.0.1",
+        show_default=True,
+        metavar="ADDRESS",
+        help="Where --port listens. Beyond loopback, visitors need the token in TRACKLANE_TOKEN.",
     ),
 )
 
@@ -203,6 +253,12 @@ def camera_options(
         detect_every=detect_every,
         max_fps=max_fps,
     )
+
+
+def zones_of(given: Any) -> dict[str, Zone]:
+    from pipeline.shapes import Zone
+
+    return {name: Zone(list(points)) for name, points in given}
 
 
 def find_servers(redis_url: str | None, queue_url: str | None, state_dir: Path) -> Servers:
@@ -230,9 +286,9 @@ def warn_of_snapshots(servers: Servers) -> None:
 def open_monitor(host: str, port: int | None) -> Monitor | None:
     if port is None:
         return None
-    from pipeline.monitoring import Monitor
+    from pipeline.web.server import Monitor
 
-    return Monitor(host, port)
+    return Monitor(host, port, os.environ.get("TRACKLANE_TOKEN"))
 
 
 def new_run_folder() -> Path:

@@ -11,6 +11,8 @@ from pipeline.cli import options
 if TYPE_CHECKING:
     from pipeline.supervisor.children import Child
 
+_DEMO_LINE = (0.5, 0.0), (0.5, 1.0)
+
 _out = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -44,6 +46,17 @@ def _start_tracker() -> "Child":
 @options.decoder
 @options.camera
 @_out
+@click.option(
+    "--save-video",
+    is_flag=True,
+    help="Also write each file with its results drawn in, as NAME.annotated.mp4.",
+)
+@click.option(
+    "--snapshots",
+    type=click.FloatRange(0, 10**9, min_open=True),
+    metavar="MB",
+    help="Save a picture with each event. Past so many megabytes, the oldest are deleted.",
+)
 @options.pipeline
 @_redis_port
 @options.monitor
@@ -54,6 +67,8 @@ def run(
     classes: str | None,
     detect_every: Any,
     max_fps: float | None,
+    lines: Any,
+    zones: Any,
     loop: bool,
     start_time: float | None,
     **settings: Any,
@@ -74,11 +89,15 @@ def run(
     from pipeline.config import CameraSection, Config, load_config
     from pipeline.configured import cameras_of
     from pipeline.intake import split_argument
+    from pipeline.shapes import Shapes
     from pipeline.supervisor.config_watch import ConfigFile, stamp_of
 
     def with_options(section: CameraSection) -> CameraSection:
         began = start_time if section.start_time is None else section.start_time
-        return replace(section, loop=section.loop or loop, start_time=began)
+        shapes = section.shapes.over(Shapes(dict(lines), options.zones_of(zones)))
+        return replace(
+            section, loop=section.loop or loop, start_time=began, lines=shapes.lines, zones=shapes.zones
+        )
 
     def load() -> Config:
         file = load_config(config) if config else Config()
@@ -112,14 +131,19 @@ def run(
 @options.pipeline
 @options.monitor
 def demo(model: options.Model, classes: str | None, **settings: Any) -> None:
-    """Track a street scene, played as a live camera. Needs no input."""
+    """Track a street scene, played as a live camera. Needs no input, and shows it in the web view."""
     settings["first_tracker"] = _start_tracker()
+    from msgspec.structs import replace
+
     from engines.samples import demo_video
     from pipeline.cameras import CameraOptions
     from pipeline.cli.launch import LaunchSettings, launch
     from pipeline.intake import describe
+    from pipeline.shapes import Shapes
 
     camera = describe("demo", str(demo_video()), CameraOptions(), loop=True)
+    camera = replace(camera, shapes=Shapes({"street": _DEMO_LINE}))
+    settings["port"] = settings["port"] or 0
     launch(
         [camera],
         model,

@@ -131,11 +131,13 @@ def stage(
 
         def snapshot() -> Snapshot:
             cameras = work.cameras()
-            pairs = list(zip(cameras, read_statuses(servers.results, cameras), strict=True))
-            return Snapshot(pairs, [work.report]).with_consumers(servers.results)
+            return Snapshot(
+                list(zip(cameras, read_statuses(servers.results, cameras), strict=True)), [work.report]
+            )
 
+        monitor.servers = servers
         monitor.snapshot, monitor.trouble, monitor.is_hung = snapshot, worker.trouble, worker.is_hung
-        click.echo(f"Metrics: {monitor.url}/metrics")
+        click.echo(f"Metrics: {monitor.url}/metrics\nWeb view: {monitor.view_url}")
     status = os.EX_OK
     try:
         worker.run(StopSignal())

@@ -6,23 +6,32 @@ from collections.abc import Callable
 from av.video.reformatter import VideoReformatter
 
 from pipeline.cameras import Camera, Position
+from pipeline.decoder.previewer import Previewer
 from pipeline.decoder.video import Frame
+from pipeline.histogram import Histogram
 from pipeline.motion import MotionField
-from pipeline.transport import pictures
+from pipeline.transport import pictures, previews
 from pipeline.transport.inbox import Inbox
 from pipeline.transport.leases import Lease
 from pipeline.transport.messages import Ended, FrameNote, Frames, Offline, PackedMotion, Picture, Posted
 from pipeline.transport.pictures import Replacing, ServedModel
+from pipeline.transport.previews import Interest
 
 
 class Feed:
     def __init__(
-        self, camera: Camera, lease: Lease, model: Callable[[], ServedModel], published: Position
+        self,
+        camera: Camera,
+        lease: Lease,
+        model: Callable[[], ServedModel],
+        published: Position,
+        work_seconds: Histogram,
     ) -> None:
         self._camera, self._lease, self._model = camera, lease, model
         self._classes = camera.options.classes or ()
         self._inbox = Inbox(lease.client, camera)
-        self._scaler = VideoReformatter()
+        self._scaler, self._previewer, self._interest = VideoReformatter(), Previewer(), Interest.NONE
+        self._work_seconds, self._worked = work_seconds, time.thread_time()
         self.position = max(self._inbox.position(), published, key=lambda position: position.frame)
         """The newest frame that the inbox has accepted."""
         self._newest = self.position
@@ -61,6 +70,10 @@ class Feed:
         motion = None if field is None else PackedMotion.pack(field)
         self.unsent.append(FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted))
         self._newest = Position(number, pts, unix_time, frame.place, frame.fingerprint)
+        if jpeg := self._previewer.jpeg(frame, self._interest):
+            previews.store(self._lease.client, self._camera, number, jpeg)
+        before, self._worked = self._worked, time.thread_time()
+        self._work_seconds.add(self._worked - before)
         return self.unsent[-1]
 
     def send(self) -> bool:
@@ -83,7 +96,8 @@ class Feed:
         return self.position.frame + 1 + len(self.unsent)
 
     def _exchange(self, message: Frames | Offline | Ended | None, position: Position) -> bool:
-        accepted, self.backlog, answered = self._inbox.send(self._lease, message, position)
+        accepted, self.backlog, answered, interest = self._inbox.send(self._lease, message, position)
+        self._interest = Interest(interest)
         for frame in answered:
             self.unanswered.pop(frame, None)
         if accepted:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from engines.errors import UserError
 from pipeline.cameras import Camera
 from pipeline.decoder.feed import Feed
+from pipeline.decoder.frozen import FrozenWatch
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.player import Equipment, Player
@@ -42,7 +43,7 @@ class LivePlayer(Player):
 
     def __init__(self, camera: Camera, equipment: Equipment, lease: Lease | None) -> None:
         super().__init__(camera, equipment, lease)
-        self._pixels = self._seconds = 0.0
+        self._pixels = self._seconds = self._frozen_seconds = 0.0
         self._reason: str | None = None
         self._asked = self._renewed = self._sent = self._seen_unanswered = 0.0
         self._damaged_since = math.inf
@@ -82,13 +83,14 @@ class LivePlayer(Player):
             self._ask(feed, schedule, frame, schedule.is_due(frame, motion))
             note = feed.add(frame, motion, frame.pts + offset, frame.arrived)
             note.trouble, note.dropped_before = self._trouble(schedule, frame), stream.dropped
+            note.frozen_seconds = self._frozen_seconds
             stream.dropped = 0 if feed.send() else stream.dropped + 1
             self._reason, self._sent = None, time.monotonic()
             self._note_receipt(feed)
 
     def _frames(self, stream: LiveStream) -> Iterator[Frame]:
-        """Tells of outages, and keeps account of the load."""
-        seconds_before, counted = self._seconds, 0
+        """Tells of outages, and keeps account of the load and of a frozen picture."""
+        seconds_before, counted, frozen = self._seconds, 0, FrozenWatch()
         for item in stream:
             if isinstance(item, UserError):
                 self._report(item)
@@ -96,6 +98,7 @@ class LivePlayer(Player):
             self._pixels += math.prod(item.decoded.stored) * (stream.frames - counted)
             self._seconds, counted = seconds_before + item.pts, stream.frames
             self.longest_wait = max(self.longest_wait, time.time() - item.arrived)
+            self._frozen_seconds = frozen.seconds(item)
             yield item
 
     def _join(self, frames: Iterator[Frame]) -> tuple[Feed, list[Frame], float] | None:

@@ -13,6 +13,7 @@ from pipeline.cameras import Camera, Status
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.video import VideoError
+from pipeline.histogram import Histogram
 from pipeline.transport import keys
 from pipeline.transport.connection import REDIS_ERRORS, Servers
 from pipeline.transport.inbox import Inbox
@@ -30,6 +31,7 @@ class Equipment(NamedTuple):
     model: Callable[[], ServedModel]
     nvdec: Nvdec | None
     threads_per_recording: Callable[[], int]
+    work_seconds: Histogram
 
     def model_input(self) -> InputSpec:
         return self.model().manifest.input
@@ -63,6 +65,10 @@ class Player(threading.Thread):
         except Exception as error:
             self.crash = error
 
+    def suits(self, camera: Camera) -> bool:
+        """A recording keeps the settings that it began with."""
+        return not camera.live or camera.options == self.camera.options
+
     def progress(self) -> tuple[float, float]:
         return 0, 0
 
@@ -78,7 +84,9 @@ class Player(threading.Thread):
 
     def _open_feed(self, lease: Lease) -> tuple[Feed, Status]:
         (status,) = read_statuses(self._equipment.servers.results, [self.camera])
-        self._feed = Feed(self.camera, lease, self._equipment.model, status.position)
+        self._feed = Feed(
+            self.camera, lease, self._equipment.model, status.position, self._equipment.work_seconds
+        )
         return self._feed, status
 
     @contextmanager

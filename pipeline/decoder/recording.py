@@ -16,6 +16,7 @@ from pipeline.decoder.nvdec import Nvdec, open_decoder
 from pipeline.decoder.shortcuts import NO_DEBLOCKING, can_skip_deblocking
 from pipeline.decoder.timeline import Timeline, may_jump
 from pipeline.decoder.video import Frame, VideoError, frame_rate, open_video
+from pipeline.name_times import times_in_names
 from pipeline.sources import file_name, recordings
 
 # Headers and timestamps of intact files disagree by a few frames.
@@ -34,8 +35,8 @@ class Facts(NamedTuple):
 
 def probe(location: str) -> Facts:
     """Raises `VideoError` unless at least one of the source's files can be opened."""
-    readable, errors = [], []
-    for file in recordings(location):
+    readable, errors, files = [], [], recordings(location)
+    for file in files:
         try:
             with open_video(file) as (container, stream):
                 seconds = declared_seconds(container, stream)
@@ -45,11 +46,19 @@ def probe(location: str) -> Facts:
             errors.append(error)
     if not readable:
         raise errors[0]
+    # A folder's metadata is often of when it was exported.
+    named, created = _named_times(files), readable[0].created
+    if named and (len(files) > 1 or created is None):
+        created = named[0]
     return Facts(
         sum(facts.seconds or 0 for facts in readable) or None,
         sum(facts.frames or 0 for facts in readable) or None,
-        readable[0].created,
+        created,
     )
+
+
+def _named_times(files: list[str]) -> list[float] | None:
+    return times_in_names(list(map(file_name, files)))
 
 
 class Recording:
@@ -73,7 +82,11 @@ class Recording:
         start, names = self._start, list(map(file_name, self._files))
         if start and start.file not in names:
             raise VideoError(f"{start.file}, in which it had stopped, is gone")
-        for file in self._files[names.index(start.file) if start else 0 :]:
+        times = _named_times(self._files)
+        for number in range(names.index(start.file) if start else 0, len(names)):
+            file = self._files[number]
+            if times and not start:
+                self._timeline.skip_to(times[number] - times[0])
             try:
                 with open_video(file, self._threads) as (container, stream):
                     if self._model_input and can_skip_deblocking(stream, self._model_input):

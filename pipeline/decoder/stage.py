@@ -43,7 +43,9 @@ class DecoderStage:
         sys.setswitchinterval(_SWITCH_SECONDS)
         backend = "nvdec" if nvdec else "software"
         self.report = Report(role="decoder", owner=scope.owner, backend=backend, accepting=False)
-        self._equipment = Equipment(servers, self.model, nvdec, self._threads_per_recording)
+        self._equipment = Equipment(
+            servers, self.model, nvdec, self._threads_per_recording, self.report.work_seconds
+        )
         self._wanted_model = model
         self._model: ServedModel | None = None
         self._cores: int = joblib.cpu_count()

@@ -11,6 +11,7 @@ from pipeline.decoder.video import Frame
 _JUMP_SECONDS = 10.0
 """In a format whose clock may restart, such as MPEG-TS, FFmpeg's own tools take a longer gap for a jump."""
 _LIVE_JUMP_SECONDS = 2.0
+_PAUSE_SECONDS = 1.5
 _DISORDER_SECONDS = 1.0
 """A timestamp that is no further behind is out of order. Else the clock was set back."""
 
@@ -33,6 +34,11 @@ class Timeline:
         self._longest_step = _JUMP_SECONDS if may_jump else math.inf
         if rate and rate <= 1000:
             self._step = 1 / rate
+
+    def skip_to(self, pts: float) -> None:
+        """The next frame is there, if that is after a real pause. Names give times only to the second."""
+        if pts - (self._pts or 0.0) > _PAUSE_SECONDS:
+            self._first_pts, self._pts = pts, None
 
     def advance(self, stamp: float | None, elapsed: float | None = None) -> float:
         """Of a live camera we also know the seconds that have `elapsed` since its last frame."""

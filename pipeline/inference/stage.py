@@ -164,6 +164,8 @@ class InferenceStage:
         self._needed = time.monotonic()
         self._queues.finish(batch)
         with self._counting:
+            self.report.work_seconds.add(time.monotonic() - began)
+            self.report.batch_sizes.add(len(batch.jobs))
             self.report.batches += 1
             self.report.pictures += len(batch.jobs)
 

@@ -33,6 +33,15 @@ class _Place(msgspec.Struct):
 _decode_place = msgspec.json.Decoder(_Place).decode
 
 
+def set_aside(path: Path) -> None:
+    """Renames a file that holds anything to the first free `NAME.1`, `NAME.2`..."""
+    if path.is_file() and path.stat().st_size:
+        number = 1
+        while (earlier := Path(f"{path}.{number}")).exists():
+            number += 1
+        path.rename(earlier)
+
+
 class _File:
     """Holds one run. A file of another run is renamed, never overwritten or mixed in."""
 
@@ -76,11 +85,7 @@ class _File:
         return place
 
     def _set_aside(self) -> None:
-        if self._path.is_file() and self._path.stat().st_size:
-            number = 1
-            while (earlier := Path(f"{self._path}.{number}")).exists():
-                number += 1
-            self._path.rename(earlier)
+        set_aside(self._path)
         self._path.touch()
         self.last = None
 

@@ -97,6 +97,11 @@ class Tracker:
         """IDs, the numbers of their labels, scores and centred boxes."""
         return steps.shown(self._tracks, self._bounded)
 
+    def named(self) -> dict[int, str]:
+        """The labels of the tracks that have an ID, hidden ones included."""
+        tracks = self._tracks[self._tracks["id"] != CANDIDATE]
+        return dict(zip(tracks["id"].tolist(), self._labels_of(tracks["kind"]), strict=True))
+
     def end_all(self) -> None:
         self._retire(everything=True)
 

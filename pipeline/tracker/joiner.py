@@ -6,9 +6,11 @@ Everything here can be rebuilt from a checkpoint and the inbox entries from `old
 from collections import deque
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from pipeline.analytics.counter import Counter, CounterState
 from pipeline.cameras import STATE_FORMAT, State
+from pipeline.shapes import Shapes
 from pipeline.tracker.algorithm import Tracker, carry_forward
 from pipeline.tracker.publication import Publication
 from pipeline.tracker.state import TrackerState
@@ -29,6 +31,7 @@ class Checkpoint(Struct, kw_only=True):
     """The newest of the decoder's entries that has had an effect."""
     awaited: Ticket | None = None
     """A frame that was published before its detections came."""
+    counter: CounterState = field(default_factory=CounterState)
 
 
 class FramesMissing(Exception):
@@ -42,11 +45,15 @@ class _Queued(NamedTuple):
 
 
 class Joiner:
-    def __init__(self, publication: Publication, checkpoint: Checkpoint, least_id: int) -> None:
+    def __init__(
+        self, publication: Publication, checkpoint: Checkpoint, least_id: int, shapes: Shapes
+    ) -> None:
         self.publication = publication
         self.cursor: EntryId = (0, 0)
         self._status = publication.status
         self._tracker = Tracker.restore(checkpoint.tracker, least_id)
+        self._counter = Counter(shapes, self._status, self._tracker.named(), checkpoint.counter)
+        publication.add_happenings(self._counter.left_behind)
         self._handled, self._awaited = checkpoint.handled, checkpoint.awaited
         self._waiting: deque[_Queued] = deque()
         self._answers: dict[Ticket, tuple[EntryId, Answer]] = {}
@@ -63,7 +70,12 @@ class Joiner:
         return [note.posted for note in notes if note.posted and note.ticket not in self._answers]
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(tracker=self._tracker.save(), handled=self._handled, awaited=self._awaited)
+        return Checkpoint(
+            tracker=self._tracker.save(),
+            handled=self._handled,
+            awaited=self._awaited,
+            counter=self._counter.save(),
+        )
 
     def oldest_needed(self) -> EntryId:
         needed = [entry for entry, _ in self._answers.values()]
@@ -111,7 +123,7 @@ class Joiner:
     def end(self, state: State, detail: str) -> None:
         self._tracker.end_all()
         self._await(None)
-        self.publication.add_track_events(self._tracker)
+        self.publication.add_track_events(self._tracker, self._counter)
         self.publication.set_state(state, detail)
 
     def _patience(self, note: FrameNote) -> float:
@@ -152,7 +164,7 @@ class Joiner:
             self._await(note.ticket)
             if note.ticket in self._answers:
                 self._apply(note.ticket)
-        self.publication.add_frame(note, self._tracker)
+        self.publication.add_frame(note, self._tracker, self._counter)
 
     def _apply(self, ticket: Ticket) -> None:
         _, answer = self._answers.pop(ticket)
@@ -161,7 +173,9 @@ class Joiner:
             self._status.pictures_set_aside += 1
         else:
             motions = [note.field for _, note in self._kept.values()]
-            self._tracker.update(carry_forward(answer.detections, motions), answer.thresholds)
+            self._tracker.update(
+                carry_forward(self._counter.heeded(answer.detections), motions), answer.thresholds
+            )
             self._status.model, self._status.detected_frame = answer.model, ticket[1]
             self._status.frames_detected += 1
         self._await(None)

@@ -1,11 +1,14 @@
 """Turns what the tracker sees into one camera's public messages, and keeps its status in step."""
 
+import collections
 import time
-from collections import Counter
+from collections.abc import Iterable
 from operator import attrgetter
+from typing import Any
 
 from msgspec.json import encode
 
+from pipeline.analytics.counter import Counter, Happening
 from pipeline.cameras import Position, State, Status
 from pipeline.schema import SCHEMA, EventMessage, FrameMessage
 from pipeline.tracker.algorithm import Tracker
@@ -28,19 +31,27 @@ class Publication:
         self.status = status
         self.frames: list[bytes] = []
         self.events: list[bytes] = []
+        self.arrivals: list[float] = []
+        """Of the frames, in Unix seconds."""
         self._camera = camera
 
-    def add_frame(self, note: FrameNote, tracker: Tracker) -> None:
+    def add_frame(self, note: FrameNote, tracker: Tracker, counter: Counter) -> None:
         status = self.status
         status.position = Position(note.number, note.pts, note.time)
         status.frames_dropped += note.dropped_before
+        status.reconnects += status.state is State.OFFLINE
+        status.frozen_seconds = note.frozen_seconds
+        self.arrivals.append(note.time)
         status.bookmark = note.bookmark or status.bookmark
         trouble = _DETECTOR_FAILING if status.detector_failing else note.trouble
         self.set_state(State.DEGRADED if trouble else State.ONLINE, trouble, at=note.time)
-        self.add_track_events(tracker)
+        self.add_track_events(tracker, counter)
         height, width = note.size
+        if counter:
+            ids, _, _, boxes = tracker.in_view()
+            self.add_happenings(counter.observe(ids, boxes, width / height, note.pts))
         objects = tracker.objects(width, height)
-        status.in_view = Counter(map(attrgetter("label"), objects))
+        status.in_view = collections.Counter(map(attrgetter("label"), objects))
         when = round(note.time, 3), round(note.pts, 6)
         self.frames.append(
             encode(
@@ -51,12 +62,19 @@ class Publication:
             )
         )
 
-    def add_track_events(self, tracker: Tracker) -> None:
+    def add_track_events(self, tracker: Tracker, counter: Counter) -> None:
         for started, identity, label in tracker.take_changes():
             if started:
                 self.status.tracks[label] = self.status.tracks.get(label, 0) + 1
+                counter.begin(identity, label)
+            else:
+                self.add_happenings(counter.end(identity))
             kind = "track_started" if started else "track_ended"
-            self._add_event(kind, self.status.position.time, identity, label)
+            self._add_event(self.status.position.time, type=kind, id=identity, label=label)
+
+    def add_happenings(self, happenings: Iterable[Happening]) -> None:
+        for happening in happenings:
+            self._add_event(self.status.position.time, **happening._asdict())
 
     def set_state(self, state: State, detail: str, at: float | None = None, lasting: bool = False) -> None:
         """A new state is an event. So is a new `detail` that is `lasting`."""
@@ -66,19 +84,10 @@ class Publication:
         if changed:
             status.in_view = {}
             now = time.time() if status.live or not status.frames else status.position.time
-            self._add_event(_STATE_EVENTS[state], at or now, reason=detail or None)
+            self._add_event(at or now, type=_STATE_EVENTS[state], reason=detail or None)
 
-    def _add_event(
-        self,
-        kind: str,
-        at: float,
-        identity: int | None = None,
-        label: str | None = None,
-        reason: str | None = None,
-    ) -> None:
+    def _add_event(self, at: float, **fields: Any) -> None:
         status = self.status
         status.events += 1
         heading = SCHEMA, self._camera, status.run, max(status.position.frame, 0), round(at, 3)
-        self.events.append(
-            encode(EventMessage(*heading, f"{status.run}-{status.events}", kind, identity, label, reason))
-        )
+        self.events.append(encode(EventMessage(*heading, f"{status.run}-{status.events}", **fields)))

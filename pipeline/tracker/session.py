@@ -17,6 +17,7 @@ from pipeline.transport.leases import Lease
 from pipeline.transport.messages import Posted
 from pipeline.transport.registry import Registry
 from pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, decode_stored
+from pipeline.transport.workers import Report
 
 _RECORDING_POLL_SECONDS = 0.06
 _SLOWEST_POLL_SECONDS = 0.25
@@ -26,7 +27,9 @@ UNFED_SECONDS = 20.0
 
 
 class TrackedCamera:
-    def __init__(self, servers: Servers, registry: Registry, camera: Camera, lease: Lease) -> None:
+    def __init__(
+        self, servers: Servers, registry: Registry, camera: Camera, lease: Lease, report: Report
+    ) -> None:
         self.camera, self.lease = camera, lease
         self.inbox = Inbox(servers.queues, camera)
         self.store = ResultStore(camera, lease)
@@ -34,7 +37,7 @@ class TrackedCamera:
         self.blocked = False
         """A consumer group holds back the commit that is ready."""
         self.next_poll = 0.0
-        self._servers, self._registry = servers, registry
+        self._servers, self._registry, self._report = servers, registry, report
         self._last_entry_time = self._looked = time.monotonic()
         self._missed: Posted | None = None
 
@@ -48,9 +51,12 @@ class TrackedCamera:
         self._status = Status.of(camera, last)
         self._status.events = max(self._status.events, clock)
         self._publication = Publication(camera.name, self._status)
-        self.joiner = Joiner(self._publication, checkpoint, least_id)
+        self.joiner = Joiner(self._publication, checkpoint, least_id, camera.all_shapes)
         self._committed_status = b""
         self.discarded = self.joiner.oldest_needed()
+
+    def suits(self, camera: Camera) -> bool:
+        return camera == self.camera
 
     def progress(self) -> tuple[float, float]:
         return self._status.frames, self._status.position.pts
@@ -116,7 +122,10 @@ class TrackedCamera:
     def settle(self, commit: Commit, outcome: Outcome) -> None:
         publication = self._publication
         if outcome is Outcome.DONE:
-            publication.frames, publication.events, self._committed_status = [], [], commit.status
+            for arrived in publication.arrivals if self.camera.live else ():
+                self._report.delays.add(time.time() - arrived)
+            publication.frames, publication.events, publication.arrivals = [], [], []
+            self._committed_status = commit.status
             if publication.status.state in (State.ENDED, State.FAILED):
                 self._registry.mark_ended(self.camera)
         self.broken, self.blocked = outcome is Outcome.FAILED, outcome is Outcome.BLOCKED

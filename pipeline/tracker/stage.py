@@ -57,7 +57,7 @@ class TrackerStage:
     def _start(self, camera: Camera, take_over: bool) -> TrackedCamera | None:
         if not (lease := Lease.acquire(self._servers.results, keys.tracker_lease(camera.name), take_over)):
             return None
-        session = TrackedCamera(self._servers, self._ownership.registry, camera, lease)
+        session = TrackedCamera(self._servers, self._ownership.registry, camera, lease, self.report)
         if session.store.lost:
             self._ownership.registry.start_again(camera.name, camera.added)
             lease.release()
@@ -67,9 +67,11 @@ class TrackerStage:
     def _poll(self, sessions: list[TrackedCamera]) -> None:
         sessions = [session for session in sessions if not session.broken]
         inboxes = read_inboxes(self._servers.queues, [(each.inbox, each.joiner.cursor) for each in sessions])
-        now = time.monotonic()
+        now, frames = time.monotonic(), sum(each.progress()[0] for each in sessions)
         for session, entries in zip(sessions, inboxes, strict=True):
             session.handle(entries, now)
             if entries and session.camera.live:
                 self._longest_wait = max(self._longest_wait, time.time() - entries[-1].id[0] / 1000)
         commit_sessions(self._servers, sessions)
+        if done := int(sum(each.progress()[0] for each in sessions) - frames):
+            self.report.work_seconds.add((time.monotonic() - now) / done, times=done)

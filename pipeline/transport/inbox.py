@@ -30,7 +30,8 @@ end
 local answered = redis.call('LRANGE', KEYS[4], 0, -1)
 redis.call('DEL', KEYS[4])
 {_EXPIRE}
-return {{accepted and 1 or 0, length, answered}}
+local interest = math.max(redis.call('EXISTS', KEYS[5]), 2 * redis.call('EXISTS', KEYS[6]))
+return {{accepted and 1 or 0, length, answered, interest}}
 """
 
 # Without a feed the camera is gone, and its answer is not wanted.
@@ -55,6 +56,8 @@ class Receipt(NamedTuple):
     """Entries that the tracker has not finished with."""
     answered: list[int]
     """Frames whose detections arrived since the last receipt."""
+    interest: int
+    """In previews."""
 
 
 def _keys(camera: str, added: int) -> list[str]:
@@ -70,16 +73,22 @@ class Inbox:
         self._client = client
         self._keys = _keys(camera.name, camera.added)
         _, self.key, self._feed, _ = self._keys
+        self._watch_keys = [key(camera.name, camera.added) for key in (keys.watched, keys.watched_closely)]
         self._send = client.register_script(_SEND)
 
     def send(self, lease: Lease, message: InboxMessage | None, position: Position) -> Receipt:
         """For the decoder, which has come to `position`. With no message it only fetches a receipt."""
-        reply = self._send(self._keys, [lease.token, encode(message) if message else b"", encode(position)])
+        reply = self._send(
+            self._keys + self._watch_keys,
+            [lease.token, encode(message) if message else b"", encode(position)],
+        )
         if reply is None:
             raise LeaseLost
-        accepted, backlog, answered = reply
+        accepted, backlog, answered, interest = reply
         tickets = map(msgspec.msgpack.decode, answered)
-        return Receipt(bool(accepted), backlog, [frame for token, frame in tickets if token == lease.token])
+        return Receipt(
+            bool(accepted), backlog, [frame for token, frame in tickets if token == lease.token], interest
+        )
 
     def position(self) -> Position:
         """The newest frame that any decoder has sent."""

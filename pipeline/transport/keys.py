@@ -51,6 +51,18 @@ def decoder_lease(camera: str, added: int) -> str:
     return _of_camera(camera, f"decoder-lease:{added}")
 
 
+def watched(camera: str, added: int) -> str:
+    return _of_camera(camera, f"watched:{added}")
+
+
+def watched_closely(camera: str, added: int) -> str:
+    return _of_camera(camera, f"watched-closely:{added}")
+
+
+def previews(camera: str, added: int) -> str:
+    return _of_camera(camera, f"previews:{added}")
+
+
 def pictures(digest: str, size: Size, shard: int) -> str:
     """A shard's sizes share a tag, so that one blocking read covers them."""
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"

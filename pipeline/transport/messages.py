@@ -60,6 +60,7 @@ class FrameNote(Struct, array_like=True):
     dropped_before: int = 0
     posted: Posted | None = None
     bookmark: Bookmark | None = None
+    frozen_seconds: float = 0.0
 
     @property
     def field(self) -> MotionField | None:

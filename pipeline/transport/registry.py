@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from engines.errors import UserError
+from engines.errors import UserError, suggestion
 from pipeline.cameras import MAX_CAMERAS, Camera
+from pipeline.shapes import Shapes
 from pipeline.transport import keys
 from pipeline.transport.connection import Client, now_microseconds
 from pipeline.transport.results import decode_stored, last_status, open_state
@@ -51,6 +52,10 @@ end
 {_CHANGED}
 return 1
 """
+
+
+class UnknownCamera(UserError):
+    pass
 
 
 class Registry:
@@ -97,7 +102,23 @@ class Registry:
 
     def update(self, listed: Camera, settings: Camera) -> None:
         """Changes a camera's settings. Its frames and tracks go on."""
-        self._replace(listed, replace(settings, added=listed.added, run=listed.run))
+        self._replace(listed, replace(settings, added=listed.added, run=listed.run, drawn=listed.drawn))
+
+    def draw(self, listed: Camera, drawn: Shapes) -> None:
+        """They come back with the next camera of that name, unless this one is forgotten."""
+        listed.shapes.over(drawn).checked()
+        self._client.hset(keys.state(listed.name), "drawn", msgspec.json.encode(drawn))
+        self._replace(listed, replace(listed, drawn=drawn))
+
+    def find(self, name: str) -> Camera:
+        if name not in (cameras := self.cameras()):
+            raise UnknownCamera(f"There is no camera named {name!r}.{suggestion(name, cameras)}")
+        return cameras[name]
+
+    def forget(self, name: str) -> None:
+        """Removes a camera with what was drawn on it. Its results stay."""
+        self.remove(self.find(name))
+        self._client.hdel(keys.state(name), "drawn")
 
     def remove(self, camera: Camera) -> None:
         """Its results stay."""
@@ -113,7 +134,10 @@ class Registry:
         last = last_status(self._client, camera.name)
         run = last.run if last and last.live and camera.live else np.base_repr(added, 36).lower()
         open_state(self._client, camera.name)
-        return replace(camera, added=added, run=run)
+        if camera.drawn:
+            self._client.hset(keys.state(camera.name), "drawn", msgspec.json.encode(camera.drawn))
+        drawn = msgspec.json.decode(self._client.hget(keys.state(camera.name), "drawn") or "{}", type=Shapes)
+        return replace(camera, added=added, run=run, drawn=drawn)
 
     def _replace(self, camera: Camera, new: Camera | None) -> None:
         """A later camera of the same name is left alone."""

@@ -11,6 +11,7 @@ import psutil
 from msgspec import Struct
 
 from pipeline.cameras import CameraOptions
+from pipeline.histogram import Histogram
 from pipeline.transport import keys
 from pipeline.transport.connection import Client
 from pipeline.transport.leases import LEASE_MILLISECONDS
@@ -52,10 +53,14 @@ class Report(Struct, kw_only=True):
     memory_bytes: int = 0
     lag_seconds: float = 0.0
     """How long its work has lately waited for it."""
+    work_seconds: Histogram = msgspec.field(default_factory=Histogram.of_seconds)
+    """For each frame, or in inference each batch."""
     accepting: bool = True
     """Else it is leaving, or not ready, and is to be given no work."""
     cameras: int = 0
     live: dict[str, Holding] = {}
+    # For a tracker.
+    delays: Histogram = msgspec.field(default_factory=Histogram.of_seconds)
     # For a run.
     defaults: CameraOptions = CameraOptions()
     given_model: str | None = None
@@ -65,6 +70,7 @@ class Report(Struct, kw_only=True):
     backend: str = ""
     batches: int = 0
     pictures: int = 0
+    batch_sizes: Histogram = msgspec.field(default_factory=lambda: Histogram.of(1, 2, 4, 8, 16, 32, 64))
 
     def note_lag(self, seconds: float) -> None:
         """Takes about one figure a second."""

@@ -4,6 +4,7 @@ from tests.support.chaos import Fault, audit, run_chaos
 from tests.support.patches import BLUE_BOX, RATE, red_box
 
 
+@pytest.mark.alone
 def test_kills_and_pauses_lose_and_repeat_nothing(tmp_path, patch_model, clip):
     """This seed kills and pauses each stage, and pauses a decoder and a tracker past their leases."""
     found = run_chaos(tmp_path, patch_model.folder, clip, count=14, seed=6, mean_seconds=1.0)

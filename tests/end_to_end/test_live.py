@@ -131,6 +131,7 @@ def test_late_detections_land_on_the_moving_object(pipeline_with, patch_model, c
     assert len({item["id"] for message in messages for item in message["objects"]}) == 2
 
 
+@pytest.mark.alone
 def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_model, client, monkeypatch):
     monkeypatch.setattr(live_player, "DEGRADED_SECONDS", 0.8)
     runner = SlowRunner(open_runner(patch_model), 0.4)
@@ -148,6 +149,7 @@ def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_mod
     assert min(passes) >= 3 and max(passes) - min(passes) <= 1
 
 
+@pytest.mark.alone
 def test_in_a_long_line_no_camera_starves_and_detections_stay_fresh(
     pipeline_with, patch_model, client, monkeypatch
 ):
@@ -196,6 +198,7 @@ def test_one_cameras_surprise_is_not_its_decoders_and_a_missing_decoder_shows(
         wait_for(lambda: "no decoder" in read_stream(client, "good", "events")[-1].get("reason", ""))
 
 
+@pytest.mark.alone
 def test_the_demo_shows_results_and_feeds_the_readmes_consumer(detr):
     readme = (Path(__file__).parents[2] / "README.md").read_text()
     consumer = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
@@ -205,6 +208,8 @@ def test_the_demo_shows_results_and_feeds_the_readmes_consumer(detr):
         with subprocess.Popen([sys.executable, "-uc", consumer], stdout=subprocess.PIPE, text=True) as reader:
             assert any("person" in line for line in reader.stdout)
             reader.kill()
+        url = demo.wait_for_line(r"Web view: (\S+)")[1]
+        assert "street" in json.loads(fetch(f"{url}/api/cameras"))[0]["lines"]
         assert demo.process.wait(120) == 0
         assert re.search(r"demo frame \d+: .*\d (car|person)", demo.output)
 

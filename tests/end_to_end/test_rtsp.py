@@ -24,6 +24,8 @@ from tests.support.commands import (
 from tests.support.patches import overlap
 from tests.support.servers import ffmpeg, publishing, rtsp_server, wait_for
 
+pytestmark = pytest.mark.alone
+
 CYCLIST = [350, 5, 492, 268]
 """Model-labelled: where he waits during this stretch of the footage."""
 

@@ -44,6 +44,7 @@ def eventually(condition):
     return wait_for(attempt)
 
 
+@pytest.mark.alone
 def test_cameras_move_by_load_without_a_gap_on_a_cluster_with_tls(patch_model, clip, tmp_path):
     ffmpeg("-i", clip, "-s", "320x180", "-bf", 0, "-g", 25, "small.mp4")
     small = [f"small{number}" for number in range(4)]

@@ -79,6 +79,7 @@ def test_names_stay_as_typed_and_paths_start_at_the_file():
         ("version: 2", "version 1"),
         ("just text", "name: value"),
         ("a: " + "[" * 5000, "nest"),
+        ("cameras:\n  a: {source: a.mp4, lines: {x: [[0, 0], [0, 0]]}}", "camera 'a'.* starts where it ends"),
         ("a: &a [*a]", "nested too deeply"),
         ("a: !!python/object/apply:os.getcwd []", "line 1"),
     ],

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from engines.detections import Detections
+from pipeline.analytics.counter import Counter
+from pipeline.cameras import Bookmark, Camera, Keyframe, Status
 from pipeline.schema import TrackedObject
 from pipeline.tracker.algorithm import Tracker
 from pipeline.tracker.joiner import Checkpoint
@@ -42,6 +44,30 @@ def test_format_2():
         saved.camera == checkpoint.tracker.camera
         and saved.columns.items() >= checkpoint.tracker.columns.items()
     )
+    assert_goes_on(tracker)
+
+
+def test_format_3():
+    stored = json.loads(Path(__file__).with_name("state_format_3.json").read_text())
+    camera, status, checkpoint = (
+        decode_stored(json.dumps(stored[part]).encode(), kind)
+        for part, kind in (("camera", Camera), ("status", Status), ("checkpoint", Checkpoint))
+    )
+    assert (camera.options.max_fps, len(camera.shapes), camera.drawn.zones["queue"].dwell_seconds) == (
+        5,
+        2,
+        30,
+    )
+    assert status.bookmark == Bookmark(
+        Keyframe("2.mp4", 50, 200, ("1.mp4 is truncated",), 1), 1000, 200.1, 3, [7, 8]
+    )
+    tracker = Tracker.restore(checkpoint.tracker)
+    counter = Counter(camera.all_shapes, status, tracker.named(), checkpoint.counter)
+    assert [(each.name, each.direction, each.seconds) for each in counter.end(17)] == [
+        ("gate", "in", None),
+        ("queue", None, 2.4),
+    ]
+    assert (status.lines["gate"]["person"].inward, status.zones["queue"]["person"].inside) == (4, 0)
     assert_goes_on(tracker)
 
 

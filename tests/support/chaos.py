@@ -134,10 +134,20 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
         events = [
             event for name in (*live, "recording") for event in read_stream(fleet.client, name, "events")
         ]
+        status, laps = fleet.statuses()["recording"], _RECORDING_FRAMES // FRAMES
+        line, zone = status.lines["middle"]["red"], status.zones["right"]["red"]
+        totals = line.inward, line.outward, zone.entered
         died = [
             each.output for role in STAGES for each in fleet.workers[role] if each.process.poll() is not None
         ]
-    return audit(chaos.faults, list(chaos.runs.values()), live, events, died)
+    found = audit(chaos.faults, list(chaos.runs.values()), live, events, died)
+    for run in chaos.runs:
+        kinds = Counter(each["type"] for each in events if each["run"] == run)
+        if (kinds["line_crossed"], kinds["zone_entered"], kinds["zone_left"]) != (2 * laps, laps, laps):
+            found.violations.append(f"recording: its events are miscounted: {kinds}")
+    if totals != (laps, laps, laps):
+        found.violations.append(f"recording: its totals are {totals}")
+    return found
 
 
 def audit(faults, recordings, live, events, died=()):

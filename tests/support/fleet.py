@@ -3,6 +3,7 @@
 import contextlib
 
 from pipeline.cameras import Camera, CameraOptions
+from pipeline.shapes import Shapes, Zone
 from pipeline.transport import workers
 from pipeline.transport.connection import Servers
 from pipeline.transport.registry import Registry
@@ -10,6 +11,8 @@ from pipeline.transport.results import read_statuses
 from pipeline.transport.workers import STAGES
 from tests.support.commands import Background
 from tests.support.servers import wait_for
+
+SHAPES = Shapes({"middle": ((0.5, 0), (0.5, 1))}, {"right": Zone([(0.6, 0), (1, 0), (1, 1), (0.6, 1)])})
 
 
 class Fleet(contextlib.AbstractContextManager):
@@ -41,8 +44,9 @@ class Fleet(contextlib.AbstractContextManager):
         return self.workers[role][-1]
 
     def add(self, name, source, live=True, **options):
+        """With a line and a zone, which the red patch passes."""
         return self.registry.add(
-            Camera(name=name, source=str(source), live=live, options=CameraOptions(**options))
+            Camera(name=name, source=str(source), live=live, options=CameraOptions(**options), shapes=SHAPES)
         )
 
     def reports(self, role):

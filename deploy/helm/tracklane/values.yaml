@@ -12,7 +12,8 @@ redis:
   # On Redis Cluster, over how many slots the pictures are spread.
   shards: 1
 
-# What each ${VARIABLE} in a URL stands for. Or name a Secret of your own that holds them.
+# What each ${VARIABLE} in a URL stands for, and TRACKLANE_TOKEN for the web view.
+# Or name a Secret of your own that holds them.
 secrets: {}
 existingSecret: ""
 

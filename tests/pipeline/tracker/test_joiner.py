@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from engines.manifest import Size
 from pipeline.cameras import Status
+from pipeline.shapes import Shapes, Zone
 from pipeline.tracker.algorithm import Tracker
 from pipeline.tracker.joiner import WAIT_SECONDS, Checkpoint, FramesMissing, Joiner
 from pipeline.tracker.publication import Publication
@@ -14,6 +15,10 @@ from pipeline.transport.inbox import Entry
 from pipeline.transport.messages import Answer, Ended, FrameNote, Frames, Offline, PackedMotion
 from tests.pipeline.tracker.test_algorithm import moving, seen
 from tests.support.patches import THRESHOLDS
+
+SHAPES = Shapes(
+    {"gate": ((0.25, 0), (0.25, 1))}, {"lane": Zone([(0.2, 0), (0.3, 0), (0.3, 1), (0.2, 1)], 0.2)}
+)
 
 
 def frame(number, token=1):
@@ -35,7 +40,7 @@ def answer(number, token=1):
 def play(messages, live, crashes=()):
     """Commits after each message, and at `crashes` starts again from only what Redis would hold."""
     status, checkpoint = Status(added=1, run="r", live=live), Checkpoint(tracker=Tracker().save())
-    joiner, inbox, frames, events = Joiner(Publication("c", status), checkpoint, 1), [], [], []
+    joiner, inbox, frames, events = Joiner(Publication("c", status), checkpoint, 1, SHAPES), [], [], []
     for number, message in enumerate(messages, 1):
         inbox.append(Entry((number, 0), message))
         joiner.receive([entry for entry in inbox if entry.id > joiner.cursor], number)
@@ -47,7 +52,7 @@ def play(messages, live, crashes=()):
         if number in crashes:
             saved = msgspec.json.encode((publication.status, joiner.checkpoint()))
             status, checkpoint = msgspec.json.decode(saved, type=tuple[Status, Checkpoint])
-            joiner = Joiner(Publication("c", status), checkpoint, 1)
+            joiner = Joiner(Publication("c", status), checkpoint, 1, SHAPES)
     return (
         list(map(json.loads, frames)),
         [(event["type"], event["event_id"]) for event in map(json.loads, events)],
@@ -71,6 +76,7 @@ def test_a_recording_is_the_same_whatever_the_timing_repeats_and_crashes(delay, 
     end = [Ended(20, [], False)]
     frames, events, inbox = play(messages + end, False, crashes)
     assert (frames, events) == play(story(0) + end, False)[:2]
+    assert {"line_crossed", "zone_entered", "dwell_exceeded", "zone_left"} <= {kind for kind, _ in events}
     assert [each["detected_frame"] for each in frames] == [n // 5 * 5 for n in range(20)] and inbox == []
 
 

@@ -158,7 +158,7 @@ def test_a_name_is_held_until_its_recording_ends(client):
 
 
 def test_state_of_a_later_format_is_refused(client):
-    client.hset(keys.state("door"), "status", '{"format": 3}')
+    client.hset(keys.state("door"), "status", '{"format": 99}')
     with pytest.raises(UserError, match="Upgrade"):
         read_statuses(client, [camera()])
 

@@ -1,0 +1,62 @@
+# Cameras move between workers, so each rule drops the labels of the one that reports.
+groups:
+  - name: tracklane
+    rules:
+      - alert: TracklaneDown
+        expr: up{job="tracklane"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} gives no metrics."
+          action: Check that Tracklane and its Redis are running.
+      - alert: TracklaneCameraDown
+        expr: max by (job, camera) (tracklane_camera_state{state=~"offline|starting"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.camera }} sends no frames."
+          action: Run `tracklane status` for the cause, then check the camera's power, network and password.
+      - alert: TracklaneCameraFlapping
+        expr: max by (job, camera) (increase(tracklane_camera_reconnects_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.camera }} keeps losing its connection."
+          action: Check its cable or radio link, and how many streams it allows at once.
+      - alert: TracklanePictureFrozen
+        expr: >-
+          max by (job, camera) (tracklane_camera_frozen_seconds) > 120
+          and on (job, camera) tracklane_camera_state{state=~"online|degraded"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.camera }} has sent the same picture for minutes."
+          action: Look at it in the web view. Restart the camera or its recorder, or light the scene if it is black.
+      - alert: TracklaneCameraDegraded
+        expr: avg_over_time(max by (job, camera) (tracklane_camera_state{state="degraded"})[5m:15s]) > 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.camera }} is detected too rarely to be trusted."
+          action: Run `tracklane status`. If the detector is too slow, add inference workers, use a smaller model or set max_fps.
+      - alert: TracklaneFramesDropped
+        expr: >-
+          max by (job, camera) (rate(tracklane_frames_dropped_total[5m]))
+          > 0.05 * max by (job, camera) (rate(tracklane_frames_published_total[5m]))
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.camera }} loses more than one frame in twenty."
+          action: Add decoder workers, or use the camera's smaller stream.
+      - alert: TracklaneFallingBehind
+        expr: max by (job, stage) (tracklane_worker_lag_seconds) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work waits over a second for the {{ $labels.stage }} stage."
+          action: Add workers of that stage, or remove cameras.
+      - alert: TracklaneConsumerLosingData
+        expr: max by (job, camera, stream, group) (tracklane_consumer_unread_ratio) > 0.5
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The group {{ $labels.group }} is about to lose {{ $labels.stream }} of {{ $labels.camera }}, or already does."
+          action: Restart or speed up its consumer, raise keep_frames or keep_events, or delete the group if nobody uses it.

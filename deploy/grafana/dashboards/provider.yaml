@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: tracklane
+    folder: Tracklane
+    options: {path: /etc/grafana/provisioning/dashboards/tracklane}

@@ -1,0 +1,11 @@
+# Any worker can serve the web view. Visitors need the secret TRACKLANE_TOKEN.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "tracklane.name" . }}-web
+  labels: {{- include "tracklane.labels" . | nindent 4 }}
+spec:
+  selector:
+    {{- include "tracklane.labels" . | nindent 4 }}
+    app.kubernetes.io/component: tracker
+  ports: [{name: http, port: 9379, targetPort: http}]

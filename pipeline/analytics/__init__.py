@@ -1,0 +1,1 @@
+"""From tracks to answers: crossings, visits and their totals."""

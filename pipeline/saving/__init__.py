@@ -1,0 +1,1 @@
+"""The pictures that a run writes to disk when it is asked to."""

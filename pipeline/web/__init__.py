@@ -1,0 +1,1 @@
+"""What `--port` serves: metrics, health, the HTTP API and the web view."""

@@ -1,0 +1,134 @@
+"""The HTTP API. All that it knows is in Redis, so any worker can serve any camera.
+
+Cameras are named in the query, since browsers take `..` and `/` out of a path.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import flask
+import msgspec
+from flask import request
+from flask.typing import ResponseReturnValue
+from msgspec.structs import replace
+from werkzeug.exceptions import NotFound, UnsupportedMediaType
+
+from engines.errors import UserError
+from pipeline.cameras import Camera, Status
+from pipeline.config import camera_section
+from pipeline.shapes import Shapes
+from pipeline.sources import redact
+from pipeline.transport import keys, previews
+from pipeline.transport.connection import Servers
+from pipeline.transport.previews import Interest
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import read_statuses
+
+MAX_EVENTS = 1000
+MAX_CAMERAS_ASKED = 100
+_SHOWN = (
+    *("run", "state", "detail", "model", "frames", "frames_detected", "frames_dropped", "reconnects"),
+    *("frozen_seconds", "in_view", "lines", "zones"),
+)
+
+
+def make_api(connected: Callable[[], Servers]) -> flask.Blueprint:
+    api = flask.Blueprint("api", __name__)
+    registries: dict[int, Registry] = {}
+
+    def registry() -> Registry:
+        """One for each thread, which keeps it until the list changes."""
+        if (thread := threading.get_ident()) not in registries:
+            registries[thread] = Registry(connected().results)
+        return registries[thread]
+
+    def named_camera() -> Camera:
+        return registry().find(request.args.get("camera", ""))
+
+    @api.get("/cameras")
+    def list_cameras() -> ResponseReturnValue:
+        cameras = list(registry().cameras().values())
+        return _json(list(map(_describe, cameras, read_statuses(connected().results, cameras))))
+
+    @api.post("/cameras")
+    def add_camera() -> ResponseReturnValue:
+        from pipeline.configured import add_by_command  # It loads the video libraries.
+
+        settings = _body()
+        if not isinstance(settings, dict) or not isinstance(name := settings.pop("name", None), str):
+            raise UserError('Send an object with "name" and "source".')
+        add_by_command(connected(), name, camera_section(name, settings))
+        return _json({"name": name}, 201)
+
+    @api.delete("/cameras")
+    def remove_camera() -> ResponseReturnValue:
+        registry().forget(named_camera().name)
+        return "", 204
+
+    @api.route("/<any(lines, zones, ignore):kind>", methods=["PUT", "DELETE"])
+    def draw(kind: str) -> ResponseReturnValue:
+        camera, name = named_camera(), request.args.get("name", "")
+        if name in getattr(camera.shapes, kind):
+            raise UserError(f"{name!r} was given with the camera. Change it there, or use another name.")
+        if request.method == "PUT":
+            try:
+                drawn = msgspec.convert({kind: {name: _body()}}, Shapes).over(camera.drawn)
+            except msgspec.ValidationError as error:
+                raise UserError(f"{str(error).partition(' - at')[0]}.") from None
+        elif name in (present := getattr(camera.drawn, kind)):
+            drawn = replace(
+                camera.drawn, **{kind: {key: each for key, each in present.items() if key != name}}
+            )
+        else:
+            raise NotFound(f"There is none named {name!r}.")
+        registry().draw(camera, drawn)
+        return "", 204
+
+    @api.get("/picture")
+    def picture() -> ResponseReturnValue:
+        camera, servers = named_camera(), connected()
+        previews.ask_for(servers.queues, camera, Interest.CLOSE if "large" in request.args else Interest.SOME)
+        preview = previews.fetch(servers, camera, unless=request.args.get("unless", type=int))
+        return _json(preview._asdict()) if preview else ("", 204)
+
+    @api.get("/events")
+    def events() -> ResponseReturnValue:
+        names, count = request.args.getlist("camera"), request.args.get("count", 100, type=int)
+        if not 1 <= len(names) <= MAX_CAMERAS_ASKED or not 1 <= count <= MAX_EVENTS:
+            raise UserError(
+                f"Name 1 to {MAX_CAMERAS_ASKED} cameras, and ask for 1 to {MAX_EVENTS} events of each."
+            )
+        pipeline = connected().results.pipeline(transaction=False)
+        for name in names:
+            pipeline.xrevrange(keys.events(name), count=count)
+        return _json(
+            [msgspec.Raw(fields[b"data"]) for entries in pipeline.execute() for _, fields in entries]
+        )
+
+    return api
+
+
+def _describe(camera: Camera, status: Status) -> dict[str, Any]:
+    return {
+        "name": camera.name,
+        "source": redact(camera.source),
+        "live": camera.live,
+        "time": status.position.time,
+        "shapes": camera.all_shapes,
+        "drawn": camera.drawn,
+        **{field: getattr(status, field) for field in _SHOWN},
+    }
+
+
+def _body() -> Any:
+    if not request.is_json:  # A form on another site cannot send this type.
+        raise UnsupportedMediaType("Send Content-Type: application/json.")
+    try:
+        return msgspec.json.decode(request.get_data())
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise UserError("The body is not JSON.") from None
+
+
+def _json(value: Any, status: int = 200) -> flask.Response:
+    return flask.Response(msgspec.json.encode(value), status, mimetype="application/json")

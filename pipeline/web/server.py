@@ -1,0 +1,97 @@
+"""The HTTP server, with metrics and health."""
+
+import ipaddress
+import logging
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+
+import flask
+from flask.typing import ResponseReturnValue
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from waitress.server import create_server
+from werkzeug.exceptions import HTTPException, ServiceUnavailable
+
+from engines.errors import UserError
+from pipeline.metrics import Collector
+from pipeline.snapshot import Snapshot
+from pipeline.transport.connection import REDIS_ERRORS, Servers
+from pipeline.transport.registry import UnknownCamera
+from pipeline.web.api import make_api
+from pipeline.web.guard import guard
+
+MAX_BODY_BYTES = 2**20
+_THREADS = 12
+_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+
+
+class Monitor:
+    """Takes its port at once, so that a clash shows before anything is started."""
+
+    def __init__(self, host: str, port: int, token: str | None) -> None:
+        """Beyond loopback it makes up a `token` if there is none."""
+        self.servers: Servers | None = None
+        self.snapshot: Callable[[], Snapshot] = Snapshot
+        self.trouble: Callable[[], str | None] = lambda: "starting"
+        self.is_hung: Callable[[], bool] = lambda: False
+        try:
+            listener = socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except OSError as error:
+            cause = (error.strerror or "").partition(" (while")[0]
+            raise UserError(f"Cannot listen on {host} port {port}: {cause}. Try --port 0.") from None
+        address, port = listener.getsockname()[:2]
+        self.url = self.view_url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        if not token and not ipaddress.ip_address(address).is_loopback:
+            token = secrets.token_urlsafe(18)
+            self.view_url += f"/?token={token}"
+
+        logging.getLogger("waitress").setLevel(logging.CRITICAL)
+        options = {"threads": _THREADS, "max_request_body_size": MAX_BODY_BYTES, "asyncore_use_poll": True}
+        server = create_server(self._make_app(host, token), sockets=[listener], **options)  # type: ignore[arg-type]
+        threading.Thread(target=server.run, daemon=True).start()
+
+    def _connected(self) -> Servers:
+        if not self.servers:
+            raise ServiceUnavailable("Tracklane is starting.")
+        return self.servers
+
+    def _make_app(self, host: str, token: str | None) -> flask.Flask:
+        app = flask.Flask(__name__)
+        guard(app, host, token, open_to_all={"metrics", "healthz", "livez"})
+        app.register_blueprint(make_api(self._connected), url_prefix="/api")
+
+        @app.get("/")
+        def page() -> ResponseReturnValue:
+            return app.send_static_file("index.html")
+
+        @app.get("/metrics")
+        def metrics() -> ResponseReturnValue:
+            return generate_latest(Collector(self.snapshot(), self.servers)), {
+                "Content-Type": CONTENT_TYPE_LATEST
+            }
+
+        @app.get("/healthz")
+        def healthz() -> ResponseReturnValue:
+            trouble = self.trouble()
+            return f"{trouble or 'ok'}\n", 503 if trouble else 200, _TEXT
+
+        @app.get("/livez")
+        def livez() -> ResponseReturnValue:
+            return ("hung\n", 503, _TEXT) if self.is_hung() else ("ok\n", 200, _TEXT)
+
+        for kind in (HTTPException, UserError, *REDIS_ERRORS):
+            app.register_error_handler(kind, _explain)
+        return app
+
+
+def _explain(error: Exception) -> ResponseReturnValue:
+    if isinstance(error, HTTPException):
+        text, code = error.description, error.code or 500
+    elif isinstance(error, UserError):
+        text, code = str(error), 404 if isinstance(error, UnknownCamera) else 400
+    else:
+        text, code = "Redis is not answering", 503
+    return ({"error": text}, code) if flask.request.path.startswith("/api/") else (f"{text}\n", code, _TEXT)

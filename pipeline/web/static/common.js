@@ -1,0 +1,64 @@
+// Talking to the API, and building elements. Users' text only ever becomes a text node.
+
+export const $ = (selector, within = document) => within.querySelector(selector);
+
+export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
+
+export async function api(method, path, query = {}, body = undefined) {
+  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, {
+    method,
+    headers: body ? { "Content-Type": "application/json" } : {},
+    body: body && JSON.stringify(body),
+    signal: AbortSignal.timeout(30_000),
+  });
+  const reply = response.status === 204 ? null : await response.json();
+  if (!response.ok) throw new Error(reply.error);
+  return reply;
+}
+
+/** `kind` is a tag with its classes, as in "span.state". */
+export function element(kind, ...children) {
+  const [tag, ...classes] = kind.split(".");
+  const made = document.createElement(tag);
+  made.classList.add(...classes);
+  made.append(...children);
+  return made;
+}
+
+/** Leaves the page alone while nothing has changed, so that a selection or a click is not cut short. */
+export function fill(parent, children) {
+  children.forEach((child, index) => {
+    const old = parent.children[index];
+    if (!old) parent.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (parent.children.length > children.length) parent.lastChild.remove();
+}
+
+/** Shows a dialog until `submit` succeeds with its fields, or it is cancelled. */
+export function ask(dialog, submit) {
+  const form = $("form", dialog);
+  const error = $(".error", form);
+  error.textContent = "";
+  $("[type=button]", form).onclick = () => dialog.close();
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    $(".primary", form).disabled = true;
+    try {
+      await submit(Object.fromEntries(new FormData(form)));
+      dialog.close();
+    } catch (failure) {
+      error.textContent = failure.message;
+    }
+    $(".primary", form).disabled = false;
+  };
+  dialog.showModal();
+  return new Promise((closed) => dialog.addEventListener("close", closed, { once: true }));
+}
+
+export function confirmRemoval(name, consequence, remove) {
+  const dialog = $("#confirm-dialog");
+  $("h2", dialog).textContent = `Remove ${name}?`;
+  $(".consequence", dialog).textContent = consequence;
+  return ask(dialog, remove);
+}

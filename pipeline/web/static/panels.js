@@ -1,0 +1,96 @@
+// The counts, the health and the events, as elements.
+
+import { element } from "./common.js";
+
+const FIGURES = { lines: ["in", "out"], zones: ["inside", "entered"] };
+const MOST_EVENTS = 40;
+
+const totalsOf = (camera, kind, name) => (Object.hasOwn(camera[kind] ?? {}, name) ? camera[kind][name] : {});
+
+function figures(kind, totals) {
+  return (FIGURES[kind] ?? []).flatMap((figure) => [
+    element("b", totals.reduce((sum, each) => sum + each[figure], 0).toLocaleString()),
+    ` ${figure}\u2002`,
+  ]);
+}
+
+function eachShape(camera, kinds, make) {
+  return kinds.flatMap((kind) => Object.keys(camera.shapes[kind] ?? {}).map((name) => make(kind, name)));
+}
+
+export function countChips(camera) {
+  const inView = Object.entries(camera.in_view).map(([label, count]) => element("li", element("b", count), ` ${label}`));
+  const counted = eachShape(camera, ["lines", "zones"], (kind, name) =>
+    element(
+      `li.${kind}`,
+      element("span.shape-name", name),
+      "\u2002",
+      ...figures(kind, Object.values(totalsOf(camera, kind, name))),
+    ),
+  );
+  return counted.length ? counted : inView;
+}
+
+export function shapeCards(camera) {
+  return eachShape(camera, ["lines", "zones", "ignore"], (kind, name) => {
+    const totals = totalsOf(camera, kind, name);
+    const button = (action) => {
+      const made = element("button.quiet", action);
+      Object.assign(made.dataset, { action, kind, name });
+      return made;
+    };
+    const drawn = Object.hasOwn(camera.drawn[kind] ?? {}, name);
+    const actions = drawn ? (kind === "lines" ? ["Flip", "Remove"] : ["Remove"]) : [];
+    const byLabel = Object.entries(totals).map(
+      ([label, each]) => `${label} ${FIGURES[kind].map((figure) => each[figure]).join(" / ")}`,
+    );
+    return element(
+      `li.${kind}`,
+      element("div.bar", element("span.shape-name", name), ...actions.map(button)),
+      element("span.total", ...figures(kind, Object.values(totals))),
+      element("small", kind === "ignore" ? "Nothing here is tracked." : byLabel.join(" · ")),
+    );
+  });
+}
+
+export function healthRows(camera) {
+  const rows = {
+    Source: camera.source,
+    Model: camera.model || "–",
+    "Frames a second": camera.rate?.toFixed(0) ?? "–",
+    "Frames detected": `${Math.round((100 * camera.frames_detected) / (camera.frames || 1))}%`,
+    "Frames dropped": camera.frames_dropped.toLocaleString(),
+    Reconnects: camera.reconnects,
+  };
+  return Object.entries(rows).flatMap(([title, value]) => [element("dt", title), element("dd", value)]);
+}
+
+function words({ type, label, id, name, direction, seconds, reason }) {
+  const who = `${label} ${id % 1000}`;
+  const shape = (kind) => element(`span.shape-name.${kind}`, name);
+  const stay = `${Math.round(seconds)} s`;
+  switch (type) {
+    case "line_crossed": return [`${who} went ${direction} at `, shape("lines")];
+    case "zone_entered": return [`${who} entered `, shape("zones")];
+    case "zone_left": return [`${who} left `, shape("zones"), ` after ${stay}`];
+    case "dwell_exceeded": return [`${who} has stayed in `, shape("zones"), ` for ${stay}`];
+    case "track_started": return [`${who} appeared`];
+    case "track_ended": return [`${who} is gone`];
+    default: return [type.replace("_", " ") + (reason ? `: ${reason}` : "")];
+  }
+}
+
+export function eventRows(events, withTracks, withCamera) {
+  return events
+    .filter(({ type }) => withTracks || !type.startsWith("track_"))
+    .sort((a, b) => b.time - a.time)
+    .slice(0, MOST_EVENTS)
+    .map((event) =>
+      element(
+        "li",
+        element("time", new Date(event.time * 1000).toLocaleTimeString([], { hourCycle: "h23" })),
+        element("span", ...words(event)),
+        ...(withCamera ? [element("small", event.camera)] : []),
+      ),
+    );
+}

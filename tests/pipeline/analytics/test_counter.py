@@ -1,0 +1,135 @@
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines.detections import Detections
+from pipeline.analytics.counter import Counter, CounterState
+from pipeline.analytics.geometry import MARGIN
+from pipeline.cameras import LineTotals, Status
+from pipeline.shapes import Shapes, Zone
+from tests.support.counting import VIDEOS, crossings_of, plain_crossings, read_labels
+
+GATE = Shapes({"gate": ((0.5, 0.2), (0.5, 0.8))})
+SQUARE = [(0.3, 0.3), (0.7, 0.3), (0.7, 0.7), (0.3, 0.7)]
+YARD = Shapes(zones={"yard": Zone(SQUARE, dwell_seconds=3)})
+fractions = st.floats(0.1, 0.9)
+
+
+class Walk:
+    """One person, seen once a second, whose feet are at the given places."""
+
+    def __init__(self, shapes):
+        self.status, self.seconds, self.events = Status(added=0, run="r", live=True), 0.0, []
+        self.counter = Counter(shapes, self.status, {}, CounterState())
+        self.counter.begin(7, "person")
+
+    def to(self, *places):
+        for place in places:
+            x, y = place if isinstance(place, tuple) else (place, 0.5)
+            self.seconds += 1
+            box = np.array([[x, y - 0.08, 0.04, 0.16]])
+            self.events += self.counter.observe(np.array([7]), box, 1.0, self.seconds)
+        return self
+
+    def restart(self, shapes):
+        stored = msgspec.json.encode((self.status, self.counter.save()))
+        self.status, saved = msgspec.json.decode(stored, type=tuple[Status, CounterState])
+        self.counter = Counter(shapes, self.status, {7: "person"}, saved)
+        self.events += self.counter.left_behind
+        return self
+
+    def end(self):
+        self.events += self.counter.end(7)
+        return [each.direction or (each.type, each.seconds) for each in self.events]
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        ((0.7, 0.3), ["in"]),
+        ((0.3, 0.5, 0.5, 0.7, 0.3), ["out", "in"]),
+        ((0.3, *(0.49, 0.51) * 9, 0.7), ["out"]),
+        ((0.3, *(0.49, 0.51) * 9, 0.3), []),
+        ((0.3, *(0.49, 0.51) * 9), ["out"]),
+        (((0.3, 0.9), (0.7, 0.9)), []),
+        (((0.3, 0.9), (0.7, 0.9), 0.7, 0.3), ["in"]),
+        (((0.4, 0.95), (0.9, 0.5)), []),
+    ],
+    ids=["across", "and back", "hovers on", "hovers back", "hovers", "past its end", "round it", "unseen"],
+)
+def test_a_line(places, expected):
+    walk = Walk(GATE).to(*places)
+    assert walk.end() == expected
+    assert walk.status.lines["gate"].get("person", LineTotals()) == LineTotals(
+        *map(expected.count, ("in", "out"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        ((0.1, 0.4, 0.6, 0.9), [("zone_entered", None), ("zone_left", 1)]),
+        ((0.1, *(0.31, 0.29) * 2, 0.1), [("zone_entered", None), ("zone_left", 2)]),
+        ((0.5,) * 6, [("zone_entered", None), ("dwell_exceeded", 3), ("zone_left", 5)]),
+        ((0.31, *(0.29,) * 4, 0.31), [("zone_entered", None), ("zone_left", 0)] * 2),
+    ],
+    ids=["through", "hovers", "ends inside", "waits outside"],
+)
+def test_a_zone(places, expected):
+    assert Walk(YARD).to(*places).end() == expected
+
+
+def test_feet_below_the_picture_are_on_its_edge():
+    bottom = Shapes({"gate": ((0.5, 0), (0.5, 1))}, {"all": Zone([(0, 0), (1, 0), (1, 1), (0, 1)])})
+    assert Walk(bottom).to((0.7, 1.05), (0.3, 1.05)).end() == [("zone_entered", None), "in", ("zone_left", 1)]
+
+
+@given(st.lists(st.tuples(fractions, fractions), min_size=1, max_size=25), st.sets(st.integers(0, 25)))
+def test_totals_add_up_whatever_the_path_and_the_restarts(places, restarts):
+    shapes = Shapes({"gate": ((0.5, 0), (0.5, 1)), "back": ((0.5, 1), (0.5, 0))}, YARD.zones)
+    walk = Walk(shapes)
+    for number, place in enumerate(places):
+        (walk.restart(shapes) if number in restarts else walk).to(place)
+        kinds = [each.type for each in walk.events]
+        inside = sum(each.inside for each in walk.status.zones["yard"].values())
+        assert inside == kinds.count("zone_entered") - kinds.count("zone_left") in (0, 1)
+    assert walk.end() == Walk(shapes).to(*places).end()
+
+    gate = walk.status.lines["gate"].get("person", LineTotals())
+    first, last = (x for x, _ in (places[0], places[-1]))
+    if min(abs(first - 0.5), abs(last - 0.5)) > 1e-9:
+        assert gate.inward - gate.outward == (last < 0.5) - (first < 0.5)
+
+
+def test_shapes_change_under_a_track():
+    walk = Walk(GATE.over(YARD)).to(0.9, 0.4)
+    moved = Shapes({"new": ((0.1, 0), (0.1, 1)), "gate": ((0.2, 0), (0.2, 1))})
+    assert walk.restart(moved).to(0.05).end() == ["in", ("zone_entered", None), ("zone_left", 0), "in", "in"]
+    assert walk.status.lines == {"new": {"person": LineTotals(1)}, "gate": {"person": LineTotals(2)}}
+    assert walk.status.zones == {}
+
+
+def test_what_stands_in_an_ignored_region_is_not_heeded():
+    found = Detections.of([[0.4, 0.1, 0.5, 0.4], [0.4, 0.4, 0.5, 0.8]], [0.9, 0.8], ["a", "b"])
+    assert Walk(Shapes(ignore={"poster": SQUARE})).counter.heeded(found).labels.tolist() == ["b"]
+
+
+@pytest.mark.parametrize("video", VIDEOS)
+def test_labelled_tracks_are_counted_exactly(shared_data, video):
+    """Against plain geometry, in which a crossing that turns back within the margin is struck out."""
+    labels = read_labels(shared_data / f"video/{video}.mp4")
+    expected = {}
+    for key, crossings in plain_crossings(labels).items():
+        kept = []
+        for direction, distance in crossings:
+            if kept and kept[-1][1] <= MARGIN and kept[-1][0] != direction:
+                kept.pop()
+                if kept:
+                    kept[-1] = kept[-1][0], max(kept[-1][1], distance)
+            else:
+                kept.append((direction, distance))
+        if kept:
+            expected[key] = [direction for direction, _ in kept]
+    assert crossings_of(labels) == expected != {}
