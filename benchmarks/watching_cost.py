@@ -79,8 +79,8 @@ def main():
         costs = [1 - each["plain"][0] / each[name][0] for each in rounds]
         seconds, pictures = (statistics.median(each[name][part] for each in rounds) for part in (0, 1))
         print(
-            f"{name}: {seconds:.1f} s, costs {statistics.median(costs):.1%} ({min(costs):.1%} to {max(costs):.1%}), "
-            f"{pictures / seconds:.0f} pictures/s"
+            f"{name}: {seconds:.1f} s, costs {statistics.median(costs):.1%} "
+            f"({min(costs):.1%} to {max(costs):.1%}), {pictures / seconds:.0f} pictures/s"
         )
 
 

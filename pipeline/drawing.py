@@ -32,7 +32,6 @@ class Painter:
     def paint(self, image: Pixels, message: FrameMessage, captions: dict[tuple[str, str], str]) -> None:
         """`captions` follow the names of the `("line", name)` and `("zone", name)` that they are for."""
         size = np.array(image.shape[1::-1], float)
-        self._paint_shapes(image, size, captions)
         scale, trails = size / (message.width, message.height), {}
         for item in message.objects:
             left, top, right, bottom = np.tile(scale, 2) * item.box
@@ -46,6 +45,7 @@ class Painter:
                 _outline(image, np.array(trail)[:, 1:], colour, closed=False)
             _box(image, caption, [left, top, right, bottom], colour)
         self._trails = trails
+        self._paint_shapes(image, size, captions)
 
     def _paint_shapes(self, image: Pixels, size: np.ndarray, captions: dict[tuple[str, str], str]) -> None:
         for points in self._shapes.ignore.values():

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from engines.errors import UserError
 
@@ -33,6 +34,11 @@ class Shapes(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     def over(self, others: "Shapes") -> "Shapes":
         """Both's. Where a name is in both, ours counts."""
         return Shapes(others.lines | self.lines, others.zones | self.zones, others.ignore | self.ignore)
+
+    def without(self, kind: str, name: str) -> "Shapes":
+        return replace(
+            self, **{kind: {key: each for key, each in getattr(self, kind).items() if key != name}}
+        )
 
     def checked(self) -> "Shapes":
         if len(self) > MAX_SHAPES:

@@ -1,7 +1,7 @@
 """Counts one camera's tracks across its lines and in its zones. Free of I/O."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,11 +78,12 @@ class Counter:
             return found
         return found[geometry.outside_all(*self._ignored, to_centred(found.boxes))]
 
-    def begin(self, identity: int, label: str) -> None:
-        """Its ID is higher than all before."""
+    def begin(self, identity: int, label: str, first_box: Sequence[float] = ()) -> None:
+        """Its ID is higher than all before. One who steps out of a door may cross before getting it."""
         self._labels[identity] = label
         self._ids = np.append(self._ids, identity)
-        self._places = np.vstack([self._places, [np.nan, np.nan]])
+        place = geometry.place_of(np.array(first_box)) if any(first_box) else (np.nan, np.nan)
+        self._places = np.vstack([self._places, place])
         self._memory = np.concatenate([self._memory, np.zeros((1, *self._memory.shape[1:]))])
 
     def observe(self, ids: Integers, boxes: Floats, aspect: float, pts: float) -> list[Happening]:

@@ -83,6 +83,11 @@ def _crossing(points: Floats, start: int, from_x: float, from_y: float, x: float
     return (1 if after > 0 else -1) if 0 <= reach <= along_x**2 + along_y**2 else 0
 
 
+@entry(array(float))
+def place_of(box: Floats) -> tuple[float, float]:
+    return _place(box)[:2]
+
+
 @entry(array(float, 2), array(np.int64), array(float, 2))
 def outside_all(points: Floats, starts: Integers, boxes: Floats) -> NDArray[np.bool_]:
     """For each centred box."""

@@ -113,6 +113,7 @@ def _print_csv(rows: "list[Row]") -> None:
         """A spreadsheet would run some as formulas."""
         return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_HEADINGS)
     writer.writerows((row.start.isoformat(), *map(text, row[1:5]), *row[5:]) for row in rows)

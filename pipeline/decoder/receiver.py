@@ -170,7 +170,8 @@ class Receiver:
         self._open.append(Connection(spellings, after, watched, self._queue))
         self._unwatched += self._open[-1:] * (not watched)
         oldest = self._open[0]
-        if time.time() - max(oldest.dialled, oldest.last_heard) > video.TIMEOUT_SECONDS * len(spellings):
+        silence = time.time() - max(oldest.dialled, oldest.last_heard)
+        if kind is Kind.RTSP and silence > video.TIMEOUT_SECONDS * len(spellings):
             self._queue.put(_End(oldest, VideoError.silence()))
 
     def _arrive(self, arrival: Arrival) -> Iterator[Arrival | UserError]:

@@ -21,6 +21,8 @@ from pipeline.sources import file_name, recordings
 
 # Headers and timestamps of intact files disagree by a few frames.
 _MISSING_SECONDS_TOLERATED = 0.5
+_WHOLE = PictureType.I, PictureType.NONE
+"""A rolling refresh has keyframes that are not. A GPU does not say."""
 
 
 class Facts(NamedTuple):
@@ -121,7 +123,7 @@ class Recording:
                 pts, keyframe = self._timeline.advance(each.stamp), None
                 if first := not (frames or skipped):
                     source = 0
-                if source is not None and each.image.pict_type == PictureType.I and not each.damaged:
+                if source is not None and each.image.pict_type in _WHOLE and not each.damaged:
                     keyframe = Keyframe(name, source, pts, tuple(self.faults), watch.damaged_packets)
                 yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, keyframe=keyframe)
                 frames += 1

@@ -29,6 +29,8 @@ class Change(NamedTuple):
     """Else the track ended."""
     id: int
     label: str
+    first_box: Sequence[float] = ()
+    """Centred. Where a track that starts was first seen, before it had earned its ID."""
 
 
 class Tracker:
@@ -112,7 +114,11 @@ class Tracker:
 
     def _name(self, row: int) -> None:
         self._tracks["id"][row] = self._next_id
-        self._changes.append(Change(True, self._next_id, self._labels[self._tracks["kind"][row]]))
+        label, first_box = (
+            self._labels[self._tracks["kind"][row]],
+            self._tracks["first_box"][row].tolist(),
+        )
+        self._changes.append(Change(True, self._next_id, label, first_box))
         self._next_id += 1
 
     def _retire(self, everything: bool = False) -> None:

@@ -24,6 +24,8 @@ _GONE = 0.4
 def begin(track: Record, sighting: Record, aspect: float) -> None:
     """`track` is all zeros."""
     track.kind, track.score, track.matches = sighting.kind, sighting.score, 1
+    for axis in range(4):
+        track.first_box[axis] = sighting.box[axis]
     _blend_colours(track, sighting, 1.0)
     kalman.start(track, sighting, aspect)
 

@@ -63,10 +63,10 @@ class Publication:
         )
 
     def add_track_events(self, tracker: Tracker, counter: Counter) -> None:
-        for started, identity, label in tracker.take_changes():
+        for started, identity, label, first_box in tracker.take_changes():
             if started:
                 self.status.tracks[label] = self.status.tracks.get(label, 0) + 1
-                counter.begin(identity, label)
+                counter.begin(identity, label, first_box)
             else:
                 self.add_happenings(counter.end(identity))
             kind = "track_started" if started else "track_ended"

@@ -34,6 +34,7 @@ TRACK = np.dtype(
         ("covered", "?"),  # it was lost behind another track
         ("settled", "<f8"),  # about how many seconds it has stood still
         ("colours", "u1", SIGNATURE_LENGTH),
+        ("first_box", "<f4", 4),
         # A Kalman filter for each of the box's four numbers. Velocity is without the camera's own motion.
         ("box", "<f8", 4),
         ("velocity", "<f8", 4),

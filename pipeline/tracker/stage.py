@@ -59,7 +59,7 @@ class TrackerStage:
             return None
         session = TrackedCamera(self._servers, self._ownership.registry, camera, lease, self.report)
         if session.store.lost:
-            self._ownership.registry.start_again(camera.name, camera.added)
+            self._ownership.registry.start_again(camera)
             lease.release()
             return None
         return session

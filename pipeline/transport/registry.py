@@ -89,26 +89,35 @@ class Registry:
         ):
             raise UserError(f"One Redis serves {MAX_CAMERAS} cameras at most. Remove some, or use another.")
         stored = self._anew(camera)
-        if not self._change(camera.name, lambda old: old is None or old.ended or may_replace(old), stored):
-            raise UserError(
-                f"There is already a camera named {camera.name!r}. Remove it, or use another name."
-            )
+
+        def in_place_of(old: Camera | None) -> Camera:
+            if old and not (old.ended or may_replace(old)):
+                raise UserError(
+                    f"There is already a camera named {old.name!r}. Remove it, or use another name."
+                )
+            return stored
+
+        self._change(camera.name, in_place_of)
         return stored
 
-    def start_again(self, name: str, added: int) -> None:
+    def start_again(self, camera: Camera) -> None:
         """For a camera whose state Redis has lost. Its frames count from 0 again, so in a new run."""
-        if (camera := self.cameras().get(name)) and camera.added == added:
-            self._replace(camera, self._anew(camera))
+        self._edit(camera, self._anew)
 
     def update(self, listed: Camera, settings: Camera) -> None:
         """Changes a camera's settings. Its frames and tracks go on."""
-        self._replace(listed, replace(settings, added=listed.added, run=listed.run, drawn=listed.drawn))
+        self._edit(listed, lambda old: replace(settings, added=old.added, run=old.run, drawn=old.drawn))
 
-    def draw(self, listed: Camera, drawn: Shapes) -> None:
-        """They come back with the next camera of that name, unless this one is forgotten."""
-        listed.shapes.over(drawn).checked()
-        self._client.hset(keys.state(listed.name), "drawn", msgspec.json.encode(drawn))
-        self._replace(listed, replace(listed, drawn=drawn))
+    def draw(self, listed: Camera, change: Callable[[Shapes], Shapes]) -> None:
+        """What is drawn comes back with the next camera of that name, unless this one is forgotten."""
+
+        def drawn_on(old: Camera) -> Camera:
+            new = replace(old, drawn=change(old.drawn))
+            new.all_shapes.checked()
+            self._keep_drawn(new)
+            return new
+
+        self._edit(listed, drawn_on)
 
     def find(self, name: str) -> Camera:
         if name not in (cameras := self.cameras()):
@@ -122,11 +131,10 @@ class Registry:
 
     def remove(self, camera: Camera) -> None:
         """Its results stay."""
-        self._replace(camera, None)
+        self._edit(camera, lambda _: None)
 
     def mark_ended(self, camera: Camera) -> None:
-        if listed := self.cameras().get(camera.name):
-            self._replace(camera, replace(listed, ended=True))
+        self._edit(camera, lambda old: replace(old, ended=True))
 
     def _anew(self, camera: Camera) -> Camera:
         added = now_microseconds(self._client)
@@ -135,22 +143,28 @@ class Registry:
         run = last.run if last and last.live and camera.live else np.base_repr(added, 36).lower()
         open_state(self._client, camera.name)
         if camera.drawn:
-            self._client.hset(keys.state(camera.name), "drawn", msgspec.json.encode(camera.drawn))
+            self._keep_drawn(camera)
         drawn = msgspec.json.decode(self._client.hget(keys.state(camera.name), "drawn") or "{}", type=Shapes)
         return replace(camera, added=added, run=run, drawn=drawn)
 
-    def _replace(self, camera: Camera, new: Camera | None) -> None:
-        """A later camera of the same name is left alone."""
-        self._change(camera.name, lambda old: old is not None and old.added == camera.added, new)
+    def _keep_drawn(self, camera: Camera) -> None:
+        self._client.hset(keys.state(camera.name), "drawn", msgspec.json.encode(camera.drawn))
 
-    def _change(self, name: str, allowed: Callable[[Camera | None], bool], new: Camera | None) -> bool:
+    def _edit(self, camera: Camera, change: Callable[[Camera], Camera | None]) -> None:
+        """A later camera of the same name is left alone."""
+        self._change(camera.name, lambda old: change(old) if old and old.added == camera.added else old)
+
+    def _change(self, name: str, change: Callable[[Camera | None], Camera | None]) -> None:
+        """Tries again if someone else changed the camera meanwhile."""
         while True:
-            old = self._client.hget(keys.CAMERAS, name)
-            if not allowed(decode_stored(old, Camera) if old else None):
-                return False
-            text = msgspec.json.encode(new) if new else ""
-            if self._client.eval(_SWAP, len(_KEYS), *_KEYS, name, old or "", text):
-                return True
+            text = self._client.hget(keys.CAMERAS, name) or b""
+            old = decode_stored(text, Camera) if text else None
+            if (new := change(old)) is old:
+                return
+            if self._client.eval(
+                _SWAP, len(_KEYS), *_KEYS, name, text, msgspec.json.encode(new) if new else ""
+            ):
+                return
 
     def _restore(self) -> None:
         cameras = [camera for camera in self._cameras.values() if not camera.ended]

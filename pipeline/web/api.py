@@ -11,7 +11,6 @@ import flask
 import msgspec
 from flask import request
 from flask.typing import ResponseReturnValue
-from msgspec.structs import replace
 from werkzeug.exceptions import NotFound, UnsupportedMediaType
 
 from engines.errors import UserError
@@ -73,16 +72,13 @@ def make_api(connected: Callable[[], Servers]) -> flask.Blueprint:
             raise UserError(f"{name!r} was given with the camera. Change it there, or use another name.")
         if request.method == "PUT":
             try:
-                drawn = msgspec.convert({kind: {name: _body()}}, Shapes).over(camera.drawn)
+                registry().draw(camera, msgspec.convert({kind: {name: _body()}}, Shapes).over)
             except msgspec.ValidationError as error:
                 raise UserError(f"{str(error).partition(' - at')[0]}.") from None
-        elif name in (present := getattr(camera.drawn, kind)):
-            drawn = replace(
-                camera.drawn, **{kind: {key: each for key, each in present.items() if key != name}}
-            )
+        elif name in getattr(camera.drawn, kind):
+            registry().draw(camera, lambda drawn: drawn.without(kind, name))
         else:
             raise NotFound(f"There is none named {name!r}.")
-        registry().draw(camera, drawn)
         return "", 204
 
     @api.get("/picture")

@@ -5,6 +5,8 @@ import os
 import signal
 from itertools import pairwise
 
+import pytest
+
 from pipeline.transport import keys
 from pipeline.transport.connection import REDIS_ERRORS
 from tests.support.commands import (

@@ -81,6 +81,13 @@ def test_a_zone(places, expected):
     assert Walk(YARD).to(*places).end() == expected
 
 
+def test_a_crossing_before_the_track_had_its_id():
+    walk = Walk(GATE)
+    walk.counter.end(7)
+    walk.counter.begin(7, "person", first_box=np.array([0.52, 0.42, 0.04, 0.16]))
+    assert walk.to(0.45).end() == ["in"]
+
+
 def test_feet_below_the_picture_are_on_its_edge():
     bottom = Shapes({"gate": ((0.5, 0), (0.5, 1))}, {"all": Zone([(0, 0), (1, 0), (1, 1), (0, 1)])})
     assert Walk(bottom).to((0.7, 1.05), (0.3, 1.05)).end() == [("zone_entered", None), "in", ("zone_left", 1)]

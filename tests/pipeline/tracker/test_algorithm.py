@@ -1,9 +1,12 @@
+from unittest.mock import ANY
+
 import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engines.boxes import to_centred
 from engines.colours import colour_signatures
 from engines.detections import Detections
 from pipeline.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField
@@ -42,7 +45,10 @@ def test_scores_decide_how_a_track_starts():
     assert step(Tracker(7), seen(0.1)) == {7: 100}
     tracker = Tracker()
     assert step(tracker, seen(0.1, score=0.6)) == {None: 100} and tracker.take_changes() == []
-    assert step(tracker, seen(0.1, score=0.6)) == {1: 100} and tracker.take_changes() == [(True, 1, "person")]
+    assert step(tracker, seen(0.1, score=0.6)) == {1: 100}
+    assert tracker.take_changes() == [
+        (True, 1, "person", pytest.approx(to_centred(seen(0.1).boxes)[0].tolist()))
+    ]
     assert step(tracker, seen(0.1, score=0.3)) == {1: 100}
 
 
@@ -96,7 +102,7 @@ def test_tracks_end_when_the_detector_stops_but_not_when_frames_are_rare():
     step(tracker, seen(0.1))
     assert step(tracker, seen(0.1), moving(), seconds=60) == {1: 100}
     assert [step(tracker, motion=moving(), seconds=1) for _ in range(31)][-2:] == [{1: 100}, {}]
-    assert tracker.take_changes()[-1] == (False, 1, "person")
+    assert tracker.take_changes()[-1] == (False, 1, "person", ())
 
 
 @pytest.mark.parametrize("after", [0, -0.02], ids=["stop", "bounce"])
@@ -154,10 +160,10 @@ def test_an_object_that_stands_for_hours_keeps_its_id_through_misses_and_long_co
         hidden = second > 300 and (second % 1800 < 90 or random.random() < 0.1)
         detections = seen() if hidden else seen(0.4 + random.normal(0, 0.003), shades=[100])
         found = step(tracker, None if second % 5 else detections, moving(), seconds=1)
-    assert tracker.take_changes() == [(True, 1, "person")] and found == {1: pytest.approx(400, abs=10)}
+    assert tracker.take_changes() == [(True, 1, "person", ANY)] and found == {1: pytest.approx(400, abs=10)}
     for _ in range(125):
         step(tracker, seen(), moving(), seconds=1)
-    assert tracker.take_changes() == [(False, 1, "person")]
+    assert tracker.take_changes() == [(False, 1, "person", ())]
 
 
 def test_a_missed_object_is_shown_only_briefly_and_only_behind_another():
@@ -215,7 +221,7 @@ def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story):
         step(tracker, *frame), step(restored, *frame)
         changes, shown = tracker.take_changes(), tracker.objects(640, 480)
         assert (changes, shown) == (restored.take_changes(), restored.objects(640, 480))
-        for started, identity, _ in changes:
+        for started, identity, *_ in changes:
             assert identity not in ever if started else identity in alive
             alive ^= {identity}
             ever.add(identity)
