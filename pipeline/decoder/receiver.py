@@ -79,6 +79,8 @@ class Connection(threading.Thread):
             self._receive(self._spellings[-1])
         except Exception as error:
             self._out.put(_End(self, error))
+        finally:
+            del self._out  # What is left in it refers to us, and that cycle would hold the codec's pictures.
 
     def _receive(self, location: str) -> None:
         with open_video(location, watched=self._watched) as (container, self.stream):
@@ -99,6 +101,9 @@ class Connection(threading.Thread):
         schedule, began, lost = Timeline(), time.monotonic(), 0
         schedule.restart(frame_rate(stream), may_jump=True)
         for packet in container.demux(stream):
+            # When a read times out, FFmpeg hands over the frame that it was holding, and waits again.
+            if not self.paced and self.last_heard and time.time() - self.last_heard >= video.TIMEOUT_SECONDS:
+                raise av.ExitError(0, "")
             stamp = None if packet.dts is None else float(packet.dts * packet.time_base)
             if self.paced and (stamp is None or self.after is None or stamp > self.after):
                 self.closed.wait(began + schedule.advance(stamp) - time.monotonic())
@@ -106,10 +111,10 @@ class Connection(threading.Thread):
                 pass
             if self.closed.is_set():
                 return
+            self.last_heard = time.time()
             if self._out.qsize() >= _MAX_PACKETS:
                 lost += 1
             elif packet.size or self.finite:  # An empty one gets the last pictures out of the codec.
-                self.last_heard = time.time()
                 self._out.put(Arrival(self, packet, self.last_heard, lost))
                 lost = 0
 

@@ -1,10 +1,12 @@
 """Live sources, read as a camera's thread reads them."""
 
 import contextlib
+import gc
 import random
 import threading
 import time
-from itertools import islice, pairwise
+import weakref
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ from pipeline.decoder.recording import Recording
 from pipeline.decoder.video import Frame
 from tests.support.network import Link
 from tests.support.patches import HEIGHT, RATE, WIDTH, write_clip
-from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, running
+from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, running, wait_for
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -73,6 +75,16 @@ def test_mjpeg_over_http_is_live_and_timed_by_arrival(clip):
     assert frames[-1].pts == pytest.approx(frames[-1].arrived - frames[0].arrived, abs=0.1)
 
 
+def test_a_stopped_stream_is_freed_without_the_cycle_collector(clip, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    arrivals = iter(Receiver(str(clip), threading.Event()))
+    connection = weakref.ref(next(arrivals).connection)
+    time.sleep(0.2)
+    del arrivals
+    wait_for(lambda: connection() is None, 10)
+
+
 def test_a_missing_device_is_an_ordinary_error():
     assert "No such file" in first_error(watch("987"))
 
@@ -81,7 +93,14 @@ def test_a_silent_camera_times_out(server, monkeypatch):
     monkeypatch.setattr(video, "TIMEOUT_SECONDS", 0.5)
     with Link(server) as link:
         link.fail("silent")
-        assert "no answer" in first_error(watch(f"{link.url}/camera"))
+        items = iter(watch(f"{link.url}/camera"))
+        assert "no answer" in first_error(items)
+        link.mend()
+        frames_of(items, 1)
+        link.fail("silent")
+        silenced = time.time()
+        last = list(takewhile(lambda item: isinstance(item, Frame), items))
+        assert all(frame.arrived < silenced + video.TIMEOUT_SECONDS for frame in last)
 
 
 def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(server, monkeypatch):
