@@ -33,7 +33,6 @@ class TrackedCamera:
         self.camera, self.lease = camera, lease
         self.inbox = Inbox(servers.queues, camera)
         self.store = ResultStore(camera, lease)
-        self.broken = False
         self.blocked = False
         """A consumer group holds back the commit that is ready."""
         self.next_poll = 0.0
@@ -42,6 +41,8 @@ class TrackedCamera:
         self._missed: Posted | None = None
 
         last, stored = self.store.saved or (None, b"")
+        # A worker that was paused may come with a camera that has since been replaced.
+        self.broken = bool(last and last.added > camera.added)
         checkpoint = decode_stored(stored, Checkpoint) if last else Checkpoint(tracker=Tracker().save())
         # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
         clock = lease.token // 1000 * 1000 + 1000

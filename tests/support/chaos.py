@@ -177,7 +177,7 @@ def audit(faults, recordings, live, events, died=()):
     for kind, identities in {
         "an event ID": [(each["camera"], each["event_id"]) for each in events],
         "a track's start or end": [
-            (each["camera"], each["type"], each["id"]) for each in events if "id" in each
+            (each["camera"], each["type"], each["id"]) for each in events if each["type"].startswith("track_")
         ],
     }.items():
         if len(set(identities)) != len(identities):
