@@ -49,12 +49,16 @@ def come_and_go(client, clip, stop):
 
 
 def holdings(run):
-    """By process: megabytes, threads and open files."""
-    processes = [psutil.Process(run.process.pid), *run.children()]
-    return {
-        (stage_of(each), each.pid): (each.memory_info().rss / 2**20, each.num_threads(), each.num_fds())
-        for each in processes
-    }
+    """By process: megabytes, threads and open files. One that is started again shows as another."""
+    found = {}
+    for each in (psutil.Process(run.process.pid), *run.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[stage_of(each), each.pid] = (
+                each.memory_info().rss / 2**20,
+                each.num_threads(),
+                each.num_fds(),
+            )
+    return found
 
 
 def main():
@@ -88,7 +92,8 @@ def main():
         for thread in threads:
             thread.start()
         samples = defaultdict(list)
-        for _ in range(round(arguments.minutes * 60)):
+        deadline = time.monotonic() + 60 * arguments.minutes
+        while time.monotonic() < deadline:
             for process, figures in holdings(run).items():
                 samples[process].append(figures)
             time.sleep(1)

@@ -79,7 +79,8 @@ class LiveStream:
             if connection.after is not None and each.stamp is not None and each.stamp <= connection.after:
                 continue
             elapsed = None if connection.paced else arrived - self._last_frame_time
-            pts = self._timeline.advance(None if connection.unstamped else each.stamp, elapsed)
+            stamp = (each.stamp or 0.0) if self._first else each.stamp  # RTSP omits its first, which is 0.
+            pts = self._timeline.advance(None if connection.unstamped else stamp, elapsed)
             place = (connection.file, each.stamp) if connection.file and each.stamp is not None else None
             first, self._first, self._last_frame_time = self._first, False, arrived
             yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, arrived, place, fingerprint)

@@ -9,7 +9,7 @@ from engines.errors import UserError
 from pipeline.cameras import Camera
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.frozen import FrozenWatch
-from pipeline.decoder.live import LiveStream
+from pipeline.decoder.live import MAX_DELAY_SECONDS, LiveStream
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.player import Equipment, Player
 from pipeline.decoder.receiver import REDIAL_SECONDS, Receiver
@@ -106,14 +106,15 @@ class LivePlayer(Player):
 
         Gives the frames that it took and are yet to be sent, and what to add to each `pts`.
         """
-        # RTSP's first frame has no timestamp, so the step from it to the second is only a guess.
+        # RTSP's first frame has no timestamp, so the step from it to the second is not sure.
         if not (frame := next(itertools.islice(frames, 0 if self._feed else 1, None), None)):
             return None
         taken = [frame]
         if not (feed := self._feed):
             if not frame.place:
                 self._await_holder(frame)
-            if self._halted.is_set():
+            # After a pause we would drop what has piled up, which the present decoder has no need to.
+            if self._halted.is_set() or time.time() - frame.arrived > MAX_DELAY_SECONDS:
                 return None
             self.lease = self._equipment.lease(self.camera, take_over=True)
             assert self.lease

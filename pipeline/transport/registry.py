@@ -137,9 +137,9 @@ class Registry:
         self._edit(camera, lambda old: replace(old, ended=True))
 
     def _anew(self, camera: Camera) -> Camera:
-        added = now_microseconds(self._client)
-        # A live camera that comes back keeps its run, and its frame numbers rise on.
         last = last_status(self._client, camera.name)
+        added = max(now_microseconds(self._client), last.added + 1 if last else 0)
+        # A live camera that comes back keeps its run, and its frame numbers rise on.
         run = last.run if last and last.live and camera.live else np.base_repr(added, 36).lower()
         open_state(self._client, camera.name)
         if camera.drawn:
