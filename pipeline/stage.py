@@ -75,6 +75,7 @@ class Worker:
         while not stop.is_set():
             stop.wait(self._turn(_BEAT_SECONDS))
         self._stage.report.accepting = False
+        self._turn(0)  # Our successor may have come since the last beat.
         deadline = time.monotonic() + _HANDOVER_SECONDS
         while self._stage.handing_over() and not self._in_outage and time.monotonic() < deadline:
             time.sleep(max(0, self._turn(_BEAT_SECONDS / 5)))

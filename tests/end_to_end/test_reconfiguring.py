@@ -83,7 +83,9 @@ def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(patch_m
     assert [each["model"] for before, each in pairwise(messages) if before["model"] != each["model"]] == [
         "second"
     ]
-    assert all(each["frame"] - each["detected_frame"] < 2 * RATE for each in messages[RATE:])
+    assert all(
+        each["frame"] - each["detected_frame"] < 2 * RATE for each in messages if each["detected_frame"]
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
