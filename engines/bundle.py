@@ -15,6 +15,7 @@ from engines.manifest import BUNDLE_FORMAT, Manifest
 
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "graph.onnx"
+TEACHER_FOLDER = "teacher"
 GRAPH_INPUT = "pictures"
 GRAPH_OUTPUT = "detections"
 TOP_CANDIDATES = 1000
@@ -61,6 +62,11 @@ class Bundle:
     def has_graph(self) -> bool:
         """Else it has only weights, for the torch back end."""
         return GRAPH_FILE in self.manifest.checksums
+
+    def teacher(self) -> "Bundle":
+        """Of a student."""
+        self.verify(f"{TEACHER_FOLDER}/{MANIFEST_FILE}")
+        return Bundle.open(self.folder / TEACHER_FOLDER)
 
     def verify(self, prefix: str = "") -> None:
         """Refuses the bundle unless its files whose paths start with `prefix` are as they were written."""

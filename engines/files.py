@@ -19,7 +19,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 def move_durably(moves: Mapping[Path, Path]) -> None:
     """Flushes all, or a power cut could leave a new name on an empty file. Then renames them in order."""
     for source, target in moves.items():
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         with source.open("rb") as file:
             os.fsync(file.fileno())
     for source, target in moves.items():

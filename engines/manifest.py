@@ -109,6 +109,14 @@ class Build(Struct, frozen=True, kw_only=True):
     """Else they could not run where they were built, and are checked when they are first loaded."""
 
 
+class Teacher(Struct, frozen=True):
+    """The model that labelled a student's footage. The student's bundle holds a copy of it."""
+
+    digest: str
+    agreement: float
+    """Between the two, on the footage that was held out."""
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = BUNDLE_FORMAT
     name: str
@@ -126,6 +134,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     proposes: bool = False
     """The graph computes boxes between its layers, which takes more digits than bf16 has."""
     build: Build | None = None
+    teacher: Teacher | None = None
     checksums: dict[str, str] = {}
     """SHA-256 by path within the bundle."""
 

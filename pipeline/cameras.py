@@ -1,5 +1,6 @@
 """A camera as the user describes it, and as the pipeline reports on it."""
 
+import math
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 from engines.errors import UserError
 from pipeline.shapes import Shapes
 
-STATE_FORMAT = 3
+STATE_FORMAT = 4
 """The version of everything that is stored in Redis besides the public messages."""
 MAX_NAME_BYTES = 200
 MAX_CAMERAS = 10_000
+MAX_MODELS = 256
 LEAST_FPS, MOST_FPS = 0.1, 1000
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
@@ -27,6 +29,9 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_fps: Annotated[float, Meta(ge=LEAST_FPS, le=MOST_FPS)] | None = None
     keep_frames: Positive | None = None
     keep_events: Positive | None = None
+    model: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
+    """In place of the common one. A path is absolute."""
+    guard: bool | None = None
 
     def over(self, defaults: "CameraOptions") -> "CameraOptions":
         chosen = {name: getattr(self, name) for name in CameraOptions.__struct_fields__}
@@ -125,6 +130,26 @@ class ZoneTotals(Struct):
     dwell_exceeded: int = 0
 
 
+class GuardState(Struct, frozen=True):
+    """What the audits have shown of a camera's student."""
+
+    digest: str
+    audited_pts: float
+    audits: int = 0
+    doubt: float = 0.0
+    hurried: bool = False
+    """The next audit is due soon."""
+    suspended: bool = False
+    """The teacher serves in its place."""
+    agreed: float = 0.0
+    objects: float = 0.0
+    """Both count the recent audits most."""
+
+    @property
+    def agreement(self) -> float:
+        return self.agreed / self.objects if self.objects else math.nan
+
+
 class Status(Struct, kw_only=True):
     """How far a camera's results have come. Committed together with them."""
 
@@ -153,6 +178,7 @@ class Status(Struct, kw_only=True):
     zones: dict[str, dict[str, ZoneTotals]] = {}
     reconnects: int = 0
     frozen_seconds: float = 0.0
+    guard: GuardState | None = None
 
     @classmethod
     def of(cls, camera: Camera, last: "Status | None") -> "Status":

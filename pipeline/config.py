@@ -20,6 +20,7 @@ from pipeline.yaml_file import read_yaml
 CONFIG_VERSION = 1
 
 Section = TypeVar("Section", bound=Struct)
+Options = TypeVar("Options", bound=CameraOptions)
 
 
 class CameraSection(CameraOptions, frozen=True, kw_only=True):
@@ -57,14 +58,21 @@ def load_config(path: Path) -> Config:
             raise UserError(f"this release reads version {CONFIG_VERSION}, not {file.version}.")
         if len(file.cameras) > MAX_CAMERAS:
             raise UserError(f"it names {len(file.cameras)} cameras, and {MAX_CAMERAS} are the most.")
-        defaults = _section(file.defaults, CameraOptions, "defaults")
+        defaults = _with_model_from(path.parent, _section(file.defaults, CameraOptions, "defaults"))
         cameras = {name: camera_section(name, entry, path.parent) for name, entry in file.cameras.items()}
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    model = file.model
-    if model and (beside := path.parent / model).exists():
-        model = str(beside)
-    return Config(model, defaults, cameras)
+    return Config(file.model and locate_model(file.model, path.parent), defaults, cameras)
+
+
+def locate_model(model: str, folder: Path = Path()) -> str:
+    """What names it from any folder."""
+    path = folder / Path(model).expanduser()
+    return str(path.absolute()) if path.exists() else model
+
+
+def _with_model_from(folder: Path, options: Options) -> Options:
+    return replace(options, model=options.model and locate_model(options.model, folder))
 
 
 def write_config(config: Config) -> tuple[str, list[str]]:
@@ -93,7 +101,7 @@ def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSectio
     if isinstance(entry, str) and entry.lower().startswith("source:"):
         raise UserError(f"camera {name!r} needs a space after `source:`.")
     entry = entry if isinstance(entry, dict) else {"source": entry}
-    camera = _section(entry, CameraSection, f"camera {name!r}")
+    camera = _with_model_from(folder, _section(entry, CameraSection, f"camera {name!r}"))
     try:
         camera.shapes.checked()
     except UserError as error:
@@ -140,6 +148,8 @@ def _as_meant(key: str, value: Any, where: str) -> Any:
             return {f"region {number}": points for number, points in enumerate(value, 1)}
         case "start_time", datetime():
             return value.timestamp()
+        case "guard", str():
+            return {"on": True, "yes": True, "off": False, "no": False}.get(value.lower(), value)
         case "detect_every", str():
             return int(value) if value.isdecimal() else value.lower()
     return value

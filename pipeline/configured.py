@@ -1,15 +1,19 @@
 """Between a configuration's cameras and the list in Redis, in both directions."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from engines.errors import UserError
-from pipeline.cameras import MAX_CAMERAS, Camera, CameraOptions
+from engines.manifest import Manifest
+from engines.store import get_bundle
+from pipeline.cameras import MAX_CAMERAS, MAX_MODELS, Camera, CameraOptions
 from pipeline.config import CameraSection
-from pipeline.intake import describe, stored_form
-from pipeline.sources import Kind, kind_of
+from pipeline.intake import describe
+from pipeline.sources import Kind, kind_of, stored_form
 from pipeline.transport import workers
 from pipeline.transport.connection import Servers
 from pipeline.transport.registry import Registry
@@ -46,17 +50,41 @@ def cameras_of(
         return list(pool.map(camera_of, sections))
 
 
-def check_classes(servers: Servers, options: Sequence[CameraOptions], owner: str | None = None) -> None:
-    """Against the model that is running, if one is: that of `owner`'s run, or any."""
-    for worker in workers.working(servers.queues, "inference"):
-        if worker.model and owner in (None, worker.owner):
-            worker.model.manifest.resolve_classes({name for each in options for name in each.classes or ()})
-            return
+def check_models(options: Iterable[CameraOptions], common: Manifest | None, here: bool = True) -> None:
+    """Refuses a model that cannot be opened, and a class that a camera's model lacks.
+
+    Unless inference runs `here`, a path may be one that only its workers have.
+    """
+    classes = defaultdict[str | None, set[str]](set)
+    for each in options:
+        classes[each.model].update(each.classes or ())
+    if len(classes) > MAX_MODELS:
+        raise UserError(f"The cameras name {len(classes)} models, and {MAX_MODELS} are the most.")
+    for model, wanted in classes.items():
+        if model and (here or Path(model).exists() or not Path(model).is_absolute()):
+            get_bundle(model).manifest.resolve_classes(sorted(wanted))
+        elif common and not model:
+            common.resolve_classes(sorted(wanted))
+
+
+def check_running(servers: Servers, options: Iterable[CameraOptions], owner: str | None = None) -> None:
+    """`check_models` for what is running: `owner`'s run, or any."""
+    serving = (each for each in workers.working(servers.queues, "inference") if owner in (None, each.owner))
+    worker = next(serving, None)
+    check_models(
+        options, worker.model.manifest if worker and worker.model else None, bool(worker and worker.owner)
+    )
+
+
+def run_defaults(servers: Servers, camera: Camera) -> CameraOptions:
+    """Those of the run that plays it, if one does."""
+    runs = (run for run in workers.working(servers.queues, "run") if camera.owner in (None, run.id))
+    return next((run.defaults for run in runs), CameraOptions())
 
 
 def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
     (camera,) = cameras_of({name: section}, here=False)
-    check_classes(servers, [camera.options])
+    check_running(servers, [camera.options.over(run_defaults(servers, camera))])
     Registry(servers.results).add(replace(camera, configured=False))
 
 

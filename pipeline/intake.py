@@ -7,7 +7,7 @@ from engines.errors import UserError
 from pipeline.cameras import Camera, CameraOptions, check_name
 from pipeline.decoder.recording import Facts, probe
 from pipeline.decoder.video import VideoError
-from pipeline.sources import Kind, default_name, expand, has_variables, kind_of, redact
+from pipeline.sources import Kind, default_name, expand, has_variables, kind_of, redact, stored_form
 
 
 def split_argument(argument: str) -> tuple[str, str]:
@@ -16,12 +16,6 @@ def split_argument(argument: str) -> tuple[str, str]:
     if equals and not re.match(r"\w+://", name) and not Path(argument).exists():
         return name, source
     return default_name(argument), argument
-
-
-def stored_form(source: str) -> str:
-    if has_variables(source) or kind_of(source) is not Kind.PATH:
-        return source
-    return str(Path(source).expanduser().absolute())
 
 
 def describe(

@@ -1,6 +1,7 @@
 """The Prometheus metrics. Each is worked out when it is scraped, so a removed camera's series just go."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import pynvml
@@ -44,6 +45,7 @@ class Collector:
     def collect(self) -> Iterator[Metric]:
         cameras, workers = self._snapshot
         yield from _health(cameras)
+        yield from _guards(cameras)
         yield from _counts(cameras)
         yield from _workers(workers)
         yield from _gpus()
@@ -64,6 +66,18 @@ def _health(cameras: Cameras) -> Iterator[Metric]:
         yield _family(kind, name, meaning, "camera", samples)
     states = (([camera.name, state], state == status.state) for camera, status in cameras for state in State)
     yield _family(Gauge, "camera_state", "1 for the state that the camera is in.", "camera state", states)
+
+
+def _guards(cameras: Cameras) -> Iterator[Metric]:
+    for kind, name, field, meaning in (
+        (Gauge, "student_suspended", "suspended", "1 while the teacher serves in the student's place."),
+        (Gauge, "student_agreement", "agreement", "With the teacher in the recent audits, from 0 to 1."),
+        (Counter, "student_audits", "audits", "Pictures that both student and teacher were given."),
+    ):
+        samples = (
+            ([camera.name], getattr(status.guard, field)) for camera, status in cameras if status.guard
+        )
+        yield _family(kind, name, meaning, "camera", samples)
 
 
 def _counts(cameras: Cameras) -> Iterator[Metric]:
@@ -129,11 +143,10 @@ def _workers(workers: Sequence[Report]) -> Iterator[Metric]:
 
 
 def _queues(servers: Servers, cameras: Sequence[Camera], workers: Sequence[Report]) -> Iterator[Metric]:
-    pictures = {
-        worker.model.manifest.name: [key for shard in worker.model.queues_by_shard() for key in shard]
-        for worker in workers
-        if worker.model
-    }
+    pictures: dict[str, list[str]] = {}
+    for model in {each.digest: each for worker in workers for each in worker.models}.values():
+        # Students may share a name, which is that of their folder.
+        pictures.setdefault(model.manifest.name, []).extend(itertools.chain(*model.queues_by_shard()))
     inboxes = {camera.name: [keys.inbox(camera.name, camera.added)] for camera in cameras}
     for name, label, streams in (("picture_queue", "model", pictures), ("inbox", "camera", inboxes)):
         backlogs = read_backlogs(servers.queues, streams).items()

@@ -38,6 +38,33 @@ class Scope(Struct, frozen=True):
         return camera.owner == self.owner if camera.owner else camera.added >= self.shared_since
 
 
+class Roster:
+    """The cameras in a scope that have work left, with their run's defaults."""
+
+    def __init__(self, servers: Servers, scope: Scope, restores: bool = False) -> None:
+        self.registry = Registry(servers.results, restores)
+        self._servers, self._scope = servers, scope
+        self._defaults = None if scope.owner else CameraOptions()
+        self._listed: dict[str, Camera] | None = None
+        self._cameras: dict[str, Camera] = {}
+
+    def read_defaults(self) -> None:
+        for run in workers.working(self._servers.queues, "run") if self._scope.owner else ():
+            if run.id == self._scope.owner and run.defaults != self._defaults:
+                self._defaults, self._listed = run.defaults, None
+
+    def cameras(self) -> dict[str, Camera]:
+        """The very same object until one is touched. Empty until the defaults have been read."""
+        if (listed := self.registry.cameras()) is not self._listed and self._defaults is not None:
+            self._listed = listed
+            self._cameras = {
+                name: camera.with_defaults(self._defaults)
+                for name, camera in listed.items()
+                if not camera.ended and self._scope.includes(camera)
+            }
+        return self._cameras
+
+
 class Session(Protocol):
     """A worker's work on one camera."""
 
@@ -84,10 +111,9 @@ class Ownership(Generic[S]):
         self.sessions: dict[str, S] = {}
         self.cameras: dict[str, Camera] = {}
         """Those in scope that have work left, whoever holds them."""
-        self.registry = Registry(servers.results, restores=True)
-        self._servers, self._scope, self._report, self._start = servers, scope, report, start
-        self._defaults = None if scope.owner else CameraOptions()
-        self._listed: dict[str, Camera] | None = None
+        self._roster = Roster(servers, scope, restores=True)
+        self.registry = self._roster.registry
+        self._scope, self._report, self._start = scope, report, start
         self._others: list[Report] = []
         self._share: set[str] | None = None
         self._not_before: dict[str, float] = {}
@@ -111,19 +137,12 @@ class Ownership(Generic[S]):
         self._drop([name for name, kept in zip(held, renewed, strict=True) if not kept])
         self._measure_loads()
         self._describe()
-        for run in workers.working(self._servers.queues, "run") if self._scope.owner else ():
-            if run.id == self._scope.owner and run.defaults != self._defaults:
-                self._defaults, self._listed = run.defaults, None
+        self._roster.read_defaults()
 
     def refresh(self) -> None:
         """Lets go of cameras that are gone or have new settings, and of sessions that broke."""
-        if (listed := self.registry.cameras()) is not self._listed and self._defaults is not None:
-            self._listed, self._not_before, self._share = listed, {}, None
-            self.cameras = {
-                name: camera.with_defaults(self._defaults)
-                for name, camera in listed.items()
-                if not camera.ended and self._scope.includes(camera)
-            }
+        if (cameras := self._roster.cameras()) is not self.cameras:
+            self.cameras, self._not_before, self._share = cameras, {}, None
         self._drop([name for name, session in self.sessions.items() if self._is_over(session)])
 
     def claim(self, recordings: float = _MOST_STARTS) -> None:

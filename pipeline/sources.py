@@ -48,6 +48,12 @@ def has_variables(source: str) -> bool:
     return bool(_VARIABLE.search(source))
 
 
+def stored_form(source: str) -> str:
+    if has_variables(source) or kind_of(source) is not Kind.PATH:
+        return source
+    return str(Path(source).expanduser().absolute())
+
+
 def redact(source: str) -> str:
     """Errs on the side of hiding: a raw password may hold any character, `/` and `@` too."""
     if not (url := _URL.search(source)):

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from engines.samples import sample_pictures
 from training import calibration
 from training.footage import read_pictures
 from training.progress import progress
-from training.staging import sealed, staging
+from training.staging import copy_files, sealed, staging
 
 log = logging.getLogger(__name__)
 
@@ -114,11 +113,10 @@ def _plan(backend: str, precision: str | None, device: int | None) -> Build:
 
 def _copy_model(source: Bundle, folder: Path, manifest: Manifest) -> Bundle:
     """All of the source but what an earlier build added."""
-    for name in source.manifest.checksums:
-        if not name.startswith("engines/") and name != RANGES_FILE:
-            source.verify(name)
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source.folder / name, folder / name)
+    names = (
+        name for name in source.manifest.checksums if not name.startswith("engines/") and name != RANGES_FILE
+    )
+    copy_files(source, names, folder)
     return sealed(folder, manifest)
 
 

@@ -1,7 +1,9 @@
-"""`tracklane train`, `tracklane build` and `tracklane eval`."""
+"""`tracklane train`, `build`, `eval` and `specialise`."""
 
 import contextlib
 import re
+import shlex
+import time
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +89,8 @@ def _print_scores(scores: Any) -> None:
 def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: Any, **job: Any) -> None:
     """Train a detector on labelled images.
 
-    FAMILY is rcnn, fast-rcnn, faster-rcnn, fpn, ssd, yolov1, yolov2 or yolov3. After a kill, the same command
-    goes on where it was.
+    FAMILY is rcnn, fast-rcnn, faster-rcnn, fpn, ssd, yolov1, yolov2, yolov3 or student. After a kill, the
+    same command goes on where it was.
     """
     from engines.manifest import Size
     from training.train.job import Job
@@ -160,3 +162,52 @@ def evaluate(
     else:
         click.echo(f"{name} with {runner.description}, on {scores.images} images")
         _print_scores(scores)
+
+
+def _print_report(report: Any) -> None:
+    click.echo(
+        f"\nBeside {report.teacher}, on the last {report.held_out_frames} frames, which were held out:"
+    )
+    click.echo("Agreement  Agreed  Missed  Invented  Class")
+    for name, marks in [*report.classes.items(), *[("(all)", report.overall)] * (len(report.classes) > 1)]:
+        figures = f"{marks.agreement:9.0%} {marks.agreed:7} {marks.missed:7} {marks.invented:9}"
+        click.echo(f"{figures}  {name if name.isprintable() else repr(name)}")
+    click.echo(
+        f"{report.speed_up:g} times as fast: {report.student_ms:.1f} ms against {report.teacher_ms:.1f}."
+    )
+
+
+@click.command()
+@click.argument("source")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the student, its labels and its report go. It is a MODEL for the other commands.",
+)
+@options.model
+@click.option(
+    "--classes", metavar="A,B", help="What it must learn.  [default: all that are seen often enough]"
+)
+@click.option(
+    "--minutes", type=_minutes, default="30", show_default=True, metavar="M", help="For all the steps."
+)
+@options.device
+def specialise(source: str, out: Path, model: options.Model, classes: str | None, **course: Any) -> None:
+    """Make a small, fast model for one fixed camera, with no labelling by hand.
+
+    --model is the teacher: it labels SOURCE, a recording or a live camera, and later audits the student.
+    The same command goes on after a kill, and trains again after the labels were corrected.
+    """
+    began = time.monotonic()
+    from pipeline.cameras import split_classes
+    from training.specialise.run import Course, specialise
+    from training.specialise.workplace import DISAGREEMENTS_FILE
+
+    def show(report: Any) -> None:
+        _print_report(report)
+        click.echo(f"The worst disagreements are in {out / DISAGREEMENTS_FILE}.")
+
+    specialise(Course(source, model.bundle(), out, split_classes(classes or ""), **course), began, show)
+    click.echo(f"Give it to a camera with: tracklane model set {shlex.quote(str(out))} --camera NAME")

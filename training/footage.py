@@ -1,18 +1,40 @@
 """A spread of pictures from a user's video, camera or image folder."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from av import InvalidDataError, VideoStream
+from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from engines.detector import Pixels, read_picture, scale
 from engines.errors import UserError
 from engines.manifest import InputSpec, Size
+from pipeline.cameras import CameraOptions
+from pipeline.decoder.live import LiveStream
+from pipeline.decoder.receiver import Receiver
 from pipeline.decoder.recording import declared_seconds
-from pipeline.decoder.video import STILL_SUFFIXES, Frame, SoftwareDecoder, VideoError, open_video
+from pipeline.decoder.video import (
+    STILL_SUFFIXES,
+    Decoded,
+    Frame,
+    SoftwareDecoder,
+    VideoError,
+    frame_rate,
+    open_video,
+)
+from pipeline.intake import describe
 from pipeline.sources import expand, recordings, redact
 
+log = logging.getLogger(__name__)
+
 _LIVE_INTERVAL_SECONDS = 0.5
+_LEAST_INTERVAL_SECONDS = 0.05
 _SEEK_SECONDS = 2.0
 """A shorter way is decoded, since some formats seek only to the keyframe after."""
 
@@ -26,33 +48,91 @@ def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
             image = read_picture(Path(file))
             yield scale(image, spec.place(Size(*image.shape[:2])).content)
         return
-    videos, scaler = _spread(recordings(location), count), VideoReformatter()
+    scaler = VideoReformatter()
+    frames = (
+        watch(source, count * _LIVE_INTERVAL_SECONDS, _LIVE_INTERVAL_SECONDS)
+        if is_live(source)
+        else spread(source, count)
+    )
+    for frame in frames:
+        yield frame.scaled(scaler, spec.place(frame.size).content, "rgb24")
+
+
+def is_live(source: str) -> bool:
+    return describe("footage", source, CameraOptions()).live
+
+
+def spread(source: str, count: int, seconds: float = math.inf) -> Iterator[Frame]:
+    """Up to `count` from all over a recording, and fewer if that would take longer than `seconds`."""
+    videos, began = _spread(recordings(expand(source)), count), time.monotonic()
+    each, errors = count // len(videos), []
+    for number, video in enumerate(videos):
+
+        def is_behind(share: float, number: int = number) -> bool:
+            return time.monotonic() - began > seconds * (number + share) / len(videos)
+
+        try:
+            yield from () if is_behind(1) else _frames(video, each, is_behind)
+        except VideoError as error:
+            errors.append(error)
+    if len(errors) == len(videos):
+        raise UserError(f"Cannot read {redact(source)}: {errors[0]}.")
+    if errors:
+        log.warning("%d of the files cannot be read to their end: %s.", len(errors), errors[0])
+
+
+def watch(source: str, seconds: float, interval: float) -> Iterator[Frame]:
+    """A live camera's frames, `interval` apart. Once it has answered, its outages are sat out."""
+    over, due = threading.Event(), -math.inf
+    timer = threading.Timer(seconds, over.set)
+    timer.start()
     try:
-        for video in videos:
-            for frame in _frames(video, count // len(videos)):
-                yield frame.scaled(scaler, spec.place(frame.size).content, "rgb24")
-    except VideoError as error:
-        raise UserError(f"Cannot read {redact(source)}: {error}.") from None
+        for item in LiveStream(Receiver(source, over, None)):
+            if isinstance(item, UserError):
+                if due < 0:
+                    raise UserError(f"Cannot read {redact(source)}: {item}.")
+                log.warning("The camera is lost for now: %s.", item)
+            elif item.pts >= due and not item.decoded.damaged:
+                due = max(due + interval, item.pts + interval / 2)
+                yield item
+    finally:
+        timer.cancel()
+        over.set()
 
 
 def _spread(items: Sequence[Path] | Sequence[str], count: int) -> list[str]:
     return [str(items[n * len(items) // min(count, len(items))]) for n in range(min(count, len(items)))]
 
 
-def _frames(location: str, count: int) -> Iterator[Frame]:
-    """Seeks, so that a day's recording costs no more than a minute's. A camera is watched for a while."""
+def _frames(location: str, count: int, is_behind: Callable[[float], bool]) -> Iterator[Frame]:
+    """Seeks, so that a day's recording costs no more than a minute's."""
     with open_video(location) as (container, stream):
         seconds, tick = declared_seconds(container, stream), float(stream.time_base or 1)
-        decoder, start, last = SoftwareDecoder(stream), (stream.start_time or 0) * tick, None
+        decoder, start = SoftwareDecoder(stream), (stream.start_time or 0) * tick
+        step = max(seconds / count if seconds else _LIVE_INTERVAL_SECONDS, _LEAST_INTERVAL_SECONDS)
+        count = min(count, math.ceil(seconds / step)) if seconds else count
+        decoded, reached = _decode(container, stream, decoder), start - step
         for number in range(count):
-            due = start + number * (seconds / count if seconds else _LIVE_INTERVAL_SECONDS)
-            if seconds and seconds / count > _SEEK_SECONDS:
-                container.seek(int(due / tick), stream=stream)
-            decoded = (each for packet in container.demux(stream) for each in decoder.decode(packet))
-            if (
-                found := next((each for each in decoded if each.stamp is None or each.stamp >= due), None)
-            ) is None:
+            due = start + number * step - _LEAST_INTERVAL_SECONDS / 10
+            if due <= reached or (number and is_behind(number / count)):
+                continue
+            if seconds and due - reached > _SEEK_SECONDS:
+                container.seek(max(0, int(due / tick)), stream=stream)
+                decoded = _decode(container, stream, decoder)
+            # Frames without timestamps are counted.
+            skipped = round(step * (frame_rate(stream) or 0)) - 1 if number else 0
+            later = (
+                each
+                for n, each in enumerate(decoded)
+                if (n >= skipped if each.stamp is None else each.stamp >= due)
+            )
+            if (found := next(later, None)) is None:
                 return
-            if found.stamp is None or found.stamp != last:
-                yield Frame(found, due, first=True, reordered=False)
-            last = found.stamp
+            reached = due if found.stamp is None else found.stamp
+            yield Frame(found, due, first=True, reordered=False)
+
+
+def _decode(container: InputContainer, stream: VideoStream, decoder: SoftwareDecoder) -> Iterator[Decoded]:
+    for packet in container.demux(stream):
+        with contextlib.suppress(InvalidDataError):
+            yield from decoder.decode(packet)

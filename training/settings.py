@@ -23,7 +23,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 class Augmentation(Settings, frozen=True):
     """SSD's steps. The defaults are mild, since a short training cannot learn from wild ones."""
 
-    colour: Literal["none", "mild", "ssd"] = "mild"
+    colour: Literal["none", "mild", "ssd", "harsh"] = "mild"
     zoom_out: Annotated[float, Meta(ge=1, le=4)] = 1.4
     """Half of the pictures are laid on a canvas up to this many times their size."""
     least_crop: Annotated[float, Meta(ge=0.1, le=1)] = 0.7
@@ -33,6 +33,8 @@ class Augmentation(Settings, frozen=True):
     flip: Fraction = 0.5
     scales: Annotated[tuple[Factor, ...], Meta(min_length=1)] = (1,)
     """Of the input size. One is drawn every ten steps."""
+    pasted: Annotated[int, Meta(ge=0, le=100)] = 0
+    """Up to so many objects from a fixed camera's other pictures are added to each."""
 
 
 FLIP_ONLY = Augmentation(colour="none", zoom_out=1, crop_overlaps=())

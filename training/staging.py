@@ -1,9 +1,12 @@
 """Writes a bundle so that a crash or a failed check leaves what was there before."""
 
 import contextlib
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from engines.bundle import MANIFEST_FILE, Bundle, write_manifest
 from engines.errors import UserError
@@ -20,6 +23,34 @@ def refuse_strangers(out: Path) -> None:
     if not (out / MANIFEST_FILE).exists():
         for taken in filter(Path.exists, (out / name for name in ("graph.onnx", "engines", "torch"))):
             raise UserError(f"{taken} is not part of a bundle, and would be overwritten. Give another --out.")
+
+
+def copy_files(source: Bundle, names: Iterable[str], folder: Path) -> None:
+    for name in names:
+        source.verify(name)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.folder / name, folder / name)
+
+
+@contextlib.contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """For one training at a time. A new folder that stays empty is removed again."""
+    is_new, lock_file = not out.exists(), out / ".training.lock"
+    try:
+        lock = FileLock(lock_file).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another training is writing to {out}.") from None
+    with lock:
+        for file in out.glob(f".{'[0-9a-f]' * 32}.partial"):  # What a kill left half written.
+            file.unlink()
+        for folder in out.glob(".building-*"):
+            shutil.rmtree(folder)
+        try:
+            yield
+        finally:
+            lock_file.unlink()
+            if is_new and not any(out.iterdir()):
+                out.rmdir()
 
 
 @contextlib.contextmanager

@@ -18,6 +18,8 @@ from engines.manifest import Size
 from engines.runners import Runner
 
 _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16"}
+_recording = threading.Lock()
+"""torch records one pass at a time in a process, whichever model it is of."""
 
 
 def open_torch_runner(bundle: Bundle, device: int | None) -> Runner:
@@ -90,7 +92,6 @@ class TorchCudaRunner(TorchCpuRunner):
         dtype = torch.float32 if self.precision == "fp32" else torch.float16
         self._module.to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.cuda.synchronize(self._device)
-        self._recording = threading.Lock()
         self._idle: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
         for _ in range(self.lanes):
             self._idle.put(_Lane(self._device))
@@ -123,7 +124,7 @@ class TorchCudaRunner(TorchCpuRunner):
         torch.cuda.empty_cache()
 
     def _record(self, lane: _Lane, shape: tuple[int, ...]) -> _Recording:
-        with self._recording:
+        with _recording:
             device_in = torch.zeros(shape, dtype=torch.uint8, device=self._device)
             example = self._forward(device_in)  # Libraries choose kernels and allocate on the first pass.
             host_in, host_out = (

@@ -10,9 +10,10 @@ from engines.errors import UserError
 from pipeline.cli.cameras import camera, status, tail
 from pipeline.cli.detect import detect
 from pipeline.cli.doctor import doctor
+from pipeline.cli.models import model
 from pipeline.cli.report import report
 from pipeline.cli.run import demo, run
-from pipeline.cli.settings import config, model
+from pipeline.cli.settings import config
 from pipeline.cli.stage import stage
 from pipeline.cli.track import track
 

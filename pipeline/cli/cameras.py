@@ -19,14 +19,17 @@ def camera() -> None:
 @camera.command()
 @click.argument("name")
 @click.argument("source")
+@click.option("--model", metavar="MODEL", help="This camera's own, in place of the common one.")
 @options.camera
 @options.pipeline
 def add(
     name: str,
     source: str,
+    model: str | None,
     classes: str | None,
     detect_every: Any,
     max_fps: float | None,
+    guard: bool | None,
     lines: Any,
     zones: Any,
     loop: bool,
@@ -39,13 +42,14 @@ def add(
     """
     from msgspec.structs import asdict, replace
 
-    from pipeline.config import CameraSection
+    from pipeline.config import CameraSection, locate_model
     from pipeline.configured import add_by_command
 
     section = CameraSection(
         source=source, loop=loop, start_time=start_time, lines=dict(lines), zones=options.zones_of(zones)
     )
-    chosen = options.camera_options(classes, detect_every, max_fps)
+    chosen = options.camera_options(classes, detect_every, max_fps, guard)
+    chosen = replace(chosen, model=model and locate_model(model))
     add_by_command(options.find_servers(**where), name, replace(section, **asdict(chosen)))
     click.echo(f"Added {name}.")
 
@@ -98,7 +102,7 @@ def status(**where: Any) -> None:
         reports = workers.working(servers.queues, stage)
         for report in reports:
             work = (
-                f"{report.model.manifest.name} with {report.backend}"
+                f"{', '.join(model.manifest.name for model in report.models)} with {report.backend}"
                 if report.model
                 else f"cameras: {report.cameras}" + f", in {report.backend}" * bool(report.backend)
             )

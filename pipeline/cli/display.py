@@ -59,10 +59,15 @@ def counts_table(cameras: Sequence[tuple[Camera, Status]]) -> Table:
     return shown
 
 
+def _is_suspended(status: Status) -> bool:
+    return bool(status.guard and status.guard.suspended)
+
+
 def totals_table(cameras: Sequence[tuple[Camera, Status]], with_state: bool) -> Table:
     shown = table("camera", *["state"] * with_state, ">frames", ">detected", ">dropped", "tracks")
     for camera, status in cameras:
         state = f"{status.state}: {status.detail}" if status.detail else str(status.state)
+        state += "; its student is suspended" * _is_suspended(status)
         counts = (status.frames, status.frames_detected, status.frames_dropped)
         shown.add_row(camera.name, *[state] * with_state, *map(str, counts), counted(status.tracks) or "none")
     return shown
@@ -80,6 +85,7 @@ class Display:
         self._drawn = 0.0
         self._first_result: float | None = None
         self._told: dict[int, tuple[State, str]] = {}
+        self._suspended: set[int] = set()
         self._frames_at_start: dict[int, int] = {}
         self._history: deque[tuple[float, dict[int, int]]] = deque()
 
@@ -132,6 +138,7 @@ class Display:
                 self._model_told = worker.model.digest
         for camera, status in snapshot.cameras:
             self._frames_at_start.setdefault(camera.added, status.frames if camera.live else 0)
+            self._tell_of_guard(camera, status)
             before, now = self._told.get(camera.added, (State.STARTING, "")), (status.state, status.detail)
             self._told[camera.added] = now
             if now == before:
@@ -141,6 +148,13 @@ class Display:
                 log.warning("%s: %s.", subject, status.detail)
             elif camera.live and status.state is State.ONLINE:
                 self._console.print(f"{camera.name} is online")
+
+    def _tell_of_guard(self, camera: Camera, status: Status) -> None:
+        if _is_suspended(status) and camera.added not in self._suspended:
+            log.warning("%s: its student no longer agrees with the teacher, which takes over.", camera.name)
+            self._suspended.add(camera.added)
+        elif not _is_suspended(status):
+            self._suspended.discard(camera.added)
 
     def _live_table(self, snapshot: Snapshot, now: float) -> Table:
         self._history.append((now, {camera.added: status.frames for camera, status in snapshot.cameras}))

@@ -13,6 +13,7 @@ from engines.errors import UserError
 from pipeline.cameras import Camera, CameraOptions, State
 from pipeline.cli.display import Display
 from pipeline.cli.options import Model, new_run_folder, open_monitor, warn_of_snapshots
+from pipeline.configured import check_models
 from pipeline.snapshot import Snapshot
 from pipeline.sources import redact
 from pipeline.stage import StopSignal
@@ -56,8 +57,7 @@ def launch(
     elif settings.queue_url:
         raise UserError("--queue-redis needs --redis as well.")
     bundle = model.bundle()
-    for options in (defaults, *(camera.options for camera in cameras)):
-        bundle.manifest.resolve_classes(options.classes or ())
+    check_models([defaults, *(camera.options.over(defaults) for camera in cameras)], bundle.manifest)
     recordings = sum(not camera.live for camera in cameras)
     finite = 0 < recordings == len(cameras)
     if settings.save_video and not recordings:

@@ -181,6 +181,11 @@ camera = _together(
         "--max-fps", type=_max_fps, metavar="F", help="Use no more than F of a camera's frames a second."
     ),
     click.option(
+        "--guard/--no-guard",
+        default=None,
+        help="Have a student's teacher audit it, and take over when they disagree.  [default: guard]",
+    ),
+    click.option(
         "--line",
         "lines",
         type=_line,
@@ -244,7 +249,7 @@ monitor = _together(
 
 
 def camera_options(
-    classes: str | None, detect_every: Any = None, max_fps: float | None = None
+    classes: str | None, detect_every: Any = None, max_fps: float | None = None, guard: bool | None = None
 ) -> CameraOptions:
     from pipeline.cameras import CameraOptions, split_classes
 
@@ -252,6 +257,7 @@ def camera_options(
         classes=None if classes is None else split_classes(classes),
         detect_every=detect_every,
         max_fps=max_fps,
+        guard=guard,
     )
 
 

@@ -67,6 +67,7 @@ def run(
     classes: str | None,
     detect_every: Any,
     max_fps: float | None,
+    guard: bool | None,
     lines: Any,
     zones: Any,
     loop: bool,
@@ -101,7 +102,7 @@ def run(
 
     def load() -> Config:
         file = load_config(config) if config else Config()
-        defaults = options.camera_options(classes, detect_every, max_fps).over(file.defaults)
+        defaults = options.camera_options(classes, detect_every, max_fps, guard).over(file.defaults)
         sections = {name: with_options(section) for name, section in file.cameras.items()}
         return Config(model.name or file.model, defaults, sections)
 

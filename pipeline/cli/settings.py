@@ -1,15 +1,11 @@
-"""The commands that change a running pipeline as a whole: `config` and `model`."""
+"""`tracklane config`."""
 
-import time
 from pathlib import Path
 from typing import Any
 
 import click
 
-from engines.errors import UserError
 from pipeline.cli import options
-
-_POLL_SECONDS = 0.1
 
 
 @click.group()
@@ -53,51 +49,15 @@ def export(**where: Any) -> None:
 def apply(file: Path, **where: Any) -> None:
     """Add, change and remove cameras to match FILE.
 
-    Only cameras that an earlier `apply` added are removed. The file's model is not used.
+    Only cameras that an earlier `apply` added are removed. The file's common model is not used.
     """
     from pipeline.config import load_config
-    from pipeline.configured import cameras_of, check_classes, follow
+    from pipeline.configured import cameras_of, check_running, follow
     from pipeline.transport.registry import Registry
 
     wanted, servers = load_config(file), options.find_servers(**where)
     registry = Registry(servers.results)
     cameras = cameras_of(wanted.cameras, registry.cameras(), here=False)
     cameras = [camera.with_defaults(wanted.defaults) for camera in cameras]
-    check_classes(servers, [camera.options for camera in cameras])
+    check_running(servers, [camera.options for camera in cameras])
     click.echo("\n".join(follow(registry, cameras, None)) or "Nothing changed.")
-
-
-@click.group()
-def model() -> None:
-    """Replace the model of a running `tracklane run`."""
-
-
-@model.command("set")
-@click.argument("model")
-@options.hints
-@options.pipeline
-def set_model(model: options.Model, **where: Any) -> None:
-    """Switch to MODEL, with no gap in the results. One that does not work is refused."""
-    from pipeline.transport import workers
-    from pipeline.transport.model_requests import ModelRequest, ModelRequests
-
-    client = options.find_servers(**where).queues
-    runs = workers.working(client, "run")
-    if len(runs) != 1:
-        raise UserError(
-            f"{len(runs)} runs use this Redis, and this needs exactly one. "
-            "With `tracklane stage`, start inference workers with the new model, then stop the old ones."
-        )
-    bundle = model.bundle()
-    request, requests = (
-        ModelRequest(str(bundle.folder), model.as_given(bundle)),
-        ModelRequests(client, runs[0].id),
-    )
-    requests.ask(request)
-    while (refusal := requests.refusal(request)) is None:
-        if runs[0].id not in {run.id for run in workers.working(client, "run")}:
-            raise UserError("The run stopped before it had loaded the model.")
-        time.sleep(_POLL_SECONDS)
-    if refusal:
-        raise UserError(f"The model stays as it was: {refusal}")
-    click.echo(f"Switched to {bundle.manifest.name}.")

@@ -36,13 +36,20 @@ def _inference(
     from engines.detector import Detector
     from engines.runners import open_runner
     from pipeline.inference.stage import InferenceStage
-    from pipeline.inference.trial import classes_in_use, replaces_another, try_out
+    from pipeline.inference.trial import replaces_another, try_out
+    from pipeline.ownership import Roster
 
     bundle = model.bundle()
     runner = open_runner(bundle, backend, device)
+    roster = Roster(servers, scope)
     if replaces_another(servers, scope, bundle):
-        try_out(Detector(bundle.manifest, runner), classes_in_use(servers, scope))
+        roster.read_defaults()
+        for camera in roster.cameras().values():
+            if not camera.options.model:
+                bundle.manifest.resolve_classes(camera.options.classes or ())
+        try_out(Detector(bundle.manifest, runner), bundle.manifest.input.sizes)
     work = InferenceStage(servers.queues, bundle, runner, scope.owner, shards)
+    work.serve_further(roster, lambda further: open_runner(further, backend, device))
     work.report.given_model = model.as_given(bundle)
     if not scope.owner:
         click.echo(f"Model: {bundle.manifest.name} with {work.report.backend}")
@@ -81,8 +88,9 @@ def stage(
 ) -> None:
     """Run one worker of one stage.
 
-    Any number of each can share a Redis, on any machines. Inference loads --model. A decoder sends its
-    pictures to the workers with that model, or else to the longest-running one's. A tracker needs none.
+    Any number of each can share a Redis, on any machines. Inference loads --model, and any that a camera
+    names. A decoder sends the other cameras' pictures to the workers with its --model, or else to the
+    longest-running one's. A tracker needs none.
     """
     import msgspec
 

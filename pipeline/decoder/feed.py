@@ -1,34 +1,41 @@
 """Sends one camera's frames on: motion for each, and the picture of those that are to be detected."""
 
 import time
-from collections.abc import Callable
 
 from av.video.reformatter import VideoReformatter
 
+from engines.detector import Pixels
 from pipeline.cameras import Camera, Position
 from pipeline.decoder.previewer import Previewer
+from pipeline.decoder.routing import Route, Router
 from pipeline.decoder.video import Frame
 from pipeline.histogram import Histogram
 from pipeline.motion import MotionField
 from pipeline.transport import pictures, previews
 from pipeline.transport.inbox import Inbox
 from pipeline.transport.leases import Lease
-from pipeline.transport.messages import Ended, FrameNote, Frames, Offline, PackedMotion, Picture, Posted
+from pipeline.transport.messages import (
+    Audit,
+    Ended,
+    FrameNote,
+    Frames,
+    Offline,
+    PackedMotion,
+    Picture,
+    Posted,
+)
 from pipeline.transport.pictures import Replacing, ServedModel
 from pipeline.transport.previews import Interest
 
 
 class Feed:
     def __init__(
-        self,
-        camera: Camera,
-        lease: Lease,
-        model: Callable[[], ServedModel],
-        published: Position,
-        work_seconds: Histogram,
+        self, camera: Camera, lease: Lease, router: Router, published: Position, work_seconds: Histogram
     ) -> None:
-        self._camera, self._lease, self._model = camera, lease, model
-        self._classes = camera.options.classes or ()
+        self._camera, self._lease, self._router = camera, lease, router
+        self._route: Route | None = None
+        self._audit: Audit | None = None
+        """The newest."""
         self._inbox = Inbox(lease.client, camera)
         self._scaler, self._previewer, self._interest = VideoReformatter(), Previewer(), Interest.NONE
         self._work_seconds, self._worked = work_seconds, time.thread_time()
@@ -40,18 +47,45 @@ class Feed:
         self.backlog = 0
         self.send()  # Opens the inbox to answers.
 
-    def ask(self, frame: Frame) -> bool:
-        """Queues the picture of the frame that is added next.
+    def ask(self, frame: Frame, route: Route) -> bool:
+        """Queues the picture of the frame that is added next, and a second if it is to be audited.
 
         The picture goes first: were we to die between the two, no frame would wait for it in vain. A live
         camera's takes the place of the one that it has in line. False if the detector is at work on that.
         """
-        model, number, client = self._model(), self._next_number, self._lease.client
-        size, content = model.manifest.input.place(frame.size)
-        classes = model.manifest.resolve_classes(self._classes)
-        ticket = self._lease.token, number
-        picture = Picture(self._camera.name, self._camera.added, ticket, content, classes, time.time())
-        pixels, queue = frame.scaled(self._scaler, content, "rgb24"), model.queue_for(self._camera.name, size)
+        suspended = self._router.suspended(route)
+        main, second = (route.teacher, route.own) if suspended else (route.own, route.teacher)
+        assert main
+        self._route = route
+        if not self._post(*self._picture(frame, main, route, self._lease.token)):
+            return False
+        if second and self._router.audit_is_due(route, frame.pts) and not self._audit_is_waiting():
+            queue, picture, pixels = self._picture(frame, second, route, -self._lease.token)
+            posted, teacher = (
+                pictures.post(self._lease.client, queue, picture, pixels),
+                route.own.manifest.teacher,
+            )
+            assert teacher
+            self._audit = Audit(picture.ticket, posted, suspended, teacher.agreement)
+            self._router.audited_pts = frame.pts
+        return True
+
+    def _audit_is_waiting(self) -> bool:
+        """A live camera has one in line at most, so a busy teacher audits less often."""
+        audit = self._audit
+        return bool(self._camera.live and audit and pictures.is_waiting(self._lease.client, audit.posted))
+
+    def _picture(
+        self, frame: Frame, model: ServedModel, route: Route, token: int
+    ) -> tuple[str, Picture, Pixels]:
+        camera, (size, content) = self._camera, model.manifest.input.place(frame.size)
+        picture = Picture(
+            camera.name, camera.added, (token, self._next_number), content, route.classes, time.time()
+        )
+        return model.queue_for(camera.name, size), picture, frame.scaled(self._scaler, content, "rgb24")
+
+    def _post(self, queue: str, picture: Picture, pixels: Pixels) -> bool:
+        number, client = self._next_number, self._lease.client
         if self._camera.live and self.unanswered:
             (posted,) = self.unanswered.values()
             outcome = pictures.replace(client, posted, picture, pixels) if posted.queue == queue else None
@@ -68,20 +102,26 @@ class Feed:
         posted = self.unanswered.get(number)
         ticket = (self._lease.token, number) if posted else None
         motion = None if field is None else PackedMotion.pack(field)
-        self.unsent.append(FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted))
+        self.unsent.append(
+            note := FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted)
+        )
+        if posted and self._route and self._route.teacher:
+            note.student = self._route.own.digest
+            note.audit = self._audit if self._audit and self._audit.ticket[1] == number else None
         self._newest = Position(number, pts, unix_time, frame.place, frame.fingerprint)
         if jpeg := self._previewer.jpeg(frame, self._interest):
             previews.store(self._lease.client, self._camera, number, jpeg)
         before, self._worked = self._worked, time.thread_time()
         self._work_seconds.add(self._worked - before)
-        return self.unsent[-1]
+        return note
 
     def send(self) -> bool:
         """Passes on the frames added so far and learns what was answered. False if the inbox is full."""
         notes, self.unsent = self.unsent, []
         if not notes:
             return self._exchange(None, self.position)
-        return self._exchange(Frames(self._model().manifest.name, notes), self._newest)
+        model = self._route.own.manifest.name if self._route else ""
+        return self._exchange(Frames(model, notes), self._newest)
 
     def notify(self, message: Offline | Ended) -> None:
         self.send()

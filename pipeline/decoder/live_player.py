@@ -32,6 +32,7 @@ _SLOW_DETECTOR = (
     "the detector is too slow for this many cameras; "
     "set max_fps on some, use a smaller model or add inference workers"
 )
+_UNSERVED = "no inference worker has loaded its model yet"
 _DAMAGED = "its pictures arrive damaged; check its network"
 
 
@@ -46,7 +47,7 @@ class LivePlayer(Player):
         self._pixels = self._seconds = self._frozen_seconds = 0.0
         self._reason: str | None = None
         self._asked = self._renewed = self._sent = self._seen_unanswered = 0.0
-        self._damaged_since = math.inf
+        self._damaged_since = self._unserved_since = math.inf
         self._starved = False
 
     def progress(self) -> tuple[float, float]:
@@ -64,11 +65,12 @@ class LivePlayer(Player):
                 self._halted.wait(REDIAL_SECONDS)
 
     def _play_stream(self) -> None:
-        options, equipment = self.camera.options, self._equipment
+        options = self.camera.options
+        self.router.route()  # A model that cannot be loaded is refused before the camera is dialled.
         receiver = Receiver(
             self.camera.source, self._halted, self._feed.position.place if self._feed else None
         )
-        stream = LiveStream(receiver, equipment.nvdec, equipment.model_input)
+        stream = LiveStream(receiver, self._nvdec, self.router.input)
         frames = self._frames(stream)
         if not (joint := self._join(frames)):
             return
@@ -159,12 +161,16 @@ class LivePlayer(Player):
         # Answers enter the inbox even when it is full, so none is asked for while no tracker empties it.
         if not due or feed.backlog >= CAPACITY - 1:
             return
+        route = self.router.route()
+        self._unserved_since = math.inf if route else min(self._unserved_since, now)
+        if not route:
+            return
         if not feed.unanswered:
             self._asked = self._seen_unanswered = now
         elif now - self._renewed < RENEW_PICTURE_SECONDS:
             return
         self._renewed = now
-        if feed.ask(frame):
+        if feed.ask(frame, route):
             schedule.detected(frame)
 
     def _note_receipt(self, feed: Feed) -> None:
@@ -181,4 +187,6 @@ class LivePlayer(Player):
         self._damaged_since = min(self._damaged_since, frame.pts) if held_back else math.inf
         if frame.pts - self._damaged_since > DEGRADED_SECONDS:
             return _DAMAGED
+        if time.monotonic() - self._unserved_since > DEGRADED_SECONDS:
+            return _UNSERVED
         return _SLOW_DETECTOR if self._starved else ""

@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from engines.errors import UserError
-from engines.manifest import InputSpec
 from pipeline.cameras import Camera, Status
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.nvdec import Nvdec
+from pipeline.decoder.routing import Catalogue, Router
 from pipeline.decoder.video import VideoError
 from pipeline.histogram import Histogram
 from pipeline.transport import keys
 from pipeline.transport.connection import REDIS_ERRORS, Servers
 from pipeline.transport.inbox import Inbox
 from pipeline.transport.leases import Lease, LeaseLost
-from pipeline.transport.pictures import ServedModel
 from pipeline.transport.results import read_statuses
 
 log = logging.getLogger(__name__)
@@ -28,13 +29,11 @@ class Equipment(NamedTuple):
     """What a decoder gives each of its cameras."""
 
     servers: Servers
-    model: Callable[[], ServedModel]
-    nvdec: Nvdec | None
+    catalogue: Callable[[], Catalogue]
+    gpu: int | None
+    """The number of the one that decodes."""
     threads_per_recording: Callable[[], int]
     work_seconds: Histogram
-
-    def model_input(self) -> InputSpec:
-        return self.model().manifest.input
 
     def lease(self, camera: Camera, take_over: bool = False) -> Lease | None:
         return Lease.acquire(self.servers.queues, keys.decoder_lease(camera.name, camera.added), take_over)
@@ -50,7 +49,9 @@ class Player(threading.Thread):
         self.crash: Exception | None = None
         self.longest_wait = 0.0
         """Of a packet for this thread, in seconds, since it was last reset."""
+        self.router = Router(equipment.catalogue, camera.options)
         self._equipment = equipment
+        self._nvdec = None if equipment.gpu is None else Nvdec(equipment.gpu, self.router.input)
         self._halted = threading.Event()
         self._feed: Feed | None = None
 
@@ -66,8 +67,12 @@ class Player(threading.Thread):
             self.crash = error
 
     def suits(self, camera: Camera) -> bool:
-        """A recording keeps the settings that it began with."""
-        return not camera.live or camera.options == self.camera.options
+        """A new model is taken up at once. Otherwise a recording keeps the settings that it began with."""
+        if camera.options != self.router.options:
+            self.router.options = replace(
+                self.camera.options, model=camera.options.model, guard=camera.options.guard
+            )
+        return not camera.live or camera.options == self.router.options
 
     def progress(self) -> tuple[float, float]:
         return 0, 0
@@ -82,11 +87,14 @@ class Player(threading.Thread):
             if self._feed and not self.is_alive():
                 self._feed.withdraw_pictures()
 
-    def _open_feed(self, lease: Lease) -> tuple[Feed, Status]:
+    def _read_status(self) -> Status:
         (status,) = read_statuses(self._equipment.servers.results, [self.camera])
-        self._feed = Feed(
-            self.camera, lease, self._equipment.model, status.position, self._equipment.work_seconds
-        )
+        self.router.verdict = status.guard
+        return status
+
+    def _open_feed(self, lease: Lease) -> tuple[Feed, Status]:
+        status = self._read_status()
+        self._feed = Feed(self.camera, lease, self.router, status.position, self._equipment.work_seconds)
         return self._feed, status
 
     @contextmanager

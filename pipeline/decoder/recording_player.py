@@ -1,5 +1,6 @@
 """Plays a recording under back-pressure: no frame is dropped, and content alone chooses what is detected."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from pipeline.decoder.feed import Feed
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.player import Player
 from pipeline.decoder.recording import Recording
+from pipeline.decoder.routing import Route
 from pipeline.decoder.schedule import Schedule
 from pipeline.decoder.timeline import Thinner
 from pipeline.decoder.video import Frame
@@ -57,16 +59,22 @@ def weigh(recording: Recording, options: CameraOptions, start: Bookmark | None) 
 
 
 class RecordingPlayer(Player):
+    _judged_frame = -1
+    """The guard's verdict on the frames up to this one is needed, to choose the next picture's model."""
+
     def play(self) -> None:
         """Sends every frame that is not yet sent, then the end."""
         assert self.lease, "a recording is never taken over"
         feed, status = self._open_feed(self.lease)
         equipment, start = self._equipment, status.bookmark
+        self._judged_frame = feed.position.frame
         try:
             with self._contained():
+                if not self._await_route(feed):
+                    return
                 recording = Recording(
                     expand(self.camera.source),
-                    *(equipment.threads_per_recording(), equipment.model_input(), equipment.nvdec),
+                    *(equipment.threads_per_recording(), self.router.input(), self._nvdec),
                     start.keyframe if start else None,
                 )
                 for weighed in weigh(recording, self.camera.options, start):
@@ -88,11 +96,32 @@ class RecordingPlayer(Player):
         camera, frame = self.camera, weighed.frame
         start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
         if weighed.detect:
-            feed.ask(frame)
-        feed.add(frame, weighed.motion, frame.pts, start_time + frame.pts).bookmark = weighed.bookmark
+            if not (route := self._await_route(feed)):
+                return
+            feed.ask(frame, route)
+        note = feed.add(frame, weighed.motion, frame.pts, start_time + frame.pts)
+        note.bookmark = weighed.bookmark
+        if note.audit:
+            self._judged_frame = note.number
         if len(feed.unsent) >= _FRAMES_PER_ENTRY or len(feed.unanswered) >= _PICTURES_AHEAD:
             feed.send()
         while len(feed.unanswered) >= _PICTURES_AHEAD or feed.backlog >= _ENTRIES_AHEAD:
             if self._halted.wait(_POLL_SECONDS):
                 break
             feed.send()
+
+    def _await_route(self, feed: Feed) -> Route | None:
+        """Waits for the model and the guard, so that timing has no say in the results. None if halted."""
+        while not (route := self.router.route()) or (route.teacher and not self._has_verdict()):
+            feed.send()
+            if self._halted.wait(_POLL_SECONDS):
+                return None
+        return route
+
+    def _has_verdict(self) -> bool:
+        if self._judged_frame >= 0:
+            if (status := self._read_status()).position.frame < self._judged_frame:
+                return False
+            self._judged_frame = -1
+            self.router.audited_pts = status.guard.audited_pts if status.guard else -math.inf
+        return True

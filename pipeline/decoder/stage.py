@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +12,14 @@ import joblib
 
 from pipeline.cameras import Camera
 from pipeline.decoder.live_player import LivePlayer
-from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.player import Equipment, Player
 from pipeline.decoder.recording_player import RecordingPlayer
+from pipeline.decoder.routing import Catalogue
 from pipeline.ownership import Ownership, Scope
 from pipeline.transport import workers
 from pipeline.transport.connection import Servers
 from pipeline.transport.pictures import ServedModel
+from pipeline.transport.results import read_statuses
 from pipeline.transport.workers import Report
 
 log = logging.getLogger(__name__)
@@ -34,27 +36,26 @@ class DecoderStage:
     def __init__(
         self, servers: Servers, scope: Scope, model: str | None = None, gpu: int | None = None
     ) -> None:
-        """`model` picks among those that inference workers serve. Else the longest-served one is used.
+        """`model` picks among the inference workers' common models. Else the longest-served one is used.
 
         With the number of a `gpu`, that one decodes.
         """
-        nvdec = None if gpu is None else Nvdec(gpu, lambda: self.model().manifest.input)
         cv2.setNumThreads(0)  # The cameras are the parallelism.
         sys.setswitchinterval(_SWITCH_SECONDS)
-        backend = "nvdec" if nvdec else "software"
+        backend = "software" if gpu is None else "nvdec"
         self.report = Report(role="decoder", owner=scope.owner, backend=backend, accepting=False)
         self._equipment = Equipment(
-            servers, self.model, nvdec, self._threads_per_recording, self.report.work_seconds
+            servers, self.catalogue, gpu, self._threads_per_recording, self.report.work_seconds
         )
         self._wanted_model = model
-        self._model: ServedModel | None = None
+        self._catalogue: Catalogue | None = None
         self._cores: int = joblib.cpu_count()
         self._beats_without_model = 0
         self._ownership = Ownership(servers, scope, self.report, self._start, _STARTERS)
 
-    def model(self) -> ServedModel:
-        assert self._model is not None, "cameras are claimed only once there is a model"
-        return self._model
+    def catalogue(self) -> Catalogue:
+        assert self._catalogue is not None, "cameras are claimed only once there is a model"
+        return self._catalogue
 
     def beat(self, others: Sequence[Report]) -> None:
         self._ownership.beat(others)
@@ -64,8 +65,9 @@ class DecoderStage:
             player.longest_wait = 0.0
         if _malloc_trim:  # glibc would keep the pictures of every codec that was ever closed.
             _malloc_trim(0)
-        self._find_model()
-        self._beats_without_model += self._model is None
+        self._find_models()
+        self._pass_on_verdicts()
+        self._beats_without_model += self._catalogue is None
         if self._beats_without_model == 10 and not self.report.owner:
             log.warning(
                 "The decoder is waiting for an inference worker with %s.", self._wanted_model or "a model"
@@ -80,10 +82,10 @@ class DecoderStage:
             if player.crash:
                 raise player.crash
         self._ownership.refresh()
-        if self._model is None:
-            self._find_model()
+        if self._catalogue is None:
+            self._find_models()
         # More recordings at once than keep the cores busy would only evict each other from the cache.
-        most = 2 * self._cores if self._equipment.nvdec else self._cores + 1
+        most = self._cores + 1 if self._equipment.gpu is None else 2 * self._cores
         playing = sum(not player.camera.live and player.is_alive() for player in players)
         self._ownership.claim(recordings=most / self._ownership.workers - playing)
         return _STEP_SECONDS
@@ -105,15 +107,30 @@ class DecoderStage:
     def _threads_per_recording(self) -> int:
         return max(1, min(_MOST_THREADS_PER_RECORDING, self._cores // len(self._ownership.cameras or [None])))
 
-    def _find_model(self) -> None:
-        for worker in workers.working(self._equipment.servers.queues, "inference"):
-            if worker.model and worker.accepting and self._accepts(worker.model, worker.owner):
-                self.report.accepting |= self._model is None  # Later, only leaving changes that.
-                self._model = worker.model
-                return
+    def _find_models(self) -> None:
+        serving = [
+            worker
+            for worker in workers.working(self._equipment.servers.queues, "inference")
+            if worker.accepting and self.report.owner in (None, worker.owner)
+        ]
+        if common := next((each.model for each in serving if each.model and self._accepts(each.model)), None):
+            self.report.accepting |= self._catalogue is None  # Later, only leaving changes that.
+            self._catalogue = Catalogue(
+                common,
+                {name: model for each in reversed(serving) for name, model in each.further.items()},
+                {name: cause for each in serving for name, cause in each.unusable.items()},
+            )
 
-    def _accepts(self, model: ServedModel, owner: str | None) -> bool:
+    def _pass_on_verdicts(self) -> None:
+        """So that a live camera's thread never waits for the results' Redis."""
+        players = self._ownership.sessions.values()
+        audited = [each for each in players if each.camera.live and each.router.audited_pts > -math.inf]
+        statuses = read_statuses(self._equipment.servers.results, [each.camera for each in audited])
+        for player, status in zip(audited, statuses, strict=True):
+            player.router.verdict = status.guard
+
+    def _accepts(self, model: ServedModel) -> bool:
         if (wanted := self._wanted_model) is None:
-            return self.report.owner in (None, owner)
+            return True
         names = {model.digest, model.manifest.name, model.manifest.origin}
         return bool(names & {wanted, Path(wanted).name})

@@ -1,187 +1,68 @@
 """The inference stage. It holds no camera state, so any worker can take any picture."""
 
-import logging
 import math
-import random
-import threading
 import time
-from collections.abc import Sequence
-
-import numpy as np
-from msgspec.structs import replace
+from collections.abc import Callable, Sequence
 
 from engines.bundle import Bundle
-from engines.detections import Detections
-from engines.detector import Detector
-from engines.errors import UserError
-from engines.manifest import Size
 from engines.runners import Runner
 from pipeline.cameras import Camera
-from pipeline.transport.connection import REDIS_ERRORS, Client
-from pipeline.transport.inbox import AnswerSender
-from pipeline.transport.messages import Answer
-from pipeline.transport.pictures import Batch, Job, PictureQueues, ServedModel
+from pipeline.inference.further import FurtherModels
+from pipeline.inference.server import ModelServer, drain_all
+from pipeline.ownership import Roster
+from pipeline.transport.connection import Client
 from pipeline.transport.workers import Report
 
-log = logging.getLogger(__name__)
-
-_FILL_SECONDS = 0.005
-"""A picture is due when it has waited this long for others to join its batch."""
-_BATCH_SECONDS = 0.1
-"""Batches are kept to about this long, since their first picture waits for their last."""
-_IDLE_SECONDS = 0.1
-_RECLAIM_SECONDS = 1.0
-STUCK_SECONDS = 300.0
-"""A batch that takes longer ends the worker, so that another gets its pictures."""
-MOST_ATTEMPTS = 3
-"""A picture is set aside once so many workers have died with it in hand."""
-_DRAIN_SECONDS = 5.0
+_STEP_SECONDS = 0.1
 _SWITCH_SECONDS = 2.0
 """Decoders have turned to another model this long after the last picture for ours."""
-_TIDY_SECONDS = 60.0
 
 
 class InferenceStage:
-    """A thread for each of the runner's lanes: while one computes, the others fetch and answer."""
+    """Serves the common model, which is for the cameras that name none."""
 
     def __init__(
         self, client: Client, bundle: Bundle, runner: Runner, owner: str | None = None, shards: int = 1
     ) -> None:
-        model = ServedModel(bundle.digest, bundle.manifest, shards)
-        self.report = Report(role="inference", owner=owner, model=model, backend=runner.description)
-        self._detector = Detector(bundle.manifest, runner, blend=True)
-        self._queues = PictureQueues(client, model, self.report.id)
-        self._answers = AnswerSender(client)
-        self._batch_limit = 1
+        self.report = Report(role="inference", owner=owner, backend=runner.description)
+        self._client, self._shards = client, shards
+        self._common = self._serve(bundle, runner)
+        self.report.model = self._common.model
+        self._further: FurtherModels | None = None
         self._replaced = False
-        self._longest_wait = 0.0
-        self._needed = self._tidied = -math.inf
-        self._in_hand: list[list[Batch]] = [[] for _ in range(runner.lanes)]
-        self._taken = [math.inf] * runner.lanes
-        self._counting = threading.Lock()
-        self._crash: Exception | None = None
-        self._stop = threading.Event()
-        self._lanes = [
-            threading.Thread(target=self._serve, args=[n], daemon=True) for n in range(runner.lanes)
-        ]
-        for lane in self._lanes:
-            lane.start()
+        self._accepted = -math.inf
+
+    def serve_further(self, roster: Roster, open_runner: Callable[[Bundle], Runner]) -> None:
+        """Also serves the models that the cameras name, and the teacher of each student."""
+        self._further = FurtherModels(self._common, roster, open_runner, self._serve)
 
     def beat(self, others: Sequence[Report]) -> None:
         staying = [each.model for each in others if each.accepting and each.owner == self.report.owner]
         self._replaced = bool(staying) and self.report.model not in staying
-        self.report.note_lag(self._longest_wait)
-        if not any(self._in_hand):
-            self._longest_wait = 0.0
         if self.report.accepting:
-            self._needed = time.monotonic()
-        if time.monotonic() - self._tidied > _TIDY_SECONDS:
-            self._queues.forget_dead_workers()
-            self._tidied = time.monotonic()
-        for lane, batches in enumerate(self._in_hand):
-            if batches and time.monotonic() - self._taken[lane] > STUCK_SECONDS:
-                raise TimeoutError(f"The detector has not answered for {STUCK_SECONDS:g} s.")
-            for batch in batches:
-                self._queues.hold(batch)
+            self._accepted = time.monotonic()
+        if self._further:
+            self.report.further, self.report.unusable = self._further.offer
+        self.report.note_lag(max(server.beat() for server in self._servers()))
 
     def handing_over(self) -> bool:
-        return self._replaced and time.monotonic() - self._needed < _SWITCH_SECONDS
+        return self._replaced and time.monotonic() - max(self._accepted, self._common.used) < _SWITCH_SECONDS
 
     def step(self) -> float:
-        if self._crash:
-            raise self._crash
-        return _IDLE_SECONDS
+        if crash := self._common.crash or (self._further and self._further.crash):
+            raise crash
+        return _STEP_SECONDS
 
     def drain(self) -> None:
-        self._stop.set()
-        for lane in self._lanes:
-            lane.join(_DRAIN_SECONDS / len(self._lanes))
-        if not any(lane.is_alive() for lane in self._lanes):
-            self._detector.runner.close()
+        if self._further:
+            self._further.stop.set()
+        drain_all(self._servers())
 
     def cameras(self) -> Sequence[Camera]:
         return ()
 
-    def _serve(self, lane: int) -> None:
-        reclaimed = time.monotonic()
-        while not self._stop.is_set():
-            try:
-                # One lane alone does this, so that a picture that kills us does not take the blameless along.
-                if lane == 0 and time.monotonic() - reclaimed > _RECLAIM_SECONDS:
-                    if not (batches := self._queues.take_abandoned()):
-                        reclaimed = time.monotonic()
-                else:
-                    batches = self._take()
-                self._in_hand[lane] = batches
-                for batch in batches:
-                    self._taken[lane] = math.inf  # On a small GPU, building an engine takes any time.
-                    self._detector.runner.prepare(batch.size)
-                    self._taken[lane] = time.monotonic()
-                    if not batch.attempts:
-                        self._fill(batch)
-                    self._answer(batch)
-            except REDIS_ERRORS:  # What was in hand is taken again as abandoned.
-                self._stop.wait(_RECLAIM_SECONDS)
-            except Exception as error:
-                self._crash = error
-                return
-            finally:
-                self._in_hand[lane], self._taken[lane] = [], math.inf
+    def _servers(self) -> list[ModelServer]:
+        return list(self._further.servers.values()) if self._further else [self._common]
 
-    def _take(self) -> list[Batch]:
-        shards = self._queues.shards
-        if len(shards) == 1:
-            return self._queues.take(list(shards[0]), self._batch_limit, _IDLE_SECONDS)
-        # No read can block on several shards, so they are polled, in an order that favours none.
-        for shard in random.sample(shards, len(shards)):
-            if batches := self._queues.take(list(shard), self._batch_limit, 0):
-                return batches
-        time.sleep(_FILL_SECONDS)
-        return []
-
-    def _fill(self, batch: Batch) -> None:
-        due = min(batch.jobs[0].picture.queued, time.time()) + _FILL_SECONDS
-        # Redis times a blocking read out only on its next tick, up to 100 ms later, so we sleep instead.
-        if (room := self._batch_limit - len(batch.jobs)) > 0 and (left := due - time.time()) > 0:
-            time.sleep(left)
-            for more in self._queues.take([batch.key], room, 0):
-                batch.jobs.extend(more.jobs)
-
-    def _answer(self, batch: Batch) -> None:
-        manifest, began = self._detector.manifest, time.monotonic()
-        self._longest_wait = time.time() - batch.jobs[0].queued
-        if batch.attempts < MOST_ATTEMPTS:
-            results = self._detect(batch.jobs, batch.size)
-            fitting = int(_BATCH_SECONDS * len(batch.jobs) / (time.monotonic() - began))
-            self._batch_limit = max(1, min(fitting, self._detector.runner.max_batch))
-        else:
-            _tell_set_aside(batch.jobs[0], f"{batch.attempts} workers died with it")
-            results = [None]
-        for job, found in zip(batch.jobs, results, strict=True):
-            wanted = Detections.of() if found is None else found.only(job.picture.classes)
-            answer = Answer.of(job.picture.ticket, manifest.name, manifest.thresholds, wanted)
-            self._answers.send(job.picture, replace(answer, set_aside=found is None))
-        self._needed = time.monotonic()
-        self._queues.finish(batch)
-        with self._counting:
-            self.report.work_seconds.add(time.monotonic() - began)
-            self.report.batch_sizes.add(len(batch.jobs))
-            self.report.batches += 1
-            self.report.pictures += len(batch.jobs)
-
-    def _detect(self, jobs: Sequence[Job], size: Size) -> Sequence[Detections | None]:
-        """None for a picture that the detector fails on. Raises if it fails on any."""
-        try:
-            return self._detector.detect([job.pixels for job in jobs], size)
-        except UserError:
-            raise
-        except Exception as error:
-            if len(jobs) > 1:
-                return [self._detect([job], size)[0] for job in jobs]
-            self._detector.detect([np.zeros_like(jobs[0].pixels)], size)
-            _tell_set_aside(jobs[0], repr(error))
-            return [None]
-
-
-def _tell_set_aside(job: Job, cause: str) -> None:
-    log.warning("Frame %d of %r is set aside: %s.", job.picture.ticket[1], job.picture.camera, cause)
+    def _serve(self, bundle: Bundle, runner: Runner) -> ModelServer:
+        return ModelServer(self._client, bundle, runner, self.report, self._shards)

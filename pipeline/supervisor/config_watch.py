@@ -9,7 +9,7 @@ from typing import NamedTuple
 from engines import DEFAULT_MODEL
 from engines.errors import UserError
 from pipeline.config import Config
-from pipeline.configured import cameras_of, check_classes, follow
+from pipeline.configured import cameras_of, check_models, check_running, follow
 from pipeline.transport.connection import REDIS_ERRORS, Servers
 from pipeline.transport.model_requests import ModelRequest, ModelRequests
 from pipeline.transport.registry import Registry
@@ -68,10 +68,11 @@ class ConfigWatch(threading.Thread):
     def _apply(self, config: Config) -> None:
         registry = Registry(self._servers.results)
         cameras = cameras_of(config.cameras, registry.cameras())
+        chosen = [config.defaults, *(each.options.over(config.defaults) for each in cameras)]
         if config.model == self._model:
-            check_classes(
-                self._servers, [config.defaults, *(each.options for each in cameras)], self._report.id
-            )
+            check_running(self._servers, chosen, self._report.id)
+        else:
+            check_models(chosen, None)
         if self.stop.is_set():
             return
         for change in follow(registry, cameras, self._report.id):

@@ -7,15 +7,17 @@ from collections import deque
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pipeline.analytics.counter import Counter, CounterState
-from pipeline.cameras import STATE_FORMAT, State
+from pipeline.cameras import STATE_FORMAT, GuardState, State
 from pipeline.shapes import Shapes
+from pipeline.tracker import guard
 from pipeline.tracker.algorithm import Tracker, carry_forward
 from pipeline.tracker.publication import Publication
 from pipeline.tracker.state import TrackerState
 from pipeline.transport.inbox import Entry, EntryId
-from pipeline.transport.messages import Answer, Ended, FrameNote, Frames, Offline, Posted, Ticket
+from pipeline.transport.messages import Answer, Audit, Ended, FrameNote, Frames, Offline, Posted, Ticket
 
 WAIT_SECONDS = 0.1
 """How long a live frame waits for its detections before it is published from motion."""
@@ -59,6 +61,10 @@ class Joiner:
         self._answers: dict[Ticket, tuple[EntryId, Answer]] = {}
         self._kept: dict[int, tuple[EntryId, FrameNote]] = {}
         """The frames since the awaited one, through which its detections will be carried."""
+        self._audit: Audit | None = None
+        """Not yet judged. A crash may cost a live camera this one."""
+        self._audited: Answer | None = None
+        """The answer that it is to be compared with."""
 
     @property
     def end_in_sight(self) -> bool:
@@ -67,7 +73,8 @@ class Joiner:
     def unanswered(self) -> list[Posted]:
         """The pictures that frames are waiting for, oldest first."""
         notes = (item for _, _, item in self._waiting if isinstance(item, FrameNote))
-        return [note.posted for note in notes if note.posted and note.ticket not in self._answers]
+        asked = (picture for note in notes for picture in (note, note.audit) if picture)
+        return [each.posted for each in asked if each.posted and each.ticket not in self._answers]
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -101,8 +108,7 @@ class Joiner:
         while self._waiting:
             entry, received, item = self._waiting[0]
             if isinstance(item, FrameNote):
-                unanswered = item.ticket is not None and item.ticket not in self._answers
-                if unanswered and not (self._status.live and now - received >= self._patience(item)):
+                if self._must_wait(item, now - received):
                     break
                 self._track(entry, item)
             elif isinstance(item, Offline):
@@ -113,21 +119,26 @@ class Joiner:
                 self._end_recording(item)
             self._waiting.popleft()
             self._handled = entry
+        self._judge()
         # Inference delivers at least once, so answers may come again, or for a decoder that died.
-        published = self._status.position.frame
-        for ticket in [
-            ticket for ticket in self._answers if ticket[1] <= published and ticket != self._awaited
-        ]:
+        published, wanted = self._status.position.frame, (self._awaited, self._audit and self._audit.ticket)
+        for ticket in [ticket for ticket in self._answers if ticket[1] <= published and ticket not in wanted]:
             del self._answers[ticket]
 
     def end(self, state: State, detail: str) -> None:
         self._tracker.end_all()
         self._await(None)
+        self._audit = None
         self.publication.add_track_events(self._tracker, self._counter)
         self.publication.set_state(state, detail)
 
-    def _patience(self, note: FrameNote) -> float:
-        return min(max(WAIT_SECONDS, note.pts - self._status.position.pts), _LONGEST_WAIT_SECONDS)
+    def _must_wait(self, note: FrameNote, waited: float) -> bool:
+        if note.ticket is None:
+            return False
+        if self._status.live:
+            patience = min(max(WAIT_SECONDS, note.pts - self._status.position.pts), _LONGEST_WAIT_SECONDS)
+            return note.ticket not in self._answers and waited < patience
+        return any(each and each.ticket not in self._answers for each in (note, note.audit))
 
     def _end_recording(self, end: Ended) -> None:
         faults, failed = end.faults, end.failed
@@ -162,12 +173,35 @@ class Joiner:
                 self._await(None)
         if note.ticket:
             self._await(note.ticket)
+            self._note_audit(note)
             if note.ticket in self._answers:
                 self._apply(note.ticket)
         self.publication.add_frame(note, self._tracker, self._counter)
+        self._judge()
+
+    def _note_audit(self, note: FrameNote) -> None:
+        status = self._status
+        if status.guard and status.guard.digest != note.student:
+            status.guard = self._audit = None
+        if self._audit and not self._audited:  # Its first picture gave way to this one.
+            self._audit = None
+        if note.audit:
+            self._audit, self._audited = note.audit, None
+            status.guard = replace(status.guard or GuardState(note.student, 0), audited_pts=note.pts)
+
+    def _judge(self) -> None:
+        if (audit := self._audit) and self._audited and audit.ticket in self._answers:
+            assert self._status.guard
+            _, second = self._answers.pop(audit.ticket)
+            student, teacher = (second, self._audited) if audit.of_suspended else (self._audited, second)
+            verdict = guard.judge(self._status.guard, student, teacher, audit.usual_agreement)
+            self.publication.set_verdict(verdict, student.model, teacher.model)
+            self._audit = self._audited = None
 
     def _apply(self, ticket: Ticket) -> None:
         _, answer = self._answers.pop(ticket)
+        if self._audit and self._audit.ticket[1] == ticket[1]:
+            self._audited = answer
         self._status.detector_failing = answer.set_aside
         if answer.set_aside:
             self._status.pictures_set_aside += 1

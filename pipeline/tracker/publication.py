@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.json import encode
 
 from pipeline.analytics.counter import Counter, Happening
-from pipeline.cameras import Position, State, Status
+from pipeline.cameras import GuardState, Position, State, Status
 from pipeline.schema import SCHEMA, EventMessage, FrameMessage
 from pipeline.tracker.algorithm import Tracker
 from pipeline.transport.messages import FrameNote
@@ -85,6 +85,14 @@ class Publication:
             status.in_view = {}
             now = time.time() if status.live or not status.frames else status.position.time
             self._add_event(at or now, type=_STATE_EVENTS[state], reason=detail or None)
+
+    def set_verdict(self, verdict: GuardState, student: str, teacher: str) -> None:
+        before, self.status.guard = self.status.guard, verdict
+        if before and before.suspended != verdict.suspended:
+            kind, reason = "student_resumed", f"it agrees with {teacher} again"
+            if verdict.suspended:
+                kind, reason = "student_suspended", f"it no longer agrees with {teacher}, which takes over"
+            self._add_event(self.status.position.time, type=kind, name=student, reason=reason)
 
     def _add_event(self, at: float, **fields: Any) -> None:
         status = self.status

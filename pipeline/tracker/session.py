@@ -94,7 +94,9 @@ class TrackedCamera:
 
     def _is_lost(self, picture: Posted) -> bool:
         """Redis no longer has it, or its model has given way to another."""
-        models = [each.model for each in workers.working(self._servers.queues, "inference") if each.model]
+        models = [
+            model for each in workers.working(self._servers.queues, "inference") for model in each.models
+        ]
         served = any(picture.queue in shard for model in models for shard in model.queues_by_shard())
         return bool(models and not served) or not pictures.is_waiting(self._servers.queues, picture)
 

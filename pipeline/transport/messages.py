@@ -12,7 +12,7 @@ from pipeline.cameras import Bookmark
 from pipeline.motion import MotionField
 
 Ticket = tuple[int, int]
-"""Names one picture: its decoder's fencing token and its frame."""
+"""Names one picture: its decoder's fencing token and its frame. The token of an audit's is negated."""
 
 
 class Picture(Struct):
@@ -47,6 +47,15 @@ class PackedMotion(Struct, array_like=True):
         return MotionField(np.frombuffer(self.cells, "<i2").reshape(-1, self.columns, 2))
 
 
+class Audit(Struct, array_like=True):
+    """A frame's second picture, which went to whichever of student and teacher did not get the first."""
+
+    ticket: Ticket
+    posted: Posted
+    of_suspended: bool
+    usual_agreement: float
+
+
 class FrameNote(Struct, array_like=True):
     number: int
     pts: float
@@ -61,6 +70,9 @@ class FrameNote(Struct, array_like=True):
     posted: Posted | None = None
     bookmark: Bookmark | None = None
     frozen_seconds: float = 0.0
+    student: str = ""
+    """With a ticket: the digest of the camera's student, if it is under guard."""
+    audit: Audit | None = None
 
     @property
     def field(self) -> MotionField | None:

@@ -108,6 +108,9 @@ class Registry:
         """Changes a camera's settings. Its frames and tracks go on."""
         self._edit(listed, lambda old: replace(settings, added=old.added, run=old.run, drawn=old.drawn))
 
+    def set_model(self, listed: Camera, model: str | None) -> None:
+        self._edit(listed, lambda old: replace(old, options=replace(old.options, model=model)))
+
     def draw(self, listed: Camera, change: Callable[[Shapes], Shapes]) -> None:
         """What is drawn comes back with the next camera of that name, unless this one is forgotten."""
 

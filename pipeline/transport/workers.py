@@ -67,10 +67,19 @@ class Report(Struct, kw_only=True):
     """As a configuration file would name it. Inference workers give it too."""
     # For inference.
     model: ServedModel | None = None
+    """The common one."""
+    further: dict[str, ServedModel] = {}
+    """By what cameras call them, and teachers by their digests."""
+    unusable: dict[str, str] = {}
+    """Why others of those are not served."""
     backend: str = ""
     batches: int = 0
     pictures: int = 0
     batch_sizes: Histogram = msgspec.field(default_factory=lambda: Histogram.of(1, 2, 4, 8, 16, 32, 64))
+
+    @property
+    def models(self) -> list[ServedModel]:
+        return list({each.digest: each for each in (self.model, *self.further.values()) if each}.values())
 
     def note_lag(self, seconds: float) -> None:
         """Takes about one figure a second."""

@@ -8,7 +8,7 @@ import pytest
 from engines.manifest import Size
 from engines.runners import open_runner
 from pipeline.cameras import Camera, Position
-from pipeline.inference import stage
+from pipeline.inference import server
 from pipeline.inference.stage import InferenceStage
 from pipeline.transport import keys, pictures
 from pipeline.transport.connection import Servers
@@ -61,7 +61,7 @@ def test_a_dead_workers_picture_is_taken_over_but_a_slow_ones_is_not(client, pat
 
 
 def test_a_stuck_detector_ends_its_worker(client, patch_model, monkeypatch):
-    monkeypatch.setattr(stage, "STUCK_SECONDS", 0.1)
+    monkeypatch.setattr(server, "STUCK_SECONDS", 0.1)
     ask(client, patch_model, 5)
     worker = InferenceStage(client, patch_model, SlowRunner(open_runner(patch_model), 2))
     with pytest.raises(TimeoutError):
@@ -117,5 +117,5 @@ def test_a_picture_that_kills_its_workers_is_set_aside(client, redis_url, patch_
             wait_for(lambda: worker.poll() or all(answer() for answer in answers))
             assert worker.poll() in (None, 99)
             deaths += worker.poll() == 99
-    assert deaths == stage.MOST_ATTEMPTS
+    assert deaths == server.MOST_ATTEMPTS
     assert [set(answer()) for answer in answers] == [{None if n == 3 else n} for n in range(8)]

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from engines.errors import UserError
+from engines.files import write_atomically
 from engines.manifest import Size
 from training.datasets.files import Folder, Splits, read_text
 from training.datasets.images import Annotation, LabelledImage, Tally
@@ -55,6 +56,25 @@ def files_in(folder: Folder) -> list[Path]:
 
 def splits(files: Sequence[Path], root: Path) -> Splits:
     return {str(file.relative_to(root)): functools.partial(_read, file) for file in files}
+
+
+def write(file: Path, images: Sequence[LabelledImage], classes: Sequence[str], description: str) -> None:
+    """Objects of other classes are left out. The images belong in a folder `images` beside `file`."""
+    numbers = {name: number for number, name in enumerate(classes, 1)}
+    annotations: list[dict[str, object]] = []
+    for number, image in enumerate(images, 1):
+        for label, (left, top, right, bottom), crowd, *_ in image.annotations:
+            if label in numbers:
+                box = left, top, round(right - left, 2), round(bottom - top, 2)
+                item = _Annotation(number, numbers[label], box, round(box[2] * box[3], 2), int(crowd))
+                annotations.append({"id": len(annotations) + 1, **msgspec.structs.asdict(item)})
+    content = {
+        "info": {"description": description},
+        "images": [_Image(n, image.path.name, *image.size[::-1]) for n, image in enumerate(images, 1)],
+        "annotations": annotations,
+        "categories": [_Category(number, name) for name, number in numbers.items()],
+    }
+    write_atomically(file, msgspec.json.format(msgspec.json.encode(content), indent=1))
 
 
 def _may_be_coco(file: Path) -> bool:

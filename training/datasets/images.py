@@ -1,5 +1,6 @@
 """An image with its labels, whichever format they came in, and what is mended on the way."""
 
+import hashlib
 import logging
 import math
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from PIL import ExifTags, Image
 
 from engines.detector import Pixels, read_picture
@@ -48,6 +50,13 @@ class LabelledImage(NamedTuple):
 
 def classes_in(images: Iterable[LabelledImage]) -> set[str]:
     return {item.label for image in images for item in image.annotations if item.counts}
+
+
+def fingerprint(images: Iterable[LabelledImage]) -> str:
+    """Of the labels. It stays the same when the data is moved."""
+    return hashlib.sha256(
+        msgspec.json.encode([(each.path.name, each.annotations) for each in images])
+    ).hexdigest()
 
 
 class Tally(Counter[str]):

@@ -17,6 +17,7 @@ FAMILIES = {
     "yolov1": "YoloV1",
     "yolov2": "YoloV2",
     "yolov3": "YoloV3",
+    "student": "Student",
 }
 
 

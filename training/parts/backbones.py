@@ -22,6 +22,10 @@ _ANY_SIZE: dict[tuple[str, ...], dict[str, Any]] = {
 }
 
 
+class NoWeights(UserError):
+    pass
+
+
 class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
@@ -113,7 +117,7 @@ class _TimmBody(nn.Module):
         try:
             return hf_hub_download(self.settings.hf_hub_id or f"timm/{name}", "model.safetensors")
         except OSError:
-            raise UserError(
+            raise NoWeights(
                 f"Cannot download the weights of {name} from Hugging Face. "
                 "Choose another backbone, or start from random weights with --from-scratch."
             ) from None

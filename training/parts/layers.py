@@ -23,6 +23,11 @@ def leaky(convolution: nn.Conv2d) -> Sequence[nn.Module]:
     return convolution, nn.LeakyReLU(0.1, inplace=True)
 
 
+def normalised_relu(convolution: nn.Conv2d) -> Sequence[nn.Module]:
+    convolution.bias = None
+    return convolution, nn.BatchNorm2d(convolution.out_channels), nn.ReLU(inplace=True)
+
+
 def normalised_leaky(convolution: nn.Conv2d) -> Sequence[nn.Module]:
     convolution.bias = None
     return convolution, nn.BatchNorm2d(convolution.out_channels), nn.LeakyReLU(0.1, inplace=True)

@@ -49,6 +49,7 @@ class Network(nn.Module):
     FIT: ClassVar[Literal["letterbox", "stretch"]] = "letterbox"
     OBJECT_PIXELS: ClassVar[int] = 19
     """The default input is large enough to show the small classes at about this size."""
+    LEAST_DEFAULT_SIDE: ClassVar[int] = 320
     RECIPE: ClassVar[Recipe] = Recipe()
     PAPER_RECIPE: ClassVar[Recipe]
     PAPER_SIZE: ClassVar[Size]

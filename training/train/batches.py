@@ -1,7 +1,7 @@
 """The user's images as a network is trained on them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from engines.boxes import Floats
 from engines.detector import Pixels, pad_batch, scale
 from engines.manifest import Size, plain_label
 from training.datasets.images import LabelledImage
@@ -21,6 +22,8 @@ from training.parts.truth import Truth
 from training.progress import progress
 from training.settings import Augmentation, Recipe
 from training.train import sizing
+from training.train.lighting import relight
+from training.train.pasting import Paster
 from training.train.team import Team
 
 _IGNORED, _PROPOSAL = -1, -2
@@ -56,21 +59,20 @@ class Examples(Sequence[Example]):
     def __getitem__(self, index: Any) -> Any:
         return self.example(index, lambda sample: sample)
 
-    def example(self, index: int, transform: Any, factor: float = 1) -> Example:
-        image, pixels = self._images[index], self._pixels(index)
-        kinds = [
-            self._numbers[plain_label(item.label)] if item.counts else _IGNORED for item in image.annotations
-        ]
-        labelled = torch.tensor([item.box for item in image.annotations]).reshape(-1, 4)
-        fractions = torch.cat([labelled / _corner_units(image.size), self._proposals[index]])
+    def example(self, index: int, transform: Any, factor: float = 1, pasted: int = 0) -> Example:
+        image, (pixels, labelled, kinds) = self._images[index], self._labelled(index)
+        if pasted:
+            pixels, labelled, more = self._paster.paste(pixels, labelled, pasted, _numpy_random())
+            kinds += more
+        proposals = self._proposals[index] * _corner_units(Size(*pixels.shape[:2]))
         sample = {
             "picture": tv_tensors.Image(torch.from_numpy(pixels).permute(2, 0, 1)),
             "boxes": tv_tensors.BoundingBoxes(
-                fractions * _corner_units(Size(*pixels.shape[:2])),
+                torch.cat([torch.tensor(labelled).float(), proposals]),
                 format="XYXY",
                 canvas_size=pixels.shape[:2],
             ),
-            "labels": torch.tensor(kinds + [_PROPOSAL] * len(self._proposals[index]), dtype=torch.long),
+            "labels": torch.tensor(kinds + [_PROPOSAL] * len(proposals), dtype=torch.long),
         }
         content = sizing.content_size(self.size, self.fit, image.size, factor)
         sample = v2.Resize(content)(transform(sample))
@@ -83,6 +85,19 @@ class Examples(Sequence[Example]):
         )
         return Example(sample["picture"].as_subclass(Tensor).permute(1, 2, 0), truth)
 
+    @functools.cached_property
+    def _paster(self) -> Paster:
+        return Paster(len(self), self._labelled)
+
+    def _labelled(self, index: int) -> tuple[Pixels, Floats, list[int]]:
+        """The picture as it is kept, the boxes in its pixels, and their classes."""
+        image, pixels = self._images[index], self._pixels(index)
+        kinds = [
+            self._numbers[plain_label(item.label)] if item.counts else _IGNORED for item in image.annotations
+        ]
+        boxes = np.array([item.box for item in image.annotations]).reshape(-1, 4)
+        return pixels, boxes * np.tile(np.divide(pixels.shape[:2], image.size)[::-1], 2), kinds
+
     def _read(self, index: int) -> Pixels:
         image = self._images[index]
         wanted = sizing.content_size(self.size, self.fit, image.size, _SHARPNESS)
@@ -93,6 +108,11 @@ class Examples(Sequence[Example]):
         assert self._search is not None
         content = sizing.content_size(self.size, self.fit, self._images[index].size)
         return self._search(scale(self._images[index].read(), content), cached=True) / _corner_units(content)
+
+
+def _numpy_random() -> np.random.Generator:
+    """It follows from torch's seed, like the rest of a batch."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def _corner_units(size: Size) -> Tensor:
@@ -121,10 +141,9 @@ class Batches(Dataset[Batch]):
         period = number // (_STEPS_PER_SCALE * self._recipe.passes)
         factor = self._random(2, period).choice(self._recipe.augmentation.scales)
         places = (divmod(turn * size + n, len(self._examples)) for n in range(size))
-        examples = [
-            self._examples.example(self._order(epoch)[n], self._geometry, factor) for epoch, n in places
-        ]
-        pictures = [self._colour(each.picture.permute(2, 0, 1)).permute(1, 2, 0).numpy() for each in examples]
+        changes = self._geometry, factor, self._recipe.augmentation.pasted
+        examples = [self._examples.example(self._order(epoch)[n], *changes) for epoch, n in places]
+        pictures = [self._colour(each.picture) for each in examples]
         whole = Size(*np.max([each.shape[:2] for each in pictures], axis=0).tolist())
         whole = whole if self._examples.fit == "stretch" else sizing.rounded_up(whole)
         padded = torch.from_numpy(pad_batch(sizing.PADDING, pictures, whole))
@@ -147,11 +166,13 @@ def _geometry(settings: Augmentation) -> Any:
     return transform
 
 
-def _colour(settings: Augmentation) -> Any:
-    """The mild one keeps hues, which may be all that tells two classes apart."""
+def _colour(settings: Augmentation) -> Callable[[Tensor], Pixels]:
+    """Only SSD's changes hues, which may be all that tells two classes apart."""
+    if settings.colour == "harsh":
+        return lambda picture: relight(picture.contiguous().numpy(), _numpy_random())
     choices = {
         "none": v2.Identity(),
         "mild": v2.ColorJitter(0.2, 0.2, 0.2),
         "ssd": v2.RandomPhotometricDistort(),
     }
-    return choices[settings.colour]
+    return lambda picture: choices[settings.colour](picture.permute(2, 0, 1)).permute(1, 2, 0).numpy()

@@ -1,7 +1,9 @@
 """The pictures that show how a training went."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -40,19 +42,36 @@ def plot_curves(curves: Mapping[str, Curve], out: Path) -> None:
     figure.savefig(out / CURVES_FILE)
 
 
+class Outline(NamedTuple):
+    box: Sequence[float]
+    caption: str
+    colour: str
+    line: str = "-"
+
+
 def draw_samples(images: Sequence[LabelledImage], results: Sequence[Found], least: float, out: Path) -> None:
+    def outlines(image: LabelledImage, found: Found) -> list[Outline]:
+        return [Outline(item.box, "", "lime", "--") for item in image.annotations] + [
+            Outline(box, f"{label[:40]} {score:.2f}", "yellow")
+            for label, score, box in zip(*found, strict=True)
+            if score >= least
+        ]
+
+    panels = ((image, outlines(image, found)) for image, found in zip(images, results, strict=True))
+    draw_boxes("Predictions in yellow, labels in dashed green", panels, out / SAMPLES_FILE)
+
+
+def draw_boxes(title: str, panels: Iterable[tuple[LabelledImage, list[Outline]]], path: Path) -> None:
+    """On the first six images."""
     figure = Figure((15, 8), layout="constrained")
-    figure.suptitle("Predictions in yellow, labels in dashed green")
-    for number, (image, found) in enumerate(zip(images[:6], results, strict=False), 1):
+    figure.suptitle(title)
+    for number, (image, outlines) in enumerate(itertools.islice(panels, 6), 1):
         axes = figure.add_subplot(2, 3, number)
         axes.imshow(image.read())
         axes.set_axis_off()
-        boxes = [(item.box, "", "lime", "--") for item in image.annotations]
-        for label, score, box in zip(*found, strict=True):
-            boxes += [(box, f"{label[:40]} {score:.2f}", "yellow", "-")] * bool(score >= least)
-        for (left, top, right, bottom), caption, colour, line in boxes:
+        for (left, top, right, bottom), caption, colour, line in outlines:
             axes.add_patch(
                 Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, ls=line)
             )
             axes.text(left, top, caption, size=7, bbox={"color": colour, "pad": 0.5}, clip_on=True)
-    figure.savefig(out / SAMPLES_FILE)
+    figure.savefig(path)

@@ -1,21 +1,18 @@
 """The steps of a training, in order."""
 
 import contextlib
-import hashlib
 import logging
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import torch
-from filelock import FileLock, Timeout
 
 from engines.bundle import MANIFEST_FILE
 from engines.errors import UserError
-from training.datasets.images import classes_in
+from training.datasets.images import classes_in, fingerprint
 from training.scores import Scores
-from training.staging import refuse_strangers
+from training.staging import locked, refuse_strangers
 from training.train.batches import Batches, Examples
 from training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
 from training.train.deliver import deliver
@@ -34,8 +31,7 @@ def train(job: Job, out: Path, gpu: int | None = None) -> Scores | None:
         images, checked = job.images()
         labels = sorted(classes_in(images))
         # A resumed training must be the same one, though its data may have moved.
-        data = hashlib.sha256(msgspec.json.encode([(each.path.name, each.annotations) for each in images]))
-        identity = job._asdict() | {"data": data.hexdigest(), "processes": team.size}
+        identity = job._asdict() | {"data": fingerprint(images), "processes": team.size}
         checkpoint = Checkpoint(out / CHECKPOINT_FILE, identity, team)
         record = checkpoint.record
 
@@ -69,22 +65,8 @@ def _writing_to(out: Path) -> Iterator[None]:
     if (out / MANIFEST_FILE).exists() and not (out / CHECKPOINT_FILE).exists():
         raise UserError(f"{out} already holds a model. Give another --out, or delete it.")
     refuse_strangers(out)
-    is_new, lock_file = not out.exists(), out / ".training.lock"
-    try:
-        lock = FileLock(lock_file).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another training is writing to {out}.") from None
-    with lock:
-        for file in out.glob(f".{'[0-9a-f]' * 32}.partial"):  # What a kill left half written.
-            file.unlink()
-        for folder in out.glob(".building-*"):
-            shutil.rmtree(folder)
-        try:
-            yield
-        finally:
-            lock_file.unlink()
-            if is_new and not any(out.iterdir()):
-                out.rmdir()
+    with locked(out):
+        yield
 
 
 @contextlib.contextmanager

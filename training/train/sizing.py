@@ -15,7 +15,7 @@ from training.parts.network import Network
 STEP = 32
 """Sides of letterboxed inputs are multiples of the coarsest stride."""
 PADDING = 114
-_LEAST_SIDE, _MOST_SIDE = 320, 640
+_MOST_SIDE = 640
 _CAMERA_ASPECTS = (4 / 3, 1, 16 / 9)
 _MOST_SHAPES = 20_000
 
@@ -27,7 +27,7 @@ def default_size(family: type[Network], images: Sequence[LabelledImage]) -> Size
         for label, (left, top, right, bottom), *_ in filter(lambda item: item.counts, image.annotations):
             shares[label].append(math.sqrt((right - left) * (bottom - top)) / max(image.size))
     small = np.quantile([np.median(each) for each in shares.values()], 0.25, method="lower")
-    side = STEP * round(np.clip(family.OBJECT_PIXELS / small, _LEAST_SIDE, _MOST_SIDE) / STEP)
+    side = STEP * round(np.clip(family.OBJECT_PIXELS / small, family.LEAST_DEFAULT_SIDE, _MOST_SIDE) / STEP)
     if family.FIT == "letterbox":
         return Size(side, side)
     aspect = float(np.median([image.size.width / image.size.height for image in images]))

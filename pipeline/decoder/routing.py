@@ -1,0 +1,87 @@
+"""Which model gets a camera's pictures, and which of them a second model audits."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from engines.errors import UserError
+from engines.manifest import InputSpec
+from pipeline.cameras import CameraOptions, GuardState
+from pipeline.transport.pictures import ServedModel
+
+AUDIT_SECONDS, HURRIED_AUDIT_SECONDS = 15.0, 2.0
+
+
+class Catalogue(NamedTuple):
+    """What the inference workers serve. The mappings are as in their reports."""
+
+    common: ServedModel
+    further: Mapping[str, ServedModel]
+    unusable: Mapping[str, str]
+
+    def find(self, name: str) -> ServedModel | None:
+        """None while it is being loaded."""
+        if name in self.unusable and name not in self.further:
+            raise UserError(self.unusable[name])
+        return self.further.get(name)
+
+    def serves(self, model: ServedModel) -> bool:
+        return any(each.digest == model.digest for each in (self.common, *self.further.values()))
+
+
+class Route(NamedTuple):
+    own: ServedModel
+    teacher: ServedModel | None
+    """Where `own` is a student under guard."""
+    classes: tuple[str, ...]
+    """Empty for all."""
+
+
+class Router:
+    def __init__(self, catalogue: Callable[[], Catalogue], options: CameraOptions) -> None:
+        self.options = options
+        self.verdict: GuardState | None = None
+        """The tracker's newest."""
+        self.audited_pts = -math.inf
+        self._catalogue = catalogue
+        self._last: Route | None = None
+
+    def route(self) -> Route | None:
+        """None while the camera's model is being loaded. Its last one serves on for as long as it can."""
+        catalogue, last = self._catalogue(), self._last
+        last = last if last and all(map(catalogue.serves, filter(None, last[:2]))) else None
+        try:
+            self._last = self._wanted(catalogue) or last
+        except UserError:
+            if not last:
+                raise
+        return self._last
+
+    def input(self) -> InputSpec:
+        """The finest that the camera's frames are scaled to."""
+        route = self._last
+        models = filter(None, route[:2]) if route else [self._catalogue().common]
+        return max((each.manifest.input for each in models), key=lambda spec: max(map(math.prod, spec.sizes)))
+
+    def suspended(self, route: Route) -> bool:
+        return bool(route.teacher and (verdict := self._verdict_on(route)) and verdict.suspended)
+
+    def audit_is_due(self, route: Route, pts: float) -> bool:
+        hurried = (verdict := self._verdict_on(route)) and verdict.hurried
+        wait = HURRIED_AUDIT_SECONDS if hurried else AUDIT_SECONDS
+        return bool(route.teacher) and pts - self.audited_pts >= wait
+
+    def _verdict_on(self, route: Route) -> GuardState | None:
+        return self.verdict if self.verdict and self.verdict.digest == route.own.digest else None
+
+    def _wanted(self, catalogue: Catalogue) -> Route | None:
+        options = self.options
+        if not (own := catalogue.find(options.model) if options.model else catalogue.common):
+            return None
+        classes = own.manifest.resolve_classes(options.classes or ())
+        if not own.manifest.teacher or options.guard is False:
+            return Route(own, None, classes)
+        if not (teacher := catalogue.find(own.manifest.teacher.digest)):
+            return None
+        # The teacher knows more classes, which must not come and go with it.
+        return Route(own, teacher, classes or tuple(filter(None, own.manifest.labels)))

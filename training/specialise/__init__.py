@@ -1,0 +1,1 @@
+"""`tracklane specialise`: a small model for one camera, taught by a large one."""

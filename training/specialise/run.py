@@ -1,0 +1,155 @@
+"""The steps from footage to a student, in order."""
+
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from engines.bundle import MANIFEST_FILE, TEACHER_FOLDER, Bundle
+from engines.detector import Detector
+from engines.errors import UserError
+from engines.files import write_atomically
+from engines.manifest import Teacher
+from engines.runners import open_runner
+from pipeline.sources import redact, stored_form
+from training import footage
+from training.build import build_bundle
+from training.datasets import Dataset
+from training.datasets.images import LabelledImage, classes_in, fingerprint
+from training.parts.backbones import NoWeights
+from training.specialise import label_set
+from training.specialise.examination import Examination, Report, passing_classes, sit
+from training.specialise.frames import gather
+from training.specialise.labelling import label_frames
+from training.specialise.workplace import DISAGREEMENTS_FILE, REPORT_FILE, Lesson, Workplace, workplace
+from training.staging import copy_files, sealed, staging
+from training.train.job import Job
+from training.train.run import train
+
+log = logging.getLogger(__name__)
+
+_LABELLED_BY = {False: 0.35, True: 0.55}
+"""The share of the time at which labelling stops, by whether the camera is live."""
+_FINISHING_SECONDS, _FINISHING_SHARE = 25, 0.02
+"""For exporting, building and examining the student."""
+_LEAST_TRAINING_SHARE = 0.15
+
+
+class Course(NamedTuple):
+    source: str
+    teacher: Bundle
+    out: Path
+    classes: Sequence[str]
+    minutes: float
+    backend: str = "auto"
+    device: int | None = None
+
+
+def specialise(course: Course, began: float, show: Callable[[Report], None]) -> None:
+    """`began` is on the monotonic clock. `show` gets the report, of a student that is refused too."""
+    manifest = course.teacher.manifest
+    if manifest.teacher:
+        raise UserError(f"{manifest.name} is a student itself. Give its teacher as --model.")
+    wanted = tuple(sorted(set(manifest.resolve_classes(course.classes))))
+    lesson = Lesson(redact(stored_form(course.source)), manifest.name, wanted)
+    with workplace(course.out, lesson, began) as place:
+        with closing(open_runner(course.teacher, course.backend, course.device)) as runner:
+            teacher = Detector(manifest, runner, blend=True)
+            if place.labels.exists():
+                log.info("Using the labels in %s.", place.labels)
+            else:
+                _label(course, teacher, place)
+            held_out = _held_out(course, place)
+            expected = sit(teacher, held_out)
+        student = _train(course, place)
+        with closing(open_runner(student, course.backend, course.device)) as runner:
+            found = sit(Detector(student.manifest, runner, blend=True), held_out)
+
+        examination = Examination(held_out, found, expected)
+        report = examination.report(manifest.name, student.manifest.labels)
+        write_atomically(course.out / REPORT_FILE, msgspec.json.format(msgspec.json.encode(report)))
+        examination.draw_worst(student.manifest.labels, course.out / DISAGREEMENTS_FILE)
+        show(report)
+        try:
+            passed = passing_classes(report, wanted, course.out)
+        except UserError:
+            place.clear()
+            raise
+        _deliver(course, student, passed, examination.marks(passed).agreement)
+        place.clear()
+
+
+def _label(course: Course, teacher: Detector, place: Workplace) -> None:
+    live, seconds, wanted = footage.is_live(course.source), 60 * course.minutes, place.state.lesson.classes
+    files = gather(course.source, live, place, seconds)
+    log.info("Gathered %d frames that differ. %s labels them.", len(files), teacher.manifest.name)
+    images = label_frames(teacher, wanted, files, place, seconds * _LABELLED_BY[live]) if files else []
+    taught, held_out = label_set.split_by_time(images)
+    try:
+        classes = label_set.teachable(taught, held_out, wanted, live)
+    except UserError:
+        place.clear()
+        raise
+    label_set.write(place.labels, place.work / "labels", taught, held_out, classes, teacher.manifest.name)
+
+
+def _held_out(course: Course, place: Workplace) -> list[LabelledImage]:
+    """Corrected labels must still be of the teacher's classes, as it spells them, or it could not audit."""
+    dataset = Dataset(place.labels)
+    taught, held_out = dataset.read("train"), dataset.read("val")
+    names = sorted(classes_in([*taught, *held_out]))
+    for name, spelling in zip(names, course.teacher.manifest.resolve_classes(names), strict=True):
+        if name != spelling:
+            raise UserError(
+                f"{place.labels} has the class {name!r}. Spell it as the teacher does: {spelling!r}."
+            )
+    # A training cannot go on with other labels than it began with.
+    digest = fingerprint(taught)
+    if place.state.labels not in ("", digest):
+        place.clear()
+    place.state.labels = digest
+    return held_out
+
+
+def _train(course: Course, place: Workplace) -> Bundle:
+    folder, state, seconds = place.work / "student", place.state, 60 * course.minutes
+    if state.training_minutes is None:
+        left = seconds * (1 - _FINISHING_SHARE) - _FINISHING_SECONDS - place.seconds
+        state.training_minutes = max(left, seconds * _LEAST_TRAINING_SHARE) / 60
+        place.save()
+    if not (folder / MANIFEST_FILE).exists():
+        job = Job("student", place.labels, minutes=state.training_minutes)
+        try:
+            train(job._replace(from_scratch=state.from_scratch), folder, course.device)
+        except NoWeights:
+            log.warning(
+                "The student's pretrained weights cannot be downloaded, so it starts from random ones."
+            )
+            shutil.rmtree(folder, ignore_errors=True)
+            state.from_scratch = True
+            place.save()
+            train(job._replace(from_scratch=True), folder, course.device)
+    return build_bundle(Bundle.open(folder), place.work / "built", course.backend, device=course.device)
+
+
+def _deliver(course: Course, student: Bundle, classes: Sequence[str], agreement: float) -> None:
+    if failed := [name for name in student.manifest.labels if name not in classes]:
+        log.warning("Learned too poorly, so the student will not report them: %s.", ", ".join(failed))
+    manifest = replace(
+        student.manifest,
+        name=course.out.resolve().name,
+        origin=f"{student.manifest.origin}, taught by {course.teacher.manifest.name}",
+        labels=tuple(name * (name in classes) for name in student.manifest.labels),
+        teacher=Teacher(course.teacher.digest, agreement),
+    )
+    with staging(course.out) as folder:
+        copy_files(student, student.manifest.checksums, folder)
+        copy_files(
+            course.teacher, [*course.teacher.manifest.checksums, MANIFEST_FILE], folder / TEACHER_FOLDER
+        )
+        sealed(folder, manifest)
