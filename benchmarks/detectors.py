@@ -43,7 +43,12 @@ def measure(folder, backend, images):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("runs", nargs="*", default=list(FAMILIES), metavar="FAMILY[:MINUTES]")
+    parser.add_argument(
+        "runs",
+        nargs="*",
+        default=[each for each in FAMILIES if each != "student"],
+        metavar="FAMILY[:MINUTES]",
+    )
     parser.add_argument("--data", type=Path, default=DATA / "bccd")
     parser.add_argument("--split", default="test")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="for the trained models")

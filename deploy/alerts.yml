@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.camera }} is detected too rarely to be trusted."
           action: Run `tracklane status`. If the detector is too slow, add inference workers, use a smaller model or set max_fps.
+      - alert: TracklaneStudentSuspended
+        expr: max by (job, camera) (tracklane_student_suspended) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.camera }} runs on its slower teacher, which its student no longer agrees with."
+          action: Check whether the camera was moved. Specialise it again, on footage that includes this scene or light.
       - alert: TracklaneFramesDropped
         expr: >-
           max by (job, camera) (rate(tracklane_frames_dropped_total[5m]))

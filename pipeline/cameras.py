@@ -137,8 +137,8 @@ class GuardState(Struct, frozen=True):
     audited_pts: float
     audits: int = 0
     doubt: float = 0.0
-    hurried: bool = False
-    """The next audit is due soon."""
+    hurry: int = 0
+    """How many audits in a row have left doubt of a student that is serving."""
     suspended: bool = False
     """The teacher serves in its place."""
     agreed: float = 0.0

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -60,6 +61,13 @@ def patch_model(tmp_path_factory):
     from tests.support.patches import write_patch_model
 
     return write_patch_model(tmp_path_factory.mktemp("patch-model"))
+
+
+@pytest.fixture
+def variant(patch_model):
+    from tests.support.variants import write_variant
+
+    return functools.partial(write_variant, patch_model)
 
 
 @pytest.fixture(scope="session")

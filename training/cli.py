@@ -44,6 +44,19 @@ def _minutes(text: str) -> float:
     return float(text)
 
 
+_input_size = click.option(
+    "--size", type=_size, metavar="HxW", help="The input.  [default: up to 640 a side, as the objects need]"
+)
+_changes = click.option(
+    "--set",
+    "changes",
+    type=_change,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Any other setting of the training.",
+)
+
+
 def _print_scores(scores: Any) -> None:
     def shown(value: float | None) -> str:
         return "-" if value is None else f"{100 * value:.1f}"
@@ -72,9 +85,7 @@ def _print_scores(scores: Any) -> None:
 @click.option("--backbone", metavar="NAME", help="Any of timm's, or `original`.  [default: resnet18.a1_in1k]")
 @click.option("--paper", is_flag=True, help="The paper's backbone, input size, anchors and schedule.")
 @click.option("--from-scratch", is_flag=True, help="Start the backbone from random weights.")
-@click.option(
-    "--size", type=_size, metavar="HxW", help="The input.  [default: 320 to 640, as the objects need]"
-)
+@_input_size
 @click.option("--split", metavar="NAME", help="What to train on.  [default: train]")
 @click.option(
     "--precision",
@@ -82,9 +93,7 @@ def _print_scores(scores: Any) -> None:
     help="[default: mixed precision where the machine is faster in it]",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, metavar="N", help="For all that is random.")
-@click.option(
-    "--set", "changes", type=_change, multiple=True, metavar="NAME=VALUE", help="Any other setting."
-)
+@_changes
 @options.device
 def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: Any, **job: Any) -> None:
     """Train a detector on labelled images.
@@ -193,14 +202,19 @@ def _print_report(report: Any) -> None:
 @click.option(
     "--minutes", type=_minutes, default="30", show_default=True, metavar="M", help="For all the steps."
 )
+@_input_size
+@_changes
 @options.device
-def specialise(source: str, out: Path, model: options.Model, classes: str | None, **course: Any) -> None:
+def specialise(
+    source: str, out: Path, model: options.Model, classes: str | None, size: Any, changes: Any, **course: Any
+) -> None:
     """Make a small, fast model for one fixed camera, with no labelling by hand.
 
     --model is the teacher: it labels SOURCE, a recording or a live camera, and later audits the student.
     The same command goes on after a kill, and trains again after the labels were corrected.
     """
     began = time.monotonic()
+    from engines.manifest import Size
     from pipeline.cameras import split_classes
     from training.specialise.run import Course, specialise
     from training.specialise.workplace import DISAGREEMENTS_FILE
@@ -209,5 +223,6 @@ def specialise(source: str, out: Path, model: options.Model, classes: str | None
         _print_report(report)
         click.echo(f"The worst disagreements are in {out / DISAGREEMENTS_FILE}.")
 
+    course |= {"size": size and Size(*size), "changes": dict(changes)}
     specialise(Course(source, model.bundle(), out, split_classes(classes or ""), **course), began, show)
     click.echo(f"Give it to a camera with: tracklane model set {shlex.quote(str(out))} --camera NAME")

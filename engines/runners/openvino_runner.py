@@ -16,6 +16,7 @@ from engines.store import cache_folder
 # Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino as openvino  # noqa: E402
+import openvino.opset13  # noqa: E402
 
 ENGINE_FILE = "engines/openvino.xml"
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "u8": "int8", "i8": "int8"}
@@ -36,6 +37,7 @@ class OpenVinoRunner:
         bundle.verify("engines/openvino." if build else GRAPH_FILE)
         self._graph = bundle.folder / (ENGINE_FILE if build else GRAPH_FILE)
         self._core = openvino.Core()
+        _set_up_numpy(self._core)
         cores = joblib.cpu_count(only_physical_cores=False)
         self.lanes: int = min(cores, max(2, cores // 4))
         native = _PRECISIONS[self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()]
@@ -63,10 +65,7 @@ class OpenVinoRunner:
             if size not in self._engines:
                 model = self._core.read_model(self._graph)
                 model.reshape([1, *size, 3])
-                engine = self._core.compile_model(model, "CPU", self._settings)
-                # The bindings set up NumPy on first use, and deadlock if two threads get there together.
-                engine(np.zeros((1, *size, 3), np.uint8))
-                self._engines[size] = engine
+                self._engines[size] = self._core.compile_model(model, "CPU", self._settings)
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
         size = Size(*pictures.shape[1:3])
@@ -85,6 +84,13 @@ class OpenVinoRunner:
 
     def close(self) -> None:
         """It holds nothing on a GPU."""
+
+
+def _set_up_numpy(core: Any) -> None:
+    """The bindings do that in their first inference, and deadlock if two threads get there together."""
+    pixel = openvino.opset13.parameter([1], np.uint8)
+    model = openvino.Model([openvino.opset13.convert(pixel, np.float32)], [pixel])
+    core.compile_model(model, "CPU")(np.zeros(1, np.uint8))
 
 
 def has_fp16() -> bool:

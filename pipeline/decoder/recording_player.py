@@ -70,7 +70,7 @@ class RecordingPlayer(Player):
         self._judged_frame = feed.position.frame
         try:
             with self._contained():
-                if not self._await_route(feed):
+                if not self._await_route(feed, math.inf):
                     return
                 recording = Recording(
                     expand(self.camera.source),
@@ -96,7 +96,7 @@ class RecordingPlayer(Player):
         camera, frame = self.camera, weighed.frame
         start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
         if weighed.detect:
-            if not (route := self._await_route(feed)):
+            if not (route := self._await_route(feed, frame.pts)):
                 return
             feed.ask(frame, route)
         note = feed.add(frame, weighed.motion, frame.pts, start_time + frame.pts)
@@ -110,16 +110,16 @@ class RecordingPlayer(Player):
                 break
             feed.send()
 
-    def _await_route(self, feed: Feed) -> Route | None:
+    def _await_route(self, feed: Feed, pts: float) -> Route | None:
         """Waits for the model and the guard, so that timing has no say in the results. None if halted."""
-        while not (route := self.router.route()) or (route.teacher and not self._has_verdict()):
+        while not (route := self.router.route()) or (route.teacher and not self._has_verdict(pts)):
             feed.send()
             if self._halted.wait(_POLL_SECONDS):
                 return None
         return route
 
-    def _has_verdict(self) -> bool:
-        if self._judged_frame >= 0:
+    def _has_verdict(self, pts: float) -> bool:
+        if self._judged_frame >= 0 and not self.router.verdict_can_wait(pts):
             if (status := self._read_status()).position.frame < self._judged_frame:
                 return False
             self._judged_frame = -1

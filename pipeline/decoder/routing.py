@@ -9,7 +9,8 @@ from engines.manifest import InputSpec
 from pipeline.cameras import CameraOptions, GuardState
 from pipeline.transport.pictures import ServedModel
 
-AUDIT_SECONDS, HURRIED_AUDIT_SECONDS = 15.0, 2.0
+AUDIT_SECONDS = 15.0, 7.0, 2.0
+"""Until the next audit: usually, after one that left doubt, and after more."""
 
 
 class Catalogue(NamedTuple):
@@ -67,9 +68,13 @@ class Router:
         return bool(route.teacher and (verdict := self._verdict_on(route)) and verdict.suspended)
 
     def audit_is_due(self, route: Route, pts: float) -> bool:
-        hurried = (verdict := self._verdict_on(route)) and verdict.hurried
-        wait = HURRIED_AUDIT_SECONDS if hurried else AUDIT_SECONDS
+        hurry = verdict.hurry if (verdict := self._verdict_on(route)) else 0
+        wait = AUDIT_SECONDS[min(hurry, len(AUDIT_SECONDS) - 1)]
         return bool(route.teacher) and pts - self.audited_pts >= wait
+
+    def verdict_can_wait(self, pts: float) -> bool:
+        """The newest audit can change nothing for this frame, since one alone suspends no student."""
+        return not (self.verdict and self.verdict.doubt) and pts - self.audited_pts < AUDIT_SECONDS[1]
 
     def _verdict_on(self, route: Route) -> GuardState | None:
         return self.verdict if self.verdict and self.verdict.digest == route.own.digest else None

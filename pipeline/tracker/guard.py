@@ -10,7 +10,7 @@ from engines.comparison import compare
 from pipeline.cameras import GuardState
 from pipeline.transport.messages import Answer
 
-_SUSPENDING, _RESUMING = 0.7, 0.85
+_SUSPENDING, _RESUMING = 0.8, 0.9
 """Of the agreement on the held-out footage."""
 _MOST_DOUBT = 4.5
 """In objects. A student is suspended here, and resumed at 0."""
@@ -27,7 +27,7 @@ def judge(state: GuardState, student: Answer, teacher: Answer, usual_agreement: 
         student.detections, student.thresholds.confident, teacher.detections, teacher.thresholds.confident
     )
     if not found.objects:  # An empty scene proves nothing.
-        return replace(state, audits=state.audits + 1, hurried=False)
+        return replace(state, audits=state.audits + 1, hurry=0)
     bar = usual_agreement * (_RESUMING if state.suspended else _SUSPENDING)
     change = min(bar * found.objects - len(found.agreed), _MOST_GAINED)
     if state.suspended:
@@ -39,7 +39,7 @@ def judge(state: GuardState, student: Answer, teacher: Answer, usual_agreement: 
         audits=state.audits + 1,
         doubt=doubt,
         suspended=suspended,
-        hurried=doubt > 0 and not suspended,
+        hurry=state.hurry + 1 if doubt and not suspended else 0,
         agreed=_MEMORY * state.agreed + len(found.agreed),
         objects=_MEMORY * state.objects + found.objects,
     )

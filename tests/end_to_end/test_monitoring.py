@@ -13,6 +13,7 @@ from pipeline.transport import keys
 from pipeline.transport.connection import connect
 from tests.support.commands import Background, fetch, metrics
 from tests.support.servers import free_port, running, wait_for
+from tests.support.students import write_short_sighted
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 NAME = 'a "b" \\ <c>'
@@ -20,10 +21,9 @@ NAME = 'a "b" \\ <c>'
 
 def test_every_query_of_every_dashboard_returns_data(patch_model, clip, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "support/fake_nvml"), prepend=":")
+    student = write_short_sighted(patch_model, "student")
     shapes = "--line", "gate=0.5,0,0.5,1", "--zone", "right=0.6,0,1,0,1,1,0.6,1"
-    with Background(
-        "run", f"{NAME}={clip}", "--loop", *shapes, "--model", patch_model.folder, "--port", 0
-    ) as run:
+    with Background("run", f"{NAME}={clip}", "--loop", *shapes, "--model", student, "--port", 0) as run:
         url, address = run.wait_for_line(r"Metrics: (\S+)/metrics")[1], f"127.0.0.1:{free_port()}"
         connect(run.redis_url).xgroup_create(keys.tracks(NAME), "mine", "0", mkstream=True)
         settings = (
@@ -77,6 +77,7 @@ def test_every_alert_fires_when_it_should_and_only_then():
             f'tracklane_camera_state{{{camera},state="online"}}': "1x40",
         },
         "CameraDegraded": {f'tracklane_camera_state{{{camera},state="degraded"}}': "0x16 1 0x2 1x4 0 1x20"},
+        "StudentSuspended": {f"tracklane_student_suspended{{{camera}}}": "0x9 1x3 0x6 1x20"},
         "FramesDropped": {
             f"tracklane_frames_dropped_total{{{camera}}}": "0+9x20 200+300x20",
             f"tracklane_frames_published_total{{{camera}}}": "0+1500x40",

@@ -1,56 +1,26 @@
 """Changing cameras and the model of a pipeline that is running."""
 
-import shutil
 import signal
 from itertools import pairwise
 from pathlib import Path
 
-import onnx
 import pytest
 import yaml
-from msgspec.structs import replace
 
-from engines.bundle import GRAPH_FILE, write_manifest
+from engines.bundle import GRAPH_FILE
 from pipeline.transport import keys
 from pipeline.transport.connection import connect
 from tests.support.commands import (
     Background,
     newest,
-    numbers,
     read_stream,
     tracklane,
     wait_for_object,
-    with_label,
 )
 from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, RATE
 from tests.support.servers import ffmpeg, wait_for
-
-
-@pytest.fixture
-def variant(patch_model):
-    def make(name, spoil=None, **changes):
-        folder = shutil.copytree(patch_model.folder, Path(name).absolute())
-        if spoil:
-            graph = onnx.load(folder / GRAPH_FILE)
-            spoil(graph.graph)
-            onnx.save(graph, folder / GRAPH_FILE)
-        write_manifest(folder, replace(patch_model.manifest, name=name, **changes))
-        return folder
-
-    return make
-
-
-def give_no_numbers(graph):
-    graph.node[-1].output[0] = "sound"
-    graph.initializer.append(onnx.helper.make_tensor("nan", onnx.TensorProto.FLOAT, [], [float("nan")]))
-    graph.node.append(onnx.helper.make_node("Mul", ["sound", "nan"], [graph.output[0].name]))
-
-
-def assert_no_gap(messages):
-    assert numbers(messages) == list(range(len(messages)))
-    assert all(b["pts"] - a["pts"] == pytest.approx(1 / RATE, abs=1e-3) for a, b in pairwise(messages))
-    assert len({item["id"] for each in messages for item in with_label(each, "red")}) == 1
+from tests.support.variants import assert_no_gap, give_no_numbers
 
 
 def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(patch_model, variant, clip):

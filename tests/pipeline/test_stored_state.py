@@ -71,6 +71,20 @@ def test_format_3():
     assert_goes_on(tracker)
 
 
+def test_format_4():
+    stored = json.loads(Path(__file__).with_name("state_format_4.json").read_text())
+    options = decode_stored(json.dumps(stored["camera"]).encode(), Camera).options
+    guard = decode_stored(json.dumps(stored["status"]).encode(), Status).guard
+    assert (options.model, options.guard) == ("/models/door", True)
+    assert (guard.audited_pts, guard.audits, guard.doubt, guard.suspended, guard.agreement) == (
+        270.2,
+        21,
+        3.75,
+        True,
+        0.75,
+    )
+
+
 def assert_goes_on(tracker):
     assert tracker.objects(100, 100) == [TrackedObject(17, "person", 0.9, [10, 20, 30, 60])]
     tracker.advance(0.3, None)

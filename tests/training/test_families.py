@@ -40,6 +40,7 @@ CHANGES = {
     "fpn": {"pyramid_width": 32, "rpn_width": 32, "training_proposals": [60, 30], "proposals": [60, 30]},
     "yolov1": {"layers": "64@3", "fully_connected": 256, "rate": 5e-4},
     "yolov2": {"width": 64, "reorg": "darknet"},
+    "student": {"width": 32},
 }
 
 

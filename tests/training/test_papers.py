@@ -103,7 +103,7 @@ def test_other_kinds_of_backbone(name):
     assert backbone(torch.zeros(1, 64, 160, 3))[0].shape == (1, backbone.channels[0], 4, 10)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "student"])
 def test_the_papers_settings_give_finite_losses_with_and_without_objects(family):
     """On a small backbone, and but for SSD at a small size."""
     side = 300 if family == "ssd" else 128

@@ -1,5 +1,6 @@
 """From uint8 pictures to feature maps: the papers' own networks, or any of timm's."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from engines.errors import UserError, suggestion
+
+logging.getLogger("timm").setLevel(logging.ERROR)  # It lists the classifier's weights that go unused.
 
 ORIGINAL = "original"
 """The name of whichever backbone a family's paper has."""

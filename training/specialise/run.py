@@ -2,10 +2,10 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,14 +14,16 @@ from engines.bundle import MANIFEST_FILE, TEACHER_FOLDER, Bundle
 from engines.detector import Detector
 from engines.errors import UserError
 from engines.files import write_atomically
-from engines.manifest import Teacher
+from engines.manifest import Size, Teacher
 from engines.runners import open_runner
 from pipeline.sources import redact, stored_form
 from training import footage
 from training.build import build_bundle
 from training.datasets import Dataset
 from training.datasets.images import LabelledImage, classes_in, fingerprint
+from training.detectors.student import Student, StudentDesign
 from training.parts.backbones import NoWeights
+from training.settings import changed
 from training.specialise import label_set
 from training.specialise.examination import Examination, Report, passing_classes, sit
 from training.specialise.frames import gather
@@ -46,8 +48,10 @@ class Course(NamedTuple):
     out: Path
     classes: Sequence[str]
     minutes: float
-    backend: str = "auto"
-    device: int | None = None
+    size: Size | None
+    changes: Mapping[str, Any]
+    backend: str
+    device: int | None
 
 
 def specialise(course: Course, began: float, show: Callable[[Report], None]) -> None:
@@ -55,6 +59,7 @@ def specialise(course: Course, began: float, show: Callable[[Report], None]) -> 
     manifest = course.teacher.manifest
     if manifest.teacher:
         raise UserError(f"{manifest.name} is a student itself. Give its teacher as --model.")
+    changed((StudentDesign(size=Student.PAPER_SIZE), Student.RECIPE), course.changes)  # Refuses a slip early.
     wanted = tuple(sorted(set(manifest.resolve_classes(course.classes))))
     lesson = Lesson(redact(stored_form(course.source)), manifest.name, wanted)
     with workplace(course.out, lesson, began) as place:
@@ -108,11 +113,13 @@ def _held_out(course: Course, place: Workplace) -> list[LabelledImage]:
             raise UserError(
                 f"{place.labels} has the class {name!r}. Spell it as the teacher does: {spelling!r}."
             )
-    # A training cannot go on with other labels than it began with.
-    digest = fingerprint(taught)
-    if place.state.labels not in ("", digest):
+    # A training cannot go on with other labels or settings than it began with.
+    training = msgspec.json.encode(
+        (fingerprint(taught), course.size, course.changes), order="sorted"
+    ).decode()
+    if place.state.training not in ("", training):
         place.clear()
-    place.state.labels = digest
+    place.state.training = training
     return held_out
 
 
@@ -123,7 +130,9 @@ def _train(course: Course, place: Workplace) -> Bundle:
         state.training_minutes = max(left, seconds * _LEAST_TRAINING_SHARE) / 60
         place.save()
     if not (folder / MANIFEST_FILE).exists():
-        job = Job("student", place.labels, minutes=state.training_minutes)
+        job = Job(
+            "student", place.labels, size=course.size, minutes=state.training_minutes, changes=course.changes
+        )
         try:
             train(job._replace(from_scratch=state.from_scratch), folder, course.device)
         except NoWeights:

@@ -34,8 +34,8 @@ class State(Struct, kw_only=True):
     seconds: float = 0.0
     """Spent on the unfinished run, before its training."""
     gathered: bool = False
-    labels: str = ""
-    """The fingerprint of those that its training began with."""
+    training: str = ""
+    """Tells apart the labels and settings that its training began with."""
     training_minutes: float | None = None
     from_scratch: bool = False
 

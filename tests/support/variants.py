@@ -1,0 +1,35 @@
+"""Other models than the patches' own, made from it, and what a change of model must keep."""
+
+import shutil
+from itertools import pairwise
+from pathlib import Path
+
+import onnx
+import pytest
+from msgspec.structs import replace
+
+from engines.bundle import GRAPH_FILE, write_manifest
+from tests.support.commands import numbers, with_label
+from tests.support.patches import RATE
+
+
+def write_variant(model, name, spoil=None, **changes):
+    folder = shutil.copytree(model.folder, Path(name).absolute(), dirs_exist_ok=True)
+    if spoil:
+        graph = onnx.load(folder / GRAPH_FILE)
+        spoil(graph.graph)
+        onnx.save(graph, folder / GRAPH_FILE)
+    write_manifest(folder, replace(model.manifest, name=name, **changes))
+    return folder
+
+
+def give_no_numbers(graph):
+    graph.node[-1].output[0] = "sound"
+    graph.initializer.append(onnx.helper.make_tensor("nan", onnx.TensorProto.FLOAT, [], [float("nan")]))
+    graph.node.append(onnx.helper.make_node("Mul", ["sound", "nan"], [graph.output[0].name]))
+
+
+def assert_no_gap(messages):
+    assert numbers(messages) == list(range(len(messages)))
+    assert all(b["pts"] - a["pts"] == pytest.approx(1 / RATE, abs=1e-3) for a, b in pairwise(messages))
+    assert len({item["id"] for each in messages for item in with_label(each, "red")}) == 1
