@@ -19,6 +19,7 @@ from engines.samples import demo_video, sample_pictures
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.recording import Recording
+from pipeline.decoder.routing import AUDIT_SECONDS
 from pipeline.decoder.schedule import AUTO_INTERVAL_SECONDS
 
 CAMERA, RATE = Size(1080, 1920), 30
@@ -45,6 +46,14 @@ def detection_rate(detector: Detector, batch: int) -> Rate:
     size, content = detector.manifest.input.place(CAMERA)
     pictures: list[Pixels] = [scale(sample_pictures()[1], content)] * batch
     return measure_rate(lambda: len(detector.detect(pictures, size)), detector.runner.lanes)
+
+
+def with_audits(student: Rate, teacher: Rate) -> Rate:
+    share = AUTO_INTERVAL_SECONDS / AUDIT_SECONDS[0]
+    return Rate(
+        1 / (1 / student.per_second + share / teacher.per_second),
+        student.cpu_seconds + share * teacher.cpu_seconds,
+    )
 
 
 def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:

@@ -55,6 +55,11 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
         for batch in sorted({1, min(8, largest), largest}) if prove else [largest]:
             detection = capacity.detection_rate(detector, batch)
             click.echo(f"detector   {detection.per_second:.1f} pictures/s in batches of {batch}")
+    if bundle.manifest.teacher:
+        with closing(open_runner(teacher := bundle.teacher(), backend, device)) as runner:
+            audits = capacity.detection_rate(Detector(teacher.manifest, runner), 1)
+        click.echo(f"teacher    {audits.per_second:.1f} pictures/s")
+        detection = capacity.with_audits(detection, audits)
     click.echo(
         f"decoder    {decoding.per_second:.0f} frames/s, {1000 * decoding.cpu_seconds:.2f} ms of CPU each"
     )

@@ -84,13 +84,13 @@ def _await_workers(servers: "Servers", name: str, bundle: "Bundle") -> str:
     from pipeline.transport import workers
 
     # A folder may be served as it was before it was trained again. An import differs between machines.
-    exact = Path(name).resolve() == bundle.folder
+    exact, teacher = Path(name).resolve() == bundle.folder, bundle.manifest.teacher
     while reports := workers.working(servers.queues, "inference"):
-        if any(
-            name in each.further and (each.further[name].digest == bundle.digest or not exact)
-            for each in reports
-        ):
-            break
+        for report in reports:
+            if teacher and teacher.digest in report.unusable:
+                return report.unusable[teacher.digest]
+            if name in report.further and (report.further[name].digest == bundle.digest or not exact):
+                return ""
         if refusals := [each.unusable[name] for each in reports if name in each.unusable]:
             return refusals[0]
         time.sleep(_POLL_SECONDS)

@@ -48,6 +48,8 @@ def _inference(
             if not camera.options.model:
                 bundle.manifest.resolve_classes(camera.options.classes or ())
         try_out(Detector(bundle.manifest, runner), bundle.manifest.input.sizes)
+        if bundle.manifest.teacher:
+            bundle.teacher().verify()
     work = InferenceStage(servers.queues, bundle, runner, scope.owner, shards)
     work.serve_further(roster, lambda further: open_runner(further, backend, device))
     work.report.given_model = model.as_given(bundle)

@@ -59,21 +59,17 @@ class Feed:
         self._route = route
         if not self._post(*self._picture(frame, main, route, self._lease.token)):
             return False
-        if second and self._router.audit_is_due(route, frame.pts) and not self._audit_is_waiting():
+        if second and (teacher := route.own.manifest.teacher) and self._router.audit_is_due(route, frame.pts):
             queue, picture, pixels = self._picture(frame, second, route, -self._lease.token)
-            posted, teacher = (
-                pictures.post(self._lease.client, queue, picture, pixels),
-                route.own.manifest.teacher,
-            )
-            assert teacher
-            self._audit = Audit(picture.ticket, posted, suspended, teacher.agreement)
-            self._router.audited_pts = frame.pts
+            # A live camera has one in line at most, so a busy teacher audits less often.
+            if not (self._camera.live and self._audit and self._is_in_line(self._audit.posted, queue)):
+                posted = pictures.post(self._lease.client, queue, picture, pixels)
+                self._audit = Audit(picture.ticket, posted, suspended, teacher.agreement)
+                self._router.audited_pts = frame.pts
         return True
 
-    def _audit_is_waiting(self) -> bool:
-        """A live camera has one in line at most, so a busy teacher audits less often."""
-        audit = self._audit
-        return bool(self._camera.live and audit and pictures.is_waiting(self._lease.client, audit.posted))
+    def _is_in_line(self, posted: Posted, queue: str) -> bool:
+        return posted.queue == queue and pictures.is_waiting(self._lease.client, posted)
 
     def _picture(
         self, frame: Frame, model: ServedModel, route: Route, token: int
@@ -87,7 +83,10 @@ class Feed:
     def _post(self, queue: str, picture: Picture, pixels: Pixels) -> bool:
         number, client = self._next_number, self._lease.client
         if self._camera.live and self.unanswered:
-            (posted,) = self.unanswered.values()
+            ((waiting, posted),) = self.unanswered.items()
+            # An audit needs both answers for one frame, however long they take.
+            if self._audit and self._audit.ticket[1] == waiting and self._is_in_line(posted, queue):
+                return False
             outcome = pictures.replace(client, posted, picture, pixels) if posted.queue == queue else None
             if outcome is Replacing.DONE:
                 self.unanswered = {number: posted}
@@ -102,9 +101,8 @@ class Feed:
         posted = self.unanswered.get(number)
         ticket = (self._lease.token, number) if posted else None
         motion = None if field is None else PackedMotion.pack(field)
-        self.unsent.append(
-            note := FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted)
-        )
+        note = FrameNote(number, pts, unix_time, frame.size, motion, ticket, posted=posted)
+        self.unsent.append(note)
         if posted and self._route and self._route.teacher:
             note.student = self._route.own.digest
             note.audit = self._audit if self._audit and self._audit.ticket[1] == number else None

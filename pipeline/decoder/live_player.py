@@ -67,6 +67,7 @@ class LivePlayer(Player):
     def _play_stream(self) -> None:
         options = self.camera.options
         self.router.route()  # A model that cannot be loaded is refused before the camera is dialled.
+        self.router.audited_pts = -math.inf  # A new stream counts from 0.
         receiver = Receiver(
             self.camera.source, self._halted, self._feed.position.place if self._feed else None
         )

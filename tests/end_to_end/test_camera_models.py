@@ -6,14 +6,26 @@ from pathlib import Path
 
 import yaml
 
+from engines.bundle import Bundle
+from engines.runners import open_runner
+from pipeline.cameras import Camera
+from pipeline.decoder import live_player, routing
+from pipeline.decoder.stage import DecoderStage
+from pipeline.inference.stage import InferenceStage
+from pipeline.ownership import Roster, Scope
+from pipeline.tracker.stage import TrackerStage
 from pipeline.transport import keys, workers
 from pipeline.transport.connection import Servers
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import read_statuses
 from tests.support.commands import (
     Background,
+    SlowRunner,
     newest,
     numbers,
     read_lines,
     read_stream,
+    serving,
     tracklane,
     wait_for_object,
     with_label,
@@ -32,6 +44,7 @@ def test_cameras_have_their_own_models_by_file_and_by_command(patch_model, varia
     second, servers = variant("second"), Servers.connect(redis_url, None)
     client, where = servers.results, ("--redis", redis_url)
     shutil.copytree(second, "twin")
+    ((orphan := write_short_sighted(patch_model, "orphan")) / "teacher/graph.onnx").unlink()
     looped = {"source": str(clip), "loop": True}
     cameras = {"door": looped | {"classes": ["red"]}, "yard": looped | {"model": "second"}}
     Path("c.yaml").write_text(yaml.safe_dump({"model": str(patch_model.folder), "cameras": cameras}))
@@ -47,6 +60,7 @@ def test_cameras_have_their_own_models_by_file_and_by_command(patch_model, varia
 
         for model, cause in (
             (variant("empty", give_no_numbers), "not numbers"),
+            (orphan, "teacher/graph.onnx is missing"),
             (variant("other", labels=("green", "blue")), "no class 'red'"),
         ):
             assert cause in tracklane("model", "set", model, "--camera", "door", *where, status=1).stderr
@@ -92,3 +106,20 @@ def test_a_recordings_teacher_takes_over_and_gives_back_at_the_same_frames_every
         ]
         assert models_in(read_stream(fleet.client, "unguarded")) == ["student"]
         assert "Unknown model '/no/such/model'" in fleet.statuses()["lost"].detail
+
+
+def test_audits_are_judged_while_pictures_wait_long_enough_to_be_renewed(
+    patch_model, clip, client, monkeypatch
+):
+    monkeypatch.setattr(live_player, "RENEW_PICTURE_SECONDS", 0.1)
+    monkeypatch.setattr(routing, "AUDIT_SECONDS", (1000, 1000, 1000))
+    student, servers = Bundle.open(write_short_sighted(patch_model, "student")), Servers(client, client)
+    inference = InferenceStage(client, student, SlowRunner(open_runner(student), 0.4))
+    inference.serve_further(Roster(servers, Scope()), open_runner)
+    cameras = [Registry(client).add(Camera(name=name, source=str(clip), live=True)) for name in "abc"]
+    with (
+        serving(inference, servers),
+        serving(DecoderStage(servers, Scope()), servers),
+        serving(TrackerStage(servers, Scope()), servers),
+    ):
+        wait_for(lambda: all(each.guard and each.guard.audits for each in read_statuses(client, cameras)), 30)

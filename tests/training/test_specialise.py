@@ -103,12 +103,16 @@ def test_spoiled_labels_give_a_student_that_is_refused_and_the_old_one_stays(tau
     content = json.loads((file := out / "labels/train.json").read_text())
     for item in content["annotations"]:
         item["bbox"] = [500, 300, 30, 30]
+    for category in content["categories"]:
+        category["name"] = category["name"].upper()
     file.write_text(json.dumps(content))
     command = [out if each == taught[0] else each for each in taught[1]]
     refusal = tracklane(*command, "--minutes", 0.2, status=1, env=OFFLINE).stderr
     assert "The student is refused" in refusal and "more --minutes" in refusal
     assert Bundle.open(out).digest == Bundle.open(taught[0]).digest
     assert json.loads(file.read_text()) == content
+    report = json.loads((out / "report.json").read_text())
+    assert (report["accepted"], list(report["classes"])) == ([], ["blue", "red"])
 
 
 def test_footage_with_too_few_objects_is_refused_and_leaves_nothing(patch_model):

@@ -54,6 +54,8 @@ class Report(Struct, kw_only=True):
     student_ms: float
     speed_up: float
     """Of the detector alone."""
+    accepted: list[str] = []
+    """The classes that the student reports. None, if it was refused."""
 
 
 def sit(detector: Detector, images: Sequence[LabelledImage]) -> Sitting:

@@ -1,5 +1,6 @@
 """The steps from footage to a student, in order."""
 
+import dataclasses
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -77,15 +78,16 @@ def specialise(course: Course, began: float, show: Callable[[Report], None]) -> 
 
         examination = Examination(held_out, found, expected)
         report = examination.report(manifest.name, student.manifest.labels)
-        write_atomically(course.out / REPORT_FILE, msgspec.json.format(msgspec.json.encode(report)))
         examination.draw_worst(student.manifest.labels, course.out / DISAGREEMENTS_FILE)
         show(report)
         try:
-            passed = passing_classes(report, wanted, course.out)
+            report.accepted = passing_classes(report, wanted, course.out)
         except UserError:
             place.clear()
             raise
-        _deliver(course, student, passed, examination.marks(passed).agreement)
+        finally:
+            write_atomically(course.out / REPORT_FILE, msgspec.json.format(msgspec.json.encode(report)))
+        _deliver(course, student, report.accepted, examination.marks(report.accepted).agreement)
         place.clear()
 
 
@@ -104,15 +106,10 @@ def _label(course: Course, teacher: Detector, place: Workplace) -> None:
 
 
 def _held_out(course: Course, place: Workplace) -> list[LabelledImage]:
-    """Corrected labels must still be of the teacher's classes, as it spells them, or it could not audit."""
-    dataset = Dataset(place.labels)
+    """Corrected labels must still be of the teacher's classes, or it could not audit them."""
+    dataset, resolve = Dataset(place.labels), course.teacher.manifest.resolve_classes
     taught, held_out = dataset.read("train"), dataset.read("val")
-    names = sorted(classes_in([*taught, *held_out]))
-    for name, spelling in zip(names, course.teacher.manifest.resolve_classes(names), strict=True):
-        if name != spelling:
-            raise UserError(
-                f"{place.labels} has the class {name!r}. Spell it as the teacher does: {spelling!r}."
-            )
+    resolve(classes_in(taught))
     # A training cannot go on with other labels or settings than it began with.
     training = msgspec.json.encode(
         (fingerprint(taught), course.size, course.changes), order="sorted"
@@ -120,7 +117,12 @@ def _held_out(course: Course, place: Workplace) -> list[LabelledImage]:
     if place.state.training not in ("", training):
         place.clear()
     place.state.training = training
-    return held_out
+    return [
+        image._replace(
+            annotations=[item._replace(label=resolve([item.label])[0]) for item in image.annotations]
+        )
+        for image in held_out
+    ]
 
 
 def _train(course: Course, place: Workplace) -> Bundle:
@@ -143,7 +145,16 @@ def _train(course: Course, place: Workplace) -> Bundle:
             state.from_scratch = True
             place.save()
             train(job._replace(from_scratch=True), folder, course.device)
-    return build_bundle(Bundle.open(folder), place.work / "built", course.backend, device=course.device)
+    trained = Bundle.open(folder)
+    spelled = replace(
+        trained.manifest, labels=course.teacher.manifest.resolve_classes(trained.manifest.labels)
+    )
+    return build_bundle(
+        dataclasses.replace(trained, manifest=spelled),
+        place.work / "built",
+        course.backend,
+        device=course.device,
+    )
 
 
 def _deliver(course: Course, student: Bundle, classes: Sequence[str], agreement: float) -> None:
