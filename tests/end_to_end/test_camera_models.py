@@ -44,7 +44,8 @@ def test_cameras_have_their_own_models_by_file_and_by_command(patch_model, varia
     second, servers = variant("second"), Servers.connect(redis_url, None)
     client, where = servers.results, ("--redis", redis_url)
     shutil.copytree(second, "twin")
-    ((orphan := write_short_sighted(patch_model, "orphan")) / "teacher/graph.onnx").unlink()
+    orphan = write_short_sighted(Bundle.open(variant("gone")), "orphan")
+    (orphan / "teacher/graph.onnx").unlink()
     looped = {"source": str(clip), "loop": True}
     cameras = {"door": looped | {"classes": ["red"]}, "yard": looped | {"model": "second"}}
     Path("c.yaml").write_text(yaml.safe_dump({"model": str(patch_model.folder), "cameras": cameras}))

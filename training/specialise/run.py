@@ -26,7 +26,7 @@ from training.detectors.student import Student, StudentDesign
 from training.parts.backbones import NoWeights
 from training.settings import changed
 from training.specialise import label_set
-from training.specialise.examination import Examination, Report, passing_classes, sit
+from training.specialise.examination import Examination, Report, Sitting, passing_classes, sit
 from training.specialise.frames import gather
 from training.specialise.labelling import label_frames
 from training.specialise.workplace import DISAGREEMENTS_FILE, REPORT_FILE, Lesson, Workplace, workplace
@@ -64,14 +64,7 @@ def specialise(course: Course, began: float, show: Callable[[Report], None]) -> 
     wanted = tuple(sorted(set(manifest.resolve_classes(course.classes))))
     lesson = Lesson(redact(stored_form(course.source)), manifest.name, wanted)
     with workplace(course.out, lesson, began) as place:
-        with closing(open_runner(course.teacher, course.backend, course.device)) as runner:
-            teacher = Detector(manifest, runner, blend=True)
-            if place.labels.exists():
-                log.info("Using the labels in %s.", place.labels)
-            else:
-                _label(course, teacher, place)
-            held_out = _held_out(course, place)
-            expected = sit(teacher, held_out)
+        held_out, expected = _consult_teacher(course, place)
         student = _train(course, place)
         with closing(open_runner(student, course.backend, course.device)) as runner:
             found = sit(Detector(student.manifest, runner, blend=True), held_out)
@@ -89,6 +82,18 @@ def specialise(course: Course, began: float, show: Callable[[Report], None]) -> 
             write_atomically(course.out / REPORT_FILE, msgspec.json.format(msgspec.json.encode(report)))
         _deliver(course, student, report.accepted, examination.marks(report.accepted).agreement)
         place.clear()
+
+
+def _consult_teacher(course: Course, place: Workplace) -> tuple[list[LabelledImage], Sitting]:
+    """All of its work comes first, so that the training has its memory and knows how much time is left."""
+    with closing(open_runner(course.teacher, course.backend, course.device)) as runner:
+        teacher = Detector(course.teacher.manifest, runner, blend=True)
+        if place.labels.exists():
+            log.info("Using the labels in %s.", place.labels)
+        else:
+            _label(course, teacher, place)
+        held_out = _held_out(course, place)
+        return held_out, sit(teacher, held_out)
 
 
 def _label(course: Course, teacher: Detector, place: Workplace) -> None:
