@@ -41,6 +41,7 @@ _LABELLED_BY = {False: 0.35, True: 0.55}
 _FINISHING_SECONDS, _FINISHING_SHARE = 25, 0.02
 """For exporting, building and examining the student."""
 _LEAST_TRAINING_SHARE = 0.15
+_WORTHWHILE = 1.5
 
 
 class Course(NamedTuple):
@@ -73,6 +74,10 @@ def specialise(course: Course, began: float, show: Callable[[Report], None]) -> 
         report = examination.report(manifest.name, student.manifest.labels)
         examination.draw_worst(student.manifest.labels, course.out / DISAGREEMENTS_FILE)
         show(report)
+        if report.speed_up < _WORTHWHILE:
+            log.warning(
+                "%s is about as fast as its student. Use it as it is, or try a smaller --size.", manifest.name
+            )
         try:
             report.accepted = passing_classes(report, wanted, course.out)
         except UserError:
