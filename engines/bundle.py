@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from engines.errors import UserError
+from engines.files import format_of
 from engines.manifest import BUNDLE_FORMAT, Manifest
 
 MANIFEST_FILE = "manifest.json"
@@ -20,10 +21,6 @@ GRAPH_INPUT = "pictures"
 GRAPH_OUTPUT = "detections"
 TOP_CANDIDATES = 1000
 """Of each picture, only this many rows are copied back from a GPU."""
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def checksum(path: Path) -> str:
@@ -45,7 +42,7 @@ class Bundle:
             raise UserError(f"{folder} is not a model bundle: it has no {MANIFEST_FILE}.")
         text = path.read_bytes()
         try:
-            if (found := msgspec.json.decode(text, type=_Versioned).format) > BUNDLE_FORMAT:
+            if (found := format_of(text)) > BUNDLE_FORMAT:
                 raise UserError(f"The bundle {folder} has format {found}. Upgrade Tracklane to open it.")
             manifest = msgspec.json.decode(text, type=Manifest)
         except msgspec.DecodeError as error:

@@ -1,9 +1,20 @@
-"""Writing that a crash cannot leave half done."""
+"""What is stored: its version, and writing that a crash cannot leave half done."""
 
 import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+
+import msgspec
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def format_of(text: bytes) -> int:
+    """Of stored JSON. It is read first, since a later release's other fields may differ."""
+    return msgspec.json.decode(text, type=_Versioned).format
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -85,6 +85,7 @@ def watch(source: str, seconds: float, interval: float) -> Iterator[Frame]:
     """A live camera's frames, `interval` apart. Once it has answered, its outages are sat out."""
     over, due = threading.Event(), -math.inf
     timer = threading.Timer(seconds, over.set)
+    timer.daemon = True
     timer.start()
     try:
         for item in LiveStream(Receiver(source, over, None)):

@@ -82,7 +82,9 @@ def _give(servers: "Servers", names: tuple[str, ...], model: str | None) -> list
 def _await_workers(servers: "Servers", name: str, bundle: "Bundle") -> str:
     """Returns why they refuse it, if they do."""
     from pipeline.transport import workers
+    from pipeline.transport.registry import Registry
 
+    registry = Registry(servers.results)
     # A folder may be served as it was before it was trained again. An import differs between machines.
     exact, teacher = Path(name).resolve() == bundle.folder, bundle.manifest.teacher
     while reports := workers.working(servers.queues, "inference"):
@@ -93,6 +95,8 @@ def _await_workers(servers: "Servers", name: str, bundle: "Bundle") -> str:
                 return ""
         if refusals := [each.unusable[name] for each in reports if name in each.unusable]:
             return refusals[0]
+        if not any(each.options.model == name and not each.ended for each in registry.cameras().values()):
+            return "its cameras were changed, or ended, before it was loaded."
         time.sleep(_POLL_SECONDS)
     return ""
 

@@ -104,11 +104,12 @@ class FurtherModels:
             self._refuse(name, cause_of(error))
             return False
         self._named[name] = self.servers[bundle.digest]
+        self._unusable.pop(name, None)  # Another student's copy of this teacher may be damaged.
         return True
 
     def _start(self, bundle: Bundle, tried: bool) -> ModelServer:
         if len(self.servers) >= MAX_MODELS:
-            raise UserError(f"One pipeline serves {MAX_MODELS} models at most.")
+            raise UserError(f"An inference worker serves {MAX_MODELS} models at most.")
         runner = self._open_runner(bundle)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(runner.close)

@@ -9,6 +9,7 @@ import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
 from engines.errors import UserError
+from engines.files import format_of
 from pipeline.cameras import STATE_FORMAT, Camera, Status
 from pipeline.transport import keys
 from pipeline.transport.connection import Client
@@ -82,12 +83,8 @@ class Outcome(Enum):
     """The lease is lost, or Redis refused. Only what Redis holds says how far the camera has come."""
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def decode_stored(text: bytes, kind: type[Stored]) -> Stored:
-    if (found := msgspec.json.decode(text, type=_Versioned).format) > STATE_FORMAT:
+    if (found := format_of(text)) > STATE_FORMAT:
         raise UserError(f"Redis holds state of format {found}, from a later release. Upgrade Tracklane.")
     return msgspec.json.decode(text, type=kind)
 

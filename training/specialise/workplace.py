@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from engines.bundle import MANIFEST_FILE, TEACHER_FOLDER
 from engines.errors import UserError
-from engines.files import write_atomically
+from engines.files import format_of, write_atomically
 from training.staging import locked, refuse_strangers
 
 STATE_FILE, STATE_FORMAT = "specialise.json", 1
@@ -38,10 +38,6 @@ class State(Struct, kw_only=True):
     """Tells apart the labels and settings that its training began with."""
     training_minutes: float | None = None
     from_scratch: bool = False
-
-
-class _Versioned(Struct):
-    format: int
 
 
 class Workplace:
@@ -80,9 +76,9 @@ class Workplace:
                 raise UserError(f"{taken} would be overwritten. Give another --out.")
             return None
         try:
-            if (found := msgspec.json.decode(path.read_bytes(), type=_Versioned).format) > STATE_FORMAT:
+            if (found := format_of(text := path.read_bytes())) > STATE_FORMAT:
                 raise UserError(f"{path} has format {found}. Upgrade Tracklane to go on from it.")
-            state = msgspec.json.decode(path.read_bytes(), type=State)
+            state = msgspec.json.decode(text, type=State)
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise UserError(f"{path} is damaged. Give another --out.") from None
         if state.lesson == lesson:
