@@ -24,6 +24,7 @@ def main():
     parser.add_argument("--minutes", default="30")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="for the student; one that is there is used")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--copies", type=int, default=1, help="of the rest, as so many cameras")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -53,7 +54,8 @@ def main():
             "student, no guard": [student, "--no-guard"],
             "YOLOX-Nano": [arguments.data / "models/yolox_nano.onnx"],
         }
-        run = [*TRACKLANE, "run", f"rest={rest}", "--classes", "person", "--state-dir", scratch / "state"]
+        cameras = [f"copy{number}={rest}" for number in range(arguments.copies)]
+        run = [*TRACKLANE, "run", *cameras, "--classes", "person", "--state-dir", scratch / "state"]
         commands = {
             name: [*run, "--out", scratch / name, "--model", *model] for name, model in models.items()
         }
@@ -63,10 +65,10 @@ def main():
             {name: measure(command).seconds for name, command in commands.items()}
             for _ in range(arguments.repeats)
         ]
-        results = [scratch / name / "rest.jsonl" for name in models]
+        results = [scratch / name / "copy0.jsonl" for name in models]
         scores = score((labels, each) for each in results)
         for name, file, scored in zip(models, results, scores, strict=False):
-            rate = count_frames(file) / statistics.median(each[name] for each in rounds)
+            rate = arguments.copies * count_frames(file) / statistics.median(each[name] for each in rounds)
             ratios = ", ".join(f"{each['teacher'] / each[name]:.1f}" for each in rounds)
             share = scored["HOTA"] / scores[0]["HOTA"]
             suspensions = file.with_suffix(".events.jsonl").read_text().count("student_suspended")
