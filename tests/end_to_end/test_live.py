@@ -185,8 +185,8 @@ def test_pictures_that_are_set_aside_are_told_of(pipeline_with, patch_model, cli
 def test_one_cameras_surprise_is_not_its_decoders_and_a_missing_decoder_shows(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    def ask(feed, frame, real=Feed.ask):
-        return real(feed, frame) if feed._camera.name == "good" else 1 / 0
+    def ask(feed, frame, route, real=Feed.ask):
+        return real(feed, frame, route) if feed._camera.name == "good" else 1 / 0
 
     monkeypatch.setattr(Feed, "ask", ask)
     monkeypatch.setattr("pipeline.tracker.session.UNFED_SECONDS", 2)
