@@ -61,8 +61,10 @@ def test_each_fault_is_named_and_got_over_while_the_other_cameras_go_on(patch_mo
         # The middle of each keyframe is lost.
         links["lossy"].tamper = lambda packet: None if packet[12] & 31 == 28 and packet[13] == 5 else packet
 
-        for name, cause in causes.items():
-            run.wait_for_line(f"{name} is offline: .*({cause})")
+        # A stall ends as it is noticed, which may fall between two looks of the display.
+        wait_for(lambda: any(state == "offline" for state, _ in states(client, "stalled")))
+        for name in ("down", "silent", "rebooted"):
+            run.wait_for_line(f"{name} is offline: .*({causes[name]})")
         run.wait_for_line("lossy is degraded: .*damaged")
         shown = tracklane("status").stdout
         assert all(
