@@ -23,9 +23,14 @@ def area(corners: Floats) -> Floats:
     return sides[..., 0] * sides[..., 1]
 
 
+def shared_area(first: Floats, second: Floats) -> Floats:
+    """Of corner boxes that broadcast together."""
+    top_left = np.maximum(first[..., :2], second[..., :2])
+    bottom_right = np.minimum(first[..., 2:], second[..., 2:])
+    return area(np.concatenate([top_left, bottom_right], axis=-1))
+
+
 def iou(first: Floats, second: Floats) -> Floats:
     """Intersection over union of every pair of corner boxes, (N, M). Boxes without area overlap nothing."""
-    top_left = np.maximum(first[:, None, :2], second[:, :2])
-    bottom_right = np.minimum(first[:, None, 2:], second[:, 2:])
-    shared = area(np.concatenate([top_left, bottom_right], axis=-1))
+    shared = shared_area(first[:, None], second)
     return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)

@@ -30,6 +30,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TRACKLANE_CACHE") or platformdirs.user_cache_path("tracklane"))
 
 
+def locate_model(model: str, folder: Path = Path()) -> str:
+    """What names it from any folder."""
+    path = folder / Path(model).expanduser()
+    return str(path.absolute()) if path.exists() else model
+
+
 def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
     """`model` is a bundle's folder, an ONNX or Darknet file, a Hugging Face name or its folder."""
     path, hints = Path(model).expanduser(), hints or Hints()

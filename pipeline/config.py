@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from engines.errors import UserError, suggestion
+from engines.store import locate_model
 from pipeline.cameras import MAX_CAMERAS, CameraOptions, split_classes
 from pipeline.shapes import Line, Polygon, Shapes, Zone
 from pipeline.sources import Kind, has_variables, kind_of, without_secrets
@@ -63,12 +64,6 @@ def load_config(path: Path) -> Config:
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     return Config(file.model and locate_model(file.model, path.parent), defaults, cameras)
-
-
-def locate_model(model: str, folder: Path = Path()) -> str:
-    """What names it from any folder."""
-    path = folder / Path(model).expanduser()
-    return str(path.absolute()) if path.exists() else model
 
 
 def _with_model_from(folder: Path, options: Options) -> Options:

@@ -4,6 +4,7 @@ import contextlib
 import re
 import shlex
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,20 @@ _changes = click.option(
 )
 
 
+def _out(what_goes: str) -> Callable[[options.Command], options.Command]:
+    return click.option(
+        "--out",
+        required=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help=f"Where {what_goes}. It is a MODEL for the other commands.",
+    )
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
 def _print_scores(scores: Any) -> None:
     def shown(value: float | None) -> str:
         return "-" if value is None else f"{100 * value:.1f}"
@@ -67,19 +82,13 @@ def _print_scores(scores: Any) -> None:
     click.echo("\nObjects     AP   AP50  VOC07  Class")
     for row in scores.classes:
         figures = " ".join(f"{shown(value):>6}" for value in (row.ap, row.ap50, row.voc07))
-        click.echo(f"{row.objects:7} {figures}  {row.name if row.name.isprintable() else repr(row.name)}")
+        click.echo(f"{row.objects:7} {figures}  {_printable(row.name)}")
 
 
 @click.command()
 @click.argument("family", type=click.Choice(list(FAMILIES), case_sensitive=False), metavar="FAMILY")
 @_data
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where the model goes. It is a MODEL for the other commands.",
-)
+@_out("the model goes")
 @click.option("--minutes", type=_minutes, metavar="M", help="How long to train.  [default: 10]")
 @click.option("--epochs", type=click.IntRange(1, 10**6), metavar="N", help="Or how often to see each image.")
 @click.option("--backbone", metavar="NAME", help="Any of timm's, or `original`.  [default: resnet18.a1_in1k]")
@@ -112,13 +121,7 @@ def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: 
 
 @click.command()
 @click.argument("model")
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where the bundle goes. It is a MODEL for the other commands.",
-)
+@_out("the bundle goes")
 @options.backend
 @click.option(
     "--precision",
@@ -180,7 +183,7 @@ def _print_report(report: Any) -> None:
     click.echo("Agreement  Agreed  Missed  Invented  Class")
     for name, marks in [*report.classes.items(), *[("(all)", report.overall)] * (len(report.classes) > 1)]:
         figures = f"{marks.agreement:9.0%} {marks.agreed:7} {marks.missed:7} {marks.invented:9}"
-        click.echo(f"{figures}  {name if name.isprintable() else repr(name)}")
+        click.echo(f"{figures}  {_printable(name)}")
     click.echo(
         f"{report.speed_up:g} times as fast: {report.student_ms:.1f} ms against {report.teacher_ms:.1f}."
     )
@@ -188,13 +191,7 @@ def _print_report(report: Any) -> None:
 
 @click.command()
 @click.argument("source")
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where the student, its labels and its report go. It is a MODEL for the other commands.",
-)
+@_out("the student, its labels and its report go")
 @options.model
 @click.option(
     "--classes", metavar="A,B", help="What it must learn.  [default: all that are seen often enough]"

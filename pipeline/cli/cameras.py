@@ -42,7 +42,8 @@ def add(
     """
     from msgspec.structs import asdict, replace
 
-    from pipeline.config import CameraSection, locate_model
+    from engines.store import locate_model
+    from pipeline.config import CameraSection
     from pipeline.configured import add_by_command
 
     section = CameraSection(

@@ -101,10 +101,11 @@ class Model(NamedTuple):
 
     def as_given(self, bundle: Bundle) -> str:
         """What names this model in a configuration file, wherever that is."""
-        path = Path(self.name or DEFAULT_MODEL).expanduser()
+        from engines.store import locate_model
+
         if self.layout or self.labels or self.normalise:
             return str(bundle.folder)
-        return str(path.absolute()) if path.exists() else self.name or DEFAULT_MODEL
+        return locate_model(self.name or DEFAULT_MODEL)
 
     def bundle(self, size: Size | None = None) -> Bundle:
         from engines.importers.hints import Hints

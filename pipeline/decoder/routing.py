@@ -70,7 +70,7 @@ class Router:
     def audit_is_due(self, route: Route, pts: float) -> bool:
         hurry = verdict.hurry if (verdict := self._verdict_on(route)) else 0
         wait = AUDIT_SECONDS[min(hurry, len(AUDIT_SECONDS) - 1)]
-        return bool(route.teacher) and pts - self.audited_pts >= wait
+        return pts - self.audited_pts >= wait
 
     def verdict_can_wait(self, pts: float) -> bool:
         """The newest audit can change nothing for this frame, since one alone suspends no student."""

@@ -57,7 +57,7 @@ def most_varied_first(files: list[Path]) -> Iterator[Path]:
     nearest = np.full(len(files), np.inf)
     for _ in files:
         yield files[chosen := int(nearest.argmax())]
-        nearest = np.minimum(nearest, lengths + lengths[chosen] - 2 * rows @ rows[chosen])
+        nearest = np.minimum(nearest, lengths + lengths[chosen] - 2 * (rows @ rows[chosen]))
         nearest[chosen] = -np.inf
 
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.boxes import Floats, area
+from engines.boxes import Floats, area, shared_area
 from engines.detector import Pixels, scale
 from engines.manifest import Size
 
@@ -65,7 +65,7 @@ class Paster:
             left = int(random.integers(width - size.width + 1))
             top = int(np.clip(random.normal(model.bottom, height / 8), size.height, height)) - size.height
             box = np.array([left, top, left + size.width, top + size.height], float)
-            if (_shared(box, boxes) > _MOST_HIDDEN * area(boxes)).any():
+            if (shared_area(box, boxes) > _MOST_HIDDEN * area(boxes)).any():
                 continue
             step = random.choice((-1, 1))
             pixels = scale(cutout.pixels, size)[:, ::step] * np.float32(random.lognormal(0, 0.25))
@@ -86,7 +86,7 @@ class Paster:
         for box, kind in zip(boxes, kinds, strict=True):
             left, top, right, bottom = box.round().astype(int)
             mask = closed[top:bottom, left:right].astype(np.float32)
-            alone = _shared(box, boxes).sum() <= (1 + _MOST_SHARED) * area(box)
+            alone = shared_area(box, boxes).sum() <= (1 + _MOST_SHARED) * area(box)
             whole = min(left, top, picture.shape[1] - right, picture.shape[0] - bottom) > 1
             if (
                 kind >= 0
@@ -97,7 +97,3 @@ class Paster:
             ):
                 soft = np.asarray(cv2.blur(mask, (3, 3)), np.float32)
                 self._cutouts[kind].append(Cutout(picture[top:bottom, left:right].copy(), soft, kind, bottom))
-
-
-def _shared(box: Floats, others: Floats) -> Floats:
-    return area(np.hstack([np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])]))
