@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from engines.errors import UserError
+from pipeline.redaction import URL, looks_like_address, redact, secret_spans
 from pipeline.shapes import Shapes
 
 STATE_FORMAT = 4
@@ -27,6 +28,8 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     classes: tuple[str, ...] | None = None
     detect_every: DetectEvery | None = None
     max_fps: Annotated[float, Meta(ge=LEAST_FPS, le=MOST_FPS)] | None = None
+    fps: Annotated[float, Meta(ge=LEAST_FPS, le=MOST_FPS)] | None = None
+    """The rate of a source that has none of its own: a folder of still frames, or a snapshot URL."""
     keep_frames: Positive | None = None
     keep_events: Positive | None = None
     model: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
@@ -64,6 +67,8 @@ class Camera(Struct, frozen=True, kw_only=True):
     """Microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
     run: str = ""
     ended: bool = False
+    restarts: int = 0
+    """How often Redis has lost its state."""
 
     @property
     def all_shapes(self) -> Shapes:
@@ -179,6 +184,8 @@ class Status(Struct, kw_only=True):
     reconnects: int = 0
     frozen_seconds: float = 0.0
     guard: GuardState | None = None
+    held_up: bool = False
+    """Its frames go unpublished for a cause in Tracklane and not in the camera, which `detail` names."""
 
     @classmethod
     def of(cls, camera: Camera, last: "Status | None") -> "Status":
@@ -186,7 +193,9 @@ class Status(Struct, kw_only=True):
         if last is None or last.run != camera.run:
             return cls(added=camera.added, run=camera.run, live=camera.live)
         if last.added != camera.added:
-            return replace(last, format=STATE_FORMAT, added=camera.added, state=State.STARTING, detail="")
+            return replace(
+                last, format=STATE_FORMAT, added=camera.added, state=State.STARTING, detail="", held_up=False
+            )
         return replace(last, format=STATE_FORMAT)
 
     @property
@@ -199,6 +208,9 @@ def split_classes(text: str) -> tuple[str, ...]:
 
 
 def check_name(name: str) -> None:
+    # Names are public, so a source that is typed in a name's place must not become one.
+    if secret_spans(name) and (URL.search(name) or ("@" in name and looks_like_address(name))):
+        raise UserError(f"{redact(name)!r} cannot name a camera: it is a source, and the name comes first.")
     if not name.strip() or not name.isprintable():
         raise UserError(f"{name!r} cannot name a camera: a name is printable text on one line.")
     if name.startswith("}"):  # It would leave its keys an empty hash tag.

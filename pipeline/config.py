@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from engines.errors import UserError, suggestion
 from engines.store import locate_model
-from pipeline.cameras import MAX_CAMERAS, CameraOptions, split_classes
+from pipeline.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
+from pipeline.redaction import VARIABLE, without_secrets
 from pipeline.shapes import Line, Polygon, Shapes, Zone
-from pipeline.sources import Kind, has_variables, kind_of, without_secrets
+from pipeline.sources import check_source, stored_form
 from pipeline.yaml_file import read_yaml
 
 CONFIG_VERSION = 1
@@ -74,10 +75,12 @@ def write_config(config: Config) -> tuple[str, list[str]]:
     """Its YAML, and the variables that stand there for passwords."""
     cameras: dict[str, Any] = {}
     variables: list[str] = []
-    stems: set[str] = set()
+    # Given a name that is in use, one camera would be sent another's password.
+    in_use = (name for section in config.cameras.values() for name in VARIABLE.findall(section.source))
+    stems = {name.partition("_PASSWORD")[0] for name in in_use}
     for name, section in config.cameras.items():
         stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
-        if not stem[:1].isalpha() or stem in stems:
+        while not stem[:1].isalpha() or stem in stems:
             stem = f"CAMERA_{len(cameras) + 1}_{stem}".rstrip("_")
         stems.add(stem)
         source, needed = without_secrets(section.source, f"{stem}_PASSWORD")
@@ -93,17 +96,17 @@ def _plain(section: Struct) -> dict[str, Any]:
 
 
 def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:
+    check_name(name)
     if isinstance(entry, str) and entry.lower().startswith("source:"):
         raise UserError(f"camera {name!r} needs a space after `source:`.")
     entry = entry if isinstance(entry, dict) else {"source": entry}
     camera = _with_model_from(folder, _section(entry, CameraSection, f"camera {name!r}"))
     try:
         camera.shapes.checked()
+        check_source(camera.source, folder)
     except UserError as error:
         raise UserError(f"in camera {name!r}: {error}") from None
-    if kind_of(camera.source) is Kind.PATH and not has_variables(camera.source):
-        return replace(camera, source=str(folder / Path(camera.source).expanduser()))
-    return camera
+    return replace(camera, source=stored_form(camera.source, folder))
 
 
 def _section(raw: Any, kind: type[Section], where: str) -> Section:

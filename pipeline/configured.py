@@ -1,5 +1,6 @@
 """Between a configuration's cameras and the list in Redis, in both directions."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,9 @@ from pipeline.sources import Kind, kind_of, stored_form
 from pipeline.transport import workers
 from pipeline.transport.connection import Servers
 from pipeline.transport.registry import Registry
+from pipeline.transport.results import KEEP_UNREAD, exceeds_retention
+
+log = logging.getLogger(__name__)
 
 
 def section_of(camera: Camera) -> CameraSection:
@@ -85,6 +89,11 @@ def run_defaults(servers: Servers, camera: Camera) -> CameraOptions:
 def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
     (camera,) = cameras_of({name: section}, here=False)
     check_running(servers, [camera.options.over(run_defaults(servers, camera))])
+    if exceeds_retention(camera):
+        log.warning(
+            "%s has %d frames, and Redis keeps %d. Read them through a consumer group, for which it waits.",
+            *(name, camera.expected_frames, KEEP_UNREAD),
+        )
     Registry(servers.results).add(replace(camera, configured=False))
 
 
@@ -108,7 +117,13 @@ def follow(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> 
             changes.append(f"Removed {name}.")
     for name, camera in wanted.items():
         before = listed.get(name)
-        if before and replace(camera, added=before.added, run=before.run, drawn=before.drawn) == before:
+        if (
+            before
+            and replace(
+                camera, added=before.added, run=before.run, drawn=before.drawn, restarts=before.restarts
+            )
+            == before
+        ):
             continue
         if before and before.live and camera.live and before.source == camera.source:
             registry.update(before, camera)

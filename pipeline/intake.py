@@ -5,9 +5,12 @@ from pathlib import Path
 
 from engines.errors import UserError
 from pipeline.cameras import Camera, CameraOptions, check_name
+from pipeline.decoder import tls
+from pipeline.decoder.errors import VideoError
+from pipeline.decoder.network import Address
 from pipeline.decoder.recording import Facts, probe
-from pipeline.decoder.video import VideoError
-from pipeline.sources import Kind, default_name, expand, has_variables, kind_of, redact, stored_form
+from pipeline.redaction import redact
+from pipeline.sources import Kind, check_source, default_name, expand, has_variables, kind_of, stored_form
 
 
 def split_argument(argument: str) -> tuple[str, str]:
@@ -31,6 +34,7 @@ def describe(
 
     Unless the decoder runs `here`, the source's variables may be ones that only the decoder has.
     """
+    check_source(source)
     check_name(name)
     if not source:
         raise UserError(f"The camera {name!r} has no source.")
@@ -44,12 +48,15 @@ def describe(
             name=name, source=source, live=loop or not recorded, options=options, start_time=start_time
         )
     kind = kind_of(location)
+    source = stored_form(source)
     if kind is Kind.PATH and not has_variables(source):
-        source = location = stored_form(source)
+        location = source
+    elif kind.on_network:
+        _check_address(source, location, here)
     facts = Facts(None, None, None)
     if kind in (Kind.PATH, Kind.HTTP):
         try:
-            facts = probe(location)
+            facts = probe(location, options.fps, timed=not loop)
         except VideoError as error:
             if kind is Kind.PATH:
                 raise UserError(f"Cannot read {redact(source)}: {error}.") from None
@@ -63,3 +70,15 @@ def describe(
         start_time=facts.created if start_time is None else start_time,
         expected_frames=facts.frames,
     )
+
+
+def _check_address(source: str, location: str, here: bool) -> None:
+    """Refuses a URL that could never work, whatever the camera does."""
+    try:
+        address = Address.of(location)
+        if address.trust and "#" in address.url:
+            raise UserError("after # comes ca=FILE, fingerprint=SHA256 or insecure")
+        if address.trust and address.trust.ca_file and here:
+            tls.authorities_context(address.trust)
+    except UserError as error:
+        raise UserError(f"Cannot read {redact(source)}: {error}.") from None

@@ -1,4 +1,4 @@
-"""What a SOURCE names, and how it is shown without its password."""
+"""What a SOURCE names: its kind, the variables in it, and the mistakes that people make in typing one."""
 
 import os
 import re
@@ -8,79 +8,82 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from engines.errors import UserError
+from pipeline.redaction import TLS_SETTING, URL, VARIABLE, lacks_at_sign, looks_like_address, redact
 
-_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://(.*)", re.DOTALL)
+MAX_SOURCE_LENGTH = 8192
 _DEVICE = re.compile(r"\d{1,3}|/dev/(video\d+|v4l/.+)")
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HOST_THEN_PATH = re.compile(r"([\w-]+(\.[\w-]+)+|localhost|\[[0-9a-fA-F:]+\])(:\d+)?/")
-_SECRET_PARAMETER = re.compile(r"((?:pass(?:word|wd)?|pwd|pw|pas|token|secret|key|auth|sig\w*)=)[^&]*", re.I)
 _NEVER_IN_ENCODED = re.compile(r"[@#/?]|%(?![0-9a-fA-F]{2})")
-ANNOTATED = ".annotated.mp4"
-"""Ends the names of the videos that we write. In a folder they are no recordings."""
-_HIDDEN = "***"
-_RECORDING_SUFFIXES = {
-    *(".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v"),
-    *(".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"),
-}
+_FINGERPRINT = re.compile(r"(?:sha-?256:)?((?:[0-9a-f]{2}[: ]?){32})", re.IGNORECASE)
 
 
 class Kind(Enum):
     RTSP = "rtsp"
+    RTMP = "rtmp"
+    SRT = "srt"
     HTTP = "http"
     DEVICE = "device"
     PATH = "path"
 
+    @property
+    def on_network(self) -> bool:
+        return self not in (Kind.DEVICE, Kind.PATH)
 
-_SCHEMES = {"rtsp": Kind.RTSP, "rtsps": Kind.RTSP, "http": Kind.HTTP, "https": Kind.HTTP}
+
+TLS_SCHEMES = {"rtsps": Kind.RTSP, "rtmps": Kind.RTMP, "https": Kind.HTTP}
+_SCHEMES = {kind.value: kind for kind in Kind if kind.on_network} | TLS_SCHEMES
 
 
 def kind_of(source: str) -> Kind:
-    if url := _URL.fullmatch(source):
+    if url := URL.fullmatch(source):
         if url[1].lower() not in _SCHEMES:
             raise UserError(
-                f"Cannot read {redact(source)}: a URL must start with rtsp, rtsps, http or https."
+                f"Cannot read {redact(source)}: a URL must start with one of {', '.join(sorted(_SCHEMES))}."
             )
         return _SCHEMES[url[1].lower()]
     return Kind.DEVICE if _DEVICE.fullmatch(source) and not Path(source).is_dir() else Kind.PATH
 
 
 def has_variables(source: str) -> bool:
-    return bool(_VARIABLE.search(source))
+    return bool(VARIABLE.search(source))
 
 
-def stored_form(source: str) -> str:
-    if has_variables(source) or kind_of(source) is not Kind.PATH:
-        return source
-    return str(Path(source).expanduser().absolute())
+def check_source(source: str, folder: Path = Path()) -> None:
+    """Refuses a camera's address that is mistyped, and says in which part. Paths start from `folder`."""
+    if len(source) > MAX_SOURCE_LENGTH:
+        raise UserError(f"A source has at most {MAX_SOURCE_LENGTH} characters.")
+    if not (url := URL.fullmatch(source)):
+        if looks_like_address(source) and not os.path.lexists(folder / Path(source).parts[0]):
+            address = re.sub(r"^(rtsps?|rtmps?|https?|srt)\W+", "", source, flags=re.IGNORECASE)
+            raise UserError(
+                "That source is no file or folder. A camera's address starts with rtsp:// or the like, "
+                f"as in {redact(f'rtsp://{address}')}"
+            )
+    elif lacks_at_sign(url[2]):
+        raise UserError(
+            f"Cannot read {redact(source)}: what follows the colon is no port number. "
+            "A password ends with @, as in rtsp://USER:PASSWORD@HOST:PORT/PATH"
+        )
 
 
-def redact(source: str) -> str:
-    """Errs on the side of hiding: a raw password may hold any character, `/` and `@` too."""
-    if not (url := _URL.search(source)):
-        return re.sub(r":.*@", f":{_HIDDEN}@", source)
-    credentials, at, address = url[2].rpartition("@")
-    if _SECRET_PARAMETER.search(credentials.partition("/")[2]):  # The `@` may be inside that secret.
-        return source[: url.start(2)] + _HIDDEN
-    user, colon, _ = credentials.partition(":")
-    shown = f"{user}:{_HIDDEN}" if colon else _HIDDEN * bool(at)
-    return source[: url.start(2)] + _SECRET_PARAMETER.sub(rf"\1{_HIDDEN}", f"{shown}{at}{address}")
+def stored_form(source: str, folder: Path = Path()) -> str:
+    """The source with its paths made absolute from `folder`, so that every process finds the same files."""
+
+    def absolute(path: str) -> str:
+        return path if has_variables(path) else str((folder / Path(path).expanduser()).absolute())
+
+    if kind_of(source) is Kind.PATH:
+        return absolute(source)
+    if (setting := TLS_SETTING.search(source)) and setting["ca"]:
+        return source[: setting.start("ca")] + absolute(setting["ca"])
+    return source
 
 
-def without_secrets(source: str, variable: str) -> tuple[str, list[str]]:
-    """The source with `${variable}` for a password that was typed in, and the variables that this made."""
-    names: list[str] = []
-
-    def stand_in(secret: str) -> str:
-        if _VARIABLE.fullmatch(secret):
-            return secret
-        names.append(f"{variable}_{len(names) + 1}" if names else variable)
-        return f"${{{names[-1]}}}"
-
-    shown = redact(source).split(_HIDDEN)
-    secrets = re.fullmatch("(.*)".join(map(re.escape, shown)), source, re.DOTALL)
-    assert secrets, "redacting only replaces"
-    filled = (stand_in(secret) + after for secret, after in zip(secrets.groups(), shown[1:], strict=True))
-    return shown[0] + "".join(filled), names
+def parse_fingerprint(text: str) -> bytes:
+    """A SHA-256 fingerprint in hexadecimal, with or without colons."""
+    if not (found := _FINGERPRINT.fullmatch(text)):
+        raise UserError("#fingerprint= takes a certificate's SHA-256, which is 64 hexadecimal digits")
+    return bytes.fromhex(found[1].replace(":", ""))
 
 
 def expand(source: str) -> str:
@@ -90,21 +93,28 @@ def expand(source: str) -> str:
 
 def readings(source: str) -> list[str]:
     """Like `expand`. A typed `%41` may mean itself or `A`, so there may be two: the likelier is first."""
-    if whole := _VARIABLE.fullmatch(source):
+    if whole := VARIABLE.fullmatch(source):
         source = _variable(whole)
-    if not (url := _URL.fullmatch(source)):
-        return [_VARIABLE.sub(_variable, source)]
+    if not (url := URL.fullmatch(source)):
+        return [VARIABLE.sub(_variable, source)]
     scheme = url[1].lower()
     credentials, at, address = url[2].rpartition("@")
     has_password = ":" in credentials.partition("/")[0] and _HOST_THEN_PATH.match(f"{address}/")
-    if not at or (_HOST_THEN_PATH.match(credentials) and not has_password):
-        return [f"{scheme}://{_VARIABLE.sub(_variable, url[2])}"]
+    if not at or scheme == "srt" or (_HOST_THEN_PATH.match(credentials) and not has_password):
+        return [f"{scheme}://{VARIABLE.sub(_variable, url[2])}"]
 
     def read(decode: Callable[[str], str]) -> str:
-        # A variable's value is never percent-encoded.
-        parts = (_VARIABLE.sub(_variable, decode(part)) for part in credentials.split(":", 1))
-        encoded = ":".join(quote(part, safe="") for part in parts)
-        return f"{scheme}://{encoded}@{_VARIABLE.sub(_variable, address)}"
+        def fill(text: str) -> str:
+            # Variables are found before decoding, or `%24%7BX%7D` would be one that no check has seen.
+            return re.sub(
+                rf"{VARIABLE.pattern}|(?:(?!{VARIABLE.pattern}).)+",
+                lambda part: _variable(part) if part[1] else decode(part[0]),
+                text,
+                flags=re.DOTALL,
+            )
+
+        encoded = ":".join(quote(fill(part), safe="") for part in credentials.split(":", 1))
+        return f"{scheme}://{encoded}@{VARIABLE.sub(_variable, address)}"
 
     decoded = unquote(credentials)
     raw = _NEVER_IN_ENCODED.search(credentials) or "\ufffd" in decoded or not decoded.isprintable()
@@ -119,39 +129,16 @@ def _variable(match: re.Match[str]) -> str:
 
 def default_name(source: str) -> str:
     """A file's stem, a folder's or device's name, or a URL's host and last path segment."""
-    if _URL.fullmatch(source):
-        host, _, path = redact(source).partition("://")[2].rpartition("@")[2].partition("?")[0].partition("/")
+    if URL.fullmatch(source):
+        address = TLS_SETTING.sub("", redact(source)).partition("://")[2].rpartition("@")[2]
+        host, _, path = address.partition("?")[0].partition("/")
         last = "" if "=" in path else Path(path).stem  # Some cameras take their password in the path.
         return re.sub(r"[^\w.]+", "-", f"{host.rsplit(':', 1)[0]}-{last}").strip("-") or "camera"
     if kind_of(source) is Kind.DEVICE and source.isdigit():
         return f"video{source}"
     local = Path(source)
-    return local.resolve().name if local.is_dir() else local.stem
-
-
-def file_name(location: str) -> str:
-    """Tells a recorded source's files apart. A URL is its only one, and may hold a password."""
-    return Path(location).name if kind_of(location) is Kind.PATH else ""
-
-
-def recordings(location: str) -> list[str]:
-    """The files of a recorded source in playing order: itself, or a folder's videos by name."""
-    if kind_of(location) is not Kind.PATH:
-        return [location]
-    path = Path(location).absolute()
-    if not path.exists():
-        raise UserError(f"{redact(location)}: no such file or folder.")
-    if not path.is_dir():
-        return [str(path)]
-    videos = [
-        str(file)
-        for file in path.iterdir()
-        if file.suffix.lower() in _RECORDING_SUFFIXES
-        and not file.name.startswith(".")
-        and not file.name.endswith(ANNOTATED)
-    ]
-    if not videos:
-        raise UserError(f"The folder {location} holds no video files.")
-    from natsort import natsorted, ns
-
-    return natsorted(videos, alg=ns.PATH | ns.IGNORECASE)
+    if local.is_dir():
+        return local.resolve().name
+    if local.exists():
+        return local.stem
+    return local.stem.replace("*", "").strip("-_. ") or local.absolute().parent.name  # It is a pattern.

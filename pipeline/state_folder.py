@@ -1,6 +1,8 @@
 """The folder in which a local `tracklane run` keeps its results, and says where to find it."""
 
+import contextlib
 import os
+import tempfile
 from pathlib import Path
 
 import msgspec
@@ -16,6 +18,8 @@ class Address(msgspec.Struct):
     port: int
     """Outlasts the run, so that the next one takes the same."""
     pid: int | None
+    owner_url: str | None = None
+    """`results_url` with the password that gives full access. Without it, only results can be read."""
     format: int = 1
 
 
@@ -45,9 +49,16 @@ class StateFolder:
             return None
 
     def publish(self, address: Address) -> None:
-        partial = self._file.with_suffix(".partial")
-        partial.write_bytes(msgspec.json.encode(address))
-        partial.replace(self._file)
+        """Only its owner can read the file, whoever may enter the folder."""
+        with tempfile.NamedTemporaryFile(dir=self.path, suffix=".partial", delete=False) as partial:
+            partial.write(msgspec.json.encode(address))
+        Path(partial.name).replace(self._file)
+
+    def serves(self, url: str) -> bool:
+        """Whether `url` is the public one of the run that is using this folder."""
+        with contextlib.suppress(UserError, PermissionError):
+            return self.running().results_url == url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
+        return False
 
     def running(self) -> Address:
         address = self.address()

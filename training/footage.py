@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from av import InvalidDataError, VideoStream
 from av.container import InputContainer
@@ -15,23 +16,20 @@ from av.video.reformatter import VideoReformatter
 from engines.detector import Pixels, read_picture, scale
 from engines.errors import UserError
 from engines.manifest import InputSpec, Size
-from pipeline.cameras import CameraOptions
+from pipeline.cameras import Camera, CameraOptions
+from pipeline.decoder.clips import Clip, clips_of
+from pipeline.decoder.errors import StillWaiting, VideoError
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.receiver import Receiver
-from pipeline.decoder.recording import declared_seconds
-from pipeline.decoder.video import (
-    STILL_SUFFIXES,
-    Decoded,
-    Frame,
-    SoftwareDecoder,
-    VideoError,
-    frame_rate,
-    open_video,
-)
+from pipeline.decoder.video import Decoded, Frame, SoftwareDecoder, declared_seconds, frame_rate
+from pipeline.folders import STILL_SUFFIXES
 from pipeline.intake import describe
-from pipeline.sources import expand, recordings, redact
+from pipeline.redaction import redact
+from pipeline.sources import Kind, expand, kind_of
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 _LIVE_INTERVAL_SECONDS = 0.5
 _LEAST_INTERVAL_SECONDS = 0.05
@@ -45,7 +43,7 @@ def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
     files = sorted(Path(location).rglob("*")) if Path(location).is_dir() else []
     if stills := [file for file in files if file.suffix.lower() in STILL_SUFFIXES and file.name[0] != "."]:
         for file in _spread(stills, count):
-            image = read_picture(Path(file))
+            image = read_picture(file)
             yield scale(image, spec.place(Size(*image.shape[:2])).content)
         return
     scaler = VideoReformatter()
@@ -59,12 +57,14 @@ def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
 
 
 def is_live(source: str) -> bool:
-    return describe("footage", source, CameraOptions()).live
+    # As a loop, a folder need not be one camera's consecutive recordings, which no sample of it needs.
+    is_path = kind_of(expand(source)) is Kind.PATH
+    return describe("footage", source, CameraOptions(), loop=is_path).live and not is_path
 
 
 def spread(source: str, count: int, seconds: float = math.inf) -> Iterator[Frame]:
     """Up to `count` from all over a recording, and fewer if that would take longer than `seconds`."""
-    videos, began = _spread(recordings(expand(source)), count), time.monotonic()
+    videos, began = _spread(clips_of(expand(source), timed=False), count), time.monotonic()
     each, errors = count // len(videos), []
     for number, video in enumerate(videos):
 
@@ -83,31 +83,35 @@ def spread(source: str, count: int, seconds: float = math.inf) -> Iterator[Frame
 
 def watch(source: str, seconds: float, interval: float) -> Iterator[Frame]:
     """A live camera's frames, `interval` apart. Once it has answered, its outages are sat out."""
-    over, due = threading.Event(), -math.inf
+    over, due, waiting = threading.Event(), -math.inf, None
     timer = threading.Timer(seconds, over.set)
     timer.daemon = True
     timer.start()
     try:
-        for item in LiveStream(Receiver(source, over, None)):
-            if isinstance(item, UserError):
+        for item in LiveStream(Receiver(Camera(name="footage", source=source, live=True), over)):
+            if isinstance(item, StillWaiting):
+                waiting = item
+            elif isinstance(item, UserError):
                 if due < 0:
                     raise UserError(f"Cannot read {redact(source)}: {item}.")
                 log.warning("The camera is lost for now: %s.", item)
             elif item.pts >= due and not item.decoded.damaged:
                 due = max(due + interval, item.pts + interval / 2)
                 yield item
+        if due < 0 and waiting:
+            raise UserError(f"Cannot read {redact(source)}: {waiting}.")
     finally:
         timer.cancel()
         over.set()
 
 
-def _spread(items: Sequence[Path] | Sequence[str], count: int) -> list[str]:
-    return [str(items[n * len(items) // min(count, len(items))]) for n in range(min(count, len(items)))]
+def _spread(items: Sequence[Item], count: int) -> list[Item]:
+    return [items[n * len(items) // min(count, len(items))] for n in range(min(count, len(items)))]
 
 
-def _frames(location: str, count: int, is_behind: Callable[[float], bool]) -> Iterator[Frame]:
+def _frames(clip: Clip, count: int, is_behind: Callable[[float], bool]) -> Iterator[Frame]:
     """Seeks, so that a day's recording costs no more than a minute's."""
-    with open_video(location) as (container, stream):
+    with clip.open() as (container, stream):
         seconds, tick = declared_seconds(container, stream), float(stream.time_base or 1)
         decoder, start = SoftwareDecoder(stream), (stream.start_time or 0) * tick
         step = max(seconds / count if seconds else _LIVE_INTERVAL_SECONDS, _LEAST_INTERVAL_SECONDS)

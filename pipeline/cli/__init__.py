@@ -16,12 +16,22 @@ from pipeline.cli.run import demo, run
 from pipeline.cli.settings import config
 from pipeline.cli.stage import stage
 from pipeline.cli.track import track
+from pipeline.redaction import hide_secrets, redact
 
 
 def _registered() -> Any:
     from importlib.metadata import entry_points
 
     return entry_points(group="tracklane.commands")
+
+
+def _hide_passwords_from_process_list() -> None:
+    """Every user of the machine can read a process's arguments."""
+    shown = [redact(argument) for argument in sys.orig_argv]
+    if shown != sys.orig_argv:
+        from setproctitle import setproctitle
+
+        setproctitle(" ".join(shown))
 
 
 class _Commands(click.Group):
@@ -38,6 +48,7 @@ class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Every error that a user can mend leaves as one message, without usage text or a traceback."""
         kwargs["standalone_mode"] = False
+        _hide_passwords_from_process_list()
         try:
             return super().main(*args, **kwargs)
         except click.exceptions.NoArgsIsHelpError as error:
@@ -55,14 +66,14 @@ class _Commands(click.Group):
             if not isinstance(error, REDIS_ERRORS):
                 raise
             message, code = f"Redis failed: {error}", 1
-        click.echo(f"Error: {message}", err=True)
+        click.echo(f"Error: {hide_secrets(message, sys.argv)}", err=True)
         sys.exit(code)
 
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a live display redirects standard error while it is up.
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(hide_secrets(self.format(record), sys.argv), file=sys.stderr, flush=True)
 
 
 @click.group(

@@ -29,6 +29,7 @@ def add(
     classes: str | None,
     detect_every: Any,
     max_fps: float | None,
+    fps: float | None,
     guard: bool | None,
     lines: Any,
     zones: Any,
@@ -49,7 +50,7 @@ def add(
     section = CameraSection(
         source=source, loop=loop, start_time=start_time, lines=dict(lines), zones=options.zones_of(zones)
     )
-    chosen = options.camera_options(classes, detect_every, max_fps, guard)
+    chosen = options.camera_options(classes, detect_every, max_fps, guard, fps)
     chosen = replace(chosen, model=model and locate_model(model))
     add_by_command(options.find_servers(**where), name, replace(section, **asdict(chosen)))
     click.echo(f"Added {name}.")
@@ -71,7 +72,7 @@ def remove(name: str, **where: Any) -> None:
 def list_cameras(**where: Any) -> None:
     """Show each camera's name, state and source."""
     from pipeline.cli.display import console, table
-    from pipeline.sources import redact
+    from pipeline.redaction import redact
     from pipeline.transport.registry import Registry
     from pipeline.transport.results import read_statuses
 

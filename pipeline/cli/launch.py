@@ -14,8 +14,8 @@ from pipeline.cameras import Camera, CameraOptions, State
 from pipeline.cli.display import Display
 from pipeline.cli.options import Model, new_run_folder, open_monitor, warn_of_snapshots
 from pipeline.configured import check_models
+from pipeline.redaction import redact
 from pipeline.snapshot import Snapshot
-from pipeline.sources import redact
 from pipeline.stage import StopSignal
 from pipeline.state_folder import StateFolder
 from pipeline.supervisor.children import Child
@@ -25,6 +25,7 @@ from pipeline.supervisor.private_redis import private_redis
 from pipeline.supervisor.result_files import make_folder
 from pipeline.supervisor.supervisor import Plan, Supervisor
 from pipeline.transport.connection import Servers
+from pipeline.transport.results import exceeds_retention
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class LaunchSettings:
     port: int | None
     host: str
     redis_port: int | None = None
+    share_results: bool = False
     config: ConfigFile | None = None
     save_video: bool = False
     snapshots: float | None = None
@@ -74,12 +76,16 @@ def launch(
         servers: list[Child] = []
         if out:
             make_folder(out)
+        shown_url = results_url and redact(results_url)
         if not results_url:
-            private = private_redis(StateFolder(settings.state_dir), not stands_alone, settings.redis_port)
-            results_url, queue_url, servers = stack.enter_context(private)
-        if not out and (saves_pictures or (recordings and servers)):
+            private = private_redis(
+                StateFolder(settings.state_dir), not stands_alone, settings.redis_port, settings.share_results
+            )
+            shown_url, results_url, queue_url, servers = stack.enter_context(private)
+        overflows = any(exceeds_retention(camera.with_defaults(defaults)) for camera in cameras)
+        if not out and (saves_pictures or (recordings and servers) or overflows):
             out = new_run_folder()
-        click.echo(f"Results: {redact(results_url)}" + (f" and {out}" if out else ""))
+        click.echo(f"Results: {shown_url}" + (f" and {out}" if out else ""))
 
         plan = Plan(
             cameras,
@@ -95,7 +101,7 @@ def launch(
         supervisor = Supervisor(plan, results_url, queue_url, servers, stop, settings.first_tracker)
         if monitor:
             monitor.servers, monitor.snapshot = supervisor.servers, lambda: supervisor.latest
-            monitor.trouble = supervisor.trouble
+            monitor.trouble, monitor.covered = supervisor.trouble, supervisor.read_cameras
             click.echo(f"Metrics: {monitor.url}/metrics\nWeb view: {monitor.view_url}")
         if not cameras:
             click.echo("Add a camera with: tracklane camera add NAME SOURCE")

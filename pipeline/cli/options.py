@@ -43,7 +43,7 @@ def _detect_every(text: str) -> int | str:
     return int(text)
 
 
-def _max_fps(text: str) -> float:
+def _fps(text: str) -> float:
     from pipeline.cameras import LEAST_FPS, MOST_FPS
 
     if not text.replace(".", "", 1).isdecimal() or not LEAST_FPS <= float(text) <= MOST_FPS:
@@ -179,7 +179,13 @@ camera = _together(
         help="Detect on every Nth frame. auto, the default, chooses frames by what happens in the picture.",
     ),
     click.option(
-        "--max-fps", type=_max_fps, metavar="F", help="Use no more than F of a camera's frames a second."
+        "--max-fps", type=_fps, metavar="F", help="Use no more than F of a camera's frames a second."
+    ),
+    click.option(
+        "--fps",
+        type=_fps,
+        metavar="F",
+        help="The frame rate of a folder of pictures (else 25), or of a snapshot URL (else 5).",
     ),
     click.option(
         "--guard/--no-guard",
@@ -250,7 +256,11 @@ monitor = _together(
 
 
 def camera_options(
-    classes: str | None, detect_every: Any = None, max_fps: float | None = None, guard: bool | None = None
+    classes: str | None,
+    detect_every: Any = None,
+    max_fps: float | None = None,
+    guard: bool | None = None,
+    fps: float | None = None,
 ) -> CameraOptions:
     from pipeline.cameras import CameraOptions, split_classes
 
@@ -259,6 +269,7 @@ def camera_options(
         detect_every=detect_every,
         max_fps=max_fps,
         guard=guard,
+        fps=fps,
     )
 
 
@@ -269,14 +280,15 @@ def zones_of(given: Any) -> dict[str, Zone]:
 
 
 def find_servers(redis_url: str | None, queue_url: str | None, state_dir: Path) -> Servers:
-    """The given Redis, else that of the local run."""
+    """The given Redis, else that of the local run, with the password that its state folder holds."""
     from pipeline.state_folder import StateFolder
     from pipeline.transport.connection import Servers
 
-    if redis_url:
+    state = StateFolder(state_dir)
+    if redis_url and not state.serves(redis_url):
         return Servers.connect(redis_url, queue_url)
-    address = StateFolder(state_dir).running()
-    return Servers.connect(address.results_url, address.queue_url)
+    address = state.running()
+    return Servers.connect(address.owner_url or address.results_url, address.queue_url)
 
 
 def warn_of_snapshots(servers: Servers) -> None:
@@ -284,7 +296,7 @@ def warn_of_snapshots(servers: Servers) -> None:
 
     if writes_to_disk(servers.queues):
         click.echo(
-            "This Redis saves to disk, and a snapshot may catch pictures that are waiting for the detector. "
+            "This Redis may save to disk, and a snapshot may catch pictures that wait for the detector. "
             "To rule that out, give a --queue-redis that does not save.",
             err=True,
         )

@@ -59,6 +59,11 @@ def _start_tracker() -> "Child":
 )
 @options.pipeline
 @_redis_port
+@click.option(
+    "--share-results",
+    is_flag=True,
+    help="Let the private Redis listen on every address, where anyone can then read the results.",
+)
 @options.monitor
 def run(
     sources: tuple[str, ...],
@@ -67,6 +72,7 @@ def run(
     classes: str | None,
     detect_every: Any,
     max_fps: float | None,
+    fps: float | None,
     guard: bool | None,
     lines: Any,
     zones: Any,
@@ -76,10 +82,10 @@ def run(
 ) -> None:
     """Track objects in cameras and video files.
 
-    A SOURCE is an RTSP, RTSPS or HTTP URL, a video file, a folder of one camera's consecutive recordings,
-    or a device such as /dev/video0. With only recordings, it exits once every frame is published.
-    Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it more cameras. It follows
-    changes to the --config file.
+    A SOURCE is an RTSP, RTMP, SRT or HTTP URL, a video file, a folder of one camera's recordings or
+    pictures, a pattern such as 'ch01_*', or a device such as /dev/video0. With only recordings, it exits
+    once every frame is published. Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it
+    more cameras. It follows changes to the --config file.
     """
     settings["first_tracker"] = _start_tracker()
     from collections import Counter
@@ -91,6 +97,7 @@ def run(
     from pipeline.configured import cameras_of
     from pipeline.intake import split_argument
     from pipeline.shapes import Shapes
+    from pipeline.sources import check_source
     from pipeline.supervisor.config_watch import ConfigFile, stamp_of
 
     def with_options(section: CameraSection) -> CameraSection:
@@ -102,12 +109,14 @@ def run(
 
     def load() -> Config:
         file = load_config(config) if config else Config()
-        defaults = options.camera_options(classes, detect_every, max_fps, guard).over(file.defaults)
+        defaults = options.camera_options(classes, detect_every, max_fps, guard, fps).over(file.defaults)
         sections = {name: with_options(section) for name, section in file.cameras.items()}
         return Config(model.name or file.model, defaults, sections)
 
     stamp = stamp_of(config) if config else None
     first, given = load(), [split_argument(source) for source in sources]
+    for _, source in given:
+        check_source(source)
     names = Counter([*(name for name, _ in given), *first.cameras])
     if twice := [name for name, count in names.items() if count > 1]:
         raise UserError(f"Two cameras are named {twice[0]!r}. Give each its own name with NAME=SOURCE.")

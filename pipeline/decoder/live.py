@@ -8,9 +8,10 @@ import av
 
 from engines.errors import UserError
 from engines.manifest import InputSpec
+from pipeline.decoder.connection import Arrival, Connection
 from pipeline.decoder.damage import DamageWatch
 from pipeline.decoder.nvdec import Nvdec, open_decoder
-from pipeline.decoder.receiver import Arrival, Connection, Receiver
+from pipeline.decoder.receiver import Receiver
 from pipeline.decoder.shortcuts import LiveDecoder
 from pipeline.decoder.timeline import Timeline
 from pipeline.decoder.video import Frame, SoftwareDecoder, frame_rate

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from engines.errors import UserError
 from pipeline.cameras import Camera
+from pipeline.decoder.errors import PasswordRefused, VideoError
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.frozen import FrozenWatch
 from pipeline.decoder.live import MAX_DELAY_SECONDS, LiveStream
@@ -15,7 +16,7 @@ from pipeline.decoder.player import Equipment, Player
 from pipeline.decoder.receiver import REDIAL_SECONDS, Receiver
 from pipeline.decoder.schedule import Schedule
 from pipeline.decoder.timeline import Thinner
-from pipeline.decoder.video import Frame, PasswordRefused
+from pipeline.decoder.video import Frame
 from pipeline.transport.inbox import CAPACITY, Inbox
 from pipeline.transport.leases import Lease
 from pipeline.transport.messages import Offline
@@ -68,9 +69,7 @@ class LivePlayer(Player):
         options = self.camera.options
         self.router.route()  # A model that cannot be loaded is refused before the camera is dialled.
         self.router.audited_pts = -math.inf  # A new stream counts from 0.
-        receiver = Receiver(
-            self.camera.source, self._halted, self._feed.position.place if self._feed else None
-        )
+        receiver = Receiver(self.camera, self._halted, self._feed.position.place if self._feed else None)
         stream = LiveStream(receiver, self._nvdec, self.router.input)
         frames = self._frames(stream)
         if not (joint := self._join(frames)):
@@ -124,11 +123,14 @@ class LivePlayer(Player):
             feed, taken = self._open_feed(self.lease)[0], []
             if frame.place:  # A file goes on where the other decoder stopped.
                 return None
+            # The other's last frame cannot be in the future, whatever its clock said or ours says now.
+            last_sent = min(feed.position.time, time.time())
             for each in itertools.chain([frame], frames):
                 if each.fingerprint == feed.position.fingerprint:
                     return feed, [], feed.position.pts - each.pts
-                taken += [each] * (each.arrived > feed.position.time)
-                if each.arrived > feed.position.time + _SAME_FRAME_SECONDS:
+                if each.arrived > last_sent:
+                    taken.append(each)
+                if each.arrived > last_sent + _SAME_FRAME_SECONDS:
                     break
         if not taken:
             return None
@@ -152,7 +154,8 @@ class LivePlayer(Player):
             self._open_feed(lease)
         if self._feed and str(error) != self._reason:
             self._reason = str(error)
-            self._feed.notify(Offline(self._reason, lasting=isinstance(error, PasswordRefused)))
+            lasting, held_up = isinstance(error, PasswordRefused), not isinstance(error, VideoError)
+            self._feed.notify(Offline(self._reason, lasting, held_up))
 
     def _ask(self, feed: Feed, schedule: Schedule, frame: Frame, due: bool) -> None:
         now = time.monotonic()

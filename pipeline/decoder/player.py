@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from engines.errors import UserError
 from pipeline.cameras import Camera, Status
+from pipeline.decoder.errors import VideoError
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.nvdec import Nvdec
 from pipeline.decoder.routing import Catalogue, Router
-from pipeline.decoder.video import VideoError
 from pipeline.histogram import Histogram
 from pipeline.transport import keys
 from pipeline.transport.connection import REDIS_ERRORS, Servers

@@ -1,143 +1,60 @@
 """Keeps a live source's packets coming, through whatever happens to its connection."""
 
-import contextlib
 import math
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
-
-import av
-from av.container import InputContainer
+from collections.abc import Iterator
 
 from engines.errors import UserError
-from pipeline.cameras import Place
-from pipeline.decoder import video
-from pipeline.decoder.timeline import Timeline
-from pipeline.decoder.video import PasswordRefused, VideoError, frame_rate, open_video
-from pipeline.sources import Kind, file_name, kind_of, readings, recordings
+from pipeline.cameras import Camera, Place
+from pipeline.decoder import network
+from pipeline.decoder.clips import Clip, clips_of
+from pipeline.decoder.connection import Arrival, CameraConnection, Connection, End, LocalConnection
+from pipeline.decoder.diagnosis import no_answer
+from pipeline.decoder.errors import StillWaiting, VideoError
+from pipeline.decoder.logins import Logins
+from pipeline.decoder.network import Address
+from pipeline.sources import kind_of, readings
 
 REDIAL_SECONDS = 1.5
 """Between attempts. One that hangs does not hold up the next, so a camera that is back is found at once."""
 STALL_SECONDS = 2.5
 """A connection that is silent so long gets a rival. It gives way if only that brings packets."""
+SNAPSHOT_FPS = 5.0
+"""How often a snapshot URL is fetched, unless the camera has an `fps`."""
+_LEAST_SNAPSHOT_FPS = 0.5
+"""Less would look like a stall."""
 _HEAD_START_SECONDS = 0.2
-_MOST_UNWATCHED = 2
+_MAX_HANDSHAKES = 3
+"""At a time, lest a slow camera be kept busy with them."""
+_MAX_UNWATCHED = 6
 """Connections. They cost far less, but a camera can keep one that we have closed waiting for ever."""
-_MAX_PACKETS = 1000
 _TICK_SECONDS = 0.5
-
-
-class Arrival(NamedTuple):
-    connection: "Connection"
-    packet: "av.Packet[av.VideoStream]"
-    time: float
-    lost_before: int
-
-
-class _End(NamedTuple):
-    connection: "Connection"
-    error: Exception | None
-
-
-class Connection(threading.Thread):
-    """One connection to a camera, or one pass through a file at its own speed.
-
-    It takes packets as they come. Left in the socket, they would grow old unseen.
-    """
-
-    stream: av.VideoStream
-
-    def __init__(
-        self,
-        spellings: Sequence[str],
-        after: float | None,
-        watched: bool,
-        out: "queue.SimpleQueue[Arrival | _End]",
-    ) -> None:
-        """`spellings` differ in their password. A file goes on `after` that timestamp."""
-        super().__init__(daemon=True)
-        self.file, self.after = file_name(spellings[0]), after
-        self.finite = False
-        """The source has a length, so its end is no fault."""
-        self.paced = False
-        """It comes as fast as it is asked for, so it is held to its timestamps."""
-        self.unstamped = False
-        self.dialled, self.last_heard = time.time(), 0.0
-        self.closed = threading.Event()
-        self._spellings, self._watched, self._out = spellings, watched, out
-        self.start()
-
-    def run(self) -> None:
-        try:
-            for location in self._spellings[:-1]:
-                with contextlib.suppress(PasswordRefused):
-                    return self._receive(location)
-            self._receive(self._spellings[-1])
-        except Exception as error:
-            self._out.put(_End(self, error))
-        finally:
-            del self._out  # What is left in it refers to us, and that cycle would hold the codec's pictures.
-
-    def _receive(self, location: str) -> None:
-        with open_video(location, watched=self._watched) as (container, self.stream):
-            self.finite = bool(container.duration) or (bool(self.file) and Path(location).is_file())
-            self.paced = self.finite or container.format.name == "hls"
-            self.unstamped = container.format.name == "mpjpeg"
-            try:
-                self._demux(container, self.stream)
-                self._out.put(_End(self, None))
-            except av.FFmpegError as error:
-                self._out.put(_End(self, VideoError.of(error)))
-            self.closed.wait()  # Another thread decodes with this container's codec.
-
-    def _demux(self, container: InputContainer, stream: av.VideoStream) -> None:
-        if self.after is not None and stream.time_base:
-            with contextlib.suppress(av.FFmpegError):  # Then it is decoded up to there.
-                container.seek(int(self.after / stream.time_base), stream=stream)
-        schedule, began, lost = Timeline(), time.monotonic(), 0
-        schedule.restart(frame_rate(stream), may_jump=True)
-        for packet in container.demux(stream):
-            # When a read times out, FFmpeg hands over the frame that it was holding, and waits again.
-            if not self.paced and self.last_heard and time.time() - self.last_heard >= video.TIMEOUT_SECONDS:
-                raise av.ExitError(0, "")
-            stamp = None if packet.dts is None else float(packet.dts * packet.time_base)
-            if self.paced and (stamp is None or self.after is None or stamp > self.after):
-                self.closed.wait(began + schedule.advance(stamp) - time.monotonic())
-            while self.paced and self._out.qsize() >= _MAX_PACKETS and not self.closed.wait(_TICK_SECONDS):
-                pass
-            if self.closed.is_set():
-                return
-            self.last_heard = time.time()
-            if self._out.qsize() >= _MAX_PACKETS:
-                lost += 1
-            elif packet.size or self.finite:  # An empty one gets the last pictures out of the codec.
-                self._out.put(Arrival(self, packet, self.last_heard, lost))
-                lost = 0
 
 
 class Receiver:
     """Yields packets until it is stopped, and an error in their place each time that the source fails."""
 
-    def __init__(self, source: str, stop: threading.Event, place: Place | None = None) -> None:
+    def __init__(self, camera: Camera, stop: threading.Event, place: Place | None = None) -> None:
         """Files go on from `place`."""
-        self._source, self._stop, self._place = source, stop, place
-        self._queue: queue.SimpleQueue[Arrival | _End] = queue.SimpleQueue()
-        self._files: deque[str] = deque()
+        self._camera, self._stop, self._place = camera, stop, place
+        self._queue: queue.SimpleQueue[Arrival | End] = queue.SimpleQueue()
+        self._clips: deque[Clip] = deque()
+        self._logins: Logins | None = None
+        """Of a camera on the network."""
         self._open: list[Connection] = []
         self._unwatched: list[Connection] = []
         self._current: Connection | None = None
-        self._on_network = False
-        self._dial_at = self._last_arrival = 0.0
+        self._dial_at = self._last_arrival = self._last_heard = 0.0
         self._packets = 0
 
     def __iter__(self) -> Iterator[Arrival | UserError]:
         try:
             while not self._stop.is_set():
                 if self._queue.empty() and time.monotonic() >= self._dial_at and self._may_dial():
+                    yield from self._note_silence()
                     try:
                         self._dial()
                     except UserError as error:
@@ -154,37 +71,63 @@ class Receiver:
                 connection.closed.set()
 
     def hang_up(self, connection: Connection, reason: str) -> None:
-        self._queue.put(_End(connection, VideoError(reason)))
+        self._queue.put(End(connection, VideoError(reason)))
 
     def _may_dial(self) -> bool:
-        return not self._open or (self._on_network and not any(each.paced for each in self._open))
+        return not self._open or (bool(self._logins) and not any(each.paced for each in self._open))
+
+    def _note_silence(self) -> Iterator[UserError]:
+        """Gives up a stream that has stopped. A handshake is only reported at first, as it may be slow."""
+        for connection in self._open:
+            silence = time.monotonic() - max(connection.dialled, connection.last_heard)
+            patience = network.TIMEOUT_SECONDS if connection.last_heard else network.HANDSHAKE_SECONDS
+            if silence > patience:
+                self.hang_up(connection, no_answer(patience))
+            elif silence > network.TIMEOUT_SECONDS and not connection.overdue:
+                connection.overdue = True
+                yield StillWaiting(no_answer(network.TIMEOUT_SECONDS))
 
     def _dial(self) -> None:
         self._dial_at = time.monotonic() + REDIAL_SECONDS
-        spellings, after = readings(self._source), None
-        kind = kind_of(spellings[0])
-        self._on_network = kind in (Kind.RTSP, Kind.HTTP)
-        if kind is Kind.PATH:
-            self._files = self._files or deque(recordings(spellings[0]))
-            names = list(map(file_name, self._files)) if self._place else []
-            if self._place and self._place[0] in names:
-                self._files, after = deque(list(self._files)[names.index(self._place[0]) :]), self._place[1]
-            spellings, self._place = [self._files.popleft()], None
+        spellings = readings(self._camera.source)
+        on_network = kind_of(spellings[0]).on_network
+        if connection := self._to_camera(spellings) if on_network else self._to_next_clip(spellings[0]):
+            self._open.append(connection)
+            connection.start()
+
+    def _to_camera(self, spellings: list[str]) -> Connection | None:
+        self._logins = self._logins or Logins(self._camera.name, spellings)
+        if not self._open:
+            self._logins.check()
+        handshakes = sum(not (each.last_heard or each.knocking) for each in self._open)
+        if handshakes >= _MAX_HANDSHAKES:
+            return None
+        # While one hangs, another is begun only if the camera answers at all.
+        knock = Address.of(spellings[0]) if handshakes else None
         self._unwatched = [each for each in self._unwatched if each.is_alive()]
-        watched = len(self._unwatched) >= _MOST_UNWATCHED
-        self._open.append(Connection(spellings, after, watched, self._queue))
-        self._unwatched += self._open[-1:] * (not watched)
-        oldest = self._open[0]
-        silence = time.time() - max(oldest.dialled, oldest.last_heard)
-        if kind is Kind.RTSP and silence > video.TIMEOUT_SECONDS * len(spellings):
-            self._queue.put(_End(oldest, VideoError.silence()))
+        watched = sum(not each.knocking for each in self._unwatched) >= _MAX_UNWATCHED
+        snapshot_fps = max(self._camera.options.fps or SNAPSHOT_FPS, _LEAST_SNAPSHOT_FPS)
+        connection = CameraConnection(self._queue, self._logins, knock, watched, snapshot_fps)
+        if not watched:
+            self._unwatched.append(connection)
+        return connection
+
+    def _to_next_clip(self, location: str) -> Connection:
+        self._clips = self._clips or deque(clips_of(location, self._camera.options.fps, timed=False))
+        after = None
+        if self._place and self._place[0] in (clip.name for clip in self._clips):
+            name, after = self._place
+            while self._clips[0].name != name:
+                self._clips.popleft()
+        self._place = None
+        return LocalConnection(self._queue, self._clips.popleft(), after)
 
     def _arrive(self, arrival: Arrival) -> Iterator[Arrival | UserError]:
-        gap = arrival.time - self._last_arrival
+        gap = min(arrival.time - self._last_arrival, network.TIMEOUT_SECONDS)  # The clock may have been set.
         if arrival.connection is not self._current:
             if stalled := self._current:
                 time.sleep(_HEAD_START_SECONDS)
-                if stalled.last_heard > self._last_arrival:
+                if stalled.last_heard > self._last_heard:
                     self._close(arrival.connection)
                     return
             self._current, self._packets = arrival.connection, 0
@@ -193,21 +136,22 @@ class Receiver:
                 yield VideoError("the stream stalled")
         for other in [each for each in self._open if each is not self._current]:
             self._close(other)
-        self._last_arrival = arrival.time
+        self._last_arrival, self._last_heard = arrival.time, arrival.connection.last_heard
         self._packets += bool(arrival.packet.size)
         self._dial_at = time.monotonic() + max(STALL_SECONDS, 2 * gap)  # Some cameras are that slow.
         yield arrival
 
     def _end(self, connection: Connection, error: Exception | None) -> Iterator[UserError]:
-        # While an earlier attempt may yet succeed, a later one's failure says nothing.
-        decisive, was_current = connection is self._open[0], connection is self._current
+        # While an earlier attempt is likely to succeed, a later one's failure says nothing.
+        decisive = all(each.overdue for each in self._open[: self._open.index(connection)])
+        was_current = connection is self._current
         self._close(connection)
         if not isinstance(error, UserError | None):
             raise error
         if not error and connection.finite and ((was_current and self._packets) or connection.after):
             self._dial_at = -math.inf
             return
-        if was_current or self._files:
+        if was_current or self._clips:
             self._dial_at = min(self._dial_at, time.monotonic() + REDIAL_SECONDS / 3)
         if decisive:  # A connection that is cut ends like a file.
             yield error or VideoError("it holds no frames" if connection.finite else "the stream ended")

@@ -11,13 +11,14 @@ from av.video.frame import PictureType
 
 from engines.manifest import InputSpec
 from pipeline.cameras import Keyframe
+from pipeline.decoder.clips import Clip, check_overlaps, clips_of
 from pipeline.decoder.damage import DamageWatch
+from pipeline.decoder.errors import VideoError
 from pipeline.decoder.nvdec import Nvdec, open_decoder
+from pipeline.decoder.opening import is_snapshot
 from pipeline.decoder.shortcuts import NO_DEBLOCKING, can_skip_deblocking
 from pipeline.decoder.timeline import Timeline, may_jump
-from pipeline.decoder.video import Frame, VideoError, frame_rate, open_video
-from pipeline.name_times import times_in_names
-from pipeline.sources import file_name, recordings
+from pipeline.decoder.video import Frame, declared_seconds, frame_rate
 
 # Headers and timestamps of intact files disagree by a few frames.
 _MISSING_SECONDS_TOLERATED = 0.5
@@ -35,32 +36,32 @@ class Facts(NamedTuple):
     """Unix seconds."""
 
 
-def probe(location: str) -> Facts:
-    """Raises `VideoError` unless at least one of the source's files can be opened."""
-    readable, errors, files = [], [], recordings(location)
-    for file in files:
+def probe(location: str, fps: float | None = None, timed: bool = True) -> Facts:
+    """Raises `VideoError` unless one of the source's clips can be opened. The rest is as for `clips_of`."""
+    readable: list[tuple[Clip, Facts]] = []
+    errors, clips = [], clips_of(location, fps, timed)
+    for clip in clips:
         try:
-            with open_video(file) as (container, stream):
-                seconds = declared_seconds(container, stream)
-                frames = stream.frames or round((seconds or 0) * (frame_rate(stream) or 0))
-                readable.append(Facts(seconds, frames, _creation_time(container)))
+            with clip.open() as (container, stream):
+                seconds = None if is_snapshot(container) else declared_seconds(container, stream)
+                frames = (
+                    len(clip.stills) or stream.frames or round((seconds or 0) * (frame_rate(stream) or 0))
+                )
+                readable.append((clip, Facts(seconds, frames, _creation_time(container))))
         except VideoError as error:
             errors.append(error)
     if not readable:
         raise errors[0]
+    check_overlaps(location, [(clip, facts.seconds or 0) for clip, facts in readable])
+    first, created = clips[0], readable[0][1].created
     # A folder's metadata is often of when it was exported.
-    named, created = _named_times(files), readable[0].created
-    if named and (len(files) > 1 or created is None):
-        created = named[0]
+    if first.start is not None and (len(clips) > 1 or created is None):
+        created = first.start
     return Facts(
-        sum(facts.seconds or 0 for facts in readable) or None,
-        sum(facts.frames or 0 for facts in readable) or None,
+        sum(facts.seconds or 0 for _, facts in readable) or None,
+        sum(facts.frames or 0 for _, facts in readable) or None,
         created,
     )
-
-
-def _named_times(files: list[str]) -> list[float] | None:
-    return times_in_names(list(map(file_name, files)))
 
 
 class Recording:
@@ -73,45 +74,50 @@ class Recording:
         model_input: InputSpec | None = None,
         nvdec: Nvdec | None = None,
         start: Keyframe | None = None,
+        fps: float | None = None,
     ) -> None:
-        """With `model_input`, the frames need only be right once scaled to it."""
+        """With `model_input`, the frames need only be right once scaled to it. `fps` is of still frames."""
         self.faults = list(start.faults if start else ())
-        self._files = recordings(location)
+        self._clips = clips_of(location, fps)
+        first = self._clips[0]
+        self.rate_is_assumed = bool(first.stills) and fps is None and first.start is None
         self._threads, self._model_input, self._nvdec, self._start = threads, model_input, nvdec, start
         self._timeline = Timeline(start.pts if start else 0.0)
 
     def __iter__(self) -> Iterator[Frame]:
-        start, names = self._start, list(map(file_name, self._files))
+        start, names = self._start, [clip.name for clip in self._clips]
         if start and start.file not in names:
             raise VideoError(f"{start.file}, in which it had stopped, is gone")
-        times = _named_times(self._files)
-        for number in range(names.index(start.file) if start else 0, len(names)):
-            file = self._files[number]
-            if times and not start:
-                self._timeline.skip_to(times[number] - times[0])
+        began = self._clips[0].start or 0
+        for clip in self._clips[names.index(start.file) if start else 0 :]:
+            if clip.start is not None and not start:
+                self._timeline.skip_to(clip.start - began)
             try:
-                with open_video(file, self._threads) as (container, stream):
+                with clip.open(self._threads) as (container, stream):
                     if self._model_input and can_skip_deblocking(stream, self._model_input):
                         stream.codec_context.options |= NO_DEBLOCKING
-                    yield from self._decode(container, stream, file_name(file), start)
+                    yield from self._decode(container, stream, clip, start)
             except VideoError as error:
-                self._note_fault(file_name(file), f"could not be read to its end: {error}")
+                self._note_fault(clip, f"could not be read to its end: {error}")
             start = None
 
-    def _note_fault(self, name: str, fault: str) -> None:
-        self.faults.append(f"{name if len(self._files) > 1 else 'the file'} {fault}")
+    def _note_fault(self, clip: Clip, fault: str) -> None:
+        subject = clip.name if len(self._clips) > 1 or clip.stills else "the file"
+        self.faults.append(f"{subject} {fault}")
 
     def _decode(
-        self, container: InputContainer, stream: av.VideoStream, name: str, start: Keyframe | None
+        self, container: InputContainer, stream: av.VideoStream, clip: Clip, start: Keyframe | None
     ) -> Iterator[Frame]:
         self._timeline.restart(frame_rate(stream), may_jump(container))
         watch = DamageWatch(stream, open_decoder(stream, self._nvdec))
         # Counting packets is exact in every format, which seeking is not, and costs little beside decoding.
         skipped = start.packet if start else 0
         keyframes: dict[int | None, int] = {}
-        frames = last_tick = 0
+        frames = last_tick = packets = 0
         for number, packet in itertools.islice(enumerate(container.demux(stream)), skipped, None):
             last_tick = max(last_tick, (packet.pts or packet.dts or 0) + (packet.duration or 0))
+            if packet.size:
+                packets = number + 1
             if packet.is_keyframe and packet.pts is not None:
                 keyframes[packet.pts] = number
             for each in watch.decode(packet):
@@ -124,27 +130,22 @@ class Recording:
                 if first := not (frames or skipped):
                     source = 0
                 if source is not None and each.image.pict_type in _WHOLE and not each.damaged:
-                    keyframe = Keyframe(name, source, pts, tuple(self.faults), watch.damaged_packets)
+                    keyframe = Keyframe(clip.name, source, pts, tuple(self.faults), watch.damaged_packets)
                 yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, keyframe=keyframe)
                 frames += 1
 
+        if clip.stills:
+            if lost := len(clip.stills) - packets + watch.damaged_packets:
+                self._note_fault(clip, f"has {lost} pictures that are empty or broken")
+            return
         reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
         declared = declared_seconds(container, stream) or 0
         # Matroska drops a cut-off frame silently, but states each stream's length to the frame.
         slack = 0 if "DURATION" in stream.metadata else _MISSING_SECONDS_TOLERATED
         if declared - reached > max(slack, 1.5 / (frame_rate(stream) or 1)):
-            self._note_fault(name, f"is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
+            self._note_fault(clip, f"is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
         elif damaged := watch.damaged_packets:
-            self._note_fault(name, f"is truncated or damaged: {damaged} of its packets are lost or broken")
-
-
-def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    start = float((stream.start_time or 0) * (stream.time_base or 0))
-    if tag := stream.metadata.get("DURATION"):  # Matroska: when this stream ends, as hours:minutes:seconds.
-        return sum(float(part) * 60.0**n for n, part in enumerate(reversed(tag.split(":")))) - start
-    return container.duration / av.time_base if container.duration else None
+            self._note_fault(clip, f"is truncated or damaged: {damaged} of its packets are lost or broken")
 
 
 def _creation_time(container: InputContainer) -> float | None:

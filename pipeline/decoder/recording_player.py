@@ -1,11 +1,13 @@
 """Plays a recording under back-pressure: no frame is dropped, and content alone chooses what is detected."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from engines.errors import UserError
 from pipeline.cameras import Bookmark, CameraOptions
+from pipeline.decoder.clips import DEFAULT_FPS
 from pipeline.decoder.feed import Feed
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.player import Player
@@ -18,6 +20,8 @@ from pipeline.motion import MotionField
 from pipeline.sources import expand
 from pipeline.transport.messages import Ended
 
+log = logging.getLogger(__name__)
+
 BOOKMARK_FRAMES = 1000
 """A decoder that takes over goes back this far, and on to a keyframe."""
 # How far a recording may run ahead of the detector and the tracker.
@@ -25,6 +29,7 @@ _PICTURES_AHEAD = 8
 _ENTRIES_AHEAD = 64
 _FRAMES_PER_ENTRY = 16
 _POLL_SECONDS = 0.02
+_ASSUMED_RATE = "%s: its pictures are taken as %g a second. For another rate, give --fps."
 
 
 class Weighed(NamedTuple):
@@ -76,7 +81,10 @@ class RecordingPlayer(Player):
                     expand(self.camera.source),
                     *(equipment.threads_per_recording(), self.router.input(), self._nvdec),
                     start.keyframe if start else None,
+                    self.camera.options.fps,
                 )
+                if recording.rate_is_assumed:
+                    log.warning(_ASSUMED_RATE, self.camera.name, DEFAULT_FPS)
                 for weighed in weigh(recording, self.camera.options, start):
                     if weighed.number > feed.position.frame:
                         self._send(feed, weighed)

@@ -1,10 +1,6 @@
-"""Opening video, and the frames that come out of it."""
+"""Decoded frames, and what a video stream says of itself."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
@@ -13,45 +9,10 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from engines.errors import UserError
 from engines.manifest import MAX_PIXELS, Size
 from pipeline.cameras import Keyframe, Place
-from pipeline.sources import Kind, kind_of
 
-TIMEOUT_SECONDS = 5.0
-STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}  # FFmpeg counts a picture's padding too.
-_OPTIONS = {
-    # The camera names its codec. Probing the stream as well would hold up the first frame for seconds.
-    Kind.RTSP: {
-        "rtsp_transport": "tcp",
-        "allowed_media_types": "video",
-        "fpsprobesize": "0",
-        "probesize": "32",
-        "analyzeduration": "1",
-    },
-    Kind.HTTP: {"fpsprobesize": "0"},
-    Kind.DEVICE: {},
-    Kind.PATH: {},
-}
-
-
-class VideoError(UserError):
-    """Why a source cannot be read. Unlike FFmpeg's errors it never quotes the source, or its password."""
-
-    @classmethod
-    def of(cls, error: av.FFmpegError) -> "VideoError":
-        if isinstance(error, av.HTTPUnauthorizedError):
-            return PasswordRefused("the user name or password is refused (401 Unauthorized)")
-        return cls.silence() if isinstance(error, av.ExitError | TimeoutError) else cls(error.strerror)
-
-    @classmethod
-    def silence(cls) -> "VideoError":
-        return cls(f"no answer within {TIMEOUT_SECONDS:g} s")
-
-
-class PasswordRefused(VideoError):
-    pass
+PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}  # FFmpeg counts a picture's padding too.
 
 
 class Decoded(NamedTuple):
@@ -69,7 +30,7 @@ class Decoded(NamedTuple):
 
 def codec_options(name: str) -> dict[str, str]:
     # Unless told to give up, the JPEG decoder passes a broken picture off as whole.
-    return {"flags2": "+export_mvs", **_PIXEL_LIMIT, **({"err_detect": "explode"} if name == "mjpeg" else {})}
+    return {"flags2": "+export_mvs", **PIXEL_LIMIT, **({"err_detect": "explode"} if name == "mjpeg" else {})}
 
 
 class SoftwareDecoder:
@@ -94,9 +55,8 @@ class SoftwareDecoder:
         self.codec.flush_buffers()
 
     def _seconds(self, ticks: int | None) -> float | None:
-        return (
-            None if ticks is None or self._stream.time_base is None else float(ticks * self._stream.time_base)
-        )
+        time_base = self._stream.time_base  # When it is unset, PyAV 18 gives None and 19 gives 0.
+        return float(ticks * time_base) if ticks is not None and time_base else None
 
 
 @dataclass(frozen=True)
@@ -146,60 +106,6 @@ class Frame:
         return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
 
 
-@contextmanager
-def open_video(
-    location: str, threads: int = 1, watched: bool = True
-) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """`location` is an expanded URL, a device or a file. FFmpeg's errors leave as `VideoError`.
-
-    PyAV's watch over a stream's timeout takes Python's lock at every read, and RTSP reads a byte at a time.
-    Unless `watched`, RTSP times out only when nothing at all comes, not when all but the video does.
-    """
-    kind = kind_of(location)
-    if kind is Kind.PATH and Path(location).suffix.lower() in STILL_SUFFIXES:
-        raise VideoError("it is a still picture; use `tracklane detect`")
-    if kind is Kind.DEVICE and location.isdigit():
-        location = f"/dev/video{location}"
-    began = time.monotonic()
-    socket_timeout = {"timeout": str(int(TIMEOUT_SECONDS * 1e6))} if kind is Kind.RTSP and not watched else {}
-    try:
-        with av.open(
-            location,
-            format="v4l2" if kind is Kind.DEVICE else None,
-            options=_PIXEL_LIMIT,
-            container_options=_OPTIONS[kind] | socket_timeout,
-            timeout=None if kind is Kind.PATH or socket_timeout else TIMEOUT_SECONDS,
-            metadata_errors="replace",
-        ) as container:
-            cover = av.stream.Disposition.attached_pic
-            streams = [stream for stream in container.streams.video if not stream.disposition & cover]
-            # FFmpeg is willing to play a text file as a terminal recording.
-            if not streams or container.format.name == "tty":
-                raise VideoError("it holds no video")
-            stream = streams[0]
-            if stream.codec_context is None:
-                raise VideoError("its video codec is not supported")
-            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
-                raise VideoError(f"its pictures have more than {MAX_PIXELS // 10**6} million pixels")
-            if kind is Kind.PATH and not stream.codec_context.width and stream.codec_context.name == "mjpeg":
-                raise VideoError(
-                    f"its pictures are broken, or have more than {MAX_PIXELS // 10**6} million pixels"
-                )
-            stream.codec_context.options = codec_options(stream.codec_context.name)
-            stream.codec_context.thread_count = threads
-            stream.codec_context.thread_type = "AUTO"
-            yield container, stream
-    except av.InvalidDataError:
-        if kind is Kind.RTSP and time.monotonic() - began >= TIMEOUT_SECONDS:
-            raise VideoError.silence() from None  # FFmpeg calls an empty reply invalid.
-        if kind is Kind.RTSP:
-            raise VideoError("it hung up, or does not speak RTSP") from None
-        cut_off = ", or it was cut off before its index was written" if kind is Kind.PATH else ""
-        raise VideoError(f"it is not video{cut_off}") from None
-    except av.FFmpegError as error:
-        raise VideoError.of(error) from None
-
-
 def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
     """One plane of a planar picture, without a copy."""
     plane, depth = image.planes[index], np.uint8 if image.format.components[0].bits <= 8 else np.uint16
@@ -210,3 +116,12 @@ def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
 def frame_rate(stream: av.VideoStream) -> float | None:
     rate = stream.guessed_rate or stream.average_rate
     return float(rate) if rate else None
+
+
+def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    start = float((stream.start_time or 0) * (stream.time_base or 0))
+    if tag := stream.metadata.get("DURATION"):  # Matroska: when this stream ends, as hours:minutes:seconds.
+        return sum(float(part) * 60.0**n for n, part in enumerate(reversed(tag.split(":")))) - start
+    return container.duration / av.time_base if container.duration else None

@@ -16,9 +16,10 @@ from pipeline.cameras import Camera, file_stem
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.video import Frame
 from pipeline.drawing import Painter
+from pipeline.folders import ANNOTATED
 from pipeline.saving.snapshot_folder import SnapshotFolder
 from pipeline.schema import EventMessage, FrameMessage
-from pipeline.sources import ANNOTATED, expand
+from pipeline.sources import expand
 from pipeline.supervisor.result_files import set_aside
 
 _TICK = Fraction(1, 90_000)
@@ -38,8 +39,9 @@ def replay(
         VideoReformatter(),
         Counter[tuple[str, str | None]](),
     )
+    recording = Recording(expand(camera.source), _THREADS, fps=camera.options.fps)
     with _writing(out / f"{stem}{ANNOTATED}") if video else contextlib.nullcontext() as write:
-        for frame, message in _paired(Recording(expand(camera.source), _THREADS), out / f"{stem}.jsonl"):
+        for frame, message in _paired(recording, out / f"{stem}.jsonl"):
             if stop.is_set():
                 return
             its_events = events.pop(message.frame, [])

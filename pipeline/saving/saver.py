@@ -93,4 +93,4 @@ class Saver:
             try:
                 folder.save(image, [event])
             except OSError as error:
-                log.warning("A snapshot was not saved: %s.", error.strerror)
+                log.warning("A snapshot was not saved in %s: %s.", self._out, error.strerror)

@@ -29,9 +29,10 @@ def _die_with_parent() -> None:
 
 
 class Child:
-    def __init__(self, name: str, command: Sequence[str], quiet: bool = False) -> None:
+    def __init__(self, name: str, command: Sequence[str], quiet: bool = False, umask: int = -1) -> None:
         self.name = name
         self._command, self._quiet, self._briefing = command, quiet, ""
+        self._umask = umask
         self.failures = 0
         self._start()
 
@@ -87,6 +88,7 @@ class Child:
             stderr=subprocess.STDOUT,
             errors="replace",
             start_new_session=True,  # Ctrl-C reaches only the supervisor, which stops its children in order.
+            umask=self._umask,
             preexec_fn=_die_with_parent,
         )
         self._relay = threading.Thread(target=self._pass_on_output, daemon=True)

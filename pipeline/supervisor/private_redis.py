@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shutil
 import socket
 import tempfile
@@ -15,24 +16,82 @@ import redis
 
 from engines.errors import UserError
 from pipeline.state_folder import Address, StateFolder
+from pipeline.supervisor.append_only_file import make_private, repair
 from pipeline.supervisor.children import Child, stop_all
+from pipeline.transport import keys
 
 log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 7379
 _HOST = "127.0.0.1"
+_OWNER = "tracklane"
+# Cameras' passwords are among the internal keys, so a client without the owner's password gets only these.
+_CONSUMER_RULES = (
+    *(f"%R~{keys.CAMERA_NAMES}", f"~{keys.tracks('*')}", f"~{keys.events('*')}"),
+    *("+@read", "+@stream", "+@connection", "+@transaction", "-@dangerous", "-xadd", "-xsetid"),
+    *("+del", "+unlink", "+info", "+keys", "+time"),
+)
 _SHUTDOWN_SECONDS = 60
 _ORPHAN_SECONDS = 5
 
 
 class PrivateRedis(NamedTuple):
     results_url: str
+    """For the user's programs. It reads the public keys, and nothing else."""
+    owner_url: str
+    """With the password, for Tracklane itself."""
     queue_url: str
     servers: list[Child]
 
 
+class _Server(Child):
+    """A Redis that is also reached through a socket in our own folder, which no other can be answering."""
+
+    def __init__(
+        self, role: str, folder: Path, scratch: Path, options: list[str], password: str = ""
+    ) -> None:
+        """With the owner's `password`, it lets consumers in once it has loaded what it had stored."""
+        self.socket, self._password, self._ready_pid = scratch / role, password, 0
+        if password:
+            # Redis replays its log as the default user, and silently skips what that user may not do.
+            users = f"user default off ~* +@all\nuser {_OWNER} on >{password} ~* +@all\n"
+            (scratch / "users.acl").write_text(users)
+            options = [*options, "--aclfile", str(scratch / "users.acl")]
+        common = ["--save", "", "--dir", str(folder), "--unixsocket", str(self.socket)]
+        super().__init__(f"Redis for {role}", [_program(), *common, *options], quiet=True, umask=0o077)
+
+    def keep_alive(self) -> None:
+        super().keep_alive()
+        self._is_ready()
+
+    def await_ready(self) -> bool:
+        """False if it exits instead. Loading stored results takes as long as it takes."""
+        while self.running:
+            if self._is_ready():
+                return True
+            time.sleep(0.005)
+        return False
+
+    def _is_ready(self) -> bool:
+        if self._ready_pid != self.pid:
+            login = f"{_OWNER}:{self._password}@" if self._password else ""
+            try:
+                with redis.Redis.from_url(f"unix://{login}{self.socket}", retry=None, protocol=2) as client:
+                    client.dbsize()  # It is refused while the server loads.
+                    if self._password:
+                        client.execute_command(
+                            "ACL SETUSER", "default", "reset", "on", "nopass", *_CONSUMER_RULES
+                        )
+            except (redis.ConnectionError, redis.TimeoutError):
+                return False
+            self._ready_pid = self.pid
+        return True
+
+
 @contextmanager
-def private_redis(state: StateFolder, durable: bool, port: int | None) -> Iterator[PrivateRedis]:
+def private_redis(
+    state: StateFolder, durable: bool, port: int | None, on_all_addresses: bool = False
+) -> Iterator[PrivateRedis]:
     """Unless `durable`, nothing is loaded or kept, and another run may be using the state folder."""
     with ExitStack() as stack:
         if locked := state.try_lock():
@@ -55,22 +114,23 @@ def private_redis(state: StateFolder, durable: bool, port: int | None) -> Iterat
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracklane-")))
         servers: list[Child] = []
         stack.callback(stop_all, servers, _SHUTDOWN_SECONDS if durable else 0)
-        # Results are also reached through a socket of ours, which no other server can be answering.
-        results = ["--bind", _HOST, "--port", str(port), "--appendonly", "yes" if durable else "no"]
-        for name, folder, options in (
-            ("results", state.path if durable else scratch, results),
-            ("queues", scratch, ["--port", "0"]),
-        ):
-            common = ["--save", "", "--dir", str(folder), "--unixsocket", str(scratch / name)]
-            servers.append(Child(f"Redis for {name}", [_program(), *common, *options], quiet=True))
-        for server, name in zip(servers, ("results", "queues"), strict=True):
-            _await_ready(server, scratch / name)
+        password, folder = secrets.token_hex(24), state.path if durable else scratch
+        options = ["--bind", "*", "--protected-mode", "no"] if on_all_addresses else ["--bind", _HOST]
+        options += ["--port", str(port), "--appendonly", "yes" if durable else "no"]
+        make_private(folder)
+        servers.append(results := _Server("results", folder, scratch, options, password))
+        servers.append(queues := _Server("queues", scratch, scratch, ["--port", "0"]))
+        if not results.await_ready() and repair(folder, _program()):
+            servers[0] = results = _Server("results", folder, scratch, options, password)
+        for server in (results, queues):
+            if not server.await_ready():
+                raise UserError(f"The {server.name} did not start: {server.last_words()}")
 
-        found = PrivateRedis(f"redis://{_HOST}:{port}", f"unix://{scratch / 'queues'}", servers)
+        owner_url = f"redis://{_OWNER}:{password}@{_HOST}:{port}"
+        found = PrivateRedis(f"redis://{_HOST}:{port}", owner_url, f"unix://{queues.socket}", servers)
         if locked:
-            state.publish(
-                Address(found.results_url, found.queue_url, port if durable else usual, os.getpid())
-            )
+            kept_port = port if durable else usual
+            state.publish(Address(found.results_url, found.queue_url, kept_port, os.getpid(), owner_url))
         yield found
 
 
@@ -100,15 +160,3 @@ def _await_stopped(port: int) -> None:
     deadline = time.monotonic() + _ORPHAN_SECONDS
     while not _free_port(port) and time.monotonic() < deadline:
         time.sleep(0.05)
-
-
-def _await_ready(server: Child, unix_socket: Path) -> None:
-    """Loading stored results takes as long as it takes."""
-    with redis.Redis(unix_socket_path=str(unix_socket), retry=None, protocol=2) as client:  # type: ignore[arg-type]
-        while server.running:
-            try:
-                client.ping()
-                return
-            except redis.ConnectionError:
-                time.sleep(0.005)
-    raise UserError(f"The {server.name} did not start: {server.last_words()}")

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pipeline.cameras import Camera, CameraOptions
+from engines.errors import UserError
+from pipeline.cameras import Camera, CameraOptions, Status
 from pipeline.ownership import Scope
+from pipeline.redaction import redact
 from pipeline.snapshot import Snapshot
 from pipeline.stage import StopSignal
 from pipeline.supervisor.children import Child, stop_all
@@ -79,7 +81,14 @@ class Supervisor:
         self.servers.results.ping()
         present = {worker.role for worker in self._workers()}
         missing = [stage for stage in STAGES if stage not in present]
-        return f"not running: {', '.join(missing)}" if missing else None
+        if missing:
+            return f"not running: {', '.join(missing)}"
+        return self._files.trouble if self._files else None
+
+    def read_cameras(self) -> Sequence[tuple[Camera, Status]]:
+        """With their statuses as of now, since `latest` grows old if this process is held up."""
+        cameras = [camera for camera, _ in self.latest.cameras]
+        return list(zip(cameras, read_statuses(self.servers.results, cameras), strict=True))
 
     def run(self, show: Callable[[Snapshot], bool]) -> None:
         """Until the recordings end, a stop signal comes, or `show` returns False."""
@@ -111,11 +120,21 @@ class Supervisor:
             self._add(camera)
 
     def _add(self, camera: Camera) -> None:
-        """One from the configuration file replaces one that was added by command."""
-        self._registry.add(
-            replace(camera, owner=self._report.id),
-            may_replace=lambda old: camera.configured and not old.owner,
-        )
+        """It replaces one of its name that was added by command, if this run would have to serve that."""
+
+        def gives_way(old: Camera) -> bool:
+            if old.owner or (self._plan.stands_alone and not camera.configured):
+                return False
+            if old.source != camera.source:
+                log.warning(
+                    "%s is now %s, and no longer %s, which a command or the web view had added.",
+                    old.name,
+                    redact(camera.source),
+                    redact(old.source),
+                )
+            return True
+
+        self._registry.add(replace(camera, owner=self._report.id), may_replace=gives_way)
 
     def _living_runs(self) -> set[str]:
         """A run that holds one of our names may have been killed just now. Its report then lapses."""
@@ -167,6 +186,9 @@ class Supervisor:
         self.latest = Snapshot(list(zip(cameras, statuses, strict=True)), reports)
         if self._files:
             self._files.copy(cameras)
+            # Live cameras go on, and their files catch up once there is room.
+            if self._files.trouble and self._plan.finite:
+                raise UserError(f"{self._files.trouble}.")
 
     def _workers(self) -> list[Report]:
         everyone = (worker for stage in STAGES for worker in workers.working(self.servers.queues, stage))

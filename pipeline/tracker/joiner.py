@@ -112,7 +112,9 @@ class Joiner:
                     break
                 self._track(entry, item)
             elif isinstance(item, Offline):
-                self.publication.set_state(State.OFFLINE, item.reason, lasting=item.lasting)
+                self.publication.set_state(
+                    State.OFFLINE, item.reason, lasting=item.lasting, held_up=item.held_up
+                )
             elif item.frames > self._status.frames:
                 raise FramesMissing
             else:

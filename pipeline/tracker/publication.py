@@ -76,11 +76,13 @@ class Publication:
         for happening in happenings:
             self._add_event(self.status.position.time, **happening._asdict())
 
-    def set_state(self, state: State, detail: str, at: float | None = None, lasting: bool = False) -> None:
+    def set_state(
+        self, state: State, detail: str, at: float | None = None, lasting: bool = False, held_up: bool = False
+    ) -> None:
         """A new state is an event. So is a new `detail` that is `lasting`."""
         status = self.status
         changed = state != status.state or (lasting and detail != status.detail)
-        status.state, status.detail = state, detail
+        status.state, status.detail, status.held_up = state, detail, held_up
         if changed:
             status.in_view = {}
             now = time.time() if status.live or not status.frames else status.position.time

@@ -84,13 +84,17 @@ class TrackedCamera:
     def _explain_silence(self, now: float) -> None:
         self._looked = now
         if self.camera.live:
-            if now - self._last_entry_time > UNFED_SECONDS and self._status.state is not State.OFFLINE:
-                self._publication.set_state(State.OFFLINE, "no decoder is sending its frames")
+            if now - self._last_entry_time > UNFED_SECONDS and not self._is_explained():
+                self._publication.set_state(State.OFFLINE, "no decoder is sending its frames", held_up=True)
         elif (waiting := self.joiner.unanswered()) and self._is_lost(waiting[0]):
             # At the first look, its answer may have come since the inbox was read.
             if self._missed == waiting[0]:
                 raise FramesMissing
             self._missed = waiting[0]
+
+    def _is_explained(self) -> bool:
+        """The camera is known to be offline, and a decoder would notice if it came back."""
+        return self._status.state is State.OFFLINE and self.inbox.has_decoder()
 
     def _is_lost(self, picture: Posted) -> bool:
         """Redis no longer has it, or its model has given way to another."""

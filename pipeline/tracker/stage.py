@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 
-from pipeline.cameras import Camera
+from pipeline.cameras import Camera, State
 from pipeline.ownership import Ownership, Scope
 from pipeline.tracker.session import TrackedCamera, commit_sessions
 from pipeline.transport import keys
@@ -16,6 +16,9 @@ from pipeline.transport.workers import Report
 _STEP_SECONDS = 0.02
 """Frames that come within a step share its round trips."""
 _CLAIM_SECONDS = 0.1
+_MAX_RESTARTS = 3
+"""Of a recording. An evicting Redis cannot be refused beforehand if it does not say that it is one."""
+_KEEPS_LOSING = "Redis keeps losing its results; set its maxmemory-policy to noeviction"
 
 
 class TrackerStage:
@@ -60,6 +63,11 @@ class TrackerStage:
         session = TrackedCamera(self._servers, self._ownership.registry, camera, lease, self.report)
         if session.store.lost:
             self._ownership.registry.start_again(camera)
+            lease.release()
+            return None
+        if not camera.live and camera.restarts > _MAX_RESTARTS:
+            session.joiner.end(State.FAILED, _KEEPS_LOSING)
+            commit_sessions(self._servers, [session])
             lease.release()
             return None
         return session

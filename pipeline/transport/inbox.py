@@ -95,6 +95,9 @@ class Inbox:
         stored = self._client.get(self._feed)
         return msgspec.msgpack.decode(stored, type=Position) if stored else Position()
 
+    def has_decoder(self) -> bool:
+        return bool(self._client.exists(self._keys[0]))
+
     def delete(self) -> None:
         """Takes the decoder's lease too. If the camera goes on, it does so from its last published frame."""
         self._client.delete(*self._keys)

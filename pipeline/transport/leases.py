@@ -11,7 +11,11 @@ LEASE_MILLISECONDS = 5000
 _ACQUIRE = """
 local now = redis.call('TIME')
 local token = now[1] .. string.format('%06d', now[2])
-if ARGV[2] == '0' and redis.call('EXISTS', KEYS[1]) == 1 then return false end
+if ARGV[2] == '0' and redis.call('EXISTS', KEYS[1]) == 1 then
+    -- Redis stores when a key expires, so a clock that is set back would lengthen the lease by as much.
+    redis.call('PEXPIRE', KEYS[1], ARGV[1], 'LT')
+    return false
+end
 redis.call('SET', KEYS[1], token, 'PX', ARGV[1])
 return token
 """

@@ -92,6 +92,8 @@ class Offline(Struct, tag=True):
     reason: str
     lasting: bool = False
     """It takes a person to mend, so it is news even of a camera that is offline already."""
+    held_up: bool = False
+    """The cause is in Tracklane, such as a model that cannot be loaded, and not in the camera."""
 
 
 class Ended(Struct, tag=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from engines.errors import UserError, suggestion
 from pipeline.cameras import MAX_CAMERAS, Camera
+from pipeline.redaction import redact
 from pipeline.shapes import Shapes
 from pipeline.transport import keys
 from pipeline.transport.connection import Client, now_microseconds
@@ -102,7 +103,7 @@ class Registry:
 
     def start_again(self, camera: Camera) -> None:
         """For a camera whose state Redis has lost. Its frames count from 0 again, so in a new run."""
-        self._edit(camera, self._anew)
+        self._edit(camera, lambda old: replace(self._anew(old), restarts=old.restarts + 1))
 
     def update(self, listed: Camera, settings: Camera) -> None:
         """Changes a camera's settings. Its frames and tracks go on."""
@@ -124,7 +125,7 @@ class Registry:
 
     def find(self, name: str) -> Camera:
         if name not in (cameras := self.cameras()):
-            raise UnknownCamera(f"There is no camera named {name!r}.{suggestion(name, cameras)}")
+            raise UnknownCamera(f"There is no camera named {redact(name)!r}.{suggestion(name, cameras)}")
         return cameras[name]
 
     def forget(self, name: str) -> None:

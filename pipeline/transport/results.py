@@ -10,13 +10,20 @@ from redis.exceptions import NoScriptError, ResponseError
 
 from engines.errors import UserError
 from engines.files import format_of
-from pipeline.cameras import STATE_FORMAT, Camera, Status
+from pipeline.cameras import STATE_FORMAT, Camera, State, Status
 from pipeline.transport import keys
-from pipeline.transport.connection import Client
-from pipeline.transport.leases import FENCE, Lease
+from pipeline.transport.connection import Client, now_microseconds
+from pipeline.transport.leases import FENCE, LEASE_MILLISECONDS, Lease
 
 KEEP_FRAMES = 10_000
 KEEP_EVENTS = 100_000
+KEEP_UNREAD = 1_000_000
+"""Of a recording's frames, and of its events, while no consumer group reads them."""
+_HANDOVER_SECONDS = LEASE_MILLISECONDS / 1000
+_LIVE_SILENCE_SECONDS = 25.0
+"""Longer than a tracker that works takes to name the cause itself."""
+_RECORDING_SILENCE_SECONDS = 120.0
+_STARTING_SECONDS = 30.0
 
 Stored = TypeVar("Stored")
 
@@ -25,7 +32,7 @@ _COMMIT = (
     FENCE
     + """
 local state, tracks, events = KEYS[2], KEYS[3], KEYS[4]
-local serial, patient, track_count = tonumber(ARGV[2]), ARGV[5] == '1', tonumber(ARGV[8])
+local serial, patient, track_count = tonumber(ARGV[2]), ARGV[7] == '1', tonumber(ARGV[10])
 
 local function earlier(a, b)
     local a_time, a_count = a:match('(%d+)-(%d+)')
@@ -35,7 +42,7 @@ local function earlier(a, b)
 end
 
 -- Returns the name of a consumer group that stands in the way.
-local function trim(stream, keep)
+local function trim(stream, keep, keep_unread)
     local excess = redis.call('XLEN', stream) - tonumber(keep)
     if excess <= 0 then return nil end
     local groups = patient and redis.call('XINFO', 'GROUPS', stream) or {}
@@ -46,23 +53,26 @@ local function trim(stream, keep)
             for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
             if earlier(group['last-delivered-id'], last_doomed) then return group['name'] end
         end
+    elseif patient then
+        keep = keep_unread
     end
     redis.call('XTRIM', stream, 'MAXLEN', keep)
 end
 
 -- Another serial means that this commit was applied already, or that Redis lost earlier ones.
 if tonumber(redis.call('HGET', state, 'serial') or 0) ~= serial then return false end
-local group = trim(tracks, ARGV[3]) or trim(events, ARGV[4])
+local group = trim(tracks, ARGV[3], ARGV[5]) or trim(events, ARGV[4], ARGV[6])
 if group then
     redis.call('HSET', state, 'waiting_for', group)
     return 0
 end
-for n = 9, #ARGV do
-    redis.call('XADD', n < 9 + track_count and tracks or events, '*', 'data', ARGV[n])
+for n = 11, #ARGV do
+    redis.call('XADD', n < 11 + track_count and tracks or events, '*', 'data', ARGV[n])
 end
-redis.call('HSET', state, 'serial', serial + 1, 'status', ARGV[6], 'checkpoint', ARGV[7], 'waiting_for', '')
-trim(tracks, ARGV[3])
-trim(events, ARGV[4])
+redis.call('HSET', state, 'serial', serial + 1, 'status', ARGV[8], 'checkpoint', ARGV[9], 'waiting_for', '',
+    'committed', redis.call('TIME')[1])
+trim(tracks, ARGV[3], ARGV[5])
+trim(events, ARGV[4], ARGV[6])
 return 1
 """
 )
@@ -94,10 +104,18 @@ def open_state(client: Client, camera: str) -> None:
     client.hsetnx(keys.state(camera), "serial", 0)
 
 
-def retention(camera: Camera) -> dict[str, int]:
-    """How many entries each of its streams keeps."""
+def retention(camera: Camera, unread: bool = False) -> dict[str, int]:
+    """How many entries each of its streams keeps. A recording keeps more of those that are `unread`."""
     options = camera.options
+    if unread and not camera.live:
+        return {"tracks": options.keep_frames or KEEP_UNREAD, "events": options.keep_events or KEEP_UNREAD}
     return {"tracks": options.keep_frames or KEEP_FRAMES, "events": options.keep_events or KEEP_EVENTS}
+
+
+def exceeds_retention(camera: Camera) -> bool:
+    """Whether a recording has more frames than Redis keeps by default, when no consumer group reads them."""
+    frames = camera.expected_frames or 0
+    return not camera.live and not camera.options.keep_frames and frames > KEEP_UNREAD
 
 
 class ResultStore:
@@ -118,7 +136,9 @@ class ResultStore:
     def _arguments(self, commit: Commit) -> list[Any]:
         return [
             *(self._lease.token, self._serial),
-            *(*retention(self._camera).values(), int(not self._camera.live)),
+            *retention(self._camera).values(),
+            *retention(self._camera, unread=True).values(),
+            int(not self._camera.live),
             *(commit.status, commit.checkpoint, len(commit.frames), *commit.frames, *commit.events),
         ]
 
@@ -147,13 +167,42 @@ def last_status(client: Client, name: str) -> Status | None:
 
 
 def read_statuses(client: Client, cameras: Sequence[Camera]) -> list[Status]:
+    """As last committed, except that a camera whose results have stopped coming is not called online."""
+    if not cameras:
+        return []
     pipeline = client.pipeline(transaction=False)
     for camera in cameras:
-        pipeline.hmget(keys.state(camera.name), "status", "waiting_for")
-    statuses = []
-    for camera, (text, group) in zip(cameras, pipeline.execute(), strict=True):
+        pipeline.hmget(keys.state(camera.name), "status", "waiting_for", "committed")
+    replies, now = pipeline.execute(), now_microseconds(client) / 1e6
+    statuses, silent = [], []
+    for camera, (text, group, committed) in zip(cameras, replies, strict=True):
         status = Status.of(camera, decode_stored(text, Status) if text else None)
+        statuses.append(status)
+        if camera.ended or status.state in (State.ENDED, State.FAILED):
+            continue
+        # A time in the future is from before the clock was set back, so it is not recent either.
+        last_news = camera.added / 1e6 if status.state is State.STARTING else int(committed or 0) + 1
+        silence = abs(now - last_news)
         if group:
             status.detail = f"waiting for the consumer group {group.decode(errors='replace')!r} to read"
-        statuses.append(status)
+            status.held_up = silence > _LIVE_SILENCE_SECONDS
+        elif silence > (_STARTING_SECONDS if status.state is State.STARTING else _HANDOVER_SECONDS):
+            silent.append((camera, status, silence))
+
+    for camera, _, _ in silent:
+        pipeline.pttl(keys.tracker_lease(camera.name))
+    for (camera, status, silence), lease_left in zip(silent, pipeline.execute(), strict=True):
+        if cause := _why_unpublished(camera, status, silence, 0 < lease_left <= LEASE_MILLISECONDS):
+            status.state, status.detail, status.held_up, status.in_view = State.OFFLINE, cause, True, {}
     return statuses
+
+
+def _why_unpublished(camera: Camera, status: Status, silence: float, has_tracker: bool) -> str:
+    """Empty if there is a good reason for `silence` seconds without a commit."""
+    if not has_tracker:
+        return "no tracker is publishing its results"
+    # A camera may be offline for days, and a recording may wait its turn for as long.
+    if status.state is State.OFFLINE or (status.state is State.STARTING and not camera.live):
+        return ""
+    patience = _LIVE_SILENCE_SECONDS if camera.live else _RECORDING_SILENCE_SECONDS
+    return "its results have stopped coming" if silence > patience else ""

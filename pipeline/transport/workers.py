@@ -20,12 +20,15 @@ from pipeline.transport.pictures import ServedModel
 Role = Literal["decoder", "inference", "tracker", "run"]
 STAGES: tuple[Role, ...] = ("decoder", "inference", "tracker")
 
-_FORGET_EXPIRED = """
+# One that expires too late is from before the clock was set back. If its worker lives, it reports again.
+_FORGET_EXPIRED = f"""
 local now = redis.call('TIME')
 now = now[1] * 1000 + math.floor(now[2] / 1000)
-for _, worker in ipairs(redis.call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE')) do
-    redis.call('HDEL', KEYS[1], worker)
-    redis.call('ZREM', KEYS[2], worker)
+for _, range in ipairs({{{{'-inf', now}}, {{now + {2 * LEASE_MILLISECONDS}, '+inf'}}}}) do
+    for _, worker in ipairs(redis.call('ZRANGE', KEYS[2], range[1], range[2], 'BYSCORE')) do
+        redis.call('HDEL', KEYS[1], worker)
+        redis.call('ZREM', KEYS[2], worker)
+    end
 end
 """
 _REPORT = """

@@ -11,13 +11,14 @@ import flask
 import msgspec
 from flask import request
 from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import NotFound, UnsupportedMediaType
+from werkzeug.exceptions import Forbidden, NotFound, UnsupportedMediaType
 
 from engines.errors import UserError
 from pipeline.cameras import Camera, Status
 from pipeline.config import camera_section
+from pipeline.redaction import redact
 from pipeline.shapes import Shapes
-from pipeline.sources import redact
+from pipeline.sources import has_variables
 from pipeline.transport import keys, previews
 from pipeline.transport.connection import Servers
 from pipeline.transport.previews import Interest
@@ -32,7 +33,8 @@ _SHOWN = (
 )
 
 
-def make_api(connected: Callable[[], Servers]) -> flask.Blueprint:
+def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Blueprint:
+    """Unless the server `has_token`, any user of the machine may be calling."""
     api = flask.Blueprint("api", __name__)
     registries: dict[int, Registry] = {}
 
@@ -57,7 +59,13 @@ def make_api(connected: Callable[[], Servers]) -> flask.Blueprint:
         settings = _body()
         if not isinstance(settings, dict) or not isinstance(name := settings.pop("name", None), str):
             raise UserError('Send an object with "name" and "source".')
-        add_by_command(connected(), name, camera_section(name, settings))
+        section = camera_section(name, settings)
+        if has_variables(section.source) and not has_token:
+            raise Forbidden(
+                "A ${VARIABLE} would be sent to the host that the source names, so here it takes a token. "
+                "Use `tracklane camera add`, or start Tracklane with TRACKLANE_TOKEN."
+            )
+        add_by_command(connected(), name, section)
         return _json({"name": name}, 201)
 
     @api.delete("/cameras")

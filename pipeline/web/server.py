@@ -5,7 +5,7 @@ import logging
 import secrets
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import flask
 from flask.typing import ResponseReturnValue
@@ -14,10 +14,12 @@ from waitress.server import create_server
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from engines.errors import UserError
+from pipeline.cameras import Camera, Status
 from pipeline.metrics import Collector
 from pipeline.snapshot import Snapshot
 from pipeline.transport.connection import REDIS_ERRORS, Servers
-from pipeline.transport.registry import UnknownCamera
+from pipeline.transport.registry import Registry, UnknownCamera
+from pipeline.transport.results import read_statuses
 from pipeline.web.api import make_api
 from pipeline.web.guard import guard
 
@@ -34,6 +36,9 @@ class Monitor:
         self.servers: Servers | None = None
         self.snapshot: Callable[[], Snapshot] = Snapshot
         self.trouble: Callable[[], str | None] = lambda: "starting"
+        """Why this process cannot do its work, if it cannot."""
+        self.covered: Callable[[], Sequence[tuple[Camera, Status]]] = self._shared_cameras
+        """The cameras that `/healthz` answers for."""
         self.is_hung: Callable[[], bool] = lambda: False
         try:
             listener = socket.create_server(
@@ -58,10 +63,15 @@ class Monitor:
             raise ServiceUnavailable("Tracklane is starting.")
         return self.servers
 
+    def _shared_cameras(self) -> Sequence[tuple[Camera, Status]]:
+        client = self._connected().results
+        cameras = [camera for camera in Registry(client).cameras().values() if not camera.owner]
+        return list(zip(cameras, read_statuses(client, cameras), strict=True))
+
     def _make_app(self, host: str, token: str | None) -> flask.Flask:
         app = flask.Flask(__name__)
-        guard(app, host, token, open_to_all={"metrics", "healthz", "livez"})
-        app.register_blueprint(make_api(self._connected), url_prefix="/api")
+        guard(app, host, token, open_to_all={"metrics", "healthz", "readyz", "livez"})
+        app.register_blueprint(make_api(self._connected, bool(token)), url_prefix="/api")
 
         @app.get("/")
         def page() -> ResponseReturnValue:
@@ -75,8 +85,11 @@ class Monitor:
 
         @app.get("/healthz")
         def healthz() -> ResponseReturnValue:
-            trouble = self.trouble()
-            return f"{trouble or 'ok'}\n", 503 if trouble else 200, _TEXT
+            return _verdict(self.trouble() or _unpublished(self.covered()))
+
+        @app.get("/readyz")
+        def readyz() -> ResponseReturnValue:
+            return _verdict(self.trouble())
 
         @app.get("/livez")
         def livez() -> ResponseReturnValue:
@@ -85,6 +98,15 @@ class Monitor:
         for kind in (HTTPException, UserError, *REDIS_ERRORS):
             app.register_error_handler(kind, _explain)
         return app
+
+
+def _verdict(trouble: str | None) -> ResponseReturnValue:
+    return f"{trouble or 'ok'}\n", 503 if trouble else 200, _TEXT
+
+
+def _unpublished(cameras: Sequence[tuple[Camera, Status]]) -> str:
+    """A line for each camera whose frames Tracklane is failing to publish."""
+    return "\n".join(f"{camera.name}: {status.detail}" for camera, status in cameras if status.held_up)
 
 
 def _explain(error: Exception) -> ResponseReturnValue:

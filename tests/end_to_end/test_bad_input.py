@@ -21,8 +21,17 @@ from tests.support.servers import ffmpeg, free_port
         ("run sound.wav", "holds no video"),
         ("run still.png", "tracklane detect"),
         ("run nothing", "holds no video files"),
-        ("run ftp://admin:hunter2@127.0.0.1/a", "must start with rtsp"),
-        ("run admin:hunter2@127.0.0.1/a", "no such file"),
+        ("run ftp://admin:hunter2@127.0.0.1/a", "must start with one of http, https, rtmp"),
+        (
+            "run admin:hunter2@127.0.0.1/a",
+            "starts with rtsp:// or the like, as in rtsp://admin:***@127.0.0.1/a",
+        ),
+        ("run door=rtsp://admin:hunter2127.0.0.1:554/a", "A password ends with @"),
+        ("run --config schemeless.yaml", "in camera 'door': That source is no file or folder"),
+        ("run rtsps://admin:hunter2@127.0.0.1/a#ca=gone.pem", "gone.pem cannot be used: No such file"),
+        ("camera add front door rtsp://admin:hunter2@127.0.0.1/a", "extra argument (rtsp://admin:***@"),
+        ("detect rtsp://admin:hunter2@127.0.0.1/a", "does not exist"),
+        ("run clip.mp4 --model rtsp://admin:hunter2@127.0.0.1/a", "admin:***@"),
         ("run 'rtsp://admin:${UNSET_NAME}@127.0.0.1/a'", "UNSET_NAME is not set"),
         ("run clip.mp4 clip.mp4", "Two cameras are named 'clip'"),
         ("run =clip.mp4", "cannot name a camera"),
@@ -78,6 +87,7 @@ def bad_files(tmp_path_factory, clip):
     (folder / "empty.mp4").touch()
     (folder / "notes.txt").write_text("Nothing but text.\n" * 500)
     (folder / "typo.yaml").write_text("cameras:\n  door:\n    sorce: rtsp://admin:hunter2@127.0.0.1/a\n")
+    (folder / "schemeless.yaml").write_text("cameras:\n  door: admin:hunter2@127.0.0.1/a\n")
     for name in ("junk.mp4", "junk.onnx"):
         (folder / name).write_bytes(bytes(range(256)) * 50)
     ffmpeg("-f", "lavfi", "-i", "sine=d=1", folder / "sound.wav")

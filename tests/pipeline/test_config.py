@@ -55,7 +55,7 @@ def test_as_people_save_it(text, encoding):
 def test_names_stay_as_typed_and_paths_start_at_the_file():
     cameras = load("cameras: {01: a.mp4, no: {source: 0, detect-every: '3'}, 1.10: /b.mp4}").cameras
     assert {name: each.source for name, each in cameras.items()} == {
-        "01": "site/a.mp4",
+        "01": str(Path("site/a.mp4").absolute()),
         "no": "0",
         "1.10": "/b.mp4",
     }
@@ -92,7 +92,7 @@ def test_mistakes_are_named(text, cause):
 
 def test_shared_settings_may_be_merged_in():
     cameras = load("cameras:\n  a: &a {source: a.mp4, max_fps: 2}\n  b: {<<: *a, source: b.mp4}").cameras
-    assert (cameras["b"].source, cameras["b"].max_fps) == ("site/b.mp4", 2)
+    assert (cameras["b"].source, cameras["b"].max_fps) == (str(Path("site/b.mp4").absolute()), 2)
 
 
 def test_what_is_written_reads_back_the_same():

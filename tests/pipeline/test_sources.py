@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from engines.errors import UserError
 from pipeline.cameras import check_name, file_stem
+from pipeline.config import CameraSection, Config, write_config
 from pipeline.intake import split_argument
-from pipeline.sources import Kind, expand, kind_of, readings, redact, without_secrets
+from pipeline.redaction import hide_secrets, redact, without_secrets
+from pipeline.sources import Kind, check_source, expand, kind_of, readings
 
 passwords = st.text("Zq7@#/:?&= ", min_size=1).map(lambda text: f"Zq{text}")
 
@@ -92,3 +94,57 @@ def test_bad_names_are_refused(name):
 def test_no_two_cameras_share_a_file(names):
     files = [file_stem(name) + suffix for name in names for suffix in (".jsonl", ".events.jsonl")]
     assert len(set(files)) == len(files) and not any("/" in file for file in files)
+
+
+@given(passwords.filter(lambda text: "@" not in text), st.sampled_from(["", " ", ":", "/"]))
+def test_a_password_without_its_at_sign_is_hidden_and_refused(password, instead):
+    for source in (f"{scheme}john:{password}{instead}10.0.0.5:554/main" for scheme in ("rtsp://", "")):
+        assert "Zq" not in redact(source)
+        with pytest.raises(UserError) as raised:
+            check_source(source)
+        assert "Zq" not in str(raised.value)
+
+
+@given(st.text("Zq7@#/:'\"\\ ", min_size=1).map(lambda text: f"Zq{text}Zq"))
+def test_a_password_is_taken_out_of_a_message_however_that_quotes_it(password):
+    source = f"rtsp://admin:{password}@10.0.0.5/main"
+    message = hide_secrets(f"({source}) {source!r} {Path(source)}", ["door", source])
+    assert "Zq" not in message and message.count("admin:***@10.0.0.5/main") == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("rtsp://10.0.0.5:554/main", None),
+        ("rtsp://[::1]:554/main", None),
+        ("rtsp://camera.example:${PORT}/main", None),
+        ("redis+sentinel://a:26379,b:26379/site", None),
+        ("srt://camera.example:9000?streamid=door", None),
+        ("/video/08:30.mp4", None),
+        ("rtsp://admin:12345/10.0.0.5", "rtsp://admin:***"),
+        ("srt://h:9000?streamid=read:door:u:p&passphrase=Zq7", "srt://h:9000?streamid=***&passphrase=***"),
+        ("https://h/live?token=Zq7#ca=/etc/key=1.pem", "https://h/live?token=***#ca=/etc/key=1.pem"),
+    ],
+)
+def test_only_secrets_are_hidden(source, shown):
+    assert redact(source) == (shown or source)
+
+
+def test_an_encoded_variable_is_not_filled_in(monkeypatch):
+    monkeypatch.setenv("SECRET", "Zq7")
+    assert not any("Zq7" in each for each in readings("rtsp://admin:%24%7BSECRET%7D@10.0.0.5/main"))
+
+
+@pytest.mark.parametrize(
+    "name", ["rtsp://admin:Zq7@10.0.0.5/main", "admin:Zq7@10.0.0.5", "rtsp://admin:Zq7.5/1"]
+)
+def test_a_source_cannot_become_a_name(name):
+    with pytest.raises(UserError, match="it is a source") as raised:
+        check_name(name)
+    assert "Zq7" not in str(raised.value)
+
+
+def test_an_export_never_gives_a_camera_the_variable_of_another():
+    sources = {"door": "rtsp://a:typed@10.0.0.6/", "front": "rtsp://a:${DOOR_PASSWORD}@10.0.0.5/"}
+    text, variables = write_config(Config(cameras={k: CameraSection(source=v) for k, v in sources.items()}))
+    assert text.count("${DOOR_PASSWORD}") == 1 and variables == ["CAMERA_1_DOOR_PASSWORD"]

@@ -5,6 +5,7 @@ import contextlib
 import re
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
 
 from tests.support.servers import free_port
@@ -12,18 +13,27 @@ from tests.support.servers import free_port
 FAULTS = ("down", "silent", "stalled", "rebooted")
 
 
+def reply(client, request, status, *headers):
+    lines = b"RTSP/1.0 " + status, re.search(rb"CSeq: \d+", request)[0], *headers
+    client.sendall(b"\r\n".join(lines) + b"\r\n\r\n")
+
+
 class Link(contextlib.AbstractContextManager):
     """Relays to an RTSP server on loopback.
 
     `tamper` gets each RTP packet of the video, and returns it, another or None. A `password` is asked for
-    here, since MediaMTX cannot have one with a colon.
+    here, since MediaMTX cannot have one with a colon. A reply to DESCRIBE takes `delay` seconds.
     """
 
-    def __init__(self, server_url, tamper=None, password=None):
+    def __init__(self, server_url, tamper=None, password=None, delay=0):
         self._server, self._port = urlsplit(server_url).port, free_port()
         self.url = f"rtsp://127.0.0.1:{self._port}"
         self.tamper = tamper
-        self._proof = password and base64.b64encode(f"admin:{password}".encode())
+        self.password, self.delay = password, delay
+        self.failed_logins = self.handshakes = 0
+        self.forbidden_paths = ()
+        self.answers_with_udp = False
+        """It takes a request for TCP as one for UDP, where it should decline it."""
         self._listener, self._silent = None, False
         self._flowing, self._sockets = set(), set()
         self.mend()
@@ -62,14 +72,22 @@ class Link(contextlib.AbstractContextManager):
     def _requests(self, client, server):
         with contextlib.suppress(OSError):
             while data := client.recv(65536):
-                if self._proof and data.startswith(b"DESCRIBE") and self._proof not in data.split():
-                    number = re.search(rb"CSeq: \d+", data)[0]
-                    client.sendall(
-                        b'RTSP/1.0 401 No\r\n%s\r\nWWW-Authenticate: Basic realm="x"\r\n\r\n' % number
-                    )
+                if data.startswith(b"DESCRIBE"):
+                    self.handshakes += 1
+                    time.sleep(self.delay)
+                if data.startswith(b"DESCRIBE") and self._refuses(data):
+                    self.failed_logins += b"Authorization" in data
+                    reply(client, data, b"401 No", b'WWW-Authenticate: Basic realm="x"')
+                elif self.answers_with_udp and b"RTP/AVP/TCP" in data:
+                    reply(client, data, b"200 OK", b"Transport: RTP/AVP;unicast;client_port=2-3")
                 elif client in self._flowing:
                     server.sendall(data)
         self._hang_up(client, server)
+
+    def _refuses(self, request):
+        proof = base64.b64encode(f"admin:{self.password}".encode())
+        forbidden = any(path.encode() in request.split()[1] for path in self.forbidden_paths)
+        return forbidden or (self.password and proof not in request.split())
 
     def _replies(self, client, server):
         with contextlib.suppress(OSError, ValueError), server.makefile("rb") as stream:

@@ -12,6 +12,8 @@ from urllib.parse import quote, urlsplit
 
 import redis
 
+from pipeline.transport.connection import Unreachable
+
 
 def wait_for(condition, seconds=60):
     """The condition's first true value."""
@@ -22,9 +24,26 @@ def wait_for(condition, seconds=60):
     return value
 
 
+def succeeds(call):
+    """Its result, or None while Redis is away."""
+    with contextlib.suppress(redis.RedisError, Unreachable):
+        return call()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def free_udp_ports():
+    """An even one and the next, as RTP and RTCP take them."""
+    while True:
+        port = free_port() & ~1
+        even, odd = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
+        with even, odd, contextlib.suppress(OSError):
+            even.bind(("127.0.0.1", port))
+            odd.bind(("127.0.0.1", port + 1))
+            return port, port + 1
 
 
 def listening(port):
@@ -44,17 +63,27 @@ def running(*command, **options):
         process.wait()
 
 
-def certificate(folder):
-    """A self-signed one for loopback, and its key."""
-    files = folder / "certificate.pem", folder / "key.pem"
+def certificate(folder, name="certificate", issuer=None, made_out_to="IP:127.0.0.1"):
+    """One for loopback, and its key. It is self-signed unless it has the two files of an `issuer`."""
+    files = folder / f"{name}.pem", folder / f"{name}-key.pem"
     if not files[0].exists():
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=tests"
-        address = "-addext", "subjectAltName=IP:127.0.0.1"
-        subprocess.run(
-            [*command.split(), *address, "-out", files[0], "-keyout", files[1]],
-            check=True,
-            capture_output=True,
-        )
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:prime256v1",
+            "-nodes",
+            "-subj",
+        ]
+        command += [f"/CN={name}", "-out", files[0], "-keyout", files[1]]
+        if made_out_to:
+            command += ["-addext", f"subjectAltName={made_out_to}"]
+        if issuer:
+            command += ["-CA", issuer[0], "-CAkey", issuer[1], "-addext", "basicConstraints=CA:FALSE"]
+        subprocess.run(command, check=True, capture_output=True)
     return files
 
 
@@ -114,8 +143,11 @@ def redis_cluster(folder, size=3, password=None, replicas=False):
 
 
 @contextlib.contextmanager
-def rtsp_server(folder, port=None, password=None):
-    """Anyone may publish. With a password, reading takes it and the user name `admin`."""
+def rtsp_server(folder, port=None, password=None, **more):
+    """Anyone may publish. With a password, reading takes it and the user name `admin`.
+
+    `more` are MediaMTX's settings.
+    """
     port = port or free_port()
     digest = base64.b64encode(hashlib.sha256((password or "").encode()).digest()).decode()
     reader = {"user": "admin", "pass": f"sha256:{digest}"} if password else {"user": "any"}
@@ -128,6 +160,7 @@ def rtsp_server(folder, port=None, password=None):
             {**reader, "permissions": [{"action": "read"}]},
         ],
         "paths": {"all_others": {}},
+        **more,
     }
     (folder / "mediamtx.yml").write_text(json.dumps(settings))
     with running("mediamtx", folder / "mediamtx.yml", cwd=folder):
@@ -135,11 +168,11 @@ def rtsp_server(folder, port=None, password=None):
         yield f"rtsp://127.0.0.1:{port}"
 
 
-def publishing(video, url):
+def publishing(video, url, transport="tcp"):
     """Plays a file into an RTSP server, endlessly and at its own speed."""
     return running(
         *("ffmpeg", "-v", "error", "-re", "-stream_loop", -1, "-i", video),
-        *("-map", 0, "-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp", url),
+        *("-map", 0, "-c", "copy", "-f", "rtsp", "-rtsp_transport", transport, url),
     )
 
 

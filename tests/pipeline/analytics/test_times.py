@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.analytics.intervals import Intervals, parse_length
-from pipeline.name_times import times_in_names
+from pipeline.name_times import time_in_name
 
 MORNING = 1772350200  # 08:30 on 1 March 2026 in Paris
 CLOCKS_GO_BACK = 1792890000  # In Paris, on 25 October 2026
@@ -43,14 +43,7 @@ def _in_paris(monkeypatch):
     ],
 )
 def test_a_time_in_a_name(name, later):
-    assert times_in_names([name]) == (None if later is None else [MORNING + later])
-
-
-def test_names_through_the_hour_that_comes_twice():
-    times = times_in_names(
-        [f"20261025_{clock}.mp4" for clock in ("0200", "0230", "020000", "023000", "0300")]
-    )
-    assert times == [CLOCKS_GO_BACK + 1800 * n for n in range(-2, 3)]
+    assert time_in_name(name) == (None if later is None else (MORNING + later,) * 2)
 
 
 @pytest.mark.parametrize(

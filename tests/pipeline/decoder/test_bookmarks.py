@@ -5,9 +5,9 @@ import pytest
 
 from pipeline.cameras import Bookmark, CameraOptions
 from pipeline.decoder import recording_player
+from pipeline.decoder.errors import VideoError
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.recording_player import weigh
-from pipeline.decoder.video import VideoError
 from tests.support.patches import ENCODINGS, picture, write_clip
 
 

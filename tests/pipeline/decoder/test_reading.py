@@ -5,9 +5,9 @@ import pytest
 from av.video.reformatter import VideoReformatter
 
 from engines.manifest import InputSpec, Size
+from pipeline.decoder.opening import open_video
 from pipeline.decoder.recording import Recording, probe
 from pipeline.decoder.shortcuts import LiveDecoder, can_skip_deblocking
-from pipeline.decoder.video import open_video
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip, write_turned
 from tests.support.servers import ffmpeg
 

@@ -6,7 +6,7 @@ import random
 import threading
 import time
 import weakref
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,27 +14,16 @@ import pytest
 from av.video.reformatter import VideoReformatter
 
 from engines.manifest import Size
-from pipeline.decoder import live, receiver, video
-from pipeline.decoder.receiver import Receiver
+from pipeline.decoder import live, network, receiver
+from pipeline.decoder.connection import Connection
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.video import Frame
+from tests.support.live import first_error, frames_of, receiver_of, until_error, watch
 from tests.support.network import Link
 from tests.support.patches import HEIGHT, RATE, WIDTH, write_clip
 from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, running, wait_for
 
 pytestmark = pytest.mark.timeout(60)
-
-
-def watch(source, place=None):
-    return live.LiveStream(Receiver(str(source), threading.Event(), place))
-
-
-def frames_of(items, count):
-    return list(islice((item for item in items if isinstance(item, Frame)), count))
-
-
-def first_error(items):
-    return str(next(item for item in items if not isinstance(item, Frame)))
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +67,7 @@ def test_mjpeg_over_http_is_live_and_timed_by_arrival(clip):
 def test_a_stopped_stream_is_freed_without_the_cycle_collector(clip, request):
     gc.disable()
     request.addfinalizer(gc.enable)
-    arrivals = iter(Receiver(str(clip), threading.Event()))
+    arrivals = iter(receiver_of(clip))
     connection = weakref.ref(next(arrivals).connection)
     time.sleep(0.2)
     del arrivals
@@ -90,7 +79,7 @@ def test_a_missing_device_is_an_ordinary_error():
 
 
 def test_a_silent_camera_times_out(server, monkeypatch):
-    monkeypatch.setattr(video, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 0.5)
     with Link(server) as link:
         link.fail("silent")
         items = iter(watch(f"{link.url}/camera"))
@@ -99,24 +88,26 @@ def test_a_silent_camera_times_out(server, monkeypatch):
         frames_of(items, 1)
         link.fail("silent")
         silenced = time.time()
-        last = list(takewhile(lambda item: isinstance(item, Frame), items))
-        assert all(frame.arrived < silenced + video.TIMEOUT_SECONDS for frame in last)
+        *frames, error = until_error(items)
+        assert "no answer" in str(error)
+        assert all(frame.arrived < silenced + network.TIMEOUT_SECONDS for frame in frames)
 
 
 def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(server, monkeypatch):
-    monkeypatch.setattr(video, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(network, "HANDSHAKE_SECONDS", 0.8)
     monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.2)
     others = set(threading.enumerate())
     with Link(server, lambda packet: packet[:1] + b"\x05" + packet[2:]) as link:  # Another payload type.
         items = iter(watch(f"{link.url}/camera"))
-        assert all("no answer" in first_error(items) for _ in range(12))
-        assert sum(isinstance(each, receiver.Connection) for each in set(threading.enumerate()) - others) < 10
+        assert all("no answer" in first_error(items) for _ in range(30))
+        assert sum(isinstance(each, Connection) for each in set(threading.enumerate()) - others) < 12
         link.tamper = None
         assert frames_of(items, 1)
 
 
 def test_a_connection_that_hangs_does_not_hold_up_the_next(server, monkeypatch):
-    monkeypatch.setattr(video, "TIMEOUT_SECONDS", 600)
+    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 600)
     with Link(server) as link:
         link.fail("silent")
         threading.Timer(0.5, link.mend).start()

@@ -1,0 +1,41 @@
+"""Looks after the log in which the private Redis keeps results, and the camera list with its passwords."""
+
+import logging
+import shutil
+import subprocess
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+_FOLDER, _MANIFEST, _COPY = "appendonlydir", "appendonly.aof.manifest", "damaged.aof"
+
+
+def make_private(state: Path) -> None:
+    """The user may have made the state folder, or an earlier release the log, for all to read."""
+    (state / _FOLDER).mkdir(exist_ok=True)
+    (state / _FOLDER).chmod(0o700)
+
+
+def repair(state: Path, server_program: str) -> bool:
+    """Cuts the log back to its last whole command, and returns whether there was anything to cut.
+
+    After a power cut, the blocks that were being written may hold zeros or old data. Redis copes by itself
+    only with a log that simply ends early.
+    """
+    folder = state / _FOLDER
+    parts = sorted(folder.glob("*.incr.aof"), key=lambda part: int(part.name.split(".")[2]))
+    if not parts:
+        return False
+    size, copy = parts[-1].stat().st_size, folder / f"{_COPY}.partial"
+    shutil.copyfile(parts[-1], copy)
+    # The server's program is also its checker, when it is called by that name.
+    command = ["redis-check-aof", "--fix", str(folder / _MANIFEST)]
+    subprocess.run(command, executable=server_program, input=b"y\n", capture_output=True, check=False)
+    if not (cut := size - parts[-1].stat().st_size):
+        copy.unlink()
+        return False
+    log.warning(
+        "Redis's log was damaged, as by a power cut, so its last %d bytes are left out. %s has them.",
+        *(cut, copy.replace(folder / _COPY)),
+    )
+    return True

@@ -1,0 +1,175 @@
+"""A machine that nobody looks after: power cuts, a full disk, and workers that hang."""
+
+import os
+import signal
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from pipeline.cameras import Camera, State
+from pipeline.transport import keys, results
+from pipeline.transport.connection import connect
+from pipeline.transport.leases import Lease
+from pipeline.transport.registry import Registry
+from pipeline.transport.results import Commit, ResultStore, commit_all, read_statuses
+from tests.support.commands import (
+    Background,
+    fetch,
+    newest,
+    numbers,
+    read_lines,
+    read_stream,
+    tracklane,
+    wait_for_frames,
+)
+from tests.support.patches import FRAMES, write_clip
+from tests.support.servers import ffmpeg, redis_server, succeeds, wait_for
+
+
+def health(url):
+    try:
+        return 200, fetch(f"{url}/healthz")
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def wait_for_more(client, count=10):
+    seen = newest(client, "door")["frame"]
+    wait_for(lambda: newest(client, "door")["frame"] > seen + count)
+
+
+def test_a_power_cut_that_leaves_zeros_in_the_log_and_the_clock_an_hour_behind(patch_model, clip, tmp_path):
+    command = "run", f"door={clip}", "--loop", "--model", patch_model.folder, "--out", "out"
+    with Background(*command) as run:
+        wait_for_frames(connect(run.redis_url), "door", 30)
+        for process in run.children():
+            process.suspend()
+        children = run.children()
+        run.stop(signal.SIGKILL)
+        for process in children:
+            process.kill()
+    state = tmp_path / "state"
+    # To Redis, a clock that is behind is a lease that ends later. The last frames never reached the disk.
+    (log,) = state.glob("appendonlydir/*.incr.aof")
+    os.truncate(log, log.read_bytes().index(b'"frame":20,'))
+    with redis_server(state, "--appendonly", "yes") as url:
+        (client := connect(url)).set(keys.tracker_lease("door"), 1, ex=3600)
+        kept = read_stream(client, "door")
+    with log.open("ab") as file:
+        file.write(b"*5\r\n$4\r\nXAD" + bytes(9000))
+    written = read_lines("out/door.jsonl")
+    assert 0 < len(kept) <= 20 < len(written)
+
+    with Background(*command) as run:
+        messages = wait_for_frames(connect(run.redis_url), "door", len(written) + 10)
+        # Started again by the run, Redis loads all that it had, and lets consumers in.
+        (server,) = (
+            each for each in run.children() if run.redis_url.removeprefix("redis://") in str(each.cmdline())
+        )
+        server.terminate()
+        run.wait_for_line("Redis for results stopped")
+        wait_for(
+            lambda: succeeds(lambda: read_stream(connect(run.redis_url), "door")[: len(messages)] == messages)
+        )
+        assert "log was damaged" in run.output and run.stop() == 0
+    assert messages[: len(kept)] == kept and numbers(messages) == list(range(len(messages)))
+    expected = written + messages[len(kept) :]
+    assert read_lines("out/door.jsonl")[: len(expected)] == expected
+
+
+def test_a_hung_tracker_a_full_disk_and_a_camera_replaced_in_the_web_view(patch_model, clip):
+    command = "run", f"door={clip}", "--loop", "--model", patch_model.folder, "--out", "out", "--port", 0
+    with Background(*command) as run:
+        client, url = connect(run.redis_url), run.wait_for_line(r"Web view: (\S+)")[1]
+        wait_for_frames(client, "door", 5)
+        wait_for(lambda: health(url) == (200, "ok\n"))
+
+        (tracker := run.stage("tracker")).suspend()
+        run.wait_for_line("door is offline: no tracker is publishing")
+        assert health(url)[0] == 503 and "offline: no tracker" in tracklane("status").stdout
+        assert '"state":"offline"' in fetch(f"{url}/api/cameras")
+        tracker.resume()
+        wait_for(lambda: health(url)[0] == 200)
+
+        # The run is held still, so that it finds the one file or the other.
+        file, supervisor = Path("out/door.jsonl"), tracker.parent()
+        supervisor.suspend()
+        file.rename("aside")
+        file.symlink_to("/dev/full")
+        supervisor.resume()
+        run.wait_for_line("Cannot write to out/door.jsonl: No space left")
+        wait_for_more(client)
+        assert health(url) == (503, "Cannot write to out/door.jsonl: No space left on device\n")
+        Path("aside").replace(file)
+        wait_for(lambda: health(url)[0] == 200)
+
+        urllib.request.urlopen(urllib.request.Request(f"{url}/api/cameras?camera=door", method="DELETE"))
+        body = f'{{"name": "door", "source": "{write_clip(Path("other.mp4").absolute(), 5)}", "loop": true}}'
+        headers = {"Content-Type": "application/json"}
+        urllib.request.urlopen(urllib.request.Request(f"{url}/api/cameras", body.encode(), headers))
+        wait_for_more(client)
+        assert run.stop() == 0
+    written = numbers(read_lines(file))
+    assert written == list(range(len(written)))
+
+    with Background(*command) as run:
+        wait_for_more(connect(run.redis_url))
+        assert "no longer" in run.output and clip.name in tracklane("camera", "list").stdout
+
+
+def test_a_full_disk_fails_a_run_of_recordings_and_names_the_file(patch_model, clip):
+    Path("out").mkdir()
+    Path("out/clip.jsonl").symlink_to("/dev/full")
+    done = tracklane("run", clip, "--model", patch_model.folder, "--out", "out", status=1)
+    assert done.stderr.endswith("Error: Cannot write to out/clip.jsonl: No space left on device.\n")
+
+
+def test_a_stage_is_not_healthy_while_a_camera_goes_unpublished(client, redis_url):
+    camera = Registry(client).add(Camera(name="door", source="clip.mp4", live=True))
+    lease = Lease.acquire(client, keys.tracker_lease("door"))
+    status = b'{"format":4,"added":%d,"run":"%s","live":true,"state":"online"}' % (
+        camera.added,
+        camera.run.encode(),
+    )
+    commit_all(client, [(ResultStore(camera, lease), Commit([], [], status, b""))])
+    now = client.time()[0]
+
+    def state(committed, lease_seconds):
+        client.hset(keys.state("door"), "committed", now + committed)
+        client.expire(lease.key, lease_seconds)
+        return read_statuses(client, [camera])[0].state
+
+    with Background("stage", "decoder", "--redis", redis_url, "--port", 0) as stage:
+        assert state(0, 5) == state(-10, 5) == State.ONLINE
+        assert state(-60, 5) == state(3600, 5) == state(3600, 3600) == state(-10, 3600) == State.OFFLINE
+        url = stage.wait_for_line(r"Web view: (\S+)")[1]
+        wait_for(lambda: health(url) == (503, "door: no tracker is publishing its results\n"))
+        assert fetch(f"{url}/readyz") == "ok\n"
+
+
+def test_a_long_recording_is_whole_in_the_users_redis(patch_model, client, redis_url):
+    frames = results.KEEP_FRAMES + 500
+    ffmpeg(
+        "-f", "lavfi", "-i", "color=gray:64x48:r=250", "-frames:v", frames, "-preset", "ultrafast", "long.mp4"
+    )
+    tracklane("run", "long.mp4", "--model", patch_model.folder, "--redis", redis_url)
+    assert numbers(read_stream(client, "long")) == list(range(frames)) and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("frames", "overflows"), [(FRAMES, False), (results.KEEP_UNREAD + 1, True)])
+def test_one_that_is_longer_than_redis_keeps_is_known_beforehand(frames, overflows):
+    camera = Camera(name="door", source="clip.mp4", live=False, expected_frames=frames)
+    assert results.exceeds_retention(camera) == overflows
+
+
+def test_a_recording_does_not_start_over_for_ever(clip, client, redis_url):
+    tracklane("camera", "add", "door", clip, "--redis", redis_url)
+    registry = Registry(client)
+    for _ in range(3):
+        registry.start_again(registry.find("door"))
+    client.delete(keys.state("door"))
+    with Background("stage", "tracker", "--redis", redis_url):
+        wait_for(lambda: registry.find("door").ended)
+    assert "failed: Redis keeps losing its results" in tracklane("status", "--redis", redis_url).stdout
