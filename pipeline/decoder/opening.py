@@ -2,6 +2,7 @@
 
 import io
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -36,8 +37,10 @@ _OPTIONS = {
     },
     Kind.RTMP: _QUICK_PROBE,
     Kind.SRT: _QUICK_PROBE,
+    # A snapshot's URL is no pattern of file names, though a password's %40d looks like one.
     Kind.HTTP: {"fpsprobesize": "0", "pattern_type": "none"},
 }
+warnings.filterwarnings("ignore", "The demuxer did not use these options: {'pattern_type': 'none'}")
 _MAX_SNAPSHOT_BYTES = 100 * 10**6
 _RAW = {"raw_packet_size": str(2**16)}
 _TOO_LARGE = f"more than {MAX_PIXELS // 10**6} million pixels"

@@ -82,14 +82,15 @@ def _writing(path: Path) -> Iterator[Callable[[Pixels, float], None]]:
     set_aside(path)
     with av.open(path, "w", container_options={"movflags": "+faststart"}) as container:
         stream = container.add_stream("libx264", options={"preset": "veryfast"})
-        stream.time_base = stream.codec_context.time_base = _TICK
-        stream.thread_type = "AUTO"
+        codec = stream.codec_context
+        stream.time_base = codec.time_base = _TICK
+        codec.thread_type = "AUTO"
         ticks, last_pts = -1, 0.0
 
         def write(image: Pixels, pts: float) -> None:
             nonlocal ticks, last_pts
             if ticks < 0:
-                stream.height, stream.width = (side + side % 2 for side in image.shape[:2])
+                codec.height, codec.width = (side + side % 2 for side in image.shape[:2])
             ticks += max(1, round(min(pts - last_pts, _LONGEST_PAUSE) / _TICK))
             frame, last_pts = av.VideoFrame.from_ndarray(image, "bgr24"), pts
             frame.pts, frame.time_base = ticks, _TICK

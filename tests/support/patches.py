@@ -66,7 +66,8 @@ def write_clip(
     container_options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", container_options=container_options) as container:
         stream = container.add_stream(codec, rate, {"bf": "0", "refs": "1", "g": "25", **options})
-        (stream.height, stream.width), stream.pix_fmt = size, pixel_format
+        codec = stream.codec_context
+        (codec.height, codec.width), codec.pix_fmt = size, pixel_format
         for frame in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(draw(frame), "rgb24")))
         container.mux(stream.encode())
