@@ -16,8 +16,8 @@ def make_private(state: Path) -> None:
     (state / _FOLDER).chmod(0o700)
 
 
-def repair(state: Path, server_program: str) -> bool:
-    """Cuts the log back to its last whole command, and returns whether there was anything to cut.
+def repair(state: Path, server_program: str) -> None:
+    """Cuts the log back to its last whole command, if it has anything after that.
 
     After a power cut, the blocks that were being written may hold zeros or old data. Redis copes by itself
     only with a log that simply ends early.
@@ -25,7 +25,7 @@ def repair(state: Path, server_program: str) -> bool:
     folder = state / _FOLDER
     parts = sorted(folder.glob("*.incr.aof"), key=lambda part: int(part.name.split(".")[2]))
     if not parts:
-        return False
+        return
     size, copy = parts[-1].stat().st_size, folder / f"{_COPY}.partial"
     shutil.copyfile(parts[-1], copy)
     # The server's program is also its checker, when it is called by that name.
@@ -33,9 +33,8 @@ def repair(state: Path, server_program: str) -> bool:
     subprocess.run(command, executable=server_program, input=b"y\n", capture_output=True, check=False)
     if not (cut := size - parts[-1].stat().st_size):
         copy.unlink()
-        return False
+        return
     log.warning(
         "Redis's log was damaged, as by a power cut, so its last %d bytes are left out. %s has them.",
         *(cut, copy.replace(folder / _COPY)),
     )
-    return True

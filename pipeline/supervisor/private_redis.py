@@ -104,24 +104,30 @@ def private_redis(
         usual = last.port if last else DEFAULT_PORT
         if locked and last and last.pid:
             _await_stopped(port or usual)
-        if port is None:
-            port = (locked and _free_port(usual)) or _free_port(0)
-            if locked and durable and port != usual:
-                log.warning("Port %d is in use, so Redis takes %d from now on.", usual, port)
-        elif not (port := _free_port(asked := port)):
-            raise UserError(f"Port {asked} is in use. Give another --redis-port.")
+        if port is not None and not _free_port(port):
+            raise UserError(f"Port {port} is in use. Give another --redis-port.")
+        asked, port = port, port or (locked and _free_port(usual)) or _free_port(0)
 
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracklane-")))
         servers: list[Child] = []
         stack.callback(stop_all, servers, _SHUTDOWN_SECONDS if durable else 0)
         password, folder = secrets.token_hex(24), state.path if durable else scratch
-        options = ["--bind", "*", "--protected-mode", "no"] if on_all_addresses else ["--bind", _HOST]
-        options += ["--port", str(port), "--appendonly", "yes" if durable else "no"]
         make_private(folder)
-        servers.append(results := _Server("results", folder, scratch, options, password))
+
+        def start_results(port: int) -> _Server:
+            options = ["--bind", "*", "--protected-mode", "no"] if on_all_addresses else ["--bind", _HOST]
+            options += ["--port", str(port), "--appendonly", "yes" if durable else "no"]
+            return _Server("results", folder, scratch, options, password)
+
+        servers.append(results := start_results(port))
         servers.append(queues := _Server("queues", scratch, scratch, ["--port", "0"]))
-        if not results.await_ready() and repair(folder, _program()):
-            servers[0] = results = _Server("results", folder, scratch, options, password)
+        if not results.await_ready():
+            if not asked and not _free_port(port):  # Another run took it in the same moment.
+                port = _free_port(0)
+            repair(folder, _program())
+            servers[0] = results = start_results(port)
+        if durable and not asked and port != usual:
+            log.warning("Port %d is in use, so Redis takes %d from now on.", usual, port)
         for server in (results, queues):
             if not server.await_ready():
                 raise UserError(f"The {server.name} did not start: {server.last_words()}")
