@@ -74,6 +74,13 @@ def open_backbone(
     return Backbone(body, body.channels, body.settings.mean, body.settings.std)
 
 
+def freeze_early_layers(network: nn.Module) -> None:
+    """Stops training a pretrained backbone's first layers, which suit any pictures and cost the most."""
+    for module in network.modules():
+        if isinstance(module, _TimmBody):
+            module.freeze_early_layers()
+
+
 def timm_name(given: str) -> str:
     name = given.strip().lower().removeprefix("timm/")
     architecture, _, tag = name.partition(".")
@@ -108,7 +115,8 @@ class _TimmBody(nn.Module):
         model: Any = timm.create_model(name, out_indices=[stages[stride] for stride in taken], **options)
         self.model, self._first = model, taken.index(wanted[0])
         self.channels: list[int] = model.feature_info.channels()[self._first :]
-        self._probe(name, strides, freeze=pretrained and _FROZEN_STRIDE in taken)
+        self._has_early_map = _FROZEN_STRIDE in taken
+        self._probe(name, strides)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         maps = self.model(pixels)[self._first :]
@@ -125,8 +133,17 @@ class _TimmBody(nn.Module):
                 "Choose another backbone, or start from random weights with --from-scratch."
             ) from None
 
-    def _probe(self, name: str, strides: Sequence[int] | None, freeze: bool) -> None:
-        """The early layers suit any pictures and cost the most to train. Gradients show which they are."""
+    def freeze_early_layers(self) -> None:
+        """Gradients show which layers lead to the first map."""
+        if self._has_early_map:
+            was_training = self.training
+            self.eval().model(torch.zeros(1, 3, *_PROBE))[0].sum().backward()
+            for parameter in self.parameters():
+                parameter.requires_grad, parameter.grad = parameter.grad is None, None
+            self.train(was_training)
+
+    def _probe(self, name: str, strides: Sequence[int] | None) -> None:
+        """Refuses a backbone whose maps do not follow the picture's size."""
         pixels = torch.zeros(1, 3, *_PROBE)
         try:
             sides = [tuple(each.shape[2:]) for each in self.eval()(pixels)]
@@ -134,8 +151,4 @@ class _TimmBody(nn.Module):
             raise UserError(f"{name} takes pictures of only one size. Choose another backbone.") from None
         if strides and sides != [(_PROBE[0] // stride, _PROBE[1] // stride) for stride in strides]:
             raise UserError(f"The maps of {name} do not cover the whole picture. Choose another backbone.")
-        if freeze:
-            self.model(pixels)[0].sum().backward()
-            for parameter in self.parameters():
-                parameter.requires_grad, parameter.grad = parameter.grad is None, None
         self.train()

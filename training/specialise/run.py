@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -96,6 +95,7 @@ def _consult_teacher(course: Course, place: Workplace) -> tuple[list[LabelledIma
         if place.labels.exists():
             log.info("Using the labels in %s.", place.labels)
         else:
+            place.protect_training("its labels are gone")
             _label(course, teacher, place)
         held_out = _held_out(course, place)
         return held_out, sit(teacher, held_out)
@@ -125,6 +125,7 @@ def _held_out(course: Course, place: Workplace) -> list[LabelledImage]:
         (fingerprint(taught), course.size, course.changes), order="sorted"
     ).decode()
     if place.state.training not in ("", training):
+        place.protect_training("its labels, --size or --set have changed")
         place.clear()
     place.state.training = training
     return [
@@ -136,7 +137,7 @@ def _held_out(course: Course, place: Workplace) -> list[LabelledImage]:
 
 
 def _train(course: Course, place: Workplace) -> Bundle:
-    folder, state, seconds = place.work / "student", place.state, 60 * course.minutes
+    folder, state, seconds = place.student, place.state, 60 * course.minutes
     if state.training_minutes is None:
         left = seconds * (1 - _FINISHING_SHARE) - _FINISHING_SECONDS - place.seconds
         state.training_minutes = max(left, seconds * _LEAST_TRAINING_SHARE) / 60
@@ -151,7 +152,6 @@ def _train(course: Course, place: Workplace) -> Bundle:
             log.warning(
                 "The student's pretrained weights cannot be downloaded, so it starts from random ones."
             )
-            shutil.rmtree(folder, ignore_errors=True)
             state.from_scratch = True
             place.save()
             train(job._replace(from_scratch=True), folder, course.device)

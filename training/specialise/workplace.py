@@ -13,6 +13,7 @@ from engines.bundle import MANIFEST_FILE, TEACHER_FOLDER
 from engines.errors import UserError
 from engines.files import format_of, write_atomically
 from training.staging import locked, refuse_strangers
+from training.train.checkpoint import CHECKPOINT_FILE
 
 STATE_FILE, STATE_FORMAT = "specialise.json", 1
 REPORT_FILE, DISAGREEMENTS_FILE = "report.json", "disagreements.jpg"
@@ -45,6 +46,7 @@ class Workplace:
         """`began` is on the monotonic clock."""
         self._began = began
         self.out, self.labels, self.work = out, out / _LABELS, out / _WORK
+        self.student = self.work / "student"
         self.state = self._stored(lesson) or State(lesson=lesson)
         if not (self.state.seconds and self.work.exists()):
             self.clear()
@@ -57,6 +59,14 @@ class Workplace:
     def save(self) -> None:
         self.state.seconds = self.seconds
         self._write()
+
+    def protect_training(self, obstacle: str) -> None:
+        """Raises `UserError` if there is a checkpoint or a trained student, which a new start would lose."""
+        if any((self.student / name).exists() for name in (CHECKPOINT_FILE, MANIFEST_FILE)):
+            raise UserError(
+                f"{self.out} holds an unfinished run, but {obstacle}. "
+                f"Put that right to go on, or delete {self.work} to train anew."
+            )
 
     def clear(self) -> None:
         """Forgets the unfinished run. Labels stay."""

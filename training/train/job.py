@@ -16,7 +16,7 @@ from training.datasets import Dataset
 from training.datasets.files import MissingSplit
 from training.datasets.images import LabelledImage, classes_in
 from training.detectors import family_class
-from training.parts.backbones import ORIGINAL, timm_name
+from training.parts.backbones import ORIGINAL, freeze_early_layers, timm_name
 from training.parts.network import Design, Network
 from training.settings import Recipe, changed
 from training.train import sizing
@@ -64,7 +64,10 @@ class Job(NamedTuple):
             design, recipe = changed(usual, stored or self.changes)
             if not all(_LEAST_SIDE <= side <= MOST_SIDE for side in design.size):
                 raise ValueError(f"the input's sides must be from {_LEAST_SIDE} to {MOST_SIDE}")
-            network = family(design, classes, pretrained=not self.from_scratch).eval()
+            # A checkpoint holds every weight, so resuming downloads none.
+            network = family(design, classes, pretrained=not (self.from_scratch or stored)).eval()
+            if not self.from_scratch:
+                freeze_early_layers(network)
             if not network.search:
                 with torch.no_grad():
                     network(torch.zeros(1, *sizing.input_spec(network).sizes[0], 3, dtype=torch.uint8))

@@ -69,9 +69,7 @@ class Loop:
                         f"The GPU has no room for {recipe.batch} pictures. Try --set batch=N."
                     ) from None
                 if not math.isfinite(total := sum(losses.values())):
-                    raise UserError(
-                        f"Training diverged at step {record.steps}. Try --set rate={recipe.rate / 4:g}."
-                    )
+                    raise self._diverged(record)
                 for name, value in losses.items():
                     record.losses.setdefault(name, []).append(float(f"{value:.4g}"))
                 record.steps += 1
@@ -79,8 +77,16 @@ class Loop:
                 show(progress, f"step {record.steps}, loss {total:.3f}")
                 due = record.seconds - saved >= recipe.checkpoint_seconds or length.progress(record) >= 1
                 if due and team.leads:
+                    # The loss shows a bad step only one step later, when the good checkpoint would be gone.
+                    if not all(each.isfinite().all() for each in self._network.parameters()):
+                        raise self._diverged(record)
                     record.scaler, saved = self._scaler.state_dict(), record.seconds
                     checkpoint.save(self._network, self._optimiser)
+
+    def _diverged(self, record: Record) -> UserError:
+        return UserError(
+            f"Training diverged at step {record.steps}. Try --set rate={self._recipe.rate / 4:g}."
+        )
 
     def _step(self, together: nn.Module, batches: list[Batch], progress: float) -> dict[str, float]:
         device, recipe = self._team.device, self._recipe
