@@ -3,12 +3,21 @@ groups:
   - name: tracklane
     rules:
       - alert: TracklaneDown
-        expr: up{job="tracklane"} == 0
+        # Scraping by annotations gives all pods one job, but copies their labels.
+        expr: (up{job="tracklane"} or up{app_kubernetes_io_name="tracklane"}) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} gives no metrics."
           action: Check that Tracklane and its Redis are running.
+      - alert: TracklaneMissing
+        # A pod that is deleted, or cannot be scheduled, is not a target that could be down.
+        expr: absent(tracklane_worker_lag_seconds)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No Tracklane worker gives metrics.
+          action: Check that Tracklane is running or its pods are scheduled, and that Prometheus scrapes them.
       - alert: TracklaneCameraDown
         expr: max by (job, camera) (tracklane_camera_state{state=~"offline|starting"}) == 1
         for: 2m

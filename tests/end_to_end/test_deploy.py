@@ -124,12 +124,38 @@ def test_the_chart_for_gpus_with_autoscaling():
     assert all(
         pod["securityContext"]["runAsNonRoot"] and "memory" in limits[name] for name, pod in pods.items()
     )
-    assert {name for name in pods if "nvidia.com/gpu" in limits[name]} == {"t-build", "t-inference"}
+    on_gpu = {"t-build", "t-decoder", "t-inference"}
+    assert {name for name in pods if "nvidia.com/gpu" in limits[name]} == on_gpu
+    assert {name for name, pod in pods.items() if pod.get("tolerations")} == on_gpu
+    classes = {name: pod["runtimeClassName"] for name, pod in pods.items() if "runtimeClassName" in pod}
+    assert classes == dict.fromkeys(on_gpu, "nvidia")
     assert pods["t-decoder"]["containers"][0]["envFrom"][-1] == {"secretRef": {"name": "mine"}}
     (metric,) = objects["HorizontalPodAutoscaler", "t-inference"]["spec"]["metrics"]
     assert metric["pods"]["metric"]["name"] == "tracklane_worker_lag_seconds"
     assert metric["pods"]["target"]["averageValue"] == "500m"
     assert "replicas" not in objects["Deployment", "t-inference"]["spec"]
+
+
+def test_a_pod_that_is_scraped_by_its_annotations_can_be_down():
+    """Such a scrape job has a name of its own, and copies each pod's labels."""
+    objects = render({"redis": {"url": "redis://redis.example"}})
+    pods = [each["spec"]["template"] for (kind, _), each in objects.items() if kind == "Deployment"]
+    assert all("runtimeClassName" not in pod["spec"] for pod in pods)
+    series = [{"series": 'up{job="kubernetes-pods",app_kubernetes_io_name="other"}', "values": "0x5"}]
+    for pod in pods:
+        assert pod["metadata"]["annotations"]["prometheus.io/scrape"] == "true"
+        labels = [
+            re.sub(r"\W", "_", name) + f'="{value}"' for name, value in pod["metadata"]["labels"].items()
+        ]
+        series.append({"series": f'up{{job="kubernetes-pods",{",".join(labels)}}}', "values": "0x5"})
+    firing = {
+        "expr": 'count(ALERTS{alertname="TracklaneDown",alertstate="firing"})',
+        "eval_time": "4m",
+        "exp_samples": [{"labels": "{}", "value": 3}],
+    }
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    Path("test.yml").write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [test]}))
+    output("promtool", "test", "rules", "test.yml")
 
 
 def test_the_charts_pods_track_a_camera(tiny_yolo_file, clip, tmp_path):

@@ -66,10 +66,11 @@ def test_every_query_of_every_dashboard_returns_data(patch_model, clip, monkeypa
 
 
 def test_every_alert_fires_when_it_should_and_only_then():
-    camera = 'job="tracklane",camera="door"'
+    camera, worker = 'job="tracklane",camera="door"', 'tracklane_worker_lag_seconds{stage="tracker"}'
     # Each series is well for 20 minutes, and then not.
     cases = {
         "Down": {'up{job="tracklane"}': "1x20 0x20"},
+        "Missing": {worker: "0x19 stale"},
         "CameraDown": {f'tracklane_camera_state{{{camera},state="offline"}}': "0x9 1 0x9 1x20"},
         "CameraFlapping": {f"tracklane_camera_reconnects_total{{{camera}}}": "0x9 1x10 2+1x20"},
         "PictureFrozen": {
@@ -88,7 +89,9 @@ def test_every_alert_fires_when_it_should_and_only_then():
     tests = [
         {
             "interval": "1m",
-            "input_series": [{"series": name, "values": values} for name, values in series.items()],
+            "input_series": [
+                {"series": name, "values": values} for name, values in ({worker: "0x40"} | series).items()
+            ],
             "promql_expr_test": [
                 {
                     "expr": 'count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[20m]))',

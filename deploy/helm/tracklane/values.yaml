@@ -35,6 +35,7 @@ build:
     limits: {memory: 6Gi}
   nodeSelector: {}
   tolerations: []
+  runtimeClassName: ""
 
 # With autoscaling, `replicas` is the least. It needs Prometheus and prometheus-adapter: see docs/deployment.md.
 stages:
@@ -46,6 +47,7 @@ stages:
       limits: {memory: 4Gi}
     nodeSelector: {}
     tolerations: []
+    runtimeClassName: ""
   inference:
     replicas: 1
     autoscaling: {enabled: false, maxReplicas: 8, lagSeconds: 0.5}
@@ -54,6 +56,7 @@ stages:
       limits: {cpu: "4", memory: 4Gi}
     nodeSelector: {}
     tolerations: []
+    runtimeClassName: ""
   tracker:
     replicas: 2
     autoscaling: {enabled: false, maxReplicas: 10, lagSeconds: 0.2}
@@ -62,3 +65,4 @@ stages:
       limits: {memory: 1Gi}
     nodeSelector: {}
     tolerations: []
+    runtimeClassName: ""

@@ -24,6 +24,15 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Where and how a pod runs, from the values of `build` or of one stage. */}}
+{{- define "tracklane.placement" -}}
+nodeSelector: {{ toJson .nodeSelector }}
+tolerations: {{ toJson .tolerations }}
+{{- with .runtimeClassName }}
+runtimeClassName: {{ quote . }}
+{{- end }}
+{{- end }}
+
 {{- define "tracklane.container" -}}
 image: {{ .Values.image | quote }}
 securityContext:

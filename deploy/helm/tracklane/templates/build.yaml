@@ -25,8 +25,7 @@ spec:
     spec:
       {{- include "tracklane.pod" . | nindent 6 }}
       restartPolicy: Never
-      nodeSelector: {{ toJson .Values.build.nodeSelector }}
-      tolerations: {{ toJson .Values.build.tolerations }}
+      {{- include "tracklane.placement" .Values.build | nindent 6 }}
       containers:
         - name: build
           {{- include "tracklane.container" . | nindent 10 }}

@@ -31,8 +31,7 @@ spec:
     spec:
       {{- include "tracklane.pod" $ | nindent 6 }}
       terminationGracePeriodSeconds: 30
-      nodeSelector: {{ toJson $stage.nodeSelector }}
-      tolerations: {{ toJson $stage.tolerations }}
+      {{- include "tracklane.placement" $stage | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
