@@ -86,7 +86,8 @@ def test_its_engines_give_torchs_results(family, overfitted, data):
 
     source = overfitted(family)
     spec, weak = source.manifest.input, source.manifest.thresholds.weak
-    bundle = build_bundle(source, Path("cpu"), "openvino", "fp32", spec.sizes[0])
+    learned_at = spec.place(Dataset(data).read(None)[0].size).size  # At another, its boxes are guesses.
+    bundle = build_bundle(source, Path("cpu"), "openvino", "fp32", learned_at)
     assert measure(bundle, "openvino", data).ap == pytest.approx(measure(bundle, "torch", data).ap, abs=0.005)
 
     images = [image.read() for image in Dataset(data).read(None)]
