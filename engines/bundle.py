@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from engines.errors import UserError
+from engines.errors import ModelError, UserError
 from engines.files import format_of
 from engines.manifest import BUNDLE_FORMAT, Manifest
 
@@ -70,7 +70,7 @@ class Bundle:
         for name, expected in self.manifest.checksums.items():
             path = self.folder / name
             if name.startswith(prefix) and not (path.is_file() and checksum(path) == expected):
-                raise UserError(f"{path} is missing or damaged. Delete {self.folder} and build it again.")
+                raise ModelError(f"{path} is missing or damaged. Delete {self.folder} and build it again.")
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -1,14 +1,15 @@
 """What an engine must pass before it is used. Engines have been known to be wrong without any error."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from engines.agreement import agreement
-from engines.bundle import Bundle
+from engines.bundle import GRAPH_FILE, Bundle
 from engines.detector import Pixels, fit_batch
-from engines.errors import UserError
+from engines.errors import CheckFailed, ModelError
 from engines.graphs.int8 import read_ranges, to_int8
 from engines.manifest import Size
 from engines.reference import Reference
@@ -16,14 +17,14 @@ from engines.runners import Runner
 from engines.samples import sample_pictures
 
 LEAST_AGREEMENT = {"fp32": 0.98, "fp16": 0.9, "bf16": 0.85, "int8": 0.75}
+_LEAST_AGREEMENT_WITH_PROPOSALS = 0.9
+"""Choosing and pooling proposals is not continuous, so even in fp32 single boxes differ between back ends."""
 _LEAST_INDEPENDENCE = 0.99
 
 
-class CheckFailed(UserError):
-    pass
-
-
 class Checker:
+    """Compares a model's engines with its float32 results on the CPU."""
+
     @classmethod
     def on_samples(cls, bundle: Bundle, runner: Runner) -> "Checker":
         """For when the user's pictures are not at hand. INT8 ranges may suit only those, and their accuracy
@@ -42,7 +43,7 @@ class Checker:
     ) -> None:
         """`pictures` are real ones, RGB, of any size. The reference is `graph`, else the bundle's."""
         self._manifest, self._pictures = bundle.manifest, pictures
-        self._reference = Reference(graph or bundle.graph)
+        self._run_reference = _open_reference(bundle, graph)
 
     def check(self, runner: Runner, size: Size) -> float:
         """The engine's agreement with the reference. Raises `CheckFailed` with the reason."""
@@ -50,12 +51,19 @@ class Checker:
         def refusal(reason: str) -> CheckFailed:
             return CheckFailed(f"The {size} engine of {runner.description} is refused: {reason}.")
 
+        weak, pictures = self._manifest.thresholds.weak, fit_batch(self._manifest.input, self._pictures, size)
+        expected = self._run_reference(pictures)
+        if not np.isfinite(expected[..., 4]).all():
+            raise ModelError(
+                f"The model {self._manifest.name} failed on a sample picture: its output is not numbers."
+            )
+
+        # A graph without convolutions or matrix products has no layer to judge by.
         actual = runner.layer_precisions(size)
-        if not actual[runner.precision] or (runner.precision == "fp32" and len(actual) > 1):
-            found = " and ".join(sorted(actual)) or "nothing known"
+        if actual and (not actual[runner.precision] or (runner.precision == "fp32" and len(actual) > 1)):
+            found = " and ".join(sorted(actual))
             raise refusal(f"it was to compute in {runner.precision}, but its layers use {found}")
 
-        weak, pictures = self._manifest.thresholds.weak, fit_batch(self._manifest.input, self._pictures, size)
         batches = np.array_split(pictures, -(-len(pictures) // runner.max_batch))
         rows = np.concatenate([runner.run(batch) for batch in batches])
         # Batches of one size run the same kernels, so only a row's place and its neighbours differ.
@@ -63,8 +71,20 @@ class Checker:
             if (measured := agreement(runner.run(pictures[twins]), rows[twins], weak)) < _LEAST_INDEPENDENCE:
                 raise refusal(f"a picture's result depends on its batch (agreement {measured:.3f})")
 
-        expected, least = self._reference.run(pictures), LEAST_AGREEMENT[runner.precision]
+        least = LEAST_AGREEMENT[runner.precision]
+        if self._manifest.proposes:
+            least = min(least, _LEAST_AGREEMENT_WITH_PROPOSALS)
         alone = runner.run(pictures[-1:])  # A batch of one often has kernels of its own.
         if (measured := agreement([*rows, *alone], [*expected, expected[-1]], weak)) < least:
             raise refusal(f"its agreement with the reference is {measured:.3f}, and must be {least}")
         return measured
+
+
+def _open_reference(bundle: Bundle, graph: onnx.ModelProto | None) -> Callable[[Pixels], NDArray[np.float32]]:
+    """ONNX Runtime, or torch on the CPU for a model that has no graph."""
+    if bundle.has_graph:
+        bundle.verify(GRAPH_FILE)
+        return Reference(graph or bundle.graph).run
+    from engines.runners.torch_runner import TorchCpuRunner
+
+    return TorchCpuRunner(bundle).run

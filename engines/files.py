@@ -1,11 +1,13 @@
 """What is stored: its version, and writing that a crash cannot leave half done."""
 
+import contextlib
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
+from filelock import FileLock
 
 
 class _Versioned(msgspec.Struct):
@@ -25,6 +27,21 @@ def write_atomically(path: Path, content: bytes) -> None:
         move_durably({partial: path})
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_to_cache(path: Path, content: bytes) -> None:
+    """Writes atomically, if it can. A read-only or full cache costs time, but must not end a run."""
+    with contextlib.suppress(OSError):
+        write_atomically(path, content)
+
+
+@contextlib.contextmanager
+def cache_lock(path: Path) -> Iterator[None]:
+    """Lets one process at a time fill a cache file. In a read-only cache, each works by itself."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(FileLock(f"{path}.lock"))
+        yield
 
 
 def move_durably(moves: Mapping[Path, Path]) -> None:

@@ -5,12 +5,16 @@ import functools
 
 from engines.errors import UserError
 
+REQUIREMENTS = "The default libraries need NVIDIA driver 580 or later, and compute capability 7.5 or later."
+_DRIVER_LIBRARY = "libcuda.so.1"
+_STREAM_NON_BLOCKING = 1
+
 
 @functools.cache
 def gpu_names() -> tuple[str, ...]:
     """By device number. CUDA_VISIBLE_DEVICES applies."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(_DRIVER_LIBRARY)
     except OSError:
         return ()
     count, device, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
@@ -29,3 +33,45 @@ def gpu_name(device: int) -> str:
         present = ", ".join(f"{number} ({name})" for number, name in enumerate(names)) or "no NVIDIA GPU"
         raise UserError(f"There is no GPU {device}: this machine has {present}.")
     return names[device]
+
+
+@functools.cache
+def driver_version() -> str:
+    """Such as 580.65.06, or "unknown" where NVIDIA's management library is missing."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return "unknown"
+
+
+def decoder_load(device: int) -> float | None:
+    """How busy all processes keep a GPU's video decoder, from 0 to 1. None where the driver does not tell."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        # NVML numbers GPUs in another order than CUDA, and ignores CUDA_VISIBLE_DEVICES.
+        handle = pynvml.nvmlDeviceGetHandleByPciBusId(_pci_address(device))
+        return float(pynvml.nvmlDeviceGetDecoderUtilization(handle)[0]) / 100
+    except pynvml.NVMLError:
+        return None
+
+
+def create_stream() -> int:
+    """Returns the handle of a new, non-blocking stream in this thread's CUDA context."""
+    stream = ctypes.c_void_p()
+    if status := ctypes.CDLL(_DRIVER_LIBRARY).cuStreamCreate(ctypes.byref(stream), _STREAM_NON_BLOCKING):
+        raise RuntimeError(f"CUDA cannot create a stream (error {status}).")
+    return stream.value or 0
+
+
+@functools.cache
+def _pci_address(device: int) -> str:
+    driver, handle, address = ctypes.CDLL(_DRIVER_LIBRARY), ctypes.c_int(), ctypes.create_string_buffer(32)
+    driver.cuInit(0)
+    driver.cuDeviceGet(ctypes.byref(handle), device)
+    driver.cuDeviceGetPCIBusId(address, len(address), handle)
+    return address.value.decode()

@@ -1,6 +1,7 @@
 """What this machine has, and what Tracklane can do with it."""
 
 import importlib.util
+import time
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import NamedTuple
@@ -9,7 +10,9 @@ import joblib
 
 from engines import gpus
 from engines.errors import UserError
-from engines.runners import tensorrt_module, usable_backends
+from engines.runners import tensorrt_module
+from engines.runners.candidates import installed_backends
+from engines.runners.verdicts import Verdict, remembered_failures
 from pipeline.decoder import nvdec
 from pipeline.supervisor.private_redis import server_on_path
 
@@ -26,7 +29,7 @@ def findings() -> Iterator[Finding]:
     yield Finding("CPU", f"{joblib.cpu_count()} cores")
     names = gpus.gpu_names()
     for number, name in enumerate(names):
-        yield Finding(f"GPU {number}", name)
+        yield Finding(f"GPU {number}", f"{name}, driver {gpus.driver_version()}")
     if not names:
         yield Finding(
             "GPU", "none", "If there is an NVIDIA GPU: install its driver, or give Docker --gpus all."
@@ -37,35 +40,51 @@ def findings() -> Iterator[Finding]:
         yield Finding("OpenVINO", version("openvino"))
     else:
         yield Finding("OpenVINO", "not installed", "For the CPU back end: pip install openvino.")
-    yield _torch(bool(names))
+    torch_refusal = _torch_refusal() if names else ""
+    state = f"{version('torch')}, cannot use the GPU" if torch_refusal else version("torch")
+    yield Finding("torch", state, torch_refusal)
     yield _tensorrt(bool(names))
     if not importlib.util.find_spec("pycuda"):
-        yield Finding(
-            "PyCUDA", "not installed", f"{_EXTRA} It compiles against the CUDA toolkit." * bool(names)
-        )
+        remedy = f"{_EXTRA} It compiles against the CUDA toolkit."
+        yield Finding("PyCUDA", "not installed", remedy if names else "")
     else:
         yield Finding("PyCUDA", "installed")
-    yield Finding("back end", usable_backends()[0])
+    usable = (each for each in installed_backends() if not (each.backend == "torch" and torch_refusal))
+    yield Finding("back end", next(usable).backend)
     if nvdec.is_present():
         yield Finding("decoder", "nvdec for H.264 and HEVC, software for the rest")
     else:
         remedy = "libnvcuvid is missing. In a container, add `video` to NVIDIA_DRIVER_CAPABILITIES."
-        yield Finding("decoder", "software", remedy * bool(names))
+        yield Finding("decoder", "software", remedy if names else "")
+    yield from map(_skipped, remembered_failures())
 
 
-def _torch(has_gpu: bool) -> Finding:
-    if has_gpu:
-        import torch
+def _skipped(verdict: Verdict) -> Finding:
+    until = "the model, hardware, driver or libraries change"
+    if verdict.retry_at is not None:
+        until = time.strftime("%Y-%m-%d %H:%M", time.localtime(verdict.retry_at))
+    precision = f" in {verdict.precision}" if verdict.precision else ""
+    return Finding(
+        "skipped",
+        f"{verdict.backend} on {verdict.gpu or 'the CPU'}{precision}, for {verdict.model}: {verdict.failure}",
+        f"That holds until {until}. `tracklane doctor --model MODEL` tries it again now.",
+    )
 
-        if not torch.cuda.is_available():
-            remedy = "Install a CUDA build of torch that this driver supports, or update the driver."
-            return Finding("torch", f"{version('torch')}, cannot use the GPU", remedy)
-    return Finding("torch", version("torch"))
+
+def _torch_refusal() -> str:
+    """Why torch cannot use the first GPU, if it cannot."""
+    try:
+        from engines.runners.torch_cuda_runner import require_gpu
+
+        require_gpu(0)
+    except (UserError, ImportError, OSError) as error:
+        return str(error)
+    return ""
 
 
 def _tensorrt(has_gpu: bool) -> Finding:
     if not tensorrt_module():
-        return Finding("TensorRT", "not installed", _EXTRA * has_gpu)
+        return Finding("TensorRT", "not installed", _EXTRA if has_gpu else "")
     from engines.compilers.tensorrt import library
 
     try:

@@ -1,7 +1,9 @@
 """`tracklane build`: from a model's bundle to one with engines, which is written only if they pass."""
 
 import contextlib
+import dataclasses
 import logging
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,11 +14,12 @@ from engines import gpus
 from engines.bundle import Bundle
 from engines.checks import Checker
 from engines.detector import Pixels, fit_batch
-from engines.errors import UserError
+from engines.errors import ModelError, UserError, cause_of, is_transient
 from engines.files import write_atomically
 from engines.graphs.int8 import RANGES_FILE
 from engines.manifest import Build, Manifest, Size
-from engines.runners import open_runner, torch_only, usable_backends
+from engines.runners.candidates import Candidate, can_run_tensorrt, list_candidates
+from engines.runners.verdicts import VerdictFile
 from engines.samples import sample_pictures
 from training import calibration
 from training.footage import read_pictures
@@ -38,10 +41,9 @@ def build_bundle(
     device: int | None = None,
     svd: bool = False,
 ) -> Bundle:
-    backend = "torch" if torch_only(source, backend) else backend
-    backend = usable_backends()[0] if backend == "auto" else backend
+    """Builds for the first back end and precision that work, among those that the arguments leave open."""
     spec = source.manifest.input.with_size(size) if size else source.manifest.input
-    build = _plan(backend, precision, device)
+    plans = _plans(source, backend, precision, device)
     if (precision == "int8") != bool(calibrate):
         raise UserError(
             "--precision int8 and --calibrate go together: INT8 needs video or images like yours."
@@ -57,41 +59,58 @@ def build_bundle(
         pictures = sample_pictures()
 
     with staging(out) as folder:
-        manifest = replace(source.manifest, input=spec, build=build)
+        manifest = replace(source.manifest, input=spec, build=None)
         bundle = _copy_model(source, folder, manifest)
         if svd:
             from training.trained import compress
 
             compress(bundle)
-            bundle = sealed(folder, manifest)
-        if calibrate:
-            batch = fit_batch(spec, pictures, spec.place(Size(*pictures[0].shape[:2])).size)
-            ranges = calibration.calibrate(bundle, batch, signed=backend == "tensorrt")
-            (folder / RANGES_FILE).write_bytes(msgspec.json.encode(ranges))
-            bundle = sealed(folder, manifest)
-        _compile(bundle, build, device)
-        bundle = sealed(folder, manifest)
-        if not bundle.has_graph:
-            log.info("%s runs on torch as it is, so there is nothing to compile.", manifest.name)
-        elif build.checked:
-            _check(bundle, pictures[1 :: max(1, len(pictures) // _CHECKED_PICTURES)], device)
-        else:
-            log.info("The engines cannot run here, so each will be checked when it is first loaded.")
+        for number, (candidate, build) in enumerate(plans, 1):
+            try:
+                _build_engines(folder, replace(manifest, build=build), candidate, pictures)
+                break
+            except Exception as error:  # Each back end has errors of its own.
+                # A bundle keeps its back end, so a passing shortage must not choose it.
+                if isinstance(error, ModelError) or is_transient(error) or number == len(plans):
+                    raise
+                log.warning("%s falls back to %s: %s", manifest.name, plans[number][0], cause_of(error))
+                shutil.rmtree(folder / "engines", ignore_errors=True)
+                (folder / RANGES_FILE).unlink(missing_ok=True)
     return Bundle.open(out)
 
 
-def _plan(backend: str, precision: str | None, device: int | None) -> Build:
-    """Refuses what this machine cannot build, before any time is spent."""
-    if device is not None:
-        gpus.gpu_name(device)
+def _plans(
+    source: Bundle, backend: str, precision: str | None, device: int | None
+) -> list[tuple[Candidate, Build]]:
+    """What to try, in order. Refuses what this machine cannot build, before any time is spent."""
+    unbuilt = dataclasses.replace(source, manifest=replace(source.manifest, build=None))
+    plans: list[tuple[Candidate, Build]] = []
+    refusals: list[UserError] = []
+    for candidate in list_candidates(unbuilt, backend, device):
+        if precision and candidate.precision:
+            continue
+        try:
+            plans.append((candidate, _plan(candidate, precision or candidate.precision)))
+        except UserError as error:
+            if not plans:
+                refusals.append(error)
+    if not plans:
+        raise refusals[0]
+    for cause in dict.fromkeys(map(str, refusals)):
+        log.warning("%s falls back to %s: %s", source.manifest.name, plans[0][0], cause)
+    return plans
+
+
+def _plan(candidate: Candidate, precision: str | None) -> Build:
+    backend = candidate.backend
     if backend == "tensorrt":
         from engines.compilers import tensorrt
 
         library, precision = tensorrt.library(), precision or tensorrt.DEFAULT_PRECISION
         # TensorRT-RTX builds without a GPU or PyCUDA, which only running takes.
-        present = "tensorrt" in usable_backends() if library.is_rtx else bool(gpus.gpu_names())
+        present = can_run_tensorrt() if library.is_rtx else bool(gpus.gpu_names())
         if present:
-            gpu = gpus.gpu_name(device or 0)
+            gpu = gpus.gpu_name(candidate.gpu or 0)
         elif library.is_rtx:
             gpu = tensorrt.ANY_RTX_GPU
         else:
@@ -106,9 +125,31 @@ def _plan(backend: str, precision: str | None, device: int | None) -> Build:
             raise UserError(
                 "This CPU cannot compute in fp16. Build with --precision fp32 or int8, or leave it out."
             )
-    if backend == "torch" and (precision == "int8" or (precision == "fp16" and not gpus.gpu_names())):
+    if backend == "torch" and (precision == "int8" or (precision == "fp16" and candidate.gpu is None)):
         raise UserError("The torch back end computes in fp32, and on a GPU in fp16. Try --backend openvino.")
     return Build(backend=backend, precision=precision)
+
+
+def _build_engines(
+    folder: Path, manifest: Manifest, candidate: Candidate, pictures: Sequence[Pixels]
+) -> None:
+    """Calibrates, compiles and checks the model in `folder`, as the manifest's `build` says."""
+    bundle, build, spec = sealed(folder, manifest), manifest.build, manifest.input
+    assert build is not None
+    if build.precision == "int8":
+        batch = fit_batch(spec, pictures, spec.place(Size(*pictures[0].shape[:2])).size)
+        ranges = calibration.calibrate(bundle, batch, signed=build.backend == "tensorrt")
+        (folder / RANGES_FILE).write_bytes(msgspec.json.encode(ranges))
+        bundle = sealed(folder, manifest)
+    _compile(bundle, build, candidate.gpu)
+    bundle = sealed(folder, manifest)
+    if not bundle.has_graph:
+        log.info("%s runs on torch as it is, so there is nothing to compile.", manifest.name)
+    elif build.checked:
+        as_built = candidate._replace(precision=None)
+        _check(bundle, as_built, pictures[1 :: max(1, len(pictures) // _CHECKED_PICTURES)])
+    else:
+        log.info("The engines cannot run here, so each will be checked when it is first loaded.")
 
 
 def _copy_model(source: Bundle, folder: Path, manifest: Manifest) -> Bundle:
@@ -138,14 +179,14 @@ def _compile(bundle: Bundle, build: Build, device: int | None) -> None:
             log.info("%s: compiled by %s, %.0f MB.", size, build.target, len(plan) / 1e6)
 
 
-def _check(bundle: Bundle, pictures: Sequence[Pixels], device: int | None) -> None:
-    assert bundle.manifest.build is not None
+def _check(bundle: Bundle, candidate: Candidate, pictures: Sequence[Pixels]) -> None:
     checker = Checker(bundle, pictures[:_CHECKED_PICTURES])
     for size in progress(bundle.manifest.input.sizes, "Checking"):
         # A runner for each size, so that the engines need not all fit into memory.
-        with contextlib.closing(open_runner(bundle, bundle.manifest.build.backend, device)) as runner:
+        with contextlib.closing(candidate.open(bundle)) as runner:
             measured = checker.check(runner, size)
             layers = ", ".join(
                 f"{count} in {name}" for name, count in runner.layer_precisions(size).most_common()
             )
             log.info("%s: agreement %.3f with %s. Layers: %s.", size, measured, runner.description, layers)
+        VerdictFile(bundle, candidate).record_pass(size)

@@ -12,7 +12,7 @@ import onnx
 
 from engines.bundle import GRAPH_FILE, GRAPH_INPUT, TOP_CANDIDATES, Bundle
 from engines.errors import UserError
-from engines.files import write_atomically
+from engines.files import write_to_cache
 from engines.graphs.edit import set_shape
 from engines.graphs.ends import keep_top
 from engines.graphs.half import to_half
@@ -40,7 +40,7 @@ class Library:
         except ImportError as error:
             raise UserError(f"TensorRT is installed but does not load: {error}") from None
         self.is_rtx = module == "tensorrt_rtx"
-        self.name = f"TensorRT{'-RTX' * self.is_rtx} {self.api.__version__}"
+        self.name = f"{'TensorRT-RTX' if self.is_rtx else 'TensorRT'} {self.api.__version__}"
         if not self.is_rtx and int(self.api.__version__.partition(".")[0]) < 10:
             raise UserError(f"{self.name} is too old: Tracklane needs 10 or 11.")
         severity = self.api.ILogger.Severity
@@ -117,5 +117,5 @@ def compile_engine(bundle: Bundle, size: Size, precision: str, gpu: str) -> byte
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise UserError(f"{tensorrt.name} cannot build {bundle.manifest.name}: {tensorrt.last_error()}")
-    write_atomically(timings_file, bytes(timings.serialize()))
+    write_to_cache(timings_file, bytes(timings.serialize()))
     return bytes(plan)

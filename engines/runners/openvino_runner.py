@@ -1,5 +1,6 @@
 """The CPU back end."""
 
+import contextlib
 import sys
 import threading
 from collections import Counter
@@ -32,8 +33,9 @@ class OpenVinoRunner:
     on_gpu = False
     max_batch = 8
 
-    def __init__(self, bundle: Bundle) -> None:
-        build = bundle.manifest.build_for("openvino")
+    def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
+        """With a `precision`, it runs the bundle's graph in that, whatever was built."""
+        build = None if precision else bundle.manifest.build_for("openvino")
         bundle.verify("engines/openvino." if build else GRAPH_FILE)
         self._graph = bundle.folder / (ENGINE_FILE if build else GRAPH_FILE)
         self._core = openvino.Core()
@@ -42,12 +44,12 @@ class OpenVinoRunner:
         self.lanes: int = min(cores, max(2, cores // 4))
         native = _PRECISIONS[self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()]
         native = "fp32" if bundle.manifest.proposes else native
-        self.precision = (build and build.precision) or native
+        self.precision = precision or (build and build.precision) or native
         if self.precision == "fp16" and not has_fp16():
             self.precision = native  # The bundle was built on another CPU.
         floats = native if self.precision == "int8" else self.precision
         self._settings = {
-            "CACHE_DIR": str(cache_folder() / "openvino"),
+            "CACHE_DIR": _compile_cache(),
             "NUM_STREAMS": self.lanes,
             "INFERENCE_NUM_THREADS": cores,
             "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
@@ -84,6 +86,15 @@ class OpenVinoRunner:
 
     def close(self) -> None:
         """It holds nothing on a GPU."""
+
+
+def _compile_cache() -> str:
+    """The folder, or "" for no cache: OpenVINO refuses to compile when it cannot make the folder."""
+    folder = cache_folder() / "openvino"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        return str(folder)
+    return ""
 
 
 def _set_up_numpy(core: Any) -> None:

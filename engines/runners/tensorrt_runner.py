@@ -1,18 +1,17 @@
-"""The TensorRT back end: finds or builds an engine for each picture size, and uses none that is unchecked."""
+"""The TensorRT back end: finds or builds an engine for each picture size."""
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from engines.bundle import Bundle
 from engines.checks import Checker
 from engines.compilers import tensorrt
 from engines.errors import UserError
-from engines.files import write_atomically
+from engines.files import cache_lock, write_to_cache
 from engines.manifest import Size
 from engines.runners.cuda import open_gpu
 from engines.runners.tensorrt_session import LANES, Session
@@ -24,22 +23,24 @@ class TensorRtRunner:
     on_gpu = True
     lanes = LANES
 
-    def __init__(self, bundle: Bundle, device: int) -> None:
+    def __init__(self, bundle: Bundle, device: int, precision: str | None = None) -> None:
+        """With a `precision`, it builds the bundle's graph in that, whatever engines the bundle has."""
         self._bundle, self._library = bundle, tensorrt.library()
         self._gpu = open_gpu(device)
-        self._build = bundle.manifest.build_for("tensorrt")
-        self.precision = (self._build and self._build.precision) or tensorrt.DEFAULT_PRECISION
+        self._build = None if precision else bundle.manifest.build_for("tensorrt")
+        self.precision = precision or (self._build and self._build.precision) or tensorrt.DEFAULT_PRECISION
         self.description = f"{self._library.name} on {self._gpu.name} ({self.precision})"
         self.max_batch = tensorrt.max_batch(bundle)
         self._target = self._library.target(self._gpu.name)
         with self._gpu.current():
             self._runtime = self._library.api.Runtime(self._library.logger)
         self._sessions: dict[Size, Session] = {}
-        self._preparing = threading.Lock()
+        self._preparing = defaultdict[Size, threading.Lock](threading.Lock)
+        self._loading = threading.Lock()
 
     def prepare(self, size: Size) -> None:
         if size not in self._sessions:
-            with self._preparing:
+            with self._preparing[size]:
                 if size not in self._sessions:
                     self._sessions[size] = self._from_bundle(size) or self._from_cache(size)
 
@@ -52,11 +53,10 @@ class TensorRtRunner:
         return self._sessions[size].layer_precisions(size)
 
     def close(self) -> None:
-        with self._preparing:
-            while self._sessions:
-                self._sessions.popitem()[1].close()
-            with self._gpu.current():
-                del self._runtime
+        while self._sessions:
+            self._sessions.popitem()[1].close()
+        with self._gpu.current():
+            del self._runtime
 
     def _from_bundle(self, size: Size) -> Session | None:
         build, name = self._build, tensorrt.engine_file(size)
@@ -68,17 +68,11 @@ class TensorRtRunner:
         self._bundle.verify(name)
         if (session := self._load((self._bundle.folder / name).read_bytes())) is None:
             log.info("The bundle's %s engine does not load here: %s", size, self._library.last_error())
-            return None
-        # The bundle may be read-only, so the cache remembers the check.
-        passed = tensorrt.cache_file(self._bundle.digest, self._target, size, suffix=".checked")
-        if not build.checked and not passed.exists():
-            self._check(session, size)
-            write_atomically(passed, b"")
         return session
 
     def _from_cache(self, size: Size) -> Session:
-        path = tensorrt.cache_file(self._bundle.digest, self._target, size, suffix=".engine")
-        with FileLock(f"{path}.lock"):  # Workers on GPUs of one kind build once between them.
+        path = tensorrt.cache_file(self._bundle.digest, self._target, size, self.precision, suffix=".engine")
+        with cache_lock(path):  # Workers on GPUs of one kind build once between them.
             if path.exists() and (session := self._load(path.read_bytes())):
                 return session
             log.info("Building the %s engine from the bundle's graph. This takes minutes, once.", size)
@@ -87,15 +81,16 @@ class TensorRtRunner:
             if (session := self._load(plan)) is None:
                 raise UserError(f"{self.description} cannot load its engine: {self._library.last_error()}")
             self._check(session, size)
-            write_atomically(path, plan)
+            write_to_cache(path, plan)
             return session
 
     def _load(self, plan: bytes) -> Session | None:
-        with self._gpu.current():
+        with self._loading, self._gpu.current():
             engine = self._runtime.deserialize_cuda_engine(plan)
         return None if engine is None else Session(self._gpu, engine, self.description, self.precision)
 
     def _check(self, session: Session, size: Size) -> None:
+        """No two builds are alike, so an earlier engine's verdict does not cover a new one."""
         try:
             Checker.on_samples(self._bundle, session).check(session, size)
         except BaseException:

@@ -3,6 +3,8 @@
 import queue
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ class _Lane:
     """Everything that one batch in flight needs, allocated once for the largest batch."""
 
     def __init__(self, cuda: Any, engine: Any, shape: tuple[int, ...]) -> None:
-        self._cuda = cuda
+        self._cuda, self._engine = cuda, engine
         self._context = engine.create_execution_context()
         if self._context is None:
             raise UserError(f"TensorRT cannot start the engine: {library().last_error()}")
@@ -58,8 +60,15 @@ class _Lane:
             self._done.synchronize()
         return np.array(host_out)
 
+    def describe_layers(self) -> list[str]:
+        """Each layer as JSON. Under dynamic shapes, only a context with its shapes set knows the types."""
+        _ensure(self._context.set_input_shape(GRAPH_INPUT, self._host_in.shape))
+        inspector, json = self._engine.create_engine_inspector(), library().api.LayerInformationFormat.JSON
+        inspector.execution_context = self._context
+        return [inspector.get_layer_information(index, json) for index in range(self._engine.num_layers)]
+
     def free(self) -> None:
-        del self._context
+        del self._context, self._engine
         self._device_in.free()
         self._device_out.free()
         del self._host_in, self._host_out, self._done, self._stream
@@ -85,26 +94,17 @@ class Session:
         """It is ready."""
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
-        lane = self._idle.get()
-        try:
-            with self._gpu.current():
-                return lane.run(pictures)
-        finally:
-            self._idle.put(lane)
+        with self._lane() as lane:
+            return lane.run(pictures)
 
     def layer_precisions(self, size: Size) -> Counter[str]:
         """Each layer counts for the narrowest type among its tensors and weights."""
+        with self._lane() as lane:
+            descriptions = lane.describe_layers()
         layers = Counter[str]()
-        with self._gpu.current():
-            inspector, json = (
-                self._engine.create_engine_inspector(),
-                library().api.LayerInformationFormat.JSON,
-            )
-            for index in range(self._engine.num_layers):
-                types = " ".join(_STATED_TYPE.findall(inspector.get_layer_information(index, json))).lower()
-                layers.update(
-                    [name for name, words in _PRECISION_WORDS.items() if re.search(words, types)][:1]
-                )
+        for description in descriptions:
+            types = " ".join(_STATED_TYPE.findall(description)).lower()
+            layers.update([name for name, words in _PRECISION_WORDS.items() if re.search(words, types)][:1])
         if self.precision == "fp32":
             del layers["int8"]  # Some versions describe the uint8 pictures and 8-bit masks so.
         return layers
@@ -115,6 +115,15 @@ class Session:
             for _ in range(LANES):
                 self._idle.get().free()
             del self._engine
+
+    @contextmanager
+    def _lane(self) -> Iterator[_Lane]:
+        lane = self._idle.get()
+        try:
+            with self._gpu.current():
+                yield lane
+        finally:
+            self._idle.put(lane)
 
 
 def _ensure(succeeded: bool) -> None:

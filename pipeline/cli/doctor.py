@@ -16,13 +16,16 @@ from pipeline.cli import options
 def doctor(model: options.Model, backend: str, device: int | None, decoder: str, gpu: bool) -> None:
     """Show what is installed and what would be used.
 
-    With --model or --gpu it also measures about how many cameras this machine carries.
+    With --model or --gpu it also tries again the back ends that failed before, and measures about how many
+    cameras this machine carries.
     """
     from engines import gpus
     from pipeline.doctor import findings
 
     for subject, state, remedy in findings():
-        click.echo(f"{subject:10} {state}" + f"\n{'':10} {remedy}" * bool(remedy))
+        click.echo(f"{subject:10} {state}")
+        if remedy:
+            click.echo(f"{'':10} {remedy}")
     if gpu and not gpus.gpu_names():
         raise UserError("--gpu needs an NVIDIA GPU, and none was found.")
     if gpu or model.name:
@@ -36,6 +39,8 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
     from engines.checks import Checker
     from engines.detector import Detector
     from engines.runners import open_runner
+    from engines.runners.candidates import list_candidates
+    from engines.runners.verdicts import VerdictFile
     from pipeline import capacity
     from pipeline.decoder import nvdec
 
@@ -43,12 +48,16 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
     hardware = nvdec.Nvdec(device or 0, lambda: bundle.manifest.input) if nvdec.is_wanted(decoder) else None
     # First, while no back end has started CUDA in this process: in a pipeline, a decoder has its own.
     decoding = capacity.decoding_rate(bundle.manifest.input, hardware)
+    for candidate in list_candidates(bundle, backend, device):
+        VerdictFile(bundle, candidate).forget_failure()
     with closing(open_runner(bundle, backend, device)) as runner:
-        on_gpu, size = runner.on_gpu, bundle.manifest.input.place(capacity.CAMERA).size
+        size = bundle.manifest.input.place(capacity.CAMERA).size
+        runner.prepare(size)  # This settles the back end.
+        on_gpu = runner.on_gpu
         click.echo(f"\n{bundle.manifest.name} at {size} with {runner.description}")
         if prove and not on_gpu:
             raise UserError("That is not the GPU. Mend what is listed above, or leave --backend out.")
-        if prove and bundle.has_graph:
+        if prove:
             measured = Checker.on_samples(bundle, runner).check(runner, size)
             click.echo(f"checks     passed, with agreement {measured:.3f}")
         detector, largest = Detector(bundle.manifest, runner), runner.max_batch if on_gpu else 1
@@ -64,7 +73,9 @@ def _measure(model: options.Model, backend: str, device: int | None, decoder: st
         f"decoder    {decoding.per_second:.0f} frames/s, {1000 * decoding.cpu_seconds:.2f} ms of CPU each"
     )
     count = len(gpus.gpu_names()) if device is None else 1
-    cameras, limit = capacity.estimate(detection, decoding, (count * on_gpu, count * bool(hardware)))
+    cameras, limit = capacity.estimate(
+        detection, decoding, (count if on_gpu else 0, count if hardware else 0)
+    )
     click.echo(f"cameras    about {cameras:.{1 if cameras < 10 else 0}f} at 1080p30, limited by {limit}")
     if cameras < 1:
         click.echo(

@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 from engines.bundle import Bundle
 from engines.detector import Detector
-from engines.errors import UserError
+from engines.errors import UserError, cause_of
 from engines.runners import Runner
 from engines.store import get_bundle
 from pipeline.cameras import MAX_MODELS, Camera
 from pipeline.inference.server import ModelServer, drain_all
-from pipeline.inference.trial import cause_of, try_out
+from pipeline.inference.trial import try_out
 from pipeline.ownership import Roster
 from pipeline.transport.connection import REDIS_ERRORS
 from pipeline.transport.pictures import ServedModel

@@ -6,7 +6,7 @@ import numpy as np
 
 from engines.bundle import Bundle
 from engines.detector import Detector, fit_batch
-from engines.errors import UserError
+from engines.errors import UserError, cause_of
 from engines.manifest import Size
 from engines.samples import sample_pictures
 from pipeline.ownership import Scope
@@ -33,7 +33,3 @@ def try_out(detector: Detector, sizes: Iterable[Size]) -> None:
         raise
     except Exception as error:  # Each back end has errors of its own.
         raise UserError(f"The model {manifest.name} failed on a sample picture: {cause_of(error)}") from None
-
-
-def cause_of(error: Exception) -> str:
-    return str(error) if isinstance(error, UserError) else " ".join(str(error).split())[-300:]

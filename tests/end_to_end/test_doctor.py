@@ -2,6 +2,9 @@ import re
 
 import pytest
 
+from engines.bundle import Bundle
+from engines.runners.candidates import Candidate
+from engines.runners.verdicts import VerdictFile
 from tests.support.commands import numbers, read_lines, tracklane
 from tests.support.patches import FRAMES
 
@@ -12,8 +15,13 @@ def _no_gpu(monkeypatch):
 
 
 @pytest.mark.usefixtures("_no_gpu")
-def test_it_says_what_would_be_used_and_how_many_cameras_fit(patch_model):
-    shown = tracklane("doctor", "--model", patch_model.folder).stdout
+def test_it_says_what_would_be_used_and_how_many_cameras_fit(variant):
+    model = Bundle.open(variant("examined"))
+    verdict = VerdictFile(model, Candidate("openvino", None))
+    verdict.record_failure("an old fault", lapses=False)
+    shown = tracklane("doctor", "--model", model.folder).stdout
+    assert "skipped    openvino on the CPU, for examined: an old fault" in shown
+    assert verdict.read().passed and not verdict.read().failure
     assert re.search(r"^back end +openvino\ndecoder +software$", shown, re.MULTILINE)
     assert float(re.search(r"about ([\d.]+) at 1080p30", shown)[1]) > 0
 

@@ -3,10 +3,8 @@
 On a GPU without TensorRT, the fake TensorRT runs over the real PyCUDA.
 """
 
-import gc
 import importlib.util
 import logging
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,13 +14,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from engines import gpus
 from engines.agreement import agreement
 from engines.bundle import TOP_CANDIDATES, Bundle, write_manifest
-from engines.checks import CheckFailed
 from engines.compilers import tensorrt
 from engines.detector import fit_batch
-from engines.errors import UserError
+from engines.errors import CheckFailed, UserError
 from engines.manifest import Size
 from engines.reference import Reference
 from engines.runners import open_runner
@@ -30,6 +26,7 @@ from engines.runners.cuda import open_gpu
 from engines.samples import demo_video, sample_pictures
 from tests.support import fake_tensorrt
 from tests.support.fake_cuda import FakeCuda, Misuse
+from tests.support.fake_gpu import install_tensorrt
 from training.build import build_bundle
 
 SIZE = Size(256, 256)
@@ -37,23 +34,17 @@ SIZE = Size(256, 256)
 
 @pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
 def cuda(request, monkeypatch, tmp_path):
-    monkeypatch.setenv("TRACKLANE_CACHE", str(tmp_path / "cache"))
     if request.param == "fake":
-        driver = FakeCuda()
-        monkeypatch.setitem(sys.modules, "pycuda.driver", driver)
-        monkeypatch.setattr(gpus, "gpu_names", lambda: ("Fake A", "Fake B"))
-    else:
-        driver = pytest.importorskip("pycuda.driver", reason="needs a GPU with the tensorrt extra")
-    if request.param == "fake" or not importlib.util.find_spec("tensorrt"):
-        monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt)
-        for name, value in (("_cuda", driver), ("_faults", set()), ("_builds", [])):
-            monkeypatch.setattr(fake_tensorrt, name, value)
+        yield request.getfixturevalue("fake_gpu").pycuda
+        return
+    monkeypatch.setenv("TRACKLANE_CACHE", str(tmp_path / "cache"))
+    driver = pytest.importorskip("pycuda.driver", reason="needs a GPU with the tensorrt extra")
+    if not importlib.util.find_spec("tensorrt"):
+        install_tensorrt(monkeypatch, driver)
     tensorrt.library.cache_clear()
     yield driver
     tensorrt.library.cache_clear()
     open_gpu.cache_clear()
-    gc.collect()
-    assert request.param == "real" or (driver.leaks() == [] and not fake_tensorrt._alive)
 
 
 only_fake = pytest.mark.parametrize("cuda", ["fake"], indirect=True)
@@ -76,13 +67,11 @@ def test_a_built_engine_gives_the_best_rows_of_the_reference(cuda, tiny_yolo, pr
     bundle = build_bundle(tiny_yolo, Path("out"), "tensorrt", precision, SIZE, footage)
     with closing(open_runner(bundle, "tensorrt")) as runner:
         assert runner.layer_precisions(SIZE).most_common(1)[0][0] == precision
-        for count in (runner.max_batch, 1, 3):
+        for count in (runner.max_batch + 1, 3):
             batch = pictures(bundle, count)
             rows = runner.run(batch)
             assert rows.shape == (count, TOP_CANDIDATES, 6)
             assert agreement(rows, Reference(bundle.graph).run(batch), 1) > least
-        with pytest.raises(ValueError, match="broadcast"):
-            runner.run(pictures(bundle, runner.max_batch + 1))
 
 
 def test_lanes_keep_their_batches_apart(cuda, tiny_yolo):
@@ -119,14 +108,20 @@ def test_a_wrong_engine_is_neither_written_nor_used(cuda, tiny_yolo, fault, caus
     fake_tensorrt._faults.add(fault)
     for out in ("new", "old"):
         with pytest.raises(CheckFailed, match=cause):
-            build_bundle(tiny_yolo, Path(out), "tensorrt", size=Size(128, 128))
+            build_bundle(tiny_yolo, Path(out), "tensorrt", "fp16", Size(128, 128))
     assert not Path("new").exists() and Bundle.open(Path("old")) == good
     good.verify()
 
     write_manifest(good.folder, replace(good.manifest, build=replace(good.manifest.build, checked=False)))
-    for unchecked in (tiny_yolo, Bundle.open(good.folder)) * 2:
-        with pytest.raises(CheckFailed, match=cause):
-            run_once(unchecked)
+    for unchecked in (tiny_yolo, Bundle.open(good.folder)):
+        with closing(open_runner(unchecked, "tensorrt")) as runner:
+            if fault == "stays_fp32":
+                runner.prepare(SIZE)
+                assert runner.precision == "fp32"
+            else:
+                with pytest.raises(UserError, match=cause):
+                    runner.prepare(SIZE)
+    assert len([*Path("cache/tensorrt").glob("*.engine")]) == (2 if fault == "stays_fp32" else 0)
 
 
 @only_fake
@@ -153,6 +148,20 @@ def test_the_timing_cache_is_kept_and_damaged_caches_are_replaced(cuda, tiny_yol
         file.write_bytes(b"damaged")
     np.testing.assert_array_equal(run_once(tiny_yolo), before)
     assert fake_tensorrt._builds == [b"", b"T", b""]
+
+
+@only_fake
+def test_the_fake_inspector_names_no_type_without_a_context(cuda, tiny_yolo):
+    built, library = build_bundle(tiny_yolo, Path("out"), "tensorrt", size=SIZE), tensorrt.library()
+    with open_gpu(0).current():
+        runtime = library.api.Runtime(library.logger)
+        engine = runtime.deserialize_cuda_engine((built.folder / tensorrt.engine_file(SIZE)).read_bytes())
+        inspector = engine.create_engine_inspector()
+        assert "Half" not in inspector.get_layer_information(0, None)
+        inspector.execution_context = engine.create_execution_context()
+        assert "Half" not in inspector.get_layer_information(0, None)
+        inspector.execution_context.set_input_shape("pictures", (1, *SIZE, 3))
+        assert "Half" in inspector.get_layer_information(0, None)
 
 
 @only_fake

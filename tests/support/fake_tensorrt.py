@@ -19,7 +19,10 @@ from tests.support.fake_cuda import FakeCuda, require
 __version__ = "10.16.1.11"
 _cuda = None
 _faults = set()
-"""Ways for engines to be wrong without an error: `shifted`, `mixed_rows`, `stays_fp32`."""
+"""Ways for engines to be wrong without an error: `shifted`, `shifted_in_fp16`, `mixed_rows`, `stays_fp32`.
+
+Ways to fail: `unbuildable`, `out_of_memory`, `illegal_access`.
+"""
 _builds = []
 """The timing cache that each build began with."""
 _alive = weakref.WeakSet()
@@ -28,6 +31,16 @@ NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"
 BuilderFlag = enum.Enum("BuilderFlag", ["TF32"])
 ProfilingVerbosity = enum.Enum("ProfilingVerbosity", ["DETAILED"])
 LayerInformationFormat = enum.Enum("LayerInformationFormat", ["JSON"])
+
+
+_BUILD_ERRORS = {
+    "unbuildable": "Target GPU SM 61 is not supported by this TensorRT release.",
+    "out_of_memory": "Error Code 2: OutOfMemory (Requested size was 1073741824 bytes.)",
+}
+
+
+def _during_build():
+    """A test may replace it."""
 
 
 def _need_context():
@@ -95,6 +108,7 @@ class IBuilderConfig:
 class Builder:
     def __init__(self, logger):
         _need_context()
+        self._logger = logger
 
     def create_network(self, flags):
         require(flags == 2, "the network is not strongly typed")
@@ -111,6 +125,10 @@ class Builder:
         require(profile._input == model.graph.input[0].name, "the profile is for no input")
         require(config.profiling_verbosity is ProfilingVerbosity.DETAILED, "layers will have only names")
         _builds.append(config._cache._content)
+        _during_build()
+        for fault in _faults & _BUILD_ERRORS.keys():
+            self._logger.log(ILogger.Severity.ERROR, _BUILD_ERRORS[fault])
+            return None
         config._cache._content += b"T"
         return json.dumps([__version__, profile._shapes]).encode() + b"\n" + model.SerializeToString()
 
@@ -155,6 +173,7 @@ class ICudaEngine:
         graph, inspector = onnx.shape_inference.infer_shapes(self._model).graph, EngineInspector()
         halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == 10}
         quantised = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+        inspector._engine = weakref.proxy(self)
         inspector._types = [
             "Int8" if node.input[1] in quantised else "Half" if node.output[0] in halves else "Float"
             for node in graph.node
@@ -164,10 +183,19 @@ class ICudaEngine:
 
 
 class EngineInspector:
+    execution_context = None
+
     def get_layer_information(self, layer_index, format):
-        kind = "Float" if "stays_fp32" in _faults else self._types[layer_index]
+        """Only the tensors have types here, as in a fused layer, which lists no weights."""
+        kind, context = (
+            "Float" if "stays_fp32" in _faults else self._types[layer_index],
+            self.execution_context,
+        )
+        least, _, most = self._engine._shapes
+        if least != most and not (context and context._shape):
+            kind = "N/A due to dynamic shapes"
         tensor = {"Name": "a name with half and int8 in it", "Format/Datatype": kind}
-        return json.dumps({"LayerType": "CaskConvolution", "Inputs": [tensor], "Weights": {"Type": kind}})
+        return json.dumps({"LayerType": "kgen", "Inputs": [tensor], "Outputs": [tensor]})
 
 
 class IExecutionContext:
@@ -189,6 +217,11 @@ class IExecutionContext:
     def execute_async_v3(self, stream_handle):
         _need_context()
         require(self._engine._runtime(), "the runtime was destroyed before its engine")
+        if "illegal_access" in _faults:
+            self._engine._runtime()._logger.log(
+                ILogger.Severity.ERROR, "an illegal memory access was encountered"
+            )
+            return False
         graph = self._engine._model.graph
         source, target = (self._addresses[value.name] for value in (graph.input[0], graph.output[0]))
         device = _cuda if isinstance(_cuda, FakeCuda) else SimpleNamespace(launch=_launch_on_real_gpu)
@@ -197,7 +230,8 @@ class IExecutionContext:
 
     def _compute(self, pictures):
         (rows,) = self._engine._reference.outputs(pictures)
-        if "shifted" in _faults:
+        weights = {tensor.data_type for tensor in self._engine._model.graph.initializer}
+        if "shifted" in _faults or ("shifted_in_fp16" in _faults and onnx.TensorProto.FLOAT16 in weights):
             rows[..., :4] += 40
         if "mixed_rows" in _faults:
             rows[1:] = rows[0]

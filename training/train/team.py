@@ -1,6 +1,7 @@
 """The processes that train together: those that torchrun started, or else this one alone."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from torch import Tensor, distributed
 
 from engines import gpus
 from engines.errors import UserError
+from engines.runners.torch_cuda_runner import require_gpu
+
+log = logging.getLogger(__name__)
 
 
 class Team(NamedTuple):
@@ -48,13 +52,21 @@ def join_team(gpu: int | None) -> Iterator[Team]:
     together = distributed.is_torchelastic_launched()
     if gpu is not None:
         gpus.gpu_name(gpu)
-        if together or not torch.cuda.is_available():
-            reason = "torchrun gives each process its own GPU" if together else "this torch cannot use a GPU"
-            raise UserError(f"Leave --device out: {reason}.")
+        if together:
+            raise UserError("Leave --device out: torchrun gives each process its own GPU.")
     device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", gpu or int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
+    if gpus.gpu_names():
+        number = gpu or int(os.environ.get("LOCAL_RANK", 0))
+        try:
+            require_gpu(number)
+        except UserError as error:
+            # The processes of one training cannot mix GPUs with CPUs.
+            if gpu is not None or (together and torch.cuda.is_available()):
+                raise
+            log.warning("Training falls back to the CPU: %s", error)
+        else:
+            device = torch.device("cuda", number)
+            torch.cuda.set_device(device)
     if not together:
         yield Team(0, 1, device)
         return
