@@ -16,6 +16,7 @@ from engines.detector import Detector
 from engines.errors import UserError
 from engines.manifest import Size
 from engines.runners import Runner
+from pipeline.inference.compiler import BackgroundCompiler
 from pipeline.transport.connection import REDIS_ERRORS, Client
 from pipeline.transport.inbox import AnswerSender
 from pipeline.transport.messages import Answer
@@ -53,18 +54,21 @@ class ModelServer:
         self._answers = AnswerSender(client)
         self._batch_limit = 1
         self._longest_wait = 0.0
-        self._tidied = -math.inf
-        self._in_hand: list[list[Batch]] = [[] for _ in range(runner.lanes)]
-        self._taken = [math.inf] * runner.lanes
+        self._tidied, self._reclaimed = -math.inf, time.monotonic()
+        self._compiler = BackgroundCompiler(runner)
+        self._in_hand: list[list[Batch]] = []
+        self._taken: list[float] = []
         self._stop = threading.Event()
-        self._lanes = [
-            threading.Thread(target=self._serve, args=[n], daemon=True) for n in range(runner.lanes)
-        ]
-        for lane in self._lanes:
-            lane.start()
+        self._lanes: list[threading.Thread] = []
+        self._start_lanes()
+
+    @property
+    def backend(self) -> str:
+        return self._detector.runner.description
 
     def beat(self) -> float:
         """Returns how long its pictures have lately waited."""
+        self._start_lanes()
         waited = self._longest_wait
         if not any(self._in_hand):
             self._longest_wait = 0.0
@@ -76,6 +80,8 @@ class ModelServer:
                 raise TimeoutError(f"The detector has not answered for {STUCK_SECONDS:g} s.")
             for batch in batches:
                 self._queues.hold(batch)
+        for batch in self._compiler.waiting():  # On a small GPU, building an engine takes any time.
+            self._queues.hold(batch)
         return waited
 
     def halt(self) -> None:
@@ -87,20 +93,22 @@ class ModelServer:
         if not any(lane.is_alive() for lane in self._lanes):
             self._detector.runner.close()
 
+    def _start_lanes(self) -> None:
+        """A runner that falls back to another back end may come to have more."""
+        for lane in range(len(self._lanes), self._detector.runner.lanes):
+            self._in_hand.append([])
+            self._taken.append(math.inf)
+            self._lanes.append(threading.Thread(target=self._serve, args=[lane], daemon=True))
+            self._lanes[lane].start()
+
     def _serve(self, lane: int) -> None:
-        reclaimed = time.monotonic()
         while not self._stop.is_set():
             try:
-                # One lane alone does this, so that a picture that kills us does not take the blameless along.
-                if lane == 0 and time.monotonic() - reclaimed > _RECLAIM_SECONDS:
-                    if not (batches := self._queues.take_abandoned()):
-                        reclaimed = time.monotonic()
-                else:
-                    batches = self._take()
+                if self._compiler.error:
+                    raise self._compiler.error
+                batches = [batch for batch in self._next_batches(lane) if not self._compiler.defer(batch)]
                 self._in_hand[lane] = batches
                 for batch in batches:
-                    self._taken[lane] = math.inf  # On a small GPU, building an engine takes any time.
-                    self._detector.runner.prepare(batch.size)
                     self._taken[lane] = time.monotonic()
                     if not batch.attempts:
                         self._fill(batch)
@@ -113,13 +121,33 @@ class ModelServer:
             finally:
                 self._in_hand[lane], self._taken[lane] = [], math.inf
 
+    def _next_batches(self, lane: int) -> list[Batch]:
+        # One lane alone retries pictures, so that one that kills us does not take the blameless along.
+        retries = lane == 0
+        if released := self._compiler.release(retries):
+            return [released]
+        if retries and (abandoned := self._take_abandoned()):
+            return abandoned
+        return self._take()
+
+    def _take_abandoned(self) -> list[Batch]:
+        # Each claim counts as an attempt, so none is made until the last has had its turn.
+        claimed = any(batch.attempts for batch in self._compiler.waiting())
+        if claimed or time.monotonic() - self._reclaimed <= _RECLAIM_SECONDS:
+            return []
+        if not (abandoned := self._queues.take_abandoned()):
+            self._reclaimed = time.monotonic()
+        return abandoned
+
     def _take(self) -> list[Batch]:
-        shards = self._queues.shards
-        if len(shards) == 1:
+        """New pictures. Those whose engine is being built stay in their queue, for any worker that has it."""
+        shards, unready = self._queues.shards, self._compiler.sizes_in_progress()
+        if len(shards) == 1 and not unready and not self._compiler.waiting():
             return self._queues.take(list(shards[0]), self._batch_limit, _IDLE_SECONDS)
-        # No read can block on several shards, so they are polled, in an order that favours none.
+        # No read can block on several shards or on the compiler, so we poll, in an order that favours none.
         for shard in random.sample(shards, len(shards)):
-            if batches := self._queues.take(list(shard), self._batch_limit, 0):
+            queues = [queue for queue, size in shard.items() if size not in unready]
+            if queues and (batches := self._queues.take(queues, self._batch_limit, 0)):
                 return batches
         time.sleep(_FILL_SECONDS)
         return []

@@ -41,6 +41,7 @@ class InferenceStage:
         self._replaced = bool(staying) and self.report.model not in staying
         if self.report.accepting:
             self._accepted = time.monotonic()
+        self.report.backend = self._common.backend
         if self._further:
             self.report.further, self.report.unusable = self._further.offer
         self.report.note_lag(max(server.beat() for server in self._servers()))

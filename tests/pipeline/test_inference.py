@@ -1,4 +1,5 @@
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -19,20 +20,20 @@ from pipeline.transport.pictures import PictureQueues, ServedModel
 from tests.support.commands import MeddledRunner, SlowRunner, serving
 from tests.support.servers import running, wait_for
 
-SIZE = Size(144, 256)
+SIZE, TALL = Size(144, 256), Size(256, 144)
 
 
-def ask(client, bundle, number):
+def ask(client, bundle, number, size=SIZE):
     """Posts a picture whose red patch says which camera it is from. Returns how to read the answers."""
     camera = Camera(name=f"camera{number}", source="x", live=True)
     inbox = Inbox(client, camera)
     inbox.send(Lease.acquire(client, keys.decoder_lease(camera.name, 0)), None, Position())
-    pixels = np.zeros((*SIZE, 3), np.uint8)
+    pixels = np.zeros((*size, 3), np.uint8)
     pixels[10:50, number : number + 20, 0] = 255
-    picture = Picture(camera.name, 0, (1, 0), SIZE, (), time.time())
-    pictures.post(client, keys.pictures(bundle.digest, SIZE, 0), picture, pixels)
+    picture = Picture(camera.name, 0, (1, 0), size, (), time.time())
+    pictures.post(client, keys.pictures(bundle.digest, size, 0), picture, pixels)
     return lambda: [
-        None if entry.message.set_aside else entry.message.boxes[0][0] * SIZE.width
+        None if entry.message.set_aside else entry.message.boxes[0][0] * size.width
         for entry in read_inboxes(client, [(inbox, (0, 0))])[0]
     ]
 
@@ -108,6 +109,7 @@ main(sys.argv[1:])
 
 
 def test_a_picture_that_kills_its_workers_is_set_aside(client, redis_url, patch_model):
+    open_runner(patch_model).prepare(SIZE)  # The check's own pictures must not meet the fragile runner.
     answers, deaths = [ask(client, patch_model, number) for number in range(8)], 0
     arguments = "stage", "inference", "--redis", redis_url, "--model", patch_model.folder
     while not all(answer() for answer in answers):
@@ -119,3 +121,51 @@ def test_a_picture_that_kills_its_workers_is_set_aside(client, redis_url, patch_
             deaths += worker.poll() == 99
     assert deaths == server.MOST_ATTEMPTS
     assert [set(answer()) for answer in answers] == [{None if n == 3 else n} for n in range(8)]
+
+
+class SlowBuilder(MeddledRunner):
+    """Builds the engine for `TALL` until it is told to finish."""
+
+    def __init__(self, runner):
+        super().__init__(runner, lambda _: None)
+        self.building, self.finish = threading.Event(), threading.Event()
+
+    def prepare(self, size):
+        if size == TALL:
+            self.building.set()
+            assert self.finish.wait(60)
+        self._runner.prepare(size)
+
+
+def test_detection_goes_on_while_an_engine_is_built(client, patch_model):
+    runner, waiting = SlowBuilder(open_runner(patch_model)), [ask(client, patch_model, 1, TALL)]
+    with serving(InferenceStage(client, patch_model, runner), Servers(client, client)):
+        assert runner.building.wait(60)
+        waiting += [ask(client, patch_model, number, TALL) for number in (2, 3)]
+        assert wait_for(ask(client, patch_model, 4)) == [4]
+        assert [answer() for answer in waiting] == [[], [], []]
+        # The others are left for any worker that has the engine.
+        assert client.xpending(keys.pictures(patch_model.digest, TALL, 0), "inference")["pending"] == 1
+        runner.finish.set()
+        assert [wait_for(answer) for answer in waiting] == [[1], [2], [3]]
+
+
+def test_an_engine_that_cannot_be_built_ends_its_worker(client, patch_model):
+    runner = MeddledRunner(open_runner(patch_model), lambda _: None)
+    runner.prepare = lambda size: 1 / 0
+    ask(client, patch_model, 5)
+    worker = InferenceStage(client, patch_model, runner)
+    with pytest.raises(ZeroDivisionError):
+        wait_for(lambda: worker.step() < 0, 10)
+    worker.drain()
+
+
+def test_a_worker_follows_its_runner_to_another_back_end(client, patch_model):
+    together = threading.Barrier(2, timeout=30)
+    runner = MeddledRunner(open_runner(patch_model), lambda _: together.wait())
+    runner.max_batch = 1
+    with serving(InferenceStage(client, patch_model, runner), Servers(client, client)) as worker:
+        runner.description, runner.lanes = "another", 2
+        wait_for(lambda: worker.report.backend == "another")
+        answers = [ask(client, patch_model, number) for number in range(2)]
+        assert [wait_for(answer) for answer in answers] == [[0], [1]]
