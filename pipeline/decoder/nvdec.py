@@ -14,6 +14,7 @@ from av.codec.hwaccel import HWAccel
 from engines import gpus
 from engines.errors import UserError
 from engines.manifest import InputSpec, Size
+from pipeline.decoder.nvdec_load import balancer_for
 from pipeline.decoder.video import Decoded, SoftwareDecoder
 
 if TYPE_CHECKING:
@@ -46,9 +47,10 @@ class Nvdec(NamedTuple):
     model_input: Callable[[], InputSpec]
 
 
-def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None) -> SoftwareDecoder:
+def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None, live: bool = False) -> SoftwareDecoder:
+    """Only a `live` stream leaves a full GPU. A recording must give the same pictures on every run."""
     if nvdec and stream.codec_context.name in _SEQUENCE_HEADER:
-        return NvdecDecoder(stream, nvdec)
+        return SpillingDecoder(stream, nvdec) if live else NvdecDecoder(stream, nvdec)
     return SoftwareDecoder(stream)
 
 
@@ -91,7 +93,7 @@ class NvdecDecoder(SoftwareDecoder):
             if (
                 packet is not None
                 and packet.is_keyframe
-                and not self._refused
+                and self._uses_gpu()
                 and self._starts_sequence(packet)
             ):
                 self._unproven = []
@@ -108,6 +110,9 @@ class NvdecDecoder(SoftwareDecoder):
     def reset(self) -> None:
         super().reset()
         self._codec = self._header = self._unproven = None
+
+    def _uses_gpu(self) -> bool:
+        return not self._refused
 
     def _starts_sequence(self, packet: Packet) -> bool:
         try:
@@ -149,3 +154,33 @@ class NvdecDecoder(SoftwareDecoder):
             Decoded(image, *self._source, self._seconds(image.pts if self._stamped else None))
             for image in images
         ]
+
+
+class SpillingDecoder(NvdecDecoder):
+    """Decodes a live stream on the GPU, but on the CPU for as long as the GPU's decoder is full."""
+
+    def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
+        super().__init__(stream, nvdec)
+        self._balancer = balancer_for(nvdec.device)
+        self._spilled = False
+        if self._balancer.is_full():
+            self._change_sides()
+
+    def decode(self, packet: Packet | None) -> list[Decoded]:
+        held: list[Decoded] = []
+        can_move = packet is not None and packet.is_keyframe and not self._refused
+        if can_move and self._balancer.should_move(on_gpu=not self._spilled):
+            held = super().decode(None)
+            self.reset()
+            self._change_sides()
+        return held + super().decode(packet)
+
+    def _uses_gpu(self) -> bool:
+        return super()._uses_gpu() and not self._spilled
+
+    def _change_sides(self) -> None:
+        self._spilled = not self._spilled
+        if self._spilled:
+            log.warning("The decoder of GPU %d is full, so the CPU decodes a camera.", self._nvdec.device)
+        else:
+            log.info("The decoder of GPU %d has room again, and takes a camera back.", self._nvdec.device)

@@ -3,19 +3,22 @@
 import itertools
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import pytest
 from av.video.reformatter import VideoReformatter
 
+from engines import gpus
 from engines.manifest import InputSpec, Size
-from pipeline.decoder import nvdec
+from pipeline.decoder import nvdec, nvdec_load
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.motion import MotionMeter
 from pipeline.decoder.receiver import Receiver
 from pipeline.decoder.recording import Recording
+from pipeline.decoder.video import Frame, open_video
 from tests.support.motion import shifts_under
-from tests.support.patches import FRAMES, HEIGHT, WIDTH, red_box, write_clip, write_turned
+from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, red_box, write_clip, write_turned
 
 SMALL = Size(180, 320)
 ON_GPU = nvdec.Nvdec(0, lambda: InputSpec("letterbox", (Size(320, 320),)))
@@ -107,3 +110,63 @@ def test_a_live_stream_goes_on_after_a_loss(clip, monkeypatch):
             threading.Event().wait(1.5)
     assert frames[5].first and frames[5].pts - frames[4].pts > 0.5 and len(frames) >= 30
     assert {(frame.image.height, frame.image.width) for frame in frames} == {SMALL}
+
+
+@pytest.fixture
+def load(monkeypatch):
+    """What the driver reports of NVDEC: set its `value`."""
+    reported = SimpleNamespace(value=0.0)
+    monkeypatch.setattr(gpus, "decoder_load", lambda device: reported.value)
+    nvdec_load.balancer_for.cache_clear()
+    yield reported
+    nvdec_load.balancer_for.cache_clear()
+
+
+def decode_under_load(path, load, loads, live=True):
+    """`loads` are by the number of the packet from which each holds. Returns the frames."""
+    load.value, frames = loads[0], []
+    with open_video(str(path)) as (container, stream):
+        decoder = nvdec.open_decoder(stream, ON_GPU, live)
+        for number, packet in enumerate(container.demux(stream)):
+            load.value = loads.get(number, load.value)
+            frames += decoder.decode(packet)
+    assert [frame.stamp for frame in frames] == pytest.approx([n / RATE for n in range(FRAMES)], abs=1e-3)
+    return frames
+
+
+def on_gpu(frames):
+    return [(frame.image.height, frame.image.width) == SMALL for frame in frames]
+
+
+@pytest.mark.parametrize("encoding", [{}, {"bf": "3"}], ids=str)
+def test_a_live_stream_leaves_a_full_gpu_and_comes_back_without_losing_a_frame(load, monkeypatch, encoding):
+    monkeypatch.setattr(nvdec_load, "SETTLE_SECONDS", 0)
+    path = write_clip(Path("a.mkv"), **encoding)
+    frames = decode_under_load(path, load, {0: 0.8, 10: 1.0, 30: 0.8, 60: 0.3})
+    assert on_gpu(frames) == [True] * 25 + [False] * 50 + [True] * 25
+
+    meter, moved = MotionMeter(), 0
+    fields = [meter.measure(Frame(each, each.stamp, False, bool(encoding))) for each in frames]
+    for number, field in enumerate(fields[1 : FRAMES // 2]):
+        moved += shifts_under(field, red_box(number))[0, 0]
+    assert moved == pytest.approx(red_box(FRAMES // 2 - 1)[0] - red_box(0)[0], rel=0.1)
+
+
+def test_a_new_stream_avoids_a_full_gpu_and_running_ones_leave_one_at_a_time(load, clip, monkeypatch):
+    monkeypatch.setattr(nvdec_load, "SETTLE_SECONDS", 3600)
+    assert not any(on_gpu(decode_under_load(clip, load, {0: 1.0})))
+    first, second = (on_gpu(decode_under_load(clip, load, {0: 0.0, 1: 1.0})) for _ in range(2))
+    assert first == [True] * 25 + [False] * 75 and all(second)
+
+
+@pytest.mark.parametrize(("reported", "live"), [(1.0, False), (None, True)])
+def test_a_recording_stays_on_the_gpu_and_so_does_all_where_the_load_is_unknown(load, clip, reported, live):
+    assert all(on_gpu(decode_under_load(clip, load, {0: reported}, live)))
+
+
+def test_a_stream_for_which_the_gpu_has_no_memory_goes_to_the_cpu(clip, monkeypatch):
+    def refuse(*_):
+        raise av.error.MemoryError(12, "Cannot allocate memory")
+
+    monkeypatch.setattr(nvdec, "open_codec", refuse)
+    assert len(assert_same_video(clip, {(HEIGHT, WIDTH)})) == FRAMES
