@@ -6,34 +6,25 @@ services:
   tracklane:
     build: {context: ../.., dockerfile: deploy/Dockerfile.cpu}
     image: tracklane:cpu
-    command: [run, --config, /etc/tracklane/tracklane.yaml, --port, "9379", --host, 0.0.0.0]
-    environment:
-      TRACKLANE_REDIS: redis://results:6379
-      TRACKLANE_QUEUE_REDIS: redis://queues:6379
+    # Its own Redis keeps the cameras' passwords from whoever reads the results.
+    command:
+      [run, --config, /etc/tracklane/tracklane.yaml, --port, "9379", --host, 0.0.0.0,
+       --redis-port, "6379", --share-results]
     env_file: [{path: cameras.env, required: false, format: raw}]
-    volumes: ["./config:/etc/tracklane:ro", "cache:/var/cache/tracklane"]
-    ports: ["127.0.0.1:9379:9379"]
+    volumes: ["./config:/etc/tracklane:ro", "cache:/var/cache/tracklane", "results:/var/lib/tracklane"]
+    ports: ["127.0.0.1:9379:9379", "127.0.0.1:7379:6379"]
+    networks: {default: {aliases: [results]}}
     depends_on:
-      results: {condition: service_healthy}
-      queues: {condition: service_healthy}
+      own-results: {condition: service_completed_successfully}
     init: true
-    stop_grace_period: 40s
+    stop_grace_period: 100s
     restart: unless-stopped
 
-  results:
-    image: redis:7.2
-    command: [redis-server, --port, "6379", --dir, /data, --appendonly, "yes", --save, ""]
+  # The volume may be new, or have been written by a Redis container with another user.
+  own-results:
+    image: busybox:1.37
+    command: [chown, -R, "10001:10001", /data]
     volumes: ["results:/data"]
-    ports: ["127.0.0.1:7379:6379"]
-    healthcheck: &redis-health {test: [CMD, redis-cli, -p, "6379", ping], interval: 2s, retries: 60}
-    restart: unless-stopped
-
-  # Pictures pass through this one, so it writes nothing to disk.
-  queues:
-    image: redis:7.2
-    command: [redis-server, --port, "6379", --appendonly, "no", --save, ""]
-    healthcheck: *redis-health
-    restart: unless-stopped
 
   prometheus:
     image: prom/prometheus:v3.5.0

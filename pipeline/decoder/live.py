@@ -110,4 +110,4 @@ class LiveStream:
     def _open_decoder(self, stream: av.VideoStream) -> SoftwareDecoder:
         if self._model_input and not self._nvdec and stream.codec_context.name == "h264":
             return LiveDecoder(stream, self._model_input)
-        return open_decoder(stream, self._nvdec)
+        return open_decoder(stream, self._nvdec, live=True)

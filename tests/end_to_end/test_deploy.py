@@ -18,8 +18,8 @@ import pytest
 import yaml
 
 from pipeline.transport.connection import connect
-from tests.support.commands import TRACKLANE, fetch, newest, wait_for_frames
-from tests.support.servers import certificate, free_port, listening, redis_server, running, wait_for
+from tests.support.commands import TRACKLANE, fetch, newest, tracklane, wait_for_frames
+from tests.support.servers import certificate, free_port, redis_server, running, wait_for
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -82,23 +82,24 @@ def test_the_compose_file(patch_model, clip, tmp_path):
 
     config = (DEPLOY / "compose/config/tracklane.yaml").read_text()
     Path("tracklane.yaml").write_text(f"model: {patch_model.folder}\n{config}")
-    ports = {name: free_port() for name in ("results", "queues", "tracklane")}
-    with contextlib.ExitStack() as stack:
-        for name in ("results", "queues"):
-            local = json.loads(
-                translated(json.dumps(services[name]), {"6379": ports[name], "/data": tmp_path})
-            )
-            stack.enter_context(running(*local["command"], "--bind", "127.0.0.1"))
-            wait_for(lambda name=name: listening(ports[name]))
-            assert output(*local["healthcheck"]["test"][1:]) == "PONG\n"
-        places = {f"{name}:6379": f"127.0.0.1:{ports[name]}" for name in ("results", "queues")}
-        places |= {"/etc/tracklane": tmp_path, '"9379"': f'"{ports["tracklane"]}"'}
-        local = json.loads(translated(json.dumps(services["tracklane"]), places))
-        stack.enter_context(running(TRACKLANE, *local["command"], env=os.environ | local["environment"]))
-        wait_for(lambda: answers(f"http://127.0.0.1:{ports['tracklane']}/healthz"))
+    web, results = free_port(), free_port()
+    local = json.loads(
+        translated(
+            json.dumps(services["tracklane"]), {"/etc/tracklane": tmp_path, "9379": web, "6379": results}
+        )
+    )
+    # The volume as a Redis container left it. The image has no Redis but the one in the wheel.
+    (tmp_path / "state").mkdir()
+    with redis_server(tmp_path / "state", "--appendonly", "yes", "--appendfsync", "always") as url:
+        tracklane("camera", "add", "yard", clip, "--loop", "--redis", url)
+    # Only a container may listen on every address.
+    assert local["command"].pop() == "--share-results"
+    with running(TRACKLANE, *local["command"], env=os.environ | {"PATH": str(Path(TRACKLANE).parent)}):
+        wait_for(lambda: answers(f"http://127.0.0.1:{web}/healthz"))
         with Path("tracklane.yaml").open("a") as file:
             file.write(f"  door: {{source: {clip}, loop: true}}\n")
-        wait_for_frames(connect(local["environment"]["TRACKLANE_REDIS"]), "door", 5)
+        for camera in ("yard", "door"):
+            wait_for_frames(connect(f"redis://127.0.0.1:{results}"), camera, 5)
 
 
 def render(values, *options):

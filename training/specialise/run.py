@@ -16,7 +16,8 @@ from engines.errors import UserError
 from engines.files import write_atomically
 from engines.manifest import Size, Teacher
 from engines.runners import open_runner
-from pipeline.sources import redact, stored_form
+from pipeline.redaction import redact
+from pipeline.sources import stored_form
 from training import footage
 from training.build import build_bundle
 from training.datasets import Dataset

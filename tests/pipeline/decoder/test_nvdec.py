@@ -14,9 +14,9 @@ from engines.manifest import InputSpec, Size
 from pipeline.decoder import nvdec, nvdec_load
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.motion import MotionMeter
-from pipeline.decoder.receiver import Receiver
 from pipeline.decoder.recording import Recording
 from pipeline.decoder.video import Frame, open_video
+from tests.support.live import receiver_of
 from tests.support.motion import shifts_under
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, red_box, write_clip, write_turned
 
@@ -103,7 +103,7 @@ def test_what_the_gpu_cannot_decode_the_cpu_does(encoding):
 
 def test_a_live_stream_goes_on_after_a_loss(clip, monkeypatch):
     monkeypatch.setattr("pipeline.decoder.live.MAX_DELAY_SECONDS", 1)
-    stream, frames = LiveStream(Receiver(str(clip), threading.Event()), ON_GPU), []
+    stream, frames = LiveStream(receiver_of(clip), ON_GPU), []
     for frame in itertools.islice(stream, 30):
         frames.append(frame)
         if len(frames) == 5:

@@ -60,8 +60,8 @@ spec:
             - --shards={{ $.Values.redis.shards }}
             {{- end }}
           ports: [{name: http, containerPort: 9379}]
-          readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
-          # Unlike /healthz, this passes while Redis is away or a model is loading.
+          readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
+          # Unlike /readyz, this passes while Redis is away or a model is loading.
           livenessProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
           resources: {{ toJson $stage.resources }}
           volumeMounts:
