@@ -54,4 +54,4 @@ def _openvino(source: Path | bytes) -> Session:
         "LP_TRANSFORMS_MODE": "NO",
     }
     compiled = core.compile_model(core.read_model(source), "CPU", settings)
-    return lambda batch, more: list(compiled({0: batch, **more}).to_tuple())
+    return lambda batch, more: list(compiled({compiled.input(0): batch, **more}).to_tuple())

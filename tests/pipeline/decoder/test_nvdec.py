@@ -14,8 +14,9 @@ from engines.manifest import InputSpec, Size
 from pipeline.decoder import nvdec, nvdec_load
 from pipeline.decoder.live import LiveStream
 from pipeline.decoder.motion import MotionMeter
+from pipeline.decoder.opening import open_video
 from pipeline.decoder.recording import Recording
-from pipeline.decoder.video import Frame, open_video
+from pipeline.decoder.video import Frame
 from tests.support.live import receiver_of
 from tests.support.motion import shifts_under
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, red_box, write_clip, write_turned
