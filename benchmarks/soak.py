@@ -14,8 +14,8 @@ from measure import stage_of
 from rig import patch_rig
 
 from pipeline.cameras import Camera
+from pipeline.cli.options import find_servers
 from pipeline.transport import keys
-from pipeline.transport.connection import connect
 from pipeline.transport.registry import Registry
 from tests.support.commands import Background, wait_for_frames
 from tests.support.network import FAULTS, Link
@@ -82,7 +82,8 @@ def main():
         )
         command = "run", "--config", folder / "soak.yaml", "--model", model, "--state-dir", folder / "state"
         run = stack.enter_context(Background(*command))
-        client, stop, resumed = connect(run.redis_url), threading.Event(), defaultdict(list)
+        client = find_servers(run.redis_url, None, folder / "state").results
+        stop, resumed = threading.Event(), defaultdict(list)
         for name in links:
             wait_for_frames(client, name, 1)
         threads = [

@@ -1,5 +1,6 @@
 import functools
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,15 @@ def patch_model(tmp_path_factory):
     from tests.support.patches import write_patch_model
 
     return write_patch_model(tmp_path_factory.mktemp("patch-model"))
+
+
+@pytest.fixture
+def in_paris(monkeypatch):
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
 
 
 @pytest.fixture

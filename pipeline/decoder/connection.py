@@ -15,7 +15,7 @@ from av.container import InputContainer
 
 from pipeline.decoder import diagnosis, network
 from pipeline.decoder.clips import Clip
-from pipeline.decoder.errors import VideoError
+from pipeline.decoder.errors import PasswordRefused, VideoError
 from pipeline.decoder.logins import Logins
 from pipeline.decoder.network import Address
 from pipeline.decoder.opening import fetch_snapshot, is_snapshot, open_video, read_failure
@@ -174,7 +174,14 @@ class CameraConnection(Connection):
         due = time.monotonic()
         while not self.closed.wait(due - time.monotonic()):
             due = max(due + self._interval, time.monotonic())
-            with self._logins.attempt(self.closed) as url:
-                picture: Any = av.Packet(fetch_snapshot(url))
-            picture.is_keyframe = True
-            yield picture
+            try:
+                with self._logins.attempt(self.closed) as url:
+                    picture: Any = av.Packet(fetch_snapshot(url))
+            except VideoError as error:
+                # A camera that is busy for a moment refuses single pictures, which is no outage.
+                silence = time.monotonic() - self.last_heard
+                if isinstance(error, PasswordRefused) or silence > network.TIMEOUT_SECONDS:
+                    raise
+            else:
+                picture.is_keyframe = True
+                yield picture

@@ -97,6 +97,8 @@ def fetch_snapshot(location: str) -> bytes:
                 picture += bytes(packet)
                 if len(picture) > _MAX_SNAPSHOT_BYTES:
                     raise VideoError(f"its picture is larger than {_MAX_SNAPSHOT_BYTES // 10**6} MB")
+    if not picture:
+        raise VideoError("it gave an empty picture")
     return bytes(picture)
 
 

@@ -49,6 +49,9 @@ class TrackedCamera:
         least_id = max(checkpoint.tracker.next_id, clock + 1)
         if last and last.run != camera.run:
             checkpoint = Checkpoint(tracker=Tracker().save())
+        # IDs are times, so those of a new inbox may be below the old one's if the clock was set back.
+        if (self.inbox.newest_id() or (0, 0)) < checkpoint.handled:
+            checkpoint.handled = (0, 0)
         self._status = Status.of(camera, last)
         self._status.events = max(self._status.events, clock)
         self._publication = Publication(camera.name, self._status)
@@ -83,7 +86,9 @@ class TrackedCamera:
 
     def _explain_silence(self, now: float) -> None:
         self._looked = now
-        if self.camera.live:
+        if (newest := self.inbox.newest_id()) and newest < self.joiner.cursor:
+            self.broken = True  # The inbox is a new one, and the next session reads it from its start.
+        elif self.camera.live:
             if now - self._last_entry_time > UNFED_SECONDS and not self._is_explained():
                 self._publication.set_state(State.OFFLINE, "no decoder is sending its frames", held_up=True)
         elif (waiting := self.joiner.unanswered()) and self._is_lost(waiting[0]):

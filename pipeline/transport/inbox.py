@@ -68,6 +68,11 @@ def _spell(entry: EntryId) -> bytes:
     return b"%d-%d" % entry
 
 
+def _parse(entry_id: bytes) -> EntryId:
+    milliseconds, _, sequence = entry_id.partition(b"-")
+    return int(milliseconds), int(sequence)
+
+
 class Inbox:
     def __init__(self, client: Client, camera: Camera) -> None:
         self._client = client
@@ -95,6 +100,10 @@ class Inbox:
         stored = self._client.get(self._feed)
         return msgspec.msgpack.decode(stored, type=Position) if stored else Position()
 
+    def newest_id(self) -> EntryId | None:
+        entries = self._client.xrevrange(self.key, count=1)
+        return _parse(entries[0][0]) if entries else None
+
     def has_decoder(self) -> bool:
         return bool(self._client.exists(self._keys[0]))
 
@@ -104,12 +113,10 @@ class Inbox:
 
 
 def read_inboxes(client: Client, cursors: Sequence[tuple[Inbox, EntryId]]) -> list[list[Entry]]:
-    def parse(entry_id: bytes) -> EntryId:
-        milliseconds, _, sequence = entry_id.partition(b"-")
-        return int(milliseconds), int(sequence)
-
     streams = read_streams(client, ((inbox.key, _spell(after)) for inbox, after in cursors), ENTRIES_PER_READ)
-    return [[Entry(parse(name), decode_inbox(fields[b"m"])) for name, fields in stream] for stream in streams]
+    return [
+        [Entry(_parse(name), decode_inbox(fields[b"m"])) for name, fields in stream] for stream in streams
+    ]
 
 
 def discard_before(client: Client, entries: Sequence[tuple[Inbox, EntryId]]) -> None:

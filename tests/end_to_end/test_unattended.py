@@ -9,9 +9,12 @@ from pathlib import Path
 import pytest
 
 from pipeline.cameras import Camera, State
+from pipeline.ownership import Scope
+from pipeline.tracker.stage import TrackerStage
 from pipeline.transport import keys, results
-from pipeline.transport.connection import connect
+from pipeline.transport.connection import Servers, connect
 from pipeline.transport.leases import Lease
+from pipeline.transport.messages import Offline, encode
 from pipeline.transport.registry import Registry
 from pipeline.transport.results import Commit, ResultStore, commit_all, read_statuses
 from tests.support.commands import (
@@ -21,6 +24,7 @@ from tests.support.commands import (
     numbers,
     read_lines,
     read_stream,
+    serving,
     tracklane,
     wait_for_frames,
 )
@@ -173,3 +177,17 @@ def test_a_recording_does_not_start_over_for_ever(clip, client, redis_url):
     with Background("stage", "tracker", "--redis", redis_url):
         wait_for(lambda: registry.find("door").ended)
     assert "failed: Redis keeps losing its results" in tracklane("status", "--redis", redis_url).stdout
+
+
+def test_a_tracker_reads_a_new_inbox_whose_ids_are_behind_the_old_ones(client):
+    camera = Registry(client).add(Camera(name="door", source="clip.mp4", live=True))
+    inbox, servers = keys.inbox("door", camera.added), Servers(client, client)
+
+    def tell(reason, entry_id):
+        client.delete(inbox)
+        client.xadd(inbox, {"m": encode(Offline(reason))}, entry_id)
+        wait_for(lambda: read_statuses(client, [camera])[0].detail == reason, 15)
+
+    with serving(TrackerStage(servers, Scope()), servers):
+        tell("before", f"{(client.time()[0] + 3600) * 1000}-0")
+        tell("after the clock was set back", "*")

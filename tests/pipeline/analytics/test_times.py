@@ -1,4 +1,3 @@
-import time
 from datetime import datetime
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -13,14 +12,7 @@ from pipeline.name_times import time_in_name
 MORNING = 1772350200  # 08:30 on 1 March 2026 in Paris
 CLOCKS_GO_BACK = 1792890000  # In Paris, on 25 October 2026
 
-
-@pytest.fixture(autouse=True)
-def _in_paris(monkeypatch):
-    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-    time.tzset()
-    yield
-    monkeypatch.undo()
-    time.tzset()
+pytestmark = pytest.mark.usefixtures("in_paris")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import pytest
@@ -194,13 +194,17 @@ def test_a_sha_256_digest_is_answered_or_named():
 
 @contextlib.contextmanager
 def snapshot_camera(pictures, states_length):
-    """Each request gets the next of `pictures`. Gives its URL, and the list of the requests' times."""
+    """Each request gets the next of `pictures`, or for None an error. Gives its URL, and the requests."""
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            picture = pictures[len(asked) % len(pictures)].read_bytes()
-            asked.append(time.monotonic())
+            file = pictures[len(asked) % len(pictures)]
+            asked.append(self.path)
+            if file is None:
+                self.send_error(503)
+                return
+            picture = file.read_bytes()
             self.send_response(200)
             self.send_header("Content-Type", "image/jpeg")
             if states_length:
@@ -235,6 +239,12 @@ def test_a_snapshot_url_is_a_live_camera(clip, path, states_length):
     )
     pixels = [frame.image.to_ndarray(format="gray").tobytes() for frame in frames]
     assert len(set(pixels)) == 3 and pixels[:4] == pixels[3:]
+
+
+def test_a_snapshot_that_is_refused_now_and_then_is_no_outage(clip):
+    ffmpeg("-i", clip, "-frames:v", 1, picture := Path("now.jpg"))
+    with snapshot_camera([picture, picture, None], True) as (url, _):
+        assert all(isinstance(item, Frame) for item in islice(watch(f"{url}/now.jpg", fps=50), 8))
 
 
 def test_tags_that_are_not_utf_8(clip):

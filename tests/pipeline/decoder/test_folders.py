@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -20,14 +19,7 @@ from tests.support.servers import ffmpeg
 
 FRAMES = 3
 
-
-@pytest.fixture(autouse=True)
-def _in_paris(monkeypatch):
-    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-    time.tzset()
-    yield
-    monkeypatch.undo()
-    time.tzset()
+pytestmark = pytest.mark.usefixtures("in_paris")
 
 
 @pytest.fixture(scope="module")

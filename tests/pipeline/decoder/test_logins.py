@@ -10,16 +10,9 @@ from pipeline.decoder import logins, receiver
 from pipeline.decoder.video import Frame
 from tests.support.live import first_error, frames_of, watch
 from tests.support.network import Link
-from tests.support.servers import publishing, rtsp_server, wait_for
+from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.timeout(60)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, clip):
-    with rtsp_server(tmp_path_factory.mktemp("rtsp")) as url, publishing(clip, f"{url}/camera"):
-        frames_of(watch(f"{url}/camera"), 1)
-        yield url
 
 
 @pytest.fixture

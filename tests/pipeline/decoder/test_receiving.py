@@ -21,16 +21,9 @@ from pipeline.decoder.video import Frame
 from tests.support.live import first_error, frames_of, receiver_of, until_error, watch
 from tests.support.network import Link
 from tests.support.patches import HEIGHT, RATE, WIDTH, write_clip
-from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, running, wait_for
+from tests.support.servers import ffmpeg, free_port, publishing, running, wait_for
 
 pytestmark = pytest.mark.timeout(60)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, clip):
-    with rtsp_server(tmp_path_factory.mktemp("rtsp")) as url, publishing(clip, f"{url}/camera"):
-        frames_of(watch(f"{url}/camera"), 1)
-        yield url
 
 
 def test_a_decoder_that_falls_behind_drops_up_to_a_keyframe_and_counts(clip, monkeypatch):
