@@ -74,6 +74,10 @@ class Camera(Struct, frozen=True, kw_only=True):
     def all_shapes(self) -> Shapes:
         return self.shapes.over(self.drawn)
 
+    def in_place_of(self, listed: "Camera") -> "Camera":
+        """These settings, with what the registry keeps of the `listed` camera that they are to change."""
+        return replace(self, added=listed.added, run=listed.run, drawn=listed.drawn, restarts=listed.restarts)
+
     def with_defaults(self, defaults: CameraOptions) -> "Camera":
         return replace(self, options=self.options.over(defaults))
 

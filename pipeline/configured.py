@@ -117,13 +117,7 @@ def follow(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> 
             changes.append(f"Removed {name}.")
     for name, camera in wanted.items():
         before = listed.get(name)
-        if (
-            before
-            and replace(
-                camera, added=before.added, run=before.run, drawn=before.drawn, restarts=before.restarts
-            )
-            == before
-        ):
+        if before and camera.in_place_of(before) == before:
             continue
         if before and before.live and camera.live and before.source == camera.source:
             registry.update(before, camera)

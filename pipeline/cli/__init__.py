@@ -1,5 +1,6 @@
 """The `tracklane` command. Commands import what they need when they run, so `--help` is instant."""
 
+import functools
 import logging
 import sys
 from typing import Any
@@ -16,7 +17,7 @@ from pipeline.cli.run import demo, run
 from pipeline.cli.settings import config
 from pipeline.cli.stage import stage
 from pipeline.cli.track import track
-from pipeline.redaction import hide_secrets, redact
+from pipeline.redaction import hide_secrets, redact, secret_spans
 
 
 def _registered() -> Any:
@@ -25,13 +26,17 @@ def _registered() -> Any:
     return entry_points(group="tracklane.commands")
 
 
+@functools.cache
+def _arguments_with_passwords() -> list[str]:
+    return [argument for argument in sys.argv if secret_spans(argument)]
+
+
 def _hide_passwords_from_process_list() -> None:
     """Every user of the machine can read a process's arguments."""
-    shown = [redact(argument) for argument in sys.orig_argv]
-    if shown != sys.orig_argv:
+    if _arguments_with_passwords():
         from setproctitle import setproctitle
 
-        setproctitle(" ".join(shown))
+        setproctitle(" ".join(map(redact, sys.orig_argv)))
 
 
 class _Commands(click.Group):
@@ -66,14 +71,14 @@ class _Commands(click.Group):
             if not isinstance(error, REDIS_ERRORS):
                 raise
             message, code = f"Redis failed: {error}", 1
-        click.echo(f"Error: {hide_secrets(message, sys.argv)}", err=True)
+        click.echo(f"Error: {hide_secrets(message, _arguments_with_passwords())}", err=True)
         sys.exit(code)
 
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a live display redirects standard error while it is up.
-        print(hide_secrets(self.format(record), sys.argv), file=sys.stderr, flush=True)
+        print(hide_secrets(self.format(record), _arguments_with_passwords()), file=sys.stderr, flush=True)
 
 
 @click.group(

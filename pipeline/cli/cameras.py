@@ -74,12 +74,12 @@ def list_cameras(**where: Any) -> None:
     from pipeline.cli.display import console, table
     from pipeline.redaction import redact
     from pipeline.transport.registry import Registry
-    from pipeline.transport.results import read_statuses
+    from pipeline.transport.results import with_statuses
 
     client = options.find_servers(**where).results
     cameras = list(Registry(client).cameras().values())
     shown = table("camera", "state", "source")
-    for each, its_status in zip(cameras, read_statuses(client, cameras), strict=True):
+    for each, its_status in with_statuses(client, cameras):
         shown.add_row(each.name, str(its_status.state), redact(each.source))
     console().print(shown if cameras else "No cameras.")
 
@@ -91,11 +91,11 @@ def status(**where: Any) -> None:
     from pipeline.cli.display import console, counts_table, table, totals_table
     from pipeline.transport import workers
     from pipeline.transport.registry import Registry
-    from pipeline.transport.results import read_statuses
+    from pipeline.transport.results import with_statuses
 
     servers, screen = options.find_servers(**where), console()
     cameras = list(Registry(servers.results).cameras().values())
-    pairs = list(zip(cameras, read_statuses(servers.results, cameras), strict=True))
+    pairs = with_statuses(servers.results, cameras)
     screen.print(totals_table(pairs, with_state=True) if cameras else "No cameras.", "", sep="\n")
     if (counts := counts_table(pairs)).rows:
         screen.print(counts, "", sep="\n")

@@ -101,7 +101,7 @@ def stage(
     from pipeline.snapshot import Snapshot
     from pipeline.stage import Stage, StopSignal, Worker
     from pipeline.transport.connection import REDIS_ERRORS
-    from pipeline.transport.results import read_statuses
+    from pipeline.transport.results import with_statuses
 
     scope = Scope()
     if briefed:
@@ -141,9 +141,7 @@ def stage(
 
         def snapshot() -> Snapshot:
             cameras = work.cameras()
-            return Snapshot(
-                list(zip(cameras, read_statuses(servers.results, cameras), strict=True)), [work.report]
-            )
+            return Snapshot(with_statuses(servers.results, cameras), [work.report])
 
         monitor.servers = servers
         monitor.snapshot, monitor.trouble, monitor.is_hung = snapshot, worker.trouble, worker.is_hung

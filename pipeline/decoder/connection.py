@@ -20,7 +20,7 @@ from pipeline.decoder.logins import Logins
 from pipeline.decoder.network import Address
 from pipeline.decoder.opening import fetch_snapshot, is_snapshot, open_video, read_failure
 from pipeline.decoder.timeline import Timeline
-from pipeline.decoder.video import frame_rate
+from pipeline.decoder.video import frame_rate, seconds_of
 
 _MAX_PACKETS = 1000
 _TICK_SECONDS = 0.5
@@ -108,9 +108,7 @@ class Connection(threading.Thread):
             silence = time.monotonic() - self.last_heard
             if not self.paced and self.last_heard and silence >= network.TIMEOUT_SECONDS:
                 raise av.ExitError(0, "")
-            stamp = (
-                float(packet.dts * packet.time_base) if packet.dts is not None and packet.time_base else None
-            )
+            stamp = seconds_of(packet.dts, packet.time_base)
             if self.paced and (stamp is None or self.after is None or stamp > self.after):
                 self.closed.wait(began + schedule.advance(stamp) - time.monotonic())
             while self.paced and self._out.qsize() >= _MAX_PACKETS and not self.closed.wait(_TICK_SECONDS):

@@ -12,10 +12,9 @@ import av
 from pipeline.decoder import network, tls
 from pipeline.decoder.errors import PasswordRefused, StillWaiting, VideoError
 from pipeline.decoder.network import Address
-from pipeline.redaction import secret_spans
 from pipeline.sources import Kind
 
-# PyAV 19.1 has the first FFmpeg that answers a digest challenge with anything but MD5.
+# The FFmpeg of PyAV 19.1 answers SHA digest challenges. That of 18 answers only MD5.
 KNOWS_SHA_DIGESTS = av.library_versions["libavformat"] >= (63, 16)
 _SHA_DIGEST = re.compile(r'algorithm="?(SHA[\w-]*)', re.IGNORECASE)
 _UNREACHABLE = errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN
@@ -38,7 +37,7 @@ def explain(address: Address, error: Exception) -> VideoError:
         if found := _plain_cause(address, second):
             return found
     if address.kind is Kind.RTMP:  # It has no way to say what was wrong.
-        if secret_spans(address.url):
+        if address.secrets:
             return PasswordRefused("it hung up: check the path, the user name and the password")
         return VideoError("it hung up: check the path, and whether it needs a password")
     if isinstance(error, av.InvalidDataError) and address.kind is Kind.RTSP:
@@ -105,7 +104,7 @@ def _plain_cause(address: Address, error: Exception) -> VideoError | None:
 
 
 def _why_unauthorised(address: Address) -> str:
-    if not secret_spans(address.url):
+    if not address.secrets:
         return "it asks for a user name and password (401): write them as //USER:PASSWORD@HOST"
     if address.credentials and not KNOWS_SHA_DIGESTS and (algorithm := _sha_digest(address)):
         return (
@@ -117,7 +116,7 @@ def _why_unauthorised(address: Address) -> str:
 
 def _sha_digest(address: Address) -> str | None:
     """The algorithm of the last digest that the camera offers, which is the one that FFmpeg takes."""
-    parts = urlsplit(address.url.replace(f"{address.credentials}@", "", 1))
+    parts = urlsplit(address.url_without_credentials)
     request = f"DESCRIBE {parts.geturl()}" if address.kind is Kind.RTSP else f"GET {parts.path or '/'}"
     with contextlib.suppress(OSError, VideoError):
         head = address.ask(request, tls.context_for(address))

@@ -34,8 +34,7 @@ class HlsFetcher:
             urllib.request.HTTPSHandler(context=tls.context_for(address)),
             urllib.request.HTTPCookieProcessor(),
         )
-        first = address.url.replace(f"{address.credentials}@", "", 1) if address.credentials else address.url
-        self.url = self._fetch(first, {})[0]
+        self.url = self._fetch(address.url_without_credentials, {})[0]
         """Of the first playlist after any redirects, from which its relative links start."""
 
     def __call__(self, url: str, _flags: int, options: dict[str, str]) -> io.BytesIO:

@@ -14,7 +14,6 @@ from weakref import WeakValueDictionary
 from pipeline.decoder import network
 from pipeline.decoder.errors import PasswordRefused, VideoError
 from pipeline.decoder.network import Address
-from pipeline.redaction import secret_spans
 
 MAX_REFUSALS, WINDOW_SECONDS = 3, 600.0
 """One fewer than we promise, since an HTTP source is also tried when it is added."""
@@ -76,7 +75,7 @@ class Logins:
         """`spellings` are the source's expanded URLs, which differ in how they read its password."""
         self._camera, self._spellings, self._source = camera, spellings, spellings[0]
         address = Address.of(self._source)
-        secrets = "".join(address.url[start:end] for start, end in secret_spans(address.url))
+        secrets = "".join(address.secrets)
         self._has_password = bool(secrets)
         user = address.credentials.partition(":")[0]
         key = address.host, address.port, f"{user}:{secrets}" if secrets else address.url

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from engines.errors import UserError
-from pipeline.redaction import TLS_SETTING
+from pipeline.redaction import TLS_SETTING, secret_spans
 from pipeline.sources import TLS_SCHEMES, Kind, kind_of, parse_fingerprint
 
 TIMEOUT_SECONDS = 5.0
@@ -59,6 +59,15 @@ class Address(NamedTuple):
         elif setting:
             raise UserError(f"only {', '.join(TLS_SCHEMES)} have a certificate, and {parts.scheme} has none")
         return cls(url, kind_of(url), parts.hostname, port, parts.netloc.rpartition("@")[0], trust)
+
+    @property
+    def secrets(self) -> list[str]:
+        """Its passwords, whether in the credentials, the path or the query."""
+        return [self.url[start:end] for start, end in secret_spans(self.url)]
+
+    @property
+    def url_without_credentials(self) -> str:
+        return self.url.replace(f"{self.credentials}@", "", 1) if self.credentials else self.url
 
     def connect(self, context: ssl.SSLContext | None = None) -> socket.socket:
         """Over TCP, and with a `context` over TLS."""

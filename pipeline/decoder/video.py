@@ -1,6 +1,7 @@
 """Decoded frames, and what a video stream says of itself."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import av
@@ -26,6 +27,11 @@ class Decoded(NamedTuple):
     """Seconds, as the stream states them."""
     damaged: bool = False
     """It did not decode cleanly, or is built on a picture that did not."""
+
+
+def seconds_of(ticks: int | None, time_base: Fraction | None) -> float | None:
+    """None if either is unset. PyAV 18 gives an unset time base as None, and 19 as 0."""
+    return float(ticks * time_base) if ticks is not None and time_base else None
 
 
 def codec_options(name: str) -> dict[str, str]:
@@ -55,8 +61,7 @@ class SoftwareDecoder:
         self.codec.flush_buffers()
 
     def _seconds(self, ticks: int | None) -> float | None:
-        time_base = self._stream.time_base  # When it is unset, PyAV 18 gives None and 19 gives 0.
-        return float(ticks * time_base) if ticks is not None and time_base else None
+        return seconds_of(ticks, self._stream.time_base)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from pipeline.transport.connection import Client
 log = logging.getLogger(__name__)
 
 _GROUP_PREFIX = "tracklane-out-"
+_SUFFIXES = (keys.tracks, ".jsonl"), (keys.events, ".events.jsonl")
 _ENTRIES_PER_READ = 1000
 _MARK_SECONDS = 10.0
 """How often the group is set even without new entries, since a fault may have cost it an update."""
@@ -179,14 +180,16 @@ class ResultFiles:
         if time.monotonic() < self._retry_at:
             return
         cameras = [camera for camera in cameras if (camera.name, camera.added) not in self._complete]
-        streams = [(camera, key, path) for camera in cameras for key, path in self._paths(camera).items()]
+        streams = [
+            (camera, key_of(camera.name), suffix) for camera in cameras for key_of, suffix in _SUFFIXES
+        ]
         for key in {key for _, key, _ in streams} - self._joined:
             self._join(key, b"%d" % (self._since // 1000))
             self._joined.add(key)
         with self._noting_trouble():
-            for camera, key, path in streams:
+            for camera, key, suffix in streams:
                 if key not in self._copies:
-                    self._copies[key] = self._begin(camera, key, path)
+                    self._copies[key] = self._begin(camera, key, suffix)
                 self._copies[key].live = camera.live
                 self._growing.add(key)
             self._read([self._copies[key] for key in self._growing])
@@ -207,15 +210,8 @@ class ResultFiles:
                 with contextlib.suppress(redis.ResponseError):  # The stream is gone.
                     self._client.xgroup_destroy(key, self._group)
 
-    def _paths(self, camera: Camera) -> dict[str, Path]:
-        """By their streams' keys."""
-        stem = file_stem(camera.name)
-        return {
-            keys.tracks(camera.name): self._folder / f"{stem}.jsonl",
-            keys.events(camera.name): self._folder / f"{stem}.events.jsonl",
-        }
-
-    def _begin(self, camera: Camera, key: str, path: Path) -> _Copy:
+    def _begin(self, camera: Camera, key: str, suffix: str) -> _Copy:
+        path = self._folder / (file_stem(camera.name) + suffix)
         copy = _Copy(key, _File(path, camera.run), camera.live)
         if copy.file.last:
             copy.find_place(self._client)

@@ -27,7 +27,7 @@ from pipeline.transport.inbox import Inbox
 from pipeline.transport.leases import LEASE_MILLISECONDS
 from pipeline.transport.model_requests import ModelRequests
 from pipeline.transport.registry import Registry
-from pipeline.transport.results import read_statuses
+from pipeline.transport.results import with_statuses
 from pipeline.transport.workers import STAGES, Report
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Supervisor:
     def read_cameras(self) -> Sequence[tuple[Camera, Status]]:
         """With their statuses as of now, since `latest` grows old if this process is held up."""
         cameras = [camera for camera, _ in self.latest.cameras]
-        return list(zip(cameras, read_statuses(self.servers.results, cameras), strict=True))
+        return with_statuses(self.servers.results, cameras)
 
     def run(self, show: Callable[[Snapshot], bool]) -> None:
         """Until the recordings end, a stop signal comes, or `show` returns False."""
@@ -182,8 +182,7 @@ class Supervisor:
             for camera in listed.values()
             if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
         ]
-        statuses = read_statuses(self.servers.results, cameras)
-        self.latest = Snapshot(list(zip(cameras, statuses, strict=True)), reports)
+        self.latest = Snapshot(with_statuses(self.servers.results, cameras), reports)
         if self._files:
             self._files.copy(cameras)
             # Live cameras go on, and their files catch up once there is room.

@@ -107,7 +107,7 @@ class Registry:
 
     def update(self, listed: Camera, settings: Camera) -> None:
         """Changes a camera's settings. Its frames and tracks go on."""
-        self._edit(listed, lambda old: replace(settings, added=old.added, run=old.run, drawn=old.drawn))
+        self._edit(listed, settings.in_place_of)
 
     def set_model(self, listed: Camera, model: str | None) -> None:
         self._edit(listed, lambda old: replace(old, options=replace(old.options, model=model)))

@@ -197,6 +197,11 @@ def read_statuses(client: Client, cameras: Sequence[Camera]) -> list[Status]:
     return statuses
 
 
+def with_statuses(client: Client, cameras: Sequence[Camera]) -> list[tuple[Camera, Status]]:
+    """Each camera, paired with what `read_statuses` gives for it."""
+    return list(zip(cameras, read_statuses(client, cameras), strict=True))
+
+
 def _why_unpublished(camera: Camera, status: Status, silence: float, has_tracker: bool) -> str:
     """Empty if there is a good reason for `silence` seconds without a commit."""
     if not has_tracker:

@@ -19,7 +19,7 @@ from pipeline.metrics import Collector
 from pipeline.snapshot import Snapshot
 from pipeline.transport.connection import REDIS_ERRORS, Servers
 from pipeline.transport.registry import Registry, UnknownCamera
-from pipeline.transport.results import read_statuses
+from pipeline.transport.results import with_statuses
 from pipeline.web.api import make_api
 from pipeline.web.guard import guard
 
@@ -66,7 +66,7 @@ class Monitor:
     def _shared_cameras(self) -> Sequence[tuple[Camera, Status]]:
         client = self._connected().results
         cameras = [camera for camera in Registry(client).cameras().values() if not camera.owner]
-        return list(zip(cameras, read_statuses(client, cameras), strict=True))
+        return with_statuses(client, cameras)
 
     def _make_app(self, host: str, token: str | None) -> flask.Flask:
         app = flask.Flask(__name__)
