@@ -12,8 +12,8 @@ from typing import NamedTuple
 from measure import measure
 from peers import DATA, HERE, peer_command, score
 
-from engines import DEFAULT_MODEL
-from engines.store import get_bundle
+from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.store import get_bundle
 
 STAGES = ("decoder", "inference", "tracker", "redis", "main")
 _HEVC = "-c:v libx265 -preset veryfast -b:v 3M -g 60 -x265-params log-level=none"

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from peers import DATA
 
-from engines.bundle import Bundle
-from engines.detector import Detector
-from engines.runners import open_runner
-from training.datasets import Dataset
-from training.detectors import FAMILIES
-from training.evaluate import detect_all
-from training.scores import score
+from tracklane.engines.backends import open_runner
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detector import Detector
+from tracklane.training.datasets import Dataset
+from tracklane.training.detectors import FAMILIES
+from tracklane.training.evaluate import detect_all
+from tracklane.training.scores import score
 
 
 def tracklane(*arguments):

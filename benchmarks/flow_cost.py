@@ -7,8 +7,8 @@ from dataclasses import replace
 import av
 import cv2
 
-from pipeline.decoder.motion import MotionMeter
-from pipeline.decoder.recording import Recording
+from tracklane.pipeline.video.motion import MotionMeter
+from tracklane.pipeline.video.recording import Recording
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("video")

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-from engines import DEFAULT_MODEL
-from engines.agreement import agreement
-from engines.detector import fit_batch
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.samples import sample_pictures
-from engines.store import get_bundle
-from pipeline.capacity import measure_rate
+from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import open_runner
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.manifest import Size
+from tracklane.engines.samples import sample_pictures
+from tracklane.engines.store import get_bundle
+from tracklane.pipeline.diagnostics.capacity import measure_rate
 
 
 def plain(name, dtype):

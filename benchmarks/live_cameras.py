@@ -19,14 +19,14 @@ import numpy as np
 import psutil
 from peers import DATA, HERE, peer_command
 
-from pipeline.decoder.recording import probe
-from pipeline.transport import keys
-from pipeline.transport.connection import connect
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import read_statuses
 from tests.support.servers import publishing, rtsp_server, running, wait_for
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import connect
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.video.recording import probe
 
-MOST_DELAY_SECONDS = 0.25
+MAX_DELAY_SECONDS = 0.25
 SETTLING_SECONDS = 6
 
 
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
     megabytes: float
 
     def holds(self, rate):
-        on_time = np.percentile(self.delays, 95) <= MOST_DELAY_SECONDS
+        on_time = np.percentile(self.delays, 95) <= MAX_DELAY_SECONDS
         return on_time and not self.dropped and self.slowest_rate > 0.99 * rate
 
     def __str__(self):

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-from engines import DEFAULT_MODEL
-from engines.detector import Detector
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.store import get_bundle
-from pipeline.capacity import detection_rate
-from training.build import build_bundle
-from training.datasets import Dataset
-from training.evaluate import detect_all
-from training.scores import Found, score
+from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.backends import open_runner
+from tracklane.engines.detector import Detector
+from tracklane.engines.manifest import Size
+from tracklane.engines.store import get_bundle
+from tracklane.pipeline.diagnostics.capacity import detection_rate
+from tracklane.training.build import build_bundle
+from tracklane.training.datasets import Dataset
+from tracklane.training.evaluate import detect_all
+from tracklane.training.scores import Found, score
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 

@@ -8,10 +8,10 @@ import numpy as np
 import psutil
 from rig import patch_rig
 
-from pipeline.transport.workers import STAGES
 from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
 from tests.support.servers import ffmpeg, publishing, redis_cluster, rtsp_server, wait_for
+from tracklane.pipeline.transport.heartbeats import STAGES
 
 
 def published_times(client, name):

@@ -13,13 +13,13 @@ import psutil
 from measure import stage_of
 from rig import patch_rig
 
-from pipeline.cameras import Camera
-from pipeline.cli.options import find_servers
-from pipeline.transport import keys
-from pipeline.transport.registry import Registry
 from tests.support.commands import Background, wait_for_frames
 from tests.support.network import FAULTS, Link
 from tests.support.servers import publishing, rtsp_server, wait_for
+from tracklane.cli.options import find_servers
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.registry import Registry
 
 PERIODS = 6
 

@@ -11,7 +11,7 @@ from halves import cut
 from measure import measure
 from peers import DATA, score
 
-from engines import DEFAULT_MODEL
+from tracklane.engines import DEFAULT_MODEL
 
 FIRST_FRAMES = {"PETS09-S2L1": 392, "MOT16-09": 270}
 TRACKLANE = sys.executable, "-P", "-m", "tracklane"

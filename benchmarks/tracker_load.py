@@ -16,21 +16,29 @@ from av.video.reformatter import VideoReformatter
 from msgspec.structs import replace
 from peers import DATA
 
-from engines.detector import Detector
-from engines.runners import open_runner
-from engines.store import get_bundle
-from pipeline.cameras import Camera, Position
-from pipeline.decoder.motion import MotionMeter
-from pipeline.decoder.recording import Recording
-from pipeline.decoder.schedule import Schedule
-from pipeline.transport import keys, pictures
-from pipeline.transport.connection import connect
-from pipeline.transport.inbox import AnswerSender, Inbox
-from pipeline.transport.leases import Lease
-from pipeline.transport.messages import Answer, FrameNote, Frames, PackedMotion, Picture
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import read_statuses
 from tests.support.servers import redis_server, running, wait_for
+from tracklane.engines.backends import open_runner
+from tracklane.engines.detector import Detector
+from tracklane.engines.store import get_bundle
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.stage_messages import (
+    FrameMeta,
+    Frames,
+    InferenceRequest,
+    InferenceResult,
+    PackedMotion,
+    RequestId,
+)
+from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.transport import keys, request_queues
+from tracklane.pipeline.transport.connection import connect
+from tracklane.pipeline.transport.inbox import Inbox, ResultSender
+from tracklane.pipeline.transport.leases import Lease
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.video.motion import MotionMeter
+from tracklane.pipeline.video.recording import Recording
+from tracklane.pipeline.video.schedule import Schedule
 
 RATE = 30
 REPORTS = 10
@@ -47,17 +55,21 @@ def record(video, bundle):
             size, content = manifest.input.place(frame.size)
             pixels = frame.scaled(scaler, content, "rgb24").copy()
             found = detector.detect([pixels], size)[0]
-            detection = size, pixels, Answer.of((0, 0), manifest.name, manifest.thresholds, found)
-        yield FrameNote(0, 0, 0, frame.size, field and PackedMotion.pack(field), None), detection
+            detection = (
+                size,
+                pixels,
+                InferenceResult.of(RequestId(0, 0), manifest.name, manifest.thresholds, found),
+            )
+        yield FrameMeta(0, 0, 0, frame.size, field and PackedMotion.pack(field), None), detection
 
 
 class Sender:
     def __init__(self, client, bundle, cameras, script):
         self._client, self._script = client, script
-        self._model = pictures.ServedModel(bundle.digest, bundle.manifest)
+        self._model = request_queues.ServedModel(bundle.digest, bundle.manifest)
         self._queues, self._answers = (
-            pictures.PictureQueues(client, self._model, "load"),
-            AnswerSender(client),
+            request_queues.RequestQueues(client, self._model, "load"),
+            ResultSender(client),
         )
         self._queues.create_groups()
         self._cameras = [
@@ -68,17 +80,19 @@ class Sender:
     def send(self, number):
         for offset, (camera, inbox, lease) in enumerate(self._cameras):
             note, detection = self._script[(number + offset) % len(self._script)]
-            ticket = (lease.token, number) if detection else None
-            note = replace(note, number=number, pts=number / RATE, time=time.time(), ticket=ticket)
+            request_id = RequestId(lease.token, number) if detection else None
+            note = replace(note, number=number, pts=number / RATE, time=time.time(), request_id=request_id)
             inbox.send(lease, Frames("load", [note]), Position(number, note.pts, note.time))
             if detection:
                 size, pixels, answer = detection
-                picture = Picture(camera.name, camera.added, ticket, pixels.shape[:2], (), note.time)
-                posted = pictures.post(
+                picture = InferenceRequest(
+                    camera.name, camera.added, request_id, pixels.shape[:2], (), note.time
+                )
+                posted = request_queues.post(
                     self._client, self._model.queue_for(camera.name, size), picture, pixels
                 )
                 (batch,) = self._queues.take([posted.queue], 1, 0)
-                self._answers.send(picture, replace(answer, ticket=ticket))
+                self._answers.send(picture, replace(answer, request_id=request_id))
                 self._queues.finish(batch)
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from peers import DATA, ask_peer, score
 
-from engines.manifest import Thresholds
-from pipeline.mot_text import read_detections
-from pipeline.tracker.replay import replay
+from tracklane.engines.manifest import Thresholds
+from tracklane.pipeline.outputs.mot_text import read_detections
+from tracklane.pipeline.tracking.replay import replay
 
 PEERS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker", "BoTSORTTracker")
 
@@ -35,7 +35,7 @@ def our_seconds(sequences):
     stored = [(read_detections(each.folder / "det.txt"), each.fps) for each in sequences]
     began = time.perf_counter()
     for rows, fps in stored:
-        replay(rows, fps, Thresholds(weak=0.1, confident=0.6, certain=0.7, overlap=1))
+        replay(rows, fps, Thresholds(weak=0.1, confident=0.6, certain=0.7, nms_iou=1))
     return time.perf_counter() - began
 
 

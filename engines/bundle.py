@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from engines.errors import ModelError, UserError
-from engines.files import format_of
-from engines.manifest import BUNDLE_FORMAT, Manifest
+from tracklane.engines.errors import ModelError, UserError
+from tracklane.engines.files import format_of
+from tracklane.engines.manifest import BUNDLE_FORMAT, Manifest
 
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "graph.onnx"

@@ -6,20 +6,20 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from engines.agreement import agreement
-from engines.bundle import GRAPH_FILE, Bundle
-from engines.detector import Pixels, fit_batch
-from engines.errors import CheckFailed, ModelError
-from engines.graphs.int8 import read_ranges, to_int8
-from engines.manifest import Size
-from engines.reference import Reference
-from engines.runners import Runner
-from engines.samples import sample_pictures
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import Runner
+from tracklane.engines.bundle import GRAPH_FILE, Bundle
+from tracklane.engines.detector import Pixels, fit_batch
+from tracklane.engines.errors import CheckFailed, ModelError
+from tracklane.engines.graphs.int8 import read_ranges, to_int8
+from tracklane.engines.manifest import Size
+from tracklane.engines.reference import Reference
+from tracklane.engines.samples import sample_pictures
 
-LEAST_AGREEMENT = {"fp32": 0.98, "fp16": 0.9, "bf16": 0.85, "int8": 0.75}
-_LEAST_AGREEMENT_WITH_PROPOSALS = 0.9
+MIN_AGREEMENT = {"fp32": 0.98, "fp16": 0.9, "bf16": 0.85, "int8": 0.75}
+_MIN_AGREEMENT_WITH_PROPOSALS = 0.9
 """Choosing and pooling proposals is not continuous, so even in fp32 single boxes differ between back ends."""
-_LEAST_INDEPENDENCE = 0.99
+_MIN_INDEPENDENCE = 0.99
 
 
 class Checker:
@@ -68,12 +68,12 @@ class Checker:
         rows = np.concatenate([runner.run(batch) for batch in batches])
         # Batches of one size run the same kernels, so only a row's place and its neighbours differ.
         for twins in ([0] * len(batches[0]), [len(batches[0]) - 1] * len(batches[0])):
-            if (measured := agreement(runner.run(pictures[twins]), rows[twins], weak)) < _LEAST_INDEPENDENCE:
+            if (measured := agreement(runner.run(pictures[twins]), rows[twins], weak)) < _MIN_INDEPENDENCE:
                 raise refusal(f"a picture's result depends on its batch (agreement {measured:.3f})")
 
-        least = LEAST_AGREEMENT[runner.precision]
+        least = MIN_AGREEMENT[runner.precision]
         if self._manifest.proposes:
-            least = min(least, _LEAST_AGREEMENT_WITH_PROPOSALS)
+            least = min(least, _MIN_AGREEMENT_WITH_PROPOSALS)
         alone = runner.run(pictures[-1:])  # A batch of one often has kernels of its own.
         if (measured := agreement([*rows, *alone], [*expected, expected[-1]], weak)) < least:
             raise refusal(f"its agreement with the reference is {measured:.3f}, and must be {least}")
@@ -85,6 +85,6 @@ def _open_reference(bundle: Bundle, graph: onnx.ModelProto | None) -> Callable[[
     if bundle.has_graph:
         bundle.verify(GRAPH_FILE)
         return Reference(graph or bundle.graph).run
-    from engines.runners.torch_runner import TorchCpuRunner
+    from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner
 
     return TorchCpuRunner(bundle).run

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.boxes import Floats
+from tracklane.engines.boxes import Floats
 
 _STRIPES, _LEVELS = 4, 8
 SIGNATURE_LENGTH = _STRIPES * 3 * _LEVELS

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engines.boxes import iou
-from engines.detections import Detections
+from tracklane.engines.boxes import iou
+from tracklane.engines.detections import Detections
 
 _SAME_OBJECT_IOU = 0.5
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.boxes import Floats
-from engines.colours import SIGNATURE_LENGTH
+from tracklane.engines.boxes import Floats
+from tracklane.engines.colours import SIGNATURE_LENGTH
 
 
 @dataclass(frozen=True)

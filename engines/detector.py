@@ -8,13 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from engines import MAX_IMAGE_PIXELS
-from engines.boxes import area, iou
-from engines.colours import colour_signatures
-from engines.detections import Detections
-from engines.errors import UserError
-from engines.manifest import InputSpec, Manifest, Size
-from engines.runners import Runner
+from tracklane.engines import MAX_IMAGE_PIXELS
+from tracklane.engines.backends import Runner
+from tracklane.engines.boxes import area, iou
+from tracklane.engines.colours import colour_signatures
+from tracklane.engines.detections import Detections
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import InputSpec, Manifest, Size
 
 Pixels = NDArray[np.uint8]
 
@@ -84,7 +84,7 @@ class Detector:
         boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
         rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
         kept = list(
-            cv2.dnn.NMSBoxesBatched(rectangles, scores.tolist(), classes.tolist(), 0, thresholds.overlap)
+            cv2.dnn.NMSBoxesBatched(rectangles, scores.tolist(), classes.tolist(), 0, thresholds.nms_iou)
         )
         chosen = boxes[kept]
         if self._blend and kept:

@@ -9,6 +9,8 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
+from tracklane.engines.errors import UserError
+
 
 class _Versioned(msgspec.Struct):
     format: int
@@ -19,10 +21,18 @@ def format_of(text: bytes) -> int:
     return msgspec.json.decode(text, type=_Versioned).format
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def check_format(found: int, supported: int, subject: str) -> None:
+    """Refuses something stored by a later release. `subject` names it, such as "The bundle models/door"."""
+    if found > supported:
+        raise UserError(f"{subject} has format {found}, from a later release. Upgrade Tracklane.")
+
+
+def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
+    """Writes a file that is either whole or absent after a crash. Only its owner can read a `private` one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        partial.touch(0o600 if private else 0o666)
         partial.write_bytes(content)
         move_durably({partial: path})
     finally:

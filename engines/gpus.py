@@ -3,7 +3,7 @@
 import ctypes
 import functools
 
-from engines.errors import UserError
+from tracklane.engines.errors import UserError
 
 REQUIREMENTS = "The default libraries need NVIDIA driver 580 or later, and compute capability 7.5 or later."
 _DRIVER_LIBRARY = "libcuda.so.1"

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from engines.errors import UserError, suggestion
+from tracklane.engines.errors import UserError, suggestion
 
 BUNDLE_FORMAT = 1
-LEAST_SIDE, MOST_SIDE = 32, 4096
+MIN_SIDE, MAX_SIDE = 32, 4096
 MAX_PIXELS = 70_000_000
 """Of a video's picture: twice 8K."""
 
@@ -47,17 +47,17 @@ class InputSpec(Struct, frozen=True):
 
     def with_size(self, size: Size) -> "InputSpec":
         """For pictures of all shapes at this one size."""
-        largest = self.largest or Size(MOST_SIDE, MOST_SIDE)
+        largest = self.largest or Size(MAX_SIDE, MAX_SIDE)
         if size not in self.sizes:
             if not self.step:
                 raise UserError(f"This model's graph takes only {self.sizes[0]}. Export it again for {size}.")
             if any(
-                side % self.step or not LEAST_SIDE <= side <= most
+                side % self.step or not MIN_SIDE <= side <= most
                 for side, most in zip(size, largest, strict=True)
             ):
                 rule = f"multiples of {self.step} " if self.step > 1 else ""
                 raise UserError(
-                    f"This model takes sides that are {rule}from {LEAST_SIDE} up to {largest}, not {size}."
+                    f"This model takes sides that are {rule}from {MIN_SIDE} up to {largest}, not {size}."
                 )
         return replace(self, sizes=(size,))
 
@@ -84,7 +84,7 @@ class Thresholds(Struct, frozen=True):
     """From here on it is reported, and becomes a track when it is seen again."""
     certain: float
     """From here on it becomes a track at once."""
-    overlap: float
+    nms_iou: float = field(name="overlap")
     """Of two boxes of one class with a higher IoU, the weaker is suppressed."""
 
 

@@ -45,7 +45,7 @@ def _onnx_runtime(source: Path | bytes) -> Session:
 
 
 def _openvino(source: Path | bytes) -> Session:
-    from engines.runners.openvino_runner import openvino
+    from tracklane.engines.backends.openvino.runner import openvino
 
     core = openvino.Core()
     settings = {

@@ -13,10 +13,10 @@ import msgspec
 import platformdirs
 from filelock import FileLock
 
-from engines import DEFAULT_MODEL
-from engines.bundle import MANIFEST_FILE, Bundle, checksum
-from engines.errors import UserError
-from engines.importers.hints import Hints
+from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.bundle import MANIFEST_FILE, Bundle, checksum
+from tracklane.engines.errors import UserError
+from tracklane.engines.importers.hints import Hints
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
             raise UserError(f"{model} is a bundle. Give --layout, --labels or --normalise with the original.")
         return Bundle.open(path)
     if path.is_file() and path.suffix.lower() in (".cfg", ".weights"):
-        from engines.importers.darknet_files import find_files
+        from tracklane.engines.importers.darknet_files import find_files
 
         found = find_files(path)
         return _cached(
@@ -91,7 +91,7 @@ def _import(importer: str, source: str, folder: Path, hints: Hints) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
-        command = [sys.executable, "-P", "-m", "engines.importers", importer, source, str(partial)]
+        command = [sys.executable, "-P", "-m", "tracklane.engines.importers", importer, source, str(partial)]
         child = subprocess.run(
             command, capture_output=True, text=True, input=msgspec.json.encode(hints).decode()
         )

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import engines
-from engines.store import get_bundle
+from tracklane.engines.store import get_bundle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -119,7 +118,7 @@ def cluster_url(tmp_path):
 
 @pytest.fixture
 def client(redis_url):
-    from pipeline.transport.connection import connect
+    from tracklane.pipeline.transport.connection import connect
 
     with connect(redis_url) as connection:
         yield connection

@@ -1,1 +1,1 @@
-"""The launcher of the `tracklane` command. The product lives in `pipeline`, `engines` and `training`."""
+"""Streaming video analytics: cameras in, tracked objects and counts out."""

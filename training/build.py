@@ -10,21 +10,21 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from engines import gpus
-from engines.bundle import Bundle
-from engines.checks import Checker
-from engines.detector import Pixels, fit_batch
-from engines.errors import ModelError, UserError, cause_of, is_transient
-from engines.files import write_atomically
-from engines.graphs.int8 import RANGES_FILE
-from engines.manifest import Build, Manifest, Size
-from engines.runners.candidates import Candidate, can_run_tensorrt, list_candidates
-from engines.runners.verdicts import VerdictFile
-from engines.samples import sample_pictures
-from training import calibration
-from training.footage import read_pictures
-from training.progress import progress
-from training.staging import copy_files, sealed, staging
+from tracklane.engines import gpus
+from tracklane.engines.backends.candidates import Candidate, can_run_tensorrt, list_candidates
+from tracklane.engines.backends.verdicts import VerdictFile
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.checks import Checker
+from tracklane.engines.detector import Pixels, fit_batch
+from tracklane.engines.errors import ModelError, UserError, cause_of, is_transient
+from tracklane.engines.files import write_atomically
+from tracklane.engines.graphs.int8 import RANGES_FILE
+from tracklane.engines.manifest import Build, Manifest, Size
+from tracklane.engines.samples import sample_pictures
+from tracklane.training import calibration
+from tracklane.training.footage import read_pictures
+from tracklane.training.progress import progress
+from tracklane.training.staging import copy_files, sealed, staging
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,9 @@ def build_bundle(
     pictures: Sequence[Pixels]
     if calibrate:
         pictures = list(read_pictures(calibrate, calibration.PICTURES, spec))
-        if len(pictures) < calibration.LEAST_PICTURES:
+        if len(pictures) < calibration.MIN_PICTURES:
             raise UserError(
-                f"Calibration needs {calibration.LEAST_PICTURES} pictures, and got {len(pictures)}."
+                f"Calibration needs {calibration.MIN_PICTURES} pictures, and got {len(pictures)}."
             )
     else:
         pictures = sample_pictures()
@@ -62,7 +62,7 @@ def build_bundle(
         manifest = replace(source.manifest, input=spec, build=None)
         bundle = _copy_model(source, folder, manifest)
         if svd:
-            from training.trained import compress
+            from tracklane.training.trained import compress
 
             compress(bundle)
         for number, (candidate, build) in enumerate(plans, 1):
@@ -104,7 +104,7 @@ def _plans(
 def _plan(candidate: Candidate, precision: str | None) -> Build:
     backend = candidate.backend
     if backend == "tensorrt":
-        from engines.compilers import tensorrt
+        from tracklane.engines.backends.tensorrt import compiler as tensorrt
 
         library, precision = tensorrt.library(), precision or tensorrt.DEFAULT_PRECISION
         # TensorRT-RTX builds without a GPU or PyCUDA, which only running takes.
@@ -119,7 +119,7 @@ def _plan(candidate: Candidate, precision: str | None) -> Build:
             )
         return Build(backend=backend, precision=precision, target=library.target(gpu), checked=present)
     if backend == "openvino" and precision == "fp16":
-        from engines.runners.openvino_runner import has_fp16
+        from tracklane.engines.backends.openvino.runner import has_fp16
 
         if not has_fp16():
             raise UserError(
@@ -163,12 +163,12 @@ def _copy_model(source: Bundle, folder: Path, manifest: Manifest) -> Bundle:
 
 def _compile(bundle: Bundle, build: Build, device: int | None) -> None:
     if build.backend == "openvino":
-        from engines.compilers import openvino
+        from tracklane.engines.backends.openvino import compiler as openvino
 
         openvino.compile_engine(bundle, build.precision)
     elif build.backend == "tensorrt":
-        from engines.compilers import tensorrt
-        from engines.runners.cuda import open_gpu
+        from tracklane.engines.backends.cuda import open_gpu
+        from tracklane.engines.backends.tensorrt import compiler as tensorrt
 
         gpu = open_gpu(device or 0) if build.checked else None
         name = gpu.name if gpu else tensorrt.ANY_RTX_GPU

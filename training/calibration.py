@@ -10,18 +10,18 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from engines.agreement import agreement
-from engines.bundle import Bundle
-from engines.detector import Pixels
-from engines.errors import UserError
-from engines.graphs import edit
-from engines.graphs.int8 import Range, Ranges, activation_steps, convolutions_by_input, to_int8
-from engines.reference import Reference
-from training.progress import progress
+from tracklane.engines.agreement import agreement
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detector import Pixels
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs import edit
+from tracklane.engines.graphs.int8 import Range, Ranges, activation_steps, convolutions_by_input, to_int8
+from tracklane.engines.reference import Reference
+from tracklane.training.progress import progress
 
 log = logging.getLogger(__name__)
 
-PICTURES, LEAST_PICTURES = 48, 8
+PICTURES, MIN_PICTURES = 48, 8
 _JUDGED_PICTURES, _RANKING_PICTURES = 8, 2
 _VALUES_PER_PICTURE = 8192
 _GOOD_AGREEMENT = 0.95

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from msgspec.structs import replace
 
-from engines.detector import Detector
-from engines.errors import UserError
-from engines.manifest import Manifest, Scoring
-from engines.runners import Runner
-from training.datasets.images import LabelledImage, classes_in
-from training.progress import progress
-from training.scores import Found, canonical
+from tracklane.engines.backends import Runner
+from tracklane.engines.detector import Detector
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Manifest, Scoring
+from tracklane.training.datasets.images import LabelledImage, classes_in
+from tracklane.training.progress import progress
+from tracklane.training.scores import Found, canonical
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def warn_of_unknown_classes(manifest: Manifest, images: Sequence[LabelledImage])
 
 def detect_all(manifest: Manifest, runner: Runner, images: Sequence[LabelledImage]) -> list[Found]:
     scoring = manifest.scoring or Scoring(0.001, 0.65 if manifest.repeats_boxes else 1, 300)
-    lax = replace(manifest.thresholds, weak=scoring.least, overlap=scoring.overlap)
+    lax = replace(manifest.thresholds, weak=scoring.least, nms_iou=scoring.overlap)
     detector = Detector(replace(manifest, thresholds=lax), runner)
 
     def detect(image: LabelledImage) -> Found:

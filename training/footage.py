@@ -13,26 +13,26 @@ from av import InvalidDataError, VideoStream
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from engines.detector import Pixels, read_picture, scale
-from engines.errors import UserError
-from engines.manifest import InputSpec, Size
-from pipeline.cameras import Camera, CameraOptions
-from pipeline.decoder.clips import Clip, clips_of
-from pipeline.decoder.errors import StillWaiting, VideoError
-from pipeline.decoder.live import LiveStream
-from pipeline.decoder.receiver import Receiver
-from pipeline.decoder.video import Decoded, Frame, SoftwareDecoder, declared_seconds, frame_rate
-from pipeline.folders import STILL_SUFFIXES
-from pipeline.intake import describe
-from pipeline.redaction import redact
-from pipeline.sources import Kind, expand, kind_of
+from tracklane.engines.detector import Pixels, read_picture, scale
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import InputSpec, Size
+from tracklane.pipeline.config.intake import describe
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.sources import Kind, expand, kind_of
+from tracklane.pipeline.video.clips import Clip, clips_of
+from tracklane.pipeline.video.errors import StillWaiting, VideoError
+from tracklane.pipeline.video.folders import STILL_SUFFIXES
+from tracklane.pipeline.video.frames import Decoded, Frame, SoftwareDecoder, declared_seconds, frame_rate
+from tracklane.pipeline.video.live import LiveStream
+from tracklane.pipeline.video.receiver import Receiver
 
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
 _LIVE_INTERVAL_SECONDS = 0.5
-_LEAST_INTERVAL_SECONDS = 0.05
+_MIN_INTERVAL_SECONDS = 0.05
 _SEEK_SECONDS = 2.0
 """A shorter way is decoded, since some formats seek only to the keyframe after."""
 
@@ -114,11 +114,11 @@ def _frames(clip: Clip, count: int, is_behind: Callable[[float], bool]) -> Itera
     with clip.open() as (container, stream):
         seconds, tick = declared_seconds(container, stream), float(stream.time_base or 1)
         decoder, start = SoftwareDecoder(stream), (stream.start_time or 0) * tick
-        step = max(seconds / count if seconds else _LIVE_INTERVAL_SECONDS, _LEAST_INTERVAL_SECONDS)
+        step = max(seconds / count if seconds else _LIVE_INTERVAL_SECONDS, _MIN_INTERVAL_SECONDS)
         count = min(count, math.ceil(seconds / step)) if seconds else count
         decoded, reached = _decode(container, stream, decoder), start - step
         for number in range(count):
-            due = start + number * step - _LEAST_INTERVAL_SECONDS / 10
+            due = start + number * step - _MIN_INTERVAL_SECONDS / 10
             if due <= reached or (number and is_behind(number / count)):
                 continue
             if seconds and due - reached > _SEEK_SECONDS:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from engines.boxes import Floats, iou
-from engines.manifest import plain_label
-from training.datasets.images import LabelledImage
+from tracklane.engines.boxes import Floats, iou
+from tracklane.engines.manifest import plain_label
+from tracklane.training.datasets.images import LabelledImage
 
 # Darknet's and VOC's spellings of COCO's classes.
 _SYNONYMS = {

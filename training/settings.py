@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from engines.errors import UserError, suggestion
+from tracklane.engines.errors import UserError, suggestion
 
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]

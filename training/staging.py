@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from engines.bundle import MANIFEST_FILE, Bundle, write_manifest
-from engines.errors import UserError
-from engines.files import move_durably
-from engines.manifest import Manifest
+from tracklane.engines.bundle import MANIFEST_FILE, Bundle, write_manifest
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import move_durably
+from tracklane.engines.manifest import Manifest
 
 
 def sealed(folder: Path, manifest: Manifest) -> Bundle:

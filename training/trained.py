@@ -9,15 +9,15 @@ import safetensors.torch
 import torch
 from msgspec import Struct
 
-from engines.bundle import Bundle
-from engines.detector import Pixels, fit_batch
-from engines.errors import UserError
-from engines.graphs.export import export_graph
-from engines.manifest import Manifest
-from engines.samples import sample_pictures
-from training.detectors import FAMILIES, family_class
-from training.parts import svd
-from training.parts.network import Network
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detector import Pixels, fit_batch
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.export import export_graph
+from tracklane.engines.manifest import Manifest
+from tracklane.engines.samples import sample_pictures
+from tracklane.training.detectors import FAMILIES, family_class
+from tracklane.training.parts import svd
+from tracklane.training.parts.network import Network
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 import onnx
 
-from engines.bundle import GRAPH_INPUT, GRAPH_OUTPUT
-from engines.graphs.edit import OPSET, parse_nodes, set_nodes
+from tracklane.engines.bundle import GRAPH_INPUT, GRAPH_OUTPUT
+from tracklane.engines.graphs.edit import OPSET, parse_nodes, set_nodes
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from engines.agreement import agreement
-from engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT
-from engines.errors import UserError
-from engines.graphs.edit import OPSET
-from engines.manifest import InputSpec
+from tracklane.engines.agreement import agreement
+from tracklane.engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.edit import OPSET
+from tracklane.engines.manifest import InputSpec
 
 
 def export_graph(
@@ -24,7 +24,7 @@ def export_graph(
     weak: float,
 ) -> None:
     """For any batch, and any size that `spec` allows. On `pictures` it must give what was `expected`."""
-    from engines.reference import Reference
+    from tracklane.engines.reference import Reference
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free: dict[int, object] = {0: torch.export.Dim.DYNAMIC}

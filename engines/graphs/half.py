@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from engines.graphs.edit import LEARNED_OPERATORS, add_constant, constants_of, needed_for, set_nodes
+from tracklane.engines.graphs.edit import LEARNED_OPERATORS, add_constant, constants_of, needed_for, set_nodes
 
 # Inputs that are float32 whatever the data is, or whose values are positions that float16 would blur.
 _FLOAT_INPUTS = {("Resize", 1), ("Resize", 2)}

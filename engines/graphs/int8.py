@@ -12,8 +12,8 @@ import onnx
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from engines.bundle import Bundle
-from engines.graphs.edit import add_constant, constants_of, set_nodes
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.graphs.edit import add_constant, constants_of, set_nodes
 
 
 class Range(Struct, frozen=True):

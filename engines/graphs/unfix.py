@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from engines.graphs.edit import add_constant, constants_of, inputs_of, parse_nodes, set_nodes
-from engines.manifest import Size
+from tracklane.engines.graphs.edit import add_constant, constants_of, inputs_of, parse_nodes, set_nodes
+from tracklane.engines.manifest import Size
 
 # What an entry of a shape is a multiple of. Rows, columns and cells are those of the coarsest grid.
 _ONE, _BATCH, _ROWS, _COLUMNS, _CELLS = range(5)

@@ -6,14 +6,14 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
-from engines.errors import UserError
+from tracklane.engines.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
-    from engines.bundle import Bundle
-    from engines.importers.hints import Hints
-    from engines.manifest import Manifest
+    from tracklane.engines.bundle import Bundle
+    from tracklane.engines.importers.hints import Hints
+    from tracklane.engines.manifest import Manifest
 
 _NAMES = ("huggingface", "onnx_file")
 

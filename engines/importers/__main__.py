@@ -9,17 +9,16 @@ from pathlib import Path
 
 import msgspec
 
-from engines.bundle import write_manifest
-from engines.errors import UserError
-from engines.importers import get_importer
-from engines.importers.hints import Hints
+from tracklane.engines.bundle import write_manifest
+from tracklane.engines.errors import UserError
+from tracklane.engines.importers import get_importer
+from tracklane.engines.importers.hints import Hints
 
 name, source, folder = sys.argv[1:]
 notes = logging.StreamHandler(sys.stdout)
 notes.setFormatter(logging.Formatter("note: %(message)s"))
-for package in ("engines", "training"):
-    logging.getLogger(package).addHandler(notes)
-    logging.getLogger(package).setLevel(logging.INFO)
+logging.getLogger("tracklane").addHandler(notes)
+logging.getLogger("tracklane").setLevel(logging.INFO)
 try:
     hints = msgspec.json.decode(sys.stdin.read(), type=Hints)
     write_manifest(Path(folder), get_importer(name).export(source, Path(folder), hints))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from engines.errors import UserError
+from tracklane.engines.errors import UserError
 
 
 class DarknetFiles(NamedTuple):

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from engines.errors import UserError
-from engines.manifest import Size
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
 
 
 class Hints(Struct, frozen=True, kw_only=True):

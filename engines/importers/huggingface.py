@@ -9,13 +9,13 @@ import torch
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.utils.logging import disable_progress_bar
 
-from engines.bundle import Bundle
-from engines.detector import fit_batch
-from engines.errors import UserError
-from engines.graphs.export import export_graph
-from engines.importers.hints import Hints
-from engines.manifest import InputSpec, Manifest, Size, Thresholds
-from engines.samples import sample_pictures
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.export import export_graph
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.manifest import InputSpec, Manifest, Size, Thresholds
+from tracklane.engines.samples import sample_pictures
 
 # Its checks of tensor values can be neither exported nor recorded in a CUDA graph.
 os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
@@ -24,8 +24,8 @@ _TORCH_FOLDER = "torch"
 _REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
 _WIDE = (Size(320, 800), Size(384, 672), Size(480, 640))
 _DETR_INPUT = InputSpec("stretch", (*_WIDE, Size(544, 544), *(size.turned(1) for size in _WIDE)), step=1)
-_DETR_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, overlap=0.45)
-_REAL_TIME_THRESHOLDS = Thresholds(weak=0.25, confident=0.5, certain=0.65, overlap=0.6)
+_DETR_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, nms_iou=0.45)
+_REAL_TIME_THRESHOLDS = Thresholds(weak=0.25, confident=0.5, certain=0.65, nms_iou=0.6)
 
 
 class Wrapped(torch.nn.Module):

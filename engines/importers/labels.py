@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from engines.errors import UserError
+from tracklane.engines.errors import UserError
 
 MAX_LABEL_BYTES = 2**20
 _FILE_SUFFIXES = {".csv", ".json", ".labels", ".names", ".tsv", ".txt", ".yaml", ".yml"}

@@ -13,21 +13,21 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from engines import LAYOUTS, NORMALISATIONS
-from engines.agreement import agreement
-from engines.bundle import GRAPH_FILE, Bundle
-from engines.detector import fit_batch
-from engines.errors import UserError
-from engines.graphs import edit
-from engines.graphs.ends import assemble, normalising
-from engines.graphs.unfix import unfix
-from engines.importers import ultralytics, yolox
-from engines.importers.coco import COCO_LABELS
-from engines.importers.hints import Hints
-from engines.importers.labels import labels_from_yaml
-from engines.manifest import InputSpec, Manifest, Size
-from engines.reference import Reference
-from engines.samples import sample_pictures
+from tracklane.engines import LAYOUTS, NORMALISATIONS
+from tracklane.engines.agreement import agreement
+from tracklane.engines.bundle import GRAPH_FILE, Bundle
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs import edit
+from tracklane.engines.graphs.ends import assemble, normalising
+from tracklane.engines.graphs.unfix import unfix
+from tracklane.engines.importers import ultralytics, yolox
+from tracklane.engines.importers.coco import COCO_LABELS
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.importers.labels import labels_from_yaml
+from tracklane.engines.manifest import InputSpec, Manifest, Size
+from tracklane.engines.reference import Reference
+from tracklane.engines.samples import sample_pictures
 
 if TYPE_CHECKING:
     import torch
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _PADDING = 114
 _USUAL_SIZE = Size(640, 640)
-_LEAST_AGREEMENT_WHEN_CROPPED = 0.6
+_MIN_AGREEMENT_WHEN_CROPPED = 0.6
 """Padding sways a network a little. A grid that was cut wrongly moves every box."""
 _FLAGS = f"--layout {'|'.join(LAYOUTS)}, --labels FILE and --normalise {'|'.join(NORMALISATIONS)}"
 
@@ -60,7 +60,7 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
 
 
 def load_module(bundle: Bundle) -> torch.nn.Module:
-    from engines.runners.onnx_module import OnnxModule
+    from tracklane.engines.backends.torch.onnx_module import OnnxModule
 
     bundle.verify(GRAPH_FILE)
     return OnnxModule(onnx.load(bundle.graph).graph)
@@ -214,7 +214,7 @@ def _agrees(
         reference.run(pictures[:1, :, : min(size.width for size in spec.sizes if size.height == height)])
         return (
             agreement(found, expected, weak) > 0.999
-            and agreement(cropped, expected, weak) > _LEAST_AGREEMENT_WHEN_CROPPED
+            and agreement(cropped, expected, weak) > _MIN_AGREEMENT_WHEN_CROPPED
         )
     except Exception:  # ONNX Runtime's errors have no common base.
         return False

@@ -2,13 +2,13 @@
 
 import onnx
 
-from engines.bundle import GRAPH_OUTPUT
-from engines.graphs.edit import parse_nodes
-from engines.graphs.ends import best_class
-from engines.manifest import Thresholds
+from tracklane.engines.bundle import GRAPH_OUTPUT
+from tracklane.engines.graphs.edit import parse_nodes
+from tracklane.engines.graphs.ends import best_class
+from tracklane.engines.manifest import Thresholds
 
 # Ultralytics reports from 0.25 on, and its trackers go down to 0.1.
-THRESHOLDS = Thresholds(weak=0.1, confident=0.35, certain=0.5, overlap=0.6)
+THRESHOLDS = Thresholds(weak=0.1, confident=0.35, certain=0.5, nms_iou=0.6)
 
 
 def layout_of(shape: tuple[int, ...], class_count: int, metadata: dict[str, str]) -> str | None:

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from engines.bundle import GRAPH_OUTPUT
-from engines.errors import UserError
-from engines.graphs.edit import OPSET, inputs_of, needed_for, parse_nodes
-from engines.graphs.ends import assemble, best_class, normalising
-from engines.manifest import Thresholds
+from tracklane.engines.bundle import GRAPH_OUTPUT
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.edit import OPSET, inputs_of, needed_for, parse_nodes
+from tracklane.engines.graphs.ends import assemble, best_class, normalising
+from tracklane.engines.manifest import Thresholds
 
-THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.4, overlap=0.5)
+THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.4, nms_iou=0.5)
 _STRIDES = (8, 16, 32)
 
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from engines.boxes import Floats, to_centred
-from engines.detections import Detections
-from pipeline.analytics import geometry
-from pipeline.analytics.geometry import NET, SINCE, UNTIL, VISIT, Integers, Outlines
-from pipeline.cameras import LineTotals, Status, ZoneTotals
-from pipeline.shapes import Shapes
+from tracklane.engines.boxes import Floats, to_centred
+from tracklane.engines.detections import Detections
+from tracklane.pipeline.analytics import geometry
+from tracklane.pipeline.analytics.geometry import NET, SINCE, UNTIL, VISIT, Integers, Outlines
+from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.domain.status import LineTotals, Status, ZoneTotals
 
 
-class Happening(NamedTuple):
+class CountEvent(NamedTuple):
     """In the words of the event."""
 
     type: str
@@ -72,7 +72,7 @@ class Counter:
             self._lines, self._zones, list(self._labels), *(each.tobytes() for each in arrays)
         )
 
-    def heeded(self, found: Detections) -> Detections:
+    def filtered(self, found: Detections) -> Detections:
         """Without those in ignored regions."""
         if not len(self._ignored.points):
             return found
@@ -86,7 +86,7 @@ class Counter:
         self._places = np.vstack([self._places, place])
         self._memory = np.concatenate([self._memory, np.zeros((1, *self._memory.shape[1:]))])
 
-    def observe(self, ids: Integers, boxes: Floats, aspect: float, pts: float) -> list[Happening]:
+    def observe(self, ids: Integers, boxes: Floats, aspect: float, pts: float) -> list[CountEvent]:
         """Takes every frame's objects, with centred boxes."""
         happened = geometry.observe(
             *self._outlines,
@@ -101,7 +101,7 @@ class Counter:
         )
         return [self._count(*each) for each in happened]
 
-    def end(self, identity: int) -> list[Happening]:
+    def end(self, identity: int) -> list[CountEvent]:
         """A track leaves its zones, and a crossing that it had not yet got clear of counts."""
         row, happened = int(np.searchsorted(self._ids, identity)), []
         for shape, memory in enumerate(self._memory[row]):
@@ -117,7 +117,7 @@ class Counter:
         )
         return happened
 
-    def _count(self, row: int, shape: int, kind: int) -> Happening:
+    def _count(self, row: int, shape: int, kind: int) -> CountEvent:
         identity = int(self._ids[row])
         label = self._labels[identity]
         if shape < len(self._lines):
@@ -125,22 +125,22 @@ class Counter:
             line = self._status.lines[name].setdefault(label, LineTotals())
             line.inward += kind == geometry.INWARD
             line.outward += kind == geometry.OUTWARD
-            return Happening(
+            return CountEvent(
                 "line_crossed", identity, label, name, "in" if kind == geometry.INWARD else "out"
             )
         name = self._zones[shape - len(self._lines)]
         zone = self._status.zones[name].setdefault(label, ZoneTotals())
         if kind == geometry.ENTERED:
             zone.entered, zone.inside = zone.entered + 1, zone.inside + 1
-            return Happening("zone_entered", identity, label, name)
+            return CountEvent("zone_entered", identity, label, name)
         zone.inside -= kind == geometry.LEFT
         zone.dwell_exceeded += kind == geometry.DWELT
         stay = _stay(self._memory[row, shape])
-        return Happening(
+        return CountEvent(
             "zone_left" if kind == geometry.LEFT else "dwell_exceeded", identity, label, name, None, stay
         )
 
-    def _restore(self, saved: CounterState) -> Iterator[Happening]:
+    def _restore(self, saved: CounterState) -> Iterator[CountEvent]:
         rows = {identity: row for row, identity in enumerate(self._labels)}
         for identity, place in zip(saved.ids, np.frombuffer(saved.places, "<f8").reshape(-1, 2), strict=True):
             self._places[rows[identity]] = place
@@ -154,7 +154,7 @@ class Counter:
             if shape in now:
                 self._memory[rows[identity], now.index(shape)] = memory
             elif shape[0] == "zone":
-                yield Happening("zone_left", identity, self._labels[identity], shape[1], None, _stay(memory))
+                yield CountEvent("zone_left", identity, self._labels[identity], shape[1], None, _stay(memory))
 
 
 def _stay(memory: Floats) -> float:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.boxes import Floats
-from pipeline.tracker.compiled import array, entry, inner
+from tracklane.engines.boxes import Floats
+from tracklane.pipeline.tracking.jit import array, entry, inner
 
 Integers = NDArray[np.int64]
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from engines.errors import UserError
-from pipeline.analytics.intervals import Intervals
-from pipeline.schema import EventMessage
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.analytics.intervals import Intervals
+from tracklane.pipeline.domain.messages import EventMessage
 
 MAX_ROWS = 2_000_000
 _COUNTED = {"line_crossed": "line", "zone_entered": "zone", "zone_left": "zone"}

@@ -10,13 +10,13 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 
-from engines.errors import UserError
+from tracklane.engines.errors import UserError
 
 log = logging.getLogger(__name__)
 
 USER_ERROR_STATUS = 1
 """A child that exits with this has said what the user must mend. Starting it again would not help."""
-_MOST_FAILURES = 10
+_MAX_FAILURES = 10
 """In a row, with no work done between them."""
 _PROVEN_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
@@ -71,7 +71,7 @@ class Child:
         if self._process.returncode == USER_ERROR_STATUS:
             raise UserError(self.last_words())
         self.failures = 1 + self.failures * (time.monotonic() - self._started < _PROVEN_SECONDS)
-        if self.failures > _MOST_FAILURES:
+        if self.failures > _MAX_FAILURES:
             raise UserError(f"The {self.name} keeps failing: {self.last_words()}")
         log.warning(
             "The %s stopped (exit status %d). Starting it again.", self.name, self._process.returncode

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from engines import DEFAULT_MODEL
-from engines.errors import UserError
-from pipeline.config import Config
-from pipeline.configured import cameras_of, check_models, check_running, follow
-from pipeline.transport.connection import REDIS_ERRORS, Servers
-from pipeline.transport.model_requests import ModelRequest, ModelRequests
-from pipeline.transport.registry import Registry
-from pipeline.transport.workers import Report
+from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.config.file import Config
+from tracklane.pipeline.config.reconcile import cameras_of, check_models, check_running, follow
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
+from tracklane.pipeline.transport.heartbeats import Heartbeat
+from tracklane.pipeline.transport.model_requests import ModelRequest, ModelRequests
+from tracklane.pipeline.transport.registry import Registry
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def stamp_of(path: Path) -> Stamp:
 class ConfigWatch(threading.Thread):
     """In a thread of its own, since checking a new camera can take seconds."""
 
-    def __init__(self, file: ConfigFile, servers: Servers, report: Report) -> None:
+    def __init__(self, file: ConfigFile, servers: Servers, report: Heartbeat) -> None:
         """The workers take their defaults from the run's `report`."""
         super().__init__(daemon=True)
         self.stop = threading.Event()

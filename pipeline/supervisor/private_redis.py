@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import redis
 
-from engines.errors import UserError
-from pipeline.state_folder import Address, StateFolder
-from pipeline.supervisor.append_only_file import make_private, repair
-from pipeline.supervisor.children import Child, stop_all
-from pipeline.transport import keys
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.supervisor.append_only_file import make_private, repair
+from tracklane.pipeline.supervisor.children import Child, stop_all
+from tracklane.pipeline.supervisor.state_folder import Address, StateFolder
+from tracklane.pipeline.transport import keys
 
 log = logging.getLogger(__name__)
 

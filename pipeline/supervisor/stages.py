@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from pipeline.ownership import Scope
-from pipeline.supervisor.children import Child
-from pipeline.supervisor.crew import Member
-from pipeline.transport.model_requests import ModelRequest, ModelRequests
-from pipeline.transport.workers import Report
+from tracklane.pipeline.cluster.ownership import Scope
+from tracklane.pipeline.supervisor.children import Child
+from tracklane.pipeline.supervisor.worker_plan import Member
+from tracklane.pipeline.transport.heartbeats import Heartbeat
+from tracklane.pipeline.transport.model_requests import ModelRequest, ModelRequests
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Stages:
             child.keep_alive()
         self._dismissed = [child for child in self._dismissed if child.running]
 
-    def change_model(self, requests: ModelRequests, reports: Sequence[Report]) -> str | None:
+    def change_model(self, requests: ModelRequests, reports: Sequence[Heartbeat]) -> str | None:
         """Takes a request a step further. Returns the model's name once it has replaced the old one.
 
         The old workers serve until all the new ones do, so even a model that crashes them costs nothing.

@@ -10,25 +10,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from engines.errors import UserError
-from pipeline.cameras import Camera, CameraOptions, Status
-from pipeline.ownership import Scope
-from pipeline.redaction import redact
-from pipeline.snapshot import Snapshot
-from pipeline.stage import StopSignal
-from pipeline.supervisor.children import Child, stop_all
-from pipeline.supervisor.config_watch import ConfigFile, ConfigWatch
-from pipeline.supervisor.crew import Member
-from pipeline.supervisor.result_files import ResultFiles, remove_dead_groups
-from pipeline.supervisor.stages import Stages
-from pipeline.transport import workers
-from pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
-from pipeline.transport.inbox import Inbox
-from pipeline.transport.leases import LEASE_MILLISECONDS
-from pipeline.transport.model_requests import ModelRequests
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import with_statuses
-from pipeline.transport.workers import STAGES, Report
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.cluster.fleet import FleetStatus
+from tracklane.pipeline.cluster.ownership import Scope
+from tracklane.pipeline.cluster.worker import StopSignal
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.outputs.result_files import ResultFiles, remove_dead_groups
+from tracklane.pipeline.supervisor.children import Child, stop_all
+from tracklane.pipeline.supervisor.config_watch import ConfigFile, ConfigWatch
+from tracklane.pipeline.supervisor.stages import Stages
+from tracklane.pipeline.supervisor.worker_plan import Member
+from tracklane.pipeline.transport import heartbeats
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
+from tracklane.pipeline.transport.heartbeats import STAGES, Heartbeat
+from tracklane.pipeline.transport.inbox import Inbox
+from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
+from tracklane.pipeline.transport.model_requests import ModelRequests
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import with_statuses
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +63,11 @@ class Supervisor:
         stop: StopSignal,
         first_tracker: Child,
     ) -> None:
-        self.latest = Snapshot()
+        self.latest = FleetStatus()
         self._plan, self._private_servers, self._stop = plan, private_servers, stop
         self.servers = Servers.connect(results_url, queue_url)
         self._registry = Registry(self.servers.results, restores=True)
-        self._report = Report(role="run", defaults=plan.defaults, given_model=plan.given_model)
+        self._report = Heartbeat(role="run", defaults=plan.defaults, given_model=plan.given_model)
         self._reported = -math.inf
         self._began = now_microseconds(self.servers.results)
         self._scope = Scope(self._report.id, self._began if plan.stands_alone else 0)
@@ -90,7 +91,7 @@ class Supervisor:
         cameras = [camera for camera, _ in self.latest.cameras]
         return with_statuses(self.servers.results, cameras)
 
-    def run(self, show: Callable[[Snapshot], bool]) -> None:
+    def run(self, show: Callable[[FleetStatus], bool]) -> None:
         """Until the recordings end, a stop signal comes, or `show` returns False."""
         try:
             self._add_cameras()
@@ -143,8 +144,8 @@ class Supervisor:
         deadline = time.monotonic() + LEASE_MILLISECONDS / 1000
         while True:
             late = time.monotonic() > deadline
-            workers.announce(self.servers.queues, self._report)
-            living = {report.id for report in workers.working(self.servers.queues, "run")}
+            heartbeats.announce(self.servers.queues, self._report)
+            living = {report.id for report in heartbeats.working(self.servers.queues, "run")}
             if late or not rivals & living or self._stop.wait(_STEP_SECONDS):
                 return living
 
@@ -167,7 +168,7 @@ class Supervisor:
     def _observe(self) -> None:
         reports = self.latest.workers
         if len(reports) < len(self._plan.crew) or time.monotonic() - self._reported > 1:
-            workers.announce(self.servers.queues, self._report)
+            heartbeats.announce(self.servers.queues, self._report)
             reports, self._reported = self._workers(), time.monotonic()
         listed = self._registry.cameras()
         if self._registry.times_emptied != self._times_emptied:
@@ -182,15 +183,15 @@ class Supervisor:
             for camera in listed.values()
             if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
         ]
-        self.latest = Snapshot(with_statuses(self.servers.results, cameras), reports)
+        self.latest = FleetStatus(with_statuses(self.servers.results, cameras), reports)
         if self._files:
             self._files.copy(cameras)
             # Live cameras go on, and their files catch up once there is room.
             if self._files.trouble and self._plan.finite:
                 raise UserError(f"{self._files.trouble}.")
 
-    def _workers(self) -> list[Report]:
-        everyone = (worker for stage in STAGES for worker in workers.working(self.servers.queues, stage))
+    def _workers(self) -> list[Heartbeat]:
+        everyone = (worker for stage in STAGES for worker in heartbeats.working(self.servers.queues, stage))
         return [worker for worker in everyone if worker.owner == self._report.id]
 
     def _finished(self) -> bool:
@@ -235,4 +236,4 @@ class Supervisor:
         with contextlib.suppress(*REDIS_ERRORS):
             if self._files:
                 self._files.close()
-            workers.retire(self.servers.queues, self._report)
+            heartbeats.retire(self.servers.queues, self._report)

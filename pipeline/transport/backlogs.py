@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pipeline.transport.connection import Client
+from tracklane.pipeline.transport.connection import RedisClient
 
 
 class Backlog(NamedTuple):
@@ -13,7 +13,7 @@ class Backlog(NamedTuple):
     """The age of the oldest."""
 
 
-def read_backlogs(client: Client, streams: Mapping[str, Sequence[str]]) -> dict[str, Backlog]:
+def read_backlogs(client: RedisClient, streams: Mapping[str, Sequence[str]]) -> dict[str, Backlog]:
     """For each name, of all its streams together."""
     pipeline = client.pipeline(transaction=False)
     for key in (key for some in streams.values() for key in some):

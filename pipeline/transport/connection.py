@@ -13,11 +13,11 @@ from redis.connection import parse_url
 from redis.exceptions import NoPermissionError, ReadOnlyError, RedisClusterException
 from redis.retry import Retry
 
-from engines.errors import UserError
-from pipeline.redaction import redact
-from pipeline.sources import expand
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.sources import expand
 
-Client = Any
+RedisClient = Any
 """`redis.Redis` or `redis.RedisCluster`, whose annotations do not tell blocking calls from awaitable ones."""
 
 REDIS_ERRORS = (redis.RedisError, RedisClusterException)
@@ -39,9 +39,9 @@ class Unreachable(UserError):
 
 @dataclass(frozen=True)
 class Servers:
-    results: Client
+    results: RedisClient
     """Durable: results, tracker state and the camera list."""
-    queues: Client
+    queues: RedisClient
     """Transient: pictures, motion and who is working."""
 
     @classmethod
@@ -50,7 +50,7 @@ class Servers:
         return cls(results, connect(queue_url) if queue_url else results)
 
 
-def connect(url: str) -> Client:
+def connect(url: str) -> RedisClient:
     """Refuses a server on which Tracklane would not be reliable."""
     location = expand(url)
     try:
@@ -80,7 +80,7 @@ def connect(url: str) -> Client:
     return client
 
 
-def _to_server(location: str) -> Client:
+def _to_server(location: str) -> RedisClient:
     client = redis.Redis.from_url(location, **_OPTIONS)
     pool = client.connection_pool
 
@@ -99,7 +99,7 @@ def _to_server(location: str) -> Client:
     return client
 
 
-def _through_sentinels(location: str) -> Client:
+def _through_sentinels(location: str) -> RedisClient:
     """For `redis+sentinel://USER:PASSWORD@HOST:PORT,HOST:PORT/NAME/DB?OPTIONS`."""
     if not (found := _SENTINEL_URL.fullmatch(location)):
         raise ValueError(location)
@@ -116,7 +116,7 @@ def _through_sentinels(location: str) -> Client:
     return sentinels.master_for(name, **settings)
 
 
-def _introduce(client: Client) -> tuple[str, str]:
+def _introduce(client: RedisClient) -> tuple[str, str]:
     """The server's version, and whether it is `standalone`, a `cluster` or a `sentinel`. Anyone may ask."""
     try:
         reply = client.execute_command("HELLO")
@@ -128,7 +128,7 @@ def _introduce(client: Client) -> tuple[str, str]:
     return fields[b"version"].decode(), fields[b"mode"].decode()
 
 
-def _facts(client: Client) -> list[dict[str, Any]] | None:
+def _facts(client: RedisClient) -> list[dict[str, Any]] | None:
     """INFO of the server, or of each of a cluster's primaries. None if our user may not ask."""
     try:
         if isinstance(client, redis.RedisCluster):
@@ -138,7 +138,7 @@ def _facts(client: Client) -> list[dict[str, Any]] | None:
         return None
 
 
-def _refuse_eviction(client: Client, subject: str) -> None:
+def _refuse_eviction(client: RedisClient, subject: str) -> None:
     """A server that drops keys when it is full would lose tracks and totals, and start recordings again."""
     for facts in _facts(client) or ():
         if facts.get("maxmemory") and (policy := facts.get("maxmemory_policy")) not in (None, "noeviction"):
@@ -149,14 +149,14 @@ def _refuse_eviction(client: Client, subject: str) -> None:
 
 
 @functools.lru_cache(maxsize=4)
-def is_copied(client: Client) -> bool:
+def is_copied(client: RedisClient) -> bool:
     """Whether the server may pass what is written on to a log on disk or to a replica."""
     if (servers := _facts(client)) is None:
         return True
     return any(facts.get("aof_enabled") or facts.get("connected_slaves") for facts in servers)
 
 
-def writes_to_disk(client: Client) -> bool:
+def writes_to_disk(client: RedisClient) -> bool:
     """True also if the server will not say."""
     with contextlib.suppress(redis.ResponseError):  # Hosted servers refuse CONFIG.
         if client.config_get("save").get("save"):
@@ -165,13 +165,13 @@ def writes_to_disk(client: Client) -> bool:
     return servers is None or any(facts.get("aof_enabled") for facts in servers)
 
 
-def now_microseconds(client: Client) -> int:
+def now_microseconds(client: RedisClient) -> int:
     """Redis's clock, which all workers share."""
     seconds, microseconds = client.time()
     return int(seconds) * 10**6 + int(microseconds)
 
 
-def read_streams(client: Client, cursors: Iterable[tuple[str, bytes]], count: int) -> list[list[Any]]:
+def read_streams(client: RedisClient, cursors: Iterable[tuple[str, bytes]], count: int) -> list[list[Any]]:
     """The entries after each (key, ID), in one round trip. No command spans cameras, so none blocks."""
     pipeline = client.pipeline(transaction=False)
     for key, cursor in cursors:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pipeline.cameras import Camera
-from pipeline.transport import keys
-from pipeline.transport.connection import Client
-from pipeline.transport.results import retention
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.results import retention
 
 _KEY_OF = {"tracks": keys.tracks, "events": keys.events}
 
@@ -21,7 +21,7 @@ class Consumer(NamedTuple):
     """With more unread entries than this, a live camera's oldest are lost."""
 
 
-def read_consumers(client: Client, cameras: Sequence[Camera]) -> list[Consumer]:
+def read_consumers(client: RedisClient, cameras: Sequence[Camera]) -> list[Consumer]:
     streams = [(camera.name, *each) for camera in cameras for each in retention(camera).items()]
     pipeline = client.pipeline(transaction=False)
     for camera, stream, _ in streams:

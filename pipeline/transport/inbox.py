@@ -5,11 +5,19 @@ from typing import NamedTuple
 
 import msgspec
 
-from pipeline.cameras import Camera, Position
-from pipeline.transport import keys
-from pipeline.transport.connection import Client, read_streams
-from pipeline.transport.leases import FENCE, Lease, LeaseLost
-from pipeline.transport.messages import Answer, InboxMessage, Picture, decode_inbox, encode
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.stage_messages import (
+    InboxMessage,
+    InferenceRequest,
+    InferenceResult,
+    RequestId,
+    decode_inbox,
+    encode,
+)
+from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import RedisClient, read_streams
+from tracklane.pipeline.transport.leases import FENCE, Lease, LeaseLost
 
 CAPACITY = 2000
 """Entries. A live camera's further frames are dropped, which takes about a minute without a tracker."""
@@ -50,7 +58,7 @@ class Entry(NamedTuple):
     message: InboxMessage
 
 
-class Receipt(NamedTuple):
+class Ack(NamedTuple):
     accepted: bool
     backlog: int
     """Entries that the tracker has not finished with."""
@@ -74,14 +82,14 @@ def _parse(entry_id: bytes) -> EntryId:
 
 
 class Inbox:
-    def __init__(self, client: Client, camera: Camera) -> None:
+    def __init__(self, client: RedisClient, camera: Camera) -> None:
         self._client = client
         self._keys = _keys(camera.name, camera.added)
         _, self.key, self._feed, _ = self._keys
         self._watch_keys = [key(camera.name, camera.added) for key in (keys.watched, keys.watched_closely)]
         self._send = client.register_script(_SEND)
 
-    def send(self, lease: Lease, message: InboxMessage | None, position: Position) -> Receipt:
+    def send(self, lease: Lease, message: InboxMessage | None, position: Position) -> Ack:
         """For the decoder, which has come to `position`. With no message it only fetches a receipt."""
         reply = self._send(
             self._keys + self._watch_keys,
@@ -90,9 +98,12 @@ class Inbox:
         if reply is None:
             raise LeaseLost
         accepted, backlog, answered, interest = reply
-        tickets = map(msgspec.msgpack.decode, answered)
-        return Receipt(
-            bool(accepted), backlog, [frame for token, frame in tickets if token == lease.token], interest
+        ids = (msgspec.msgpack.decode(each, type=RequestId) for each in answered)
+        return Ack(
+            bool(accepted),
+            backlog,
+            [each.frame for each in ids if each.token == lease.token and not each.audit],
+            interest,
         )
 
     def position(self) -> Position:
@@ -112,23 +123,23 @@ class Inbox:
         self._client.delete(*self._keys)
 
 
-def read_inboxes(client: Client, cursors: Sequence[tuple[Inbox, EntryId]]) -> list[list[Entry]]:
+def read_inboxes(client: RedisClient, cursors: Sequence[tuple[Inbox, EntryId]]) -> list[list[Entry]]:
     streams = read_streams(client, ((inbox.key, _spell(after)) for inbox, after in cursors), ENTRIES_PER_READ)
     return [
         [Entry(_parse(name), decode_inbox(fields[b"m"])) for name, fields in stream] for stream in streams
     ]
 
 
-def discard_before(client: Client, entries: Sequence[tuple[Inbox, EntryId]]) -> None:
+def discard_before(client: RedisClient, entries: Sequence[tuple[Inbox, EntryId]]) -> None:
     pipeline = client.pipeline(transaction=False)
     for inbox, entry in entries:
         pipeline.xtrim(inbox.key, minid=_spell(entry), approximate=False)
     pipeline.execute()
 
 
-class AnswerSender:
-    def __init__(self, client: Client) -> None:
+class ResultSender:
+    def __init__(self, client: RedisClient) -> None:
         self._script = client.register_script(_ANSWER)
 
-    def send(self, picture: Picture, answer: Answer) -> None:
-        self._script(_keys(picture.camera, picture.added), [encode(answer), encode(answer.ticket)])
+    def send(self, picture: InferenceRequest, answer: InferenceResult) -> None:
+        self._script(_keys(picture.camera, picture.added), [encode(answer), encode(answer.request_id)])

@@ -1,6 +1,7 @@
 """The one module that spells Redis keys. Keys that one command touches share a hash tag."""
 
-from engines.manifest import Size
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.domain.stage_messages import RequestId
 
 # Results: durable.
 
@@ -68,8 +69,9 @@ def pictures(digest: str, size: Size, shard: int) -> str:
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"
 
 
-def pixels(queue: str, token: int, frame: int, camera: str) -> str:
-    return f"{queue}:{token}.{frame}:{camera}"
+def pixels(queue: str, request: RequestId, camera: str) -> str:
+    kind = ".audit" if request.audit else ""
+    return f"{queue}:{request.token}.{request.frame}{kind}:{camera}"
 
 
 def model_request(run: str) -> str:

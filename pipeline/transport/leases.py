@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline.transport.connection import Client
+from tracklane.pipeline.transport.connection import RedisClient
 
 LEASE_MILLISECONDS = 5000
 
@@ -33,12 +33,12 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Lease:
-    client: Client
+    client: RedisClient
     key: str
     token: int
 
     @classmethod
-    def acquire(cls, client: Client, key: str, take_over: bool = False) -> "Lease | None":
+    def acquire(cls, client: RedisClient, key: str, take_over: bool = False) -> "Lease | None":
         """None if it is held, unless we `take_over`, which fences the holder off."""
         token = client.eval(_ACQUIRE, 1, key, LEASE_MILLISECONDS, int(take_over))
         return cls(client, key, int(token)) if token else None

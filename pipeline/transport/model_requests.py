@@ -5,8 +5,8 @@ import secrets
 import msgspec
 from msgspec import Struct
 
-from pipeline.transport import keys
-from pipeline.transport.connection import Client
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import RedisClient
 
 _KEEP_SECONDS = 3600
 
@@ -20,7 +20,7 @@ class ModelRequest(Struct, frozen=True):
 
 
 class ModelRequests:
-    def __init__(self, client: Client, run: str) -> None:
+    def __init__(self, client: RedisClient, run: str) -> None:
         self._client, self._run = client, run
         self._key = keys.model_request(run)
 

@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from pipeline.cameras import Camera
-from pipeline.schema import FrameMessage
-from pipeline.transport import keys
-from pipeline.transport.connection import Client, Servers
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.messages import FrameMessage
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import RedisClient, Servers
 
 _INTEREST_SECONDS = 2
 _KEEP_SECONDS = 5
-_MOST_KEPT = 32
+_MAX_KEPT = 32
 _FRAME_BYTES = 8
-_MOST_FRAMES_BACK = 1000
+_MAX_FRAMES_BACK = 1000
 
 # They stay out of the server's log and its replicas.
 _STORE = f"""
 redis.set_repl(redis.REPL_NONE)
 redis.call('ZADD', KEYS[1], ARGV[1], ARGV[2])
-redis.call('ZREMRANGEBYRANK', KEYS[1], 0, {-_MOST_KEPT - 1})
+redis.call('ZREMRANGEBYRANK', KEYS[1], 0, {-_MAX_KEPT - 1})
 redis.call('EXPIRE', KEYS[1], {_KEEP_SECONDS})
 """
 _decode_frame = msgspec.json.Decoder(FrameMessage).decode
@@ -38,13 +38,13 @@ class Preview(NamedTuple):
     """Of that very frame."""
 
 
-def store(client: Client, camera: Camera, frame: int, jpeg: bytes) -> None:
+def store(client: RedisClient, camera: Camera, frame: int, jpeg: bytes) -> None:
     client.eval(
         _STORE, 1, keys.previews(camera.name, camera.added), frame, frame.to_bytes(_FRAME_BYTES) + jpeg
     )
 
 
-def ask_for(client: Client, camera: Camera, interest: Interest) -> None:
+def ask_for(client: RedisClient, camera: Camera, interest: Interest) -> None:
     key = keys.watched_closely if interest is Interest.CLOSE else keys.watched
     client.set(key(camera.name, camera.added), 1, ex=_INTEREST_SECONDS)
 
@@ -63,7 +63,7 @@ def fetch(
         found += servers.queues.zrangebyscore(key, last, newest.frame, start=0, num=1)
     frames = {int.from_bytes(member[:_FRAME_BYTES]): member[_FRAME_BYTES:] for member in found}
     frame = min(frames, key=lambda frame: abs(frame - last), default=None)
-    if frame is None or frame == unless or newest.frame - frame > _MOST_FRAMES_BACK:
+    if frame is None or frame == unless or newest.frame - frame > _MAX_FRAMES_BACK:
         return None
     if frame != newest.frame:
         entries = servers.results.xrevrange(tracks, entries[0][0], count=newest.frame - frame + 1)

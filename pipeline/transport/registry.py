@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from engines.errors import UserError, suggestion
-from pipeline.cameras import MAX_CAMERAS, Camera
-from pipeline.redaction import redact
-from pipeline.shapes import Shapes
-from pipeline.transport import keys
-from pipeline.transport.connection import Client, now_microseconds
-from pipeline.transport.results import decode_stored, last_status, open_state
+from tracklane.engines.errors import UserError, suggestion
+from tracklane.pipeline.domain.cameras import MAX_CAMERAS, Camera
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import RedisClient, now_microseconds
+from tracklane.pipeline.transport.results import decode_stored, last_status, open_state
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class UnknownCamera(UserError):
 
 
 class Registry:
-    def __init__(self, client: Client, restores: bool = False) -> None:
+    def __init__(self, client: RedisClient, restores: bool = False) -> None:
         """One that `restores` puts the cameras that it last saw back into a Redis that was emptied."""
         self.times_emptied = 0
         self._client = client

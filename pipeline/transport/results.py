@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
-from engines.errors import UserError
-from engines.files import format_of
-from pipeline.cameras import STATE_FORMAT, Camera, State, Status
-from pipeline.transport import keys
-from pipeline.transport.connection import Client, now_microseconds
-from pipeline.transport.leases import FENCE, LEASE_MILLISECONDS, Lease
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import format_of
+from tracklane.pipeline.domain.cameras import STATE_FORMAT, Camera
+from tracklane.pipeline.domain.status import State, Status
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import RedisClient, now_microseconds
+from tracklane.pipeline.transport.leases import FENCE, LEASE_MILLISECONDS, Lease
 
 KEEP_FRAMES = 10_000
 KEEP_EVENTS = 100_000
@@ -99,7 +100,7 @@ def decode_stored(text: bytes, kind: type[Stored]) -> Stored:
     return msgspec.json.decode(text, type=kind)
 
 
-def open_state(client: Client, camera: str) -> None:
+def open_state(client: RedisClient, camera: str) -> None:
     """From here on, a camera without state is one whose state was lost."""
     client.hsetnx(keys.state(camera), "serial", 0)
 
@@ -143,7 +144,7 @@ class ResultStore:
         ]
 
 
-def commit_all(client: Client, commits: Sequence[tuple[ResultStore, Commit]]) -> list[Outcome]:
+def commit_all(client: RedisClient, commits: Sequence[tuple[ResultStore, Commit]]) -> list[Outcome]:
     """Each camera's commit stands or falls alone, but all share a round trip."""
     pipeline = client.pipeline(transaction=False)
     for store, commit in commits:
@@ -160,13 +161,13 @@ def commit_all(client: Client, commits: Sequence[tuple[ResultStore, Commit]]) ->
     return outcomes
 
 
-def last_status(client: Client, name: str) -> Status | None:
+def last_status(client: RedisClient, name: str) -> Status | None:
     """What was last committed under a name, maybe for an earlier camera of that name."""
     text = client.hget(keys.state(name), "status")
     return decode_stored(text, Status) if text else None
 
 
-def read_statuses(client: Client, cameras: Sequence[Camera]) -> list[Status]:
+def read_statuses(client: RedisClient, cameras: Sequence[Camera]) -> list[Status]:
     """As last committed, except that a camera whose results have stopped coming is not called online."""
     if not cameras:
         return []
@@ -197,7 +198,7 @@ def read_statuses(client: Client, cameras: Sequence[Camera]) -> list[Status]:
     return statuses
 
 
-def with_statuses(client: Client, cameras: Sequence[Camera]) -> list[tuple[Camera, Status]]:
+def with_statuses(client: RedisClient, cameras: Sequence[Camera]) -> list[tuple[Camera, Status]]:
     """Each camera, paired with what `read_statuses` gives for it."""
     return list(zip(cameras, read_statuses(client, cameras), strict=True))
 

@@ -13,17 +13,18 @@ from flask import request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import Forbidden, NotFound, UnsupportedMediaType
 
-from engines.errors import UserError
-from pipeline.cameras import Camera, Status
-from pipeline.config import camera_section
-from pipeline.redaction import redact
-from pipeline.shapes import Shapes
-from pipeline.sources import has_variables
-from pipeline.transport import keys, previews
-from pipeline.transport.connection import Servers
-from pipeline.transport.previews import Interest
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import read_statuses
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.config.file import camera_section
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.domain.sources import has_variables
+from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.transport import keys, previews
+from tracklane.pipeline.transport.connection import Servers
+from tracklane.pipeline.transport.previews import Interest
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import read_statuses
 
 MAX_EVENTS = 1000
 MAX_CAMERAS_ASKED = 100
@@ -54,7 +55,7 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
 
     @api.post("/cameras")
     def add_camera() -> ResponseReturnValue:
-        from pipeline.configured import add_by_command  # It loads the video libraries.
+        from tracklane.pipeline.config.reconcile import add_by_command  # It loads the video libraries.
 
         settings = _body()
         if not isinstance(settings, dict) or not isinstance(name := settings.pop("name", None), str):

@@ -13,15 +13,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
-from engines.errors import UserError
-from pipeline.cameras import Camera, Status
-from pipeline.metrics import Collector
-from pipeline.snapshot import Snapshot
-from pipeline.transport.connection import REDIS_ERRORS, Servers
-from pipeline.transport.registry import Registry, UnknownCamera
-from pipeline.transport.results import with_statuses
-from pipeline.web.api import make_api
-from pipeline.web.guard import guard
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.cluster.fleet import FleetStatus
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
+from tracklane.pipeline.transport.registry import Registry, UnknownCamera
+from tracklane.pipeline.transport.results import with_statuses
+from tracklane.pipeline.web.api import make_api
+from tracklane.pipeline.web.auth import guard
+from tracklane.pipeline.web.metrics import Collector
 
 MAX_BODY_BYTES = 2**20
 _THREADS = 12
@@ -34,7 +35,7 @@ class Monitor:
     def __init__(self, host: str, port: int, token: str | None) -> None:
         """Beyond loopback it makes up a `token` if there is none."""
         self.servers: Servers | None = None
-        self.snapshot: Callable[[], Snapshot] = Snapshot
+        self.snapshot: Callable[[], FleetStatus] = FleetStatus
         self.trouble: Callable[[], str | None] = lambda: "starting"
         """Why this process cannot do its work, if it cannot."""
         self.covered: Callable[[], Sequence[tuple[Camera, Status]]] = self._shared_cameras

@@ -6,18 +6,6 @@ from pathlib import Path
 
 import yaml
 
-from engines.bundle import Bundle
-from engines.runners import open_runner
-from pipeline.cameras import Camera
-from pipeline.decoder import live_player, routing
-from pipeline.decoder.stage import DecoderStage
-from pipeline.inference.stage import InferenceStage
-from pipeline.ownership import Roster, Scope
-from pipeline.tracker.stage import TrackerStage
-from pipeline.transport import keys, workers
-from pipeline.transport.connection import Servers
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import read_statuses
 from tests.support.commands import (
     Background,
     SlowRunner,
@@ -34,6 +22,18 @@ from tests.support.fleet import Fleet
 from tests.support.servers import wait_for
 from tests.support.students import RATE, write_moved_clip, write_short_sighted
 from tests.support.variants import assert_no_gap, give_no_numbers
+from tracklane.engines.backends import open_runner
+from tracklane.engines.bundle import Bundle
+from tracklane.pipeline.cluster.ownership import Roster, Scope
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.stages.decoder import live_worker, routing
+from tracklane.pipeline.stages.decoder.stage import DecoderStage
+from tracklane.pipeline.stages.inference.stage import InferenceStage
+from tracklane.pipeline.stages.tracker.stage import TrackerStage
+from tracklane.pipeline.transport import heartbeats, keys
+from tracklane.pipeline.transport.connection import Servers
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import read_statuses
 
 
 def models_in(messages):
@@ -53,7 +53,7 @@ def test_cameras_have_their_own_models_by_file_and_by_command(patch_model, varia
         wait_for_object(client, "door", "red")
         tracklane("camera", "add", "gate", clip, "--loop", "--model", "twin", *where)
         wait_for_object(client, "gate", "red")
-        (worker,) = workers.working(servers.queues, "inference")
+        (worker,) = heartbeats.working(servers.queues, "inference")
         assert [model.manifest.name for model in worker.models] == ["patches", "second"]
         assert yaml.safe_load(tracklane("config", "export", *where).stdout)["cameras"]["yard"][
             "model"
@@ -112,7 +112,7 @@ def test_a_recordings_teacher_takes_over_and_gives_back_at_the_same_frames_every
 def test_audits_are_judged_while_pictures_wait_long_enough_to_be_renewed(
     patch_model, clip, client, monkeypatch
 ):
-    monkeypatch.setattr(live_player, "RENEW_PICTURE_SECONDS", 0.1)
+    monkeypatch.setattr(live_worker, "RENEW_PICTURE_SECONDS", 0.1)
     monkeypatch.setattr(routing, "AUDIT_SECONDS", (1000, 1000, 1000))
     student, servers = Bundle.open(write_short_sighted(patch_model, "student")), Servers(client, client)
     inference = InferenceStage(client, student, SlowRunner(open_runner(student), 0.4))

@@ -11,9 +11,9 @@ import cv2
 import pytest
 import yaml
 
-from pipeline.transport import keys
 from tests.support.commands import read_lines, tracklane
 from tests.support.patches import FRAMES, HEIGHT, WIDTH, red_box
+from tracklane.pipeline.transport import keys
 
 CAMERA, LINE = '=cmd|"x",<b>', "@gate"
 NAMES = "20260301_085958.mp4", "20260301_110000.mp4"

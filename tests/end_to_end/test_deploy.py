@@ -17,9 +17,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from pipeline.transport.connection import connect
 from tests.support.commands import TRACKLANE, fetch, newest, tracklane, wait_for_frames
 from tests.support.servers import certificate, free_port, redis_server, running, wait_for
+from tracklane.pipeline.transport.connection import connect
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

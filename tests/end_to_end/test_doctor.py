@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from engines.bundle import Bundle
-from engines.runners.candidates import Candidate
-from engines.runners.verdicts import VerdictFile
 from tests.support.commands import numbers, read_lines, tracklane
 from tests.support.patches import FRAMES
+from tracklane.engines.backends.candidates import Candidate
+from tracklane.engines.backends.verdicts import VerdictFile
+from tracklane.engines.bundle import Bundle
 
 
 @pytest.fixture

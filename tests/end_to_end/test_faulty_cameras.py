@@ -6,7 +6,6 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
-from pipeline.transport.connection import connect
 from tests.support.commands import (
     Background,
     fetch,
@@ -20,6 +19,7 @@ from tests.support.commands import (
 from tests.support.network import Link
 from tests.support.patches import BLUE_BOX, ENCODINGS, RATE, overlap, write_clip
 from tests.support.servers import ffmpeg, free_port, publishing, rtsp_server, wait_for
+from tracklane.pipeline.transport.connection import connect
 
 
 def states(client, name):

@@ -9,16 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from engines.runners import open_runner
-from pipeline.cameras import Camera, CameraOptions
-from pipeline.decoder import live_player
-from pipeline.decoder.feed import Feed
-from pipeline.decoder.stage import DecoderStage
-from pipeline.inference.stage import InferenceStage
-from pipeline.ownership import Scope
-from pipeline.tracker.stage import TrackerStage
-from pipeline.transport.connection import Servers, connect
-from pipeline.transport.registry import Registry
 from tests.support.commands import (
     TRACKLANE,
     Background,
@@ -37,6 +27,16 @@ from tests.support.commands import (
 )
 from tests.support.patches import FRAMES, overlap, red_box
 from tests.support.servers import wait_for
+from tracklane.engines.backends import open_runner
+from tracklane.pipeline.cluster.ownership import Scope
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.stages.decoder import live_worker
+from tracklane.pipeline.stages.decoder.publisher import FramePublisher
+from tracklane.pipeline.stages.decoder.stage import DecoderStage
+from tracklane.pipeline.stages.inference.stage import InferenceStage
+from tracklane.pipeline.stages.tracker.stage import TrackerStage
+from tracklane.pipeline.transport.connection import Servers, connect
+from tracklane.pipeline.transport.registry import Registry
 
 
 def test_cameras_are_added_and_removed_while_running(patch_model, clip):
@@ -133,7 +133,7 @@ def test_late_detections_land_on_the_moving_object(pipeline_with, patch_model, c
 
 @pytest.mark.alone
 def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_model, client, monkeypatch):
-    monkeypatch.setattr(live_player, "DEGRADED_SECONDS", 0.8)
+    monkeypatch.setattr(live_worker, "DEGRADED_SECONDS", 0.8)
     runner = SlowRunner(open_runner(patch_model), 0.4)
     inference, decoder, tracker = pipeline_with(runner, "abc")
     with inference, decoder, tracker:
@@ -153,7 +153,7 @@ def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_mod
 def test_in_a_long_line_no_camera_starves_and_detections_stay_fresh(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    monkeypatch.setattr(live_player, "RENEW_PICTURE_SECONDS", 0.2)
+    monkeypatch.setattr(live_worker, "RENEW_PICTURE_SECONDS", 0.2)
     names = "abcdefgh"
     inference, decoder, tracker = pipeline_with(SlowRunner(open_runner(patch_model), 0.3), names, max_fps=10)
     with inference, decoder, tracker:
@@ -185,11 +185,11 @@ def test_pictures_that_are_set_aside_are_told_of(pipeline_with, patch_model, cli
 def test_one_cameras_surprise_is_not_its_decoders_and_a_missing_decoder_shows(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    def ask(feed, frame, route, real=Feed.ask):
+    def ask(feed, frame, route, real=FramePublisher.ask):
         return real(feed, frame, route) if feed._camera.name == "good" else 1 / 0
 
-    monkeypatch.setattr(Feed, "ask", ask)
-    monkeypatch.setattr("pipeline.tracker.session.UNFED_SECONDS", 2)
+    monkeypatch.setattr(FramePublisher, "ask", ask)
+    monkeypatch.setattr("tracklane.pipeline.stages.tracker.session.UNFED_SECONDS", 2)
     inference, decoder, tracker = pipeline_with(open_runner(patch_model), ["good", "bad"])
     with inference, tracker:
         with decoder:

@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 
 import yaml
 
-from pipeline.transport import keys
-from pipeline.transport.connection import connect
 from tests.support.commands import Background, fetch, metrics
 from tests.support.servers import free_port, running, wait_for
 from tests.support.students import write_short_sighted
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import connect
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 NAME = 'a "b" \\ <c>'

@@ -7,9 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from engines.bundle import GRAPH_FILE
-from pipeline.transport import keys
-from pipeline.transport.connection import connect
 from tests.support.commands import (
     Background,
     newest,
@@ -21,6 +18,9 @@ from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, RATE
 from tests.support.servers import ffmpeg, wait_for
 from tests.support.variants import assert_no_gap, give_no_numbers
+from tracklane.engines.bundle import GRAPH_FILE
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import connect
 
 
 def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(patch_model, variant, clip):

@@ -187,8 +187,8 @@ def test_a_killed_stage_loses_and_repeats_nothing(
 
 
 def test_emptied_queues_lose_nothing(patch_model, long_clip):
-    from pipeline.state_folder import StateFolder
-    from pipeline.transport.connection import connect
+    from tracklane.pipeline.supervisor.state_folder import StateFolder
+    from tracklane.pipeline.transport.connection import connect
 
     with Background("run", long_clip, "--model", patch_model.folder, "--out", "out") as run:
         wait_for_frames(connect(run.redis_url), "long", 100)

@@ -6,10 +6,6 @@ from collections import Counter
 import pytest
 import redis
 
-from engines.runners import open_runner
-from engines.samples import demo_video
-from pipeline.inference.stage import InferenceStage
-from pipeline.transport.connection import Servers
 from tests.support.commands import (
     Background,
     SlowRunner,
@@ -23,6 +19,10 @@ from tests.support.commands import (
 )
 from tests.support.patches import overlap
 from tests.support.servers import ffmpeg, publishing, rtsp_server, wait_for
+from tracklane.engines.backends import open_runner
+from tracklane.engines.samples import demo_video
+from tracklane.pipeline.stages.inference.stage import InferenceStage
+from tracklane.pipeline.transport.connection import Servers
 
 pytestmark = pytest.mark.alone
 

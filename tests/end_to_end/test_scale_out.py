@@ -7,8 +7,6 @@ from itertools import pairwise
 
 import pytest
 
-from pipeline.transport import keys
-from pipeline.transport.connection import REDIS_ERRORS
 from tests.support.commands import (
     fetch,
     metrics,
@@ -30,6 +28,8 @@ from tests.support.servers import (
     rtsp_server,
     wait_for,
 )
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import REDIS_ERRORS
 
 
 def identities(messages, label):

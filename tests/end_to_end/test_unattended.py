@@ -8,15 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.cameras import Camera, State
-from pipeline.ownership import Scope
-from pipeline.tracker.stage import TrackerStage
-from pipeline.transport import keys, results
-from pipeline.transport.connection import Servers, connect
-from pipeline.transport.leases import Lease
-from pipeline.transport.messages import Offline, encode
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import Commit, ResultStore, commit_all, read_statuses
 from tests.support.commands import (
     Background,
     fetch,
@@ -30,6 +21,16 @@ from tests.support.commands import (
 )
 from tests.support.patches import FRAMES, write_clip
 from tests.support.servers import ffmpeg, redis_server, succeeds, wait_for
+from tracklane.pipeline.cluster.ownership import Scope
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.stage_messages import Offline, encode
+from tracklane.pipeline.domain.status import State
+from tracklane.pipeline.stages.tracker.stage import TrackerStage
+from tracklane.pipeline.transport import keys, results
+from tracklane.pipeline.transport.connection import Servers, connect
+from tracklane.pipeline.transport.leases import Lease
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import Commit, ResultStore, commit_all, read_statuses
 
 
 def health(url):

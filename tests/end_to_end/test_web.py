@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pipeline.transport.connection import connect
-from pipeline.web.server import Monitor
 from tests.support.commands import Background, read_stream, wait_for_object
 from tests.support.fleet import Fleet
 from tests.support.patches import RATE, overlap
 from tests.support.servers import wait_for
+from tracklane.pipeline.transport.connection import connect
+from tracklane.pipeline.web.server import Monitor
 
 NAME = '=1+1 <img src=x onerror="window.hacked=1"> ../&#'
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from engines.agreement import agreement
+from tracklane.engines.agreement import agreement
 
 
 def candidates(seed, spread=1.0):

@@ -7,10 +7,10 @@ from pathlib import Path
 import onnx
 import pytest
 
-from engines.bundle import Bundle
-from engines.errors import UserError
-from engines.runners import open_runner
-from engines.store import get_bundle
+from tracklane.engines.backends import open_runner
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.errors import UserError
+from tracklane.engines.store import get_bundle
 
 FORMAT_1 = {
     "format": 1,
@@ -69,8 +69,8 @@ def test_a_cached_model_opens_no_connection_and_loads_one_back_end(detr, backend
     program = f"""
 import os, sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
-from engines.runners import open_runner
-from engines.store import get_bundle
+from tracklane.engines.backends import open_runner
+from tracklane.engines.store import get_bundle
 open_runner(get_bundle("facebook/detr-resnet-50"), {backend!r})
 assert not any(map(sys.modules.get, [{unwanted!r}, "openvino_telemetry"]))
 """

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.comparison import compare
-from engines.detections import Detections
+from tracklane.engines.comparison import compare
+from tracklane.engines.detections import Detections
 
 items = st.lists(
     st.tuples(st.integers(0, 12), st.sampled_from([0.3, 0.9]), st.sampled_from("ab")), max_size=8

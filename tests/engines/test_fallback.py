@@ -16,20 +16,20 @@ import onnx
 import pytest
 from msgspec.structs import replace
 
-from engines import gpus
-from engines.bundle import GRAPH_FILE, Bundle, write_manifest
-from engines.checks import Checker
-from engines.errors import CheckFailed, ModelError, UserError
-from engines.manifest import Size
-from engines.runners import open_runner, verdicts
-from engines.runners.openvino_runner import OpenVinoRunner, openvino
-from engines.runners.torch_cuda_runner import TorchCudaRunner
-from pipeline.doctor import findings
-from pipeline.supervisor.crew import plan_crew
 from tests.support import fake_tensorrt
 from tests.support.variants import give_no_numbers, write_variant
-from training.build import build_bundle
-from training.train.team import join_team
+from tracklane.engines import gpus
+from tracklane.engines.backends import open_runner, verdicts
+from tracklane.engines.backends.openvino.runner import OpenVinoRunner, openvino
+from tracklane.engines.backends.torch.cuda_runner import TorchCudaRunner
+from tracklane.engines.bundle import GRAPH_FILE, Bundle, write_manifest
+from tracklane.engines.checks import Checker
+from tracklane.engines.errors import CheckFailed, ModelError, UserError
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.diagnostics.doctor import findings
+from tracklane.pipeline.supervisor.worker_plan import plan_crew
+from tracklane.training.build import build_bundle
+from tracklane.training.train.team import join_team
 
 SIZE, OTHER_SIZE = Size(64, 96), Size(96, 64)
 OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nCUDA kernel errors might..."
@@ -82,9 +82,9 @@ def test_a_cached_verdict_imports_nothing_that_the_check_needs(tiny_yolo):
     chosen(tiny_yolo, "openvino")
     program = f"""
 import sys
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.store import get_bundle
+from tracklane.engines.manifest import Size
+from tracklane.engines.backends import open_runner
+from tracklane.engines.store import get_bundle
 open_runner(get_bundle({str(tiny_yolo.folder)!r}), "openvino").prepare({SIZE!r})
 print(sorted(sys.modules.keys() & {{"av", "cv2", "onnx", "onnxruntime", "pynvml", "torch", "openvino"}}))
 """
@@ -268,10 +268,10 @@ def test_a_build_holds_up_neither_other_sizes_nor_closing(fake_gpu, tiny_yolo, m
 def test_a_back_end_that_crashes_the_process_is_skipped_by_the_next(patch_model, caplog):
     program = f"""
 import os, resource
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.runners.openvino_runner import OpenVinoRunner
-from engines.store import get_bundle
+from tracklane.engines.manifest import Size
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.openvino.runner import OpenVinoRunner
+from tracklane.engines.store import get_bundle
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 OpenVinoRunner.prepare = lambda *_: os.abort()
 open_runner(get_bundle({str(patch_model.folder)!r}), "openvino").prepare({SIZE!r})

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
-from engines.boxes import iou, to_centred, to_corners
-from engines.colours import colour_signatures
-from engines.detections import Detections
-from engines.detector import Detector
-from engines.manifest import InputSpec, Size
+from tracklane.engines.boxes import iou, to_centred, to_corners
+from tracklane.engines.colours import colour_signatures
+from tracklane.engines.detections import Detections
+from tracklane.engines.detector import Detector
+from tracklane.engines.manifest import InputSpec, Size
 
 corner, side = st.floats(-100, 100), st.floats(0.01, 100)
 boxes = st.lists(st.tuples(corner, corner, side, side), max_size=8).map(

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 import pytest
 
-from engines.detector import Detector
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.runners.torch_runner import TorchCpuRunner
 from tests.support.agreement import assert_agree
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner
+from tracklane.engines.detector import Detector
+from tracklane.engines.manifest import Size
 
 pytestmark = pytest.mark.gpu
 

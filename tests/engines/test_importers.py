@@ -8,21 +8,21 @@ import pytest
 import torch
 import transformers
 
-from engines.agreement import agreement
-from engines.compilers.tensorrt import ANY_RTX_GPU, compile_engine
-from engines.detector import fit_batch, scale
-from engines.errors import UserError
-from engines.graphs.half import to_half
-from engines.importers.hints import Hints
-from engines.importers.labels import read_labels
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.runners.torch_runner import TorchCpuRunner
-from engines.samples import sample_pictures
-from engines.store import get_bundle
 from tests.support.tiny_transformers import write_tiny_transformer
 from tests.support.tiny_yolo import LABELS, write_tiny_yolo
-from training.build import build_bundle
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.tensorrt.compiler import ANY_RTX_GPU, compile_engine
+from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner
+from tracklane.engines.detector import fit_batch, scale
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.half import to_half
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.importers.labels import read_labels
+from tracklane.engines.manifest import Size
+from tracklane.engines.samples import sample_pictures
+from tracklane.engines.store import get_bundle
+from tracklane.training.build import build_bundle
 
 
 def assert_same_as(network, bundle, size):

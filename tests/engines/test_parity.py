@@ -10,14 +10,14 @@ import pytest
 import torch
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
-from engines import DEFAULT_MODEL
-from engines.detections import Detections
-from engines.detector import Detector
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.runners.torch_runner import TorchCpuRunner
-from engines.samples import demo_video
 from tests.support.agreement import assert_agree
+from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner
+from tracklane.engines.detections import Detections
+from tracklane.engines.detector import Detector
+from tracklane.engines.manifest import Size
+from tracklane.engines.samples import demo_video
 
 
 def street(size, milliseconds=4800):

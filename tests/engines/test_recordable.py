@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from engines.agreement import agreement
-from engines.detector import fit_batch
-from engines.importers import get_importer
-from engines.manifest import Size
-from engines.samples import sample_pictures
+from tracklane.engines.agreement import agreement
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.importers import get_importer
+from tracklane.engines.manifest import Size
+from tracklane.engines.samples import sample_pictures
 
 
 class HostTraffic(TorchFunctionMode):

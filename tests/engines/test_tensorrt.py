@@ -14,20 +14,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from engines.agreement import agreement
-from engines.bundle import TOP_CANDIDATES, Bundle, write_manifest
-from engines.compilers import tensorrt
-from engines.detector import fit_batch
-from engines.errors import CheckFailed, UserError
-from engines.manifest import Size
-from engines.reference import Reference
-from engines.runners import open_runner
-from engines.runners.cuda import open_gpu
-from engines.samples import demo_video, sample_pictures
 from tests.support import fake_tensorrt
 from tests.support.fake_cuda import FakeCuda, Misuse
 from tests.support.fake_gpu import install_tensorrt
-from training.build import build_bundle
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.cuda import open_gpu
+from tracklane.engines.backends.tensorrt import compiler as tensorrt
+from tracklane.engines.bundle import TOP_CANDIDATES, Bundle, write_manifest
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.errors import CheckFailed, UserError
+from tracklane.engines.manifest import Size
+from tracklane.engines.reference import Reference
+from tracklane.engines.samples import demo_video, sample_pictures
+from tracklane.training.build import build_bundle
 
 SIZE = Size(256, 256)
 

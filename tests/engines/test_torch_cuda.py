@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from engines.agreement import agreement
-from engines.detector import fit_batch
-from engines.manifest import Size
-from engines.reference import Reference
-from engines.runners.torch_cuda_runner import TorchCudaRunner
-from engines.samples import sample_pictures
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends.torch.cuda_runner import TorchCudaRunner
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.manifest import Size
+from tracklane.engines.reference import Reference
+from tracklane.engines.samples import sample_pictures
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-from engines.boxes import iou
+from tracklane.engines.boxes import iou
 
 
 def assert_agree(found, reference, sure, least_iou, score_margin):

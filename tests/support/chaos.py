@@ -9,12 +9,12 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.transport import keys
-from pipeline.transport.workers import STAGES
 from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, RATE, overlap, red_box
 from tests.support.servers import ffmpeg, publishing, redis_server, rtsp_server, wait_for
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.heartbeats import STAGES
 
 RTSP_CAMERAS = ("north", "south", "east")
 _RECORDING_FRAMES = 25 * FRAMES

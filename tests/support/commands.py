@@ -70,7 +70,7 @@ class Background(contextlib.AbstractContextManager):
 @contextlib.contextmanager
 def serving(stage, servers):
     """A stage in a thread of this process, where a test can slow it down or look inside."""
-    from pipeline.stage import Worker
+    from tracklane.pipeline.cluster.worker import Worker
 
     stop = threading.Event()
     thread = threading.Thread(target=Worker(stage, servers).run, args=[stop])

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from pipeline.analytics import counter
-from pipeline.cameras import Status
-from pipeline.shapes import Shapes
+from tracklane.pipeline.analytics import counter
+from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.domain.status import Status
 
 VIDEOS = ("MOT16-09", "MOT16-11-start", "PETS09-S2L1", "TUD-Campus")
 LINES = {

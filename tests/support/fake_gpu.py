@@ -6,13 +6,13 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
-from engines import gpus
-from engines.compilers import tensorrt
-from engines.runners import torch_cuda_runner
-from engines.runners.cuda import open_gpu
 from tests.support import fake_tensorrt
 from tests.support.fake_cuda import FakeCuda
 from tests.support.fake_torch_cuda import FakeTorch
+from tracklane.engines import gpus
+from tracklane.engines.backends.cuda import open_gpu
+from tracklane.engines.backends.tensorrt import compiler as tensorrt
+from tracklane.engines.backends.torch import cuda_runner as torch_cuda_runner
 
 
 def install_tensorrt(monkeypatch, driver):

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 
-from engines.reference import Reference
 from tests.support.fake_cuda import FakeCuda, require
+from tracklane.engines.reference import Reference
 
 __version__ = "10.16.1.11"
 _cuda = None

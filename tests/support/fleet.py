@@ -2,15 +2,15 @@
 
 import contextlib
 
-from pipeline.cameras import Camera, CameraOptions
-from pipeline.shapes import Shapes, Zone
-from pipeline.transport import workers
-from pipeline.transport.connection import Servers
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import read_statuses
-from pipeline.transport.workers import STAGES
 from tests.support.commands import Background
 from tests.support.servers import wait_for
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.shapes import Shapes, Zone
+from tracklane.pipeline.transport import heartbeats
+from tracklane.pipeline.transport.connection import Servers
+from tracklane.pipeline.transport.heartbeats import STAGES
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import read_statuses
 
 SHAPES = Shapes({"middle": ((0.5, 0), (0.5, 1))}, {"right": Zone([(0.6, 0), (1, 0), (1, 1), (0.6, 1)])})
 
@@ -50,7 +50,7 @@ class Fleet(contextlib.AbstractContextManager):
         )
 
     def reports(self, role):
-        return [report for report in workers.working(self.servers.queues, role) if report.accepting]
+        return [report for report in heartbeats.working(self.servers.queues, role) if report.accepting]
 
     def shares(self, role):
         """The live cameras of each worker."""

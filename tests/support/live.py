@@ -3,10 +3,10 @@
 import threading
 from itertools import islice
 
-from pipeline.cameras import Camera, CameraOptions
-from pipeline.decoder.live import LiveStream
-from pipeline.decoder.receiver import Receiver
-from pipeline.decoder.video import Frame
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.live import LiveStream
+from tracklane.pipeline.video.receiver import Receiver
 
 
 def receiver_of(source, place=None, name="door", stop=None, **options):

@@ -1,8 +1,8 @@
 import numpy as np
 
-from engines.boxes import to_centred
-from pipeline.tracker.following import carry
 from tests.support.patches import HEIGHT, WIDTH
+from tracklane.engines.boxes import to_centred
+from tracklane.pipeline.tracking.following import carry
 
 PIXELS = np.array([WIDTH, HEIGHT])
 

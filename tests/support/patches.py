@@ -10,13 +10,13 @@ import cv2
 import numpy as np
 import onnx
 
-from engines.boxes import iou
-from engines.bundle import GRAPH_FILE, Bundle, write_manifest
-from engines.manifest import InputSpec, Manifest, Size, Thresholds
+from tracklane.engines.boxes import iou
+from tracklane.engines.bundle import GRAPH_FILE, Bundle, write_manifest
+from tracklane.engines.manifest import InputSpec, Manifest, Size, Thresholds
 
 WIDTH, HEIGHT, RATE, FRAMES = 640, 360, 25, 100
 BLUE_BOX = [40, 280, 120, 340]
-THRESHOLDS = Thresholds(weak=0.2, confident=0.5, certain=0.8, overlap=0.5)
+THRESHOLDS = Thresholds(weak=0.2, confident=0.5, certain=0.8, nms_iou=0.5)
 ENCODINGS = {
     "h264": {},
     "references": {"refs": "4"},

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 
 import redis
 
-from pipeline.transport.connection import Unreachable
+from tracklane.pipeline.transport.connection import Unreachable
 
 
 def wait_for(condition, seconds=60):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from engines.bundle import TEACHER_FOLDER
-from engines.manifest import InputSpec, Size, Teacher
 from tests.support.patches import HEIGHT, WIDTH, picture, red_box, texture, write_clip
 from tests.support.variants import write_variant
+from tracklane.engines.bundle import TEACHER_FOLDER
+from tracklane.engines.manifest import InputSpec, Size, Teacher
 
 RATE = 5
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 import transformers
 
-from engines.detector import scale
-from engines.manifest import Size
-from engines.samples import sample_pictures
+from tracklane.engines.detector import scale
+from tracklane.engines.manifest import Size
+from tracklane.engines.samples import sample_pictures
 
 _WIDTHS = [8, 16, 32, 64]
 

@@ -8,9 +8,9 @@ import onnx
 import pytest
 from msgspec.structs import replace
 
-from engines.bundle import GRAPH_FILE, write_manifest
 from tests.support.commands import numbers, with_label
 from tests.support.patches import RATE
+from tracklane.engines.bundle import GRAPH_FILE, write_manifest
 
 
 def write_variant(model, name, spoil=None, **changes):

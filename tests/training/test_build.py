@@ -8,21 +8,21 @@ import numpy as np
 import onnx
 import pytest
 
-from engines.agreement import agreement
-from engines.bundle import Bundle, write_manifest
-from engines.compilers import tensorrt
-from engines.detector import fit_batch
-from engines.graphs.int8 import RANGES_FILE, convolutions_by_input, read_ranges
-from engines.manifest import Size
-from engines.reference import Reference
-from engines.runners import open_runner
-from engines.samples import demo_video, sample_pictures
 from tests.support.commands import numbers, read_lines, tracklane
 from tests.support.patches import FRAMES, red_box
 from tests.support.servers import ffmpeg
-from training import calibration
-from training.build import build_bundle
-from training.footage import read_pictures
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.tensorrt import compiler as tensorrt
+from tracklane.engines.bundle import Bundle, write_manifest
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.graphs.int8 import RANGES_FILE, convolutions_by_input, read_ranges
+from tracklane.engines.manifest import Size
+from tracklane.engines.reference import Reference
+from tracklane.engines.samples import demo_video, sample_pictures
+from tracklane.training import calibration
+from tracklane.training.build import build_bundle
+from tracklane.training.footage import read_pictures
 
 SMALL = Size(192, 320)
 
@@ -139,7 +139,7 @@ def test_mistakes_are_named_and_nothing_is_written(tiny_yolo_file, flags, cause)
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv"])
 def test_calibration_pictures_span_the_whole_video(clip, tiny_yolo, name, monkeypatch):
     if name != "a.ts":
-        monkeypatch.setattr("training.footage._SEEK_SECONDS", 0)
+        monkeypatch.setattr("tracklane.training.footage._SEEK_SECONDS", 0)
     ffmpeg("-i", clip, "-c", "copy", name)
     pictures = list(read_pictures(name, 10, tiny_yolo.manifest.input))
     lefts = [np.flatnonzero((picture[50, :, 0] > 160) & (picture[50, :, 1] < 80))[0] for picture in pictures]

@@ -11,17 +11,17 @@ import pytest
 import torch
 from torch import nn
 
-from engines.agreement import agreement
-from engines.detector import scale
-from engines.errors import UserError
-from engines.importers.darknet_files import find_files
-from engines.manifest import Size
-from engines.runners import open_runner
-from engines.samples import sample_pictures
-from engines.store import get_bundle
 from tests.support.commands import tracklane
-from training.darknet.network import Darknet
-from training.detectors import family_class
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import open_runner
+from tracklane.engines.detector import scale
+from tracklane.engines.errors import UserError
+from tracklane.engines.importers.darknet_files import find_files
+from tracklane.engines.manifest import Size
+from tracklane.engines.samples import sample_pictures
+from tracklane.engines.store import get_bundle
+from tracklane.training.darknet.network import Darknet
+from tracklane.training.detectors import family_class
 
 CFGS = Path(__file__).parents[2] / ".tools/darknet/usr/share/darknet/cfg"
 SMALL = """[net]\nwidth=64\nheight=64

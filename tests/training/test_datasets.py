@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from engines.errors import UserError
 from tests.support.labelled import (
     objects,
     voc_text,
@@ -17,7 +16,8 @@ from tests.support.labelled import (
     yolo_text,
 )
 from tests.support.patches import HEIGHT, WIDTH
-from training.datasets import Dataset
+from tracklane.engines.errors import UserError
+from tracklane.training.datasets import Dataset
 
 FRAMES = {"train": [0, 10], "val": [20, 30]}
 

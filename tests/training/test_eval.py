@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engines.manifest import Size
 from tests.support.commands import tracklane
 from tests.support.labelled import objects, write, write_coco, write_voc, write_yolo
-from training.datasets.images import Annotation, LabelledImage
-from training.scores import Curve, Found, score
-from training.train.deliver import thresholds_for
+from tracklane.engines.manifest import Size
+from tracklane.training.datasets.images import Annotation, LabelledImage
+from tracklane.training.scores import Curve, Found, score
+from tracklane.training.train.deliver import thresholds_for
 
 FRAMES = [0, 10, 20, 30]
 

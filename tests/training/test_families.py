@@ -6,26 +6,26 @@ import numpy as np
 import pytest
 import torch
 
-from engines.agreement import agreement
-from engines.bundle import Bundle
-from engines.compilers import tensorrt
-from engines.detector import fit_batch
-from engines.errors import UserError
-from engines.graphs.edit import shape_of
-from engines.manifest import Size
-from engines.reference import Reference
-from engines.runners import open_runner
 from tests.support.commands import numbers, read_lines, tracklane, with_label
 from tests.support.labelled import write_voc
 from tests.support.patches import write_clip
-from training import trained
-from training.build import build_bundle
-from training.datasets import Dataset
-from training.detectors import FAMILIES
-from training.evaluate import detect_all
-from training.scores import score
-from training.train.job import Job
-from training.train.run import train
+from tracklane.engines.agreement import agreement
+from tracklane.engines.backends import open_runner
+from tracklane.engines.backends.tensorrt import compiler as tensorrt
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.edit import shape_of
+from tracklane.engines.manifest import Size
+from tracklane.engines.reference import Reference
+from tracklane.training import trained
+from tracklane.training.build import build_bundle
+from tracklane.training.datasets import Dataset
+from tracklane.training.detectors import FAMILIES
+from tracklane.training.evaluate import detect_all
+from tracklane.training.scores import score
+from tracklane.training.train.job import Job
+from tracklane.training.train.run import train
 
 EXPORTED = [family for family in FAMILIES if family not in ("rcnn", "fast-rcnn")]
 PLAIN = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}

@@ -18,13 +18,13 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign, batched_nms, clip_boxes_to_image
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
-from engines.errors import UserError
-from engines.manifest import Size
-from training import trained
-from training.detectors import FAMILIES, family_class, ssd
-from training.parts import rpn, svd
-from training.parts.backbones import open_backbone
-from training.parts.truth import Truth
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.training import trained
+from tracklane.training.detectors import FAMILIES, family_class, ssd
+from tracklane.training.parts import rpn, svd
+from tracklane.training.parts.backbones import open_backbone
+from tracklane.training.parts.truth import Truth
 
 BOXES = torch.tensor([[20.0, 30, 90, 120], [60, 10, 125, 70]])
 

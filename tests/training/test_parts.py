@@ -9,17 +9,17 @@ from sklearn.svm import LinearSVC
 from torch import nn
 from torchvision.ops import batched_nms, box_iou, nms
 
-from engines.detector import scale
-from engines.manifest import Size
 from tests.support.patches import BLUE_BOX, HEIGHT, WIDTH, picture, red_box
-from training.detectors.rcnn import fit_regressor
-from training.parts import anchors, coders, selection, svd
-from training.parts.grid import reorg
-from training.parts.matching import IGNORED, NEGATIVE, Matcher, sample
-from training.parts.pooling import Pooling
-from training.parts.search import Search
-from training.parts.svm import MinedSvm
-from training.parts.truth import Truth
+from tracklane.engines.detector import scale
+from tracklane.engines.manifest import Size
+from tracklane.training.detectors.rcnn import fit_regressor
+from tracklane.training.parts import anchors, coders, selection, svd
+from tracklane.training.parts.grid import reorg
+from tracklane.training.parts.matching import IGNORED, NEGATIVE, Matcher, sample
+from tracklane.training.parts.pooling import Pooling
+from tracklane.training.parts.search import Search
+from tracklane.training.parts.svm import MinedSvm
+from tracklane.training.parts.truth import Truth
 
 seeds = st.integers(0, 2**16)
 
@@ -107,7 +107,7 @@ def test_suppression_in_rounds_is_torchvisions(seed):
 
 
 def test_one_box_may_get_several_labels_and_suppression_is_by_class(patch_model):
-    from engines.detector import Detector
+    from tracklane.engines.detector import Detector
 
     torch.manual_seed(0)
     boxes, scores = random_boxes(1, 1500, least=40), torch.rand(1, 1500, 2)
@@ -123,7 +123,7 @@ def test_one_box_may_get_several_labels_and_suppression_is_by_class(patch_model)
         [np.zeros((200, 200, 3), np.uint8)], Size(200, 200)
     )[0]
     rows = rows[rows[:, 4] >= patch_model.manifest.thresholds.weak]
-    kept = batched_nms(rows[:, :4], rows[:, 4], rows[:, 5], patch_model.manifest.thresholds.overlap)
+    kept = batched_nms(rows[:, :4], rows[:, 4], rows[:, 5], patch_model.manifest.thresholds.nms_iou)
     assert found.scores.tolist() == rows[kept, 4].tolist()
 
 

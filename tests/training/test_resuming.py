@@ -8,17 +8,17 @@ import safetensors.torch
 import timm
 import torch
 
-from engines.errors import UserError
-from engines.manifest import Size
 from tests.support.labelled import write, write_yolo
-from training import trained
-from training.parts import backbones
-from training.specialise.run import Course, specialise
-from training.train import report
-from training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
-from training.train.job import Job
-from training.train.loop import Loop
-from training.train.run import train
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.training import trained
+from tracklane.training.parts import backbones
+from tracklane.training.specialise.run import Course, specialise
+from tracklane.training.train import report
+from tracklane.training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from tracklane.training.train.job import Job
+from tracklane.training.train.loop import Loop
+from tracklane.training.train.run import train
 
 CHANGES = {"checkpoint_seconds": 0, "backbone": "test_resnet"}
 JOB = Job("ssd", Path("d"), size=Size(96, 160), epochs=3, precision="fp32", changes=CHANGES)

@@ -11,13 +11,6 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from engines.bundle import Bundle
-from engines.detections import Detections
-from engines.detector import Detector
-from engines.errors import UserError
-from engines.manifest import Size
-from engines.runners import open_runner
-from pipeline.transport.connection import connect
 from tests.support.commands import (
     Background,
     event_types,
@@ -32,15 +25,22 @@ from tests.support.labelled import write_image
 from tests.support.patches import BLUE_BOX, overlap, picture, red_box, write_clip
 from tests.support.servers import wait_for
 from tests.support.students import RATE, write_moved_clip
-from training import footage
-from training.build import build_bundle
-from training.datasets.images import Annotation, LabelledImage
-from training.specialise import label_set
-from training.specialise.examination import Examination, Sitting, passing_classes
-from training.specialise.frames import most_varied_first
-from training.specialise.labelling import label
-from training.specialise.workplace import Lesson, workplace
-from training.train.pasting import Paster
+from tracklane.engines.backends import open_runner
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detections import Detections
+from tracklane.engines.detector import Detector
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.transport.connection import connect
+from tracklane.training import footage
+from tracklane.training.build import build_bundle
+from tracklane.training.datasets.images import Annotation, LabelledImage
+from tracklane.training.specialise import label_set
+from tracklane.training.specialise.examination import Examination, Sitting, passing_classes
+from tracklane.training.specialise.frames import most_varied_first
+from tracklane.training.specialise.labelling import label
+from tracklane.training.specialise.workplace import Lesson, workplace
+from tracklane.training.train.pasting import Paster
 
 SMALL = "--size", "96x160", "--set", "backbone=test_resnet", "--set", "checkpoint_seconds=2"
 OFFLINE = {**os.environ, "HF_HUB_OFFLINE": "1"}

@@ -11,24 +11,24 @@ import safetensors.torch
 import torch
 from msgspec.structs import replace
 
-from engines.bundle import Bundle
-from engines.errors import UserError
-from engines.manifest import Size
 from tests.support.commands import Background, read_stream, tracklane, with_label
 from tests.support.labelled import write, write_image, write_yolo
 from tests.support.patches import FRAMES, overlap, red_box
 from tests.support.servers import free_port, wait_for
-from training import trained
-from training.datasets import Dataset
-from training.datasets.images import Annotation, LabelledImage
-from training.detectors import FAMILIES, family_class
-from training.settings import Recipe
-from training.train import report, sizing
-from training.train.batches import Batches, Examples
-from training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
-from training.train.job import Job
-from training.train.run import train
-from training.train.team import Team
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.training import trained
+from tracklane.training.datasets import Dataset
+from tracklane.training.datasets.images import Annotation, LabelledImage
+from tracklane.training.detectors import FAMILIES, family_class
+from tracklane.training.settings import Recipe
+from tracklane.training.train import report, sizing
+from tracklane.training.train.batches import Batches, Examples
+from tracklane.training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from tracklane.training.train.job import Job
+from tracklane.training.train.run import train
+from tracklane.training.train.team import Team
 
 QUICK = ["--backbone", "timm/test_resnet", "--from-scratch", "--size", "96x160", "--precision", "fp32"]
 

@@ -5,9 +5,9 @@ from math import log
 import pytest
 import torch
 
-from training.detectors import yolov1, yolov2, yolov3
-from training.parts.grid import Grid
-from training.parts.truth import Truth
+from tracklane.training.detectors import yolov1, yolov2, yolov3
+from tracklane.training.parts.grid import Grid
+from tracklane.training.parts.truth import Truth
 
 
 def truth(boxes, classes):

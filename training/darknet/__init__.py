@@ -6,23 +6,23 @@ from pathlib import Path
 
 import torch
 
-from engines.bundle import Bundle
-from engines.detector import fit_batch
-from engines.errors import UserError
-from engines.graphs.export import export_graph
-from engines.importers.coco import COCO_LABELS
-from engines.importers.darknet_files import find_files
-from engines.importers.hints import Hints
-from engines.importers.labels import read_labels
-from engines.manifest import InputSpec, Manifest, Scoring, Thresholds
-from engines.samples import sample_pictures
-from training.darknet.network import Darknet
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.detector import fit_batch
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.export import export_graph
+from tracklane.engines.importers.coco import COCO_LABELS
+from tracklane.engines.importers.darknet_files import find_files
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.importers.labels import read_labels
+from tracklane.engines.manifest import InputSpec, Manifest, Scoring, Thresholds
+from tracklane.engines.samples import sample_pictures
+from tracklane.training.darknet.network import Darknet
 
 log = logging.getLogger(__name__)
 
 _CFG, _WEIGHTS = "torch/network.cfg", "torch/network.weights"
 # Darknet reports from 0.25 on.
-_THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.5, overlap=0.45)
+_THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.5, nms_iou=0.45)
 
 
 def export(source: str, folder: Path, hints: Hints) -> Manifest:

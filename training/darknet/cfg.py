@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from engines.errors import UserError
-from training.datasets.files import read_text
+from tracklane.engines.errors import UserError
+from tracklane.training.datasets.files import read_text
 
-MOST_BYTES, MOST_LAYERS, MOST_VALUE = 2**20, 2000, 100_000
+MAX_BYTES, MAX_LAYERS, MAX_VALUE = 2**20, 2000, 100_000
 
 
 class Section:
@@ -27,8 +27,8 @@ class Section:
             values = [float(part) for part in self.options[name].strip(", ").split(",")]
         except ValueError:
             values = []
-        if not values or not all(abs(value) <= MOST_VALUE for value in values):
-            raise self.refusal(f"has {name}={self.options[name]}, which is not numbers up to {MOST_VALUE}")
+        if not values or not all(abs(value) <= MAX_VALUE for value in values):
+            raise self.refusal(f"has {name}={self.options[name]}, which is not numbers up to {MAX_VALUE}")
         return values
 
     def whole(self, name: str, default: int | None = None, least: int = 1) -> int:
@@ -42,7 +42,7 @@ class Section:
 
 def read_cfg(path: Path) -> list[Section]:
     sections: list[Section] = []
-    for number, raw in enumerate(read_text(path, MOST_BYTES).lower().splitlines(), 1):
+    for number, raw in enumerate(read_text(path, MAX_BYTES).lower().splitlines(), 1):
         line, place = re.split("[#;]", raw)[0].strip(), f"line {number} of {path.name}"
         if heading := re.fullmatch(r"\[\s*(\w+)\s*\]", line):
             sections.append(Section(heading[1], place))
@@ -52,6 +52,6 @@ def read_cfg(path: Path) -> list[Section]:
             raise UserError(f"{place} is neither a [section] nor name=value.")
     if not sections or sections[0].kind not in ("net", "network"):
         raise UserError(f"{path.name} does not start with [net], as a Darknet file does.")
-    if len(sections) > MOST_LAYERS:
-        raise UserError(f"{path.name} has more than {MOST_LAYERS} layers.")
+    if len(sections) > MAX_LAYERS:
+        raise UserError(f"{path.name} has more than {MAX_LAYERS} layers.")
     return sections

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from training.darknet.cfg import Section
-from training.parts.coders import decode_in_cell
-from training.parts.grid import Grid, reorg
+from tracklane.training.darknet.cfg import Section
+from tracklane.training.parts.coders import decode_in_cell
+from tracklane.training.parts.grid import Grid, reorg
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "leaky": lambda: nn.LeakyReLU(0.1),

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from engines.errors import UserError
-from engines.manifest import LEAST_SIDE, MOST_SIDE, Size
-from training.darknet.cfg import read_cfg
-from training.darknet.layers import Head, Layer, Shape, make_layer
-from training.parts.selection import candidates
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import MAX_SIDE, MIN_SIDE, Size
+from tracklane.training.darknet.cfg import read_cfg
+from tracklane.training.darknet.layers import Head, Layer, Shape, make_layer
+from tracklane.training.parts.selection import candidates
 
 
 class Darknet(nn.Module):
@@ -36,10 +36,8 @@ class Darknet(nn.Module):
                 f"{cfg.name} needs [yolo] or [region] layers, all with the same number of classes."
             )
         self.classes, self.step = counts.pop(), round(max(shape.stride for shape in shapes))
-        if any(side % self.step or not LEAST_SIDE <= side <= MOST_SIDE for side in self.size):
-            raise net.refusal(
-                f"needs a width and height that are multiples of {self.step}, up to {MOST_SIDE}"
-            )
+        if any(side % self.step or not MIN_SIDE <= side <= MAX_SIDE for side in self.size):
+            raise net.refusal(f"needs a width and height that are multiples of {self.step}, up to {MAX_SIDE}")
         self._last_use = {n + source: n for n, layer in enumerate(self._plan) for source in layer.sources}
         self._load(weights, cfg.name)
         self.eval()

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from engines.errors import UserError
-from training.datasets import coco, voc, yolo
-from training.datasets.files import Folder, MissingSplit, Splits, split_pattern
-from training.datasets.images import LabelledImage, Tally, classes_in
+from tracklane.engines.errors import UserError
+from tracklane.training.datasets import coco, voc, yolo
+from tracklane.training.datasets.files import Folder, MissingSplit, Splits, split_pattern
+from tracklane.training.datasets.images import LabelledImage, Tally, classes_in
 
 log = logging.getLogger(__name__)
 

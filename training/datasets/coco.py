@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from engines.errors import UserError
-from engines.files import write_atomically
-from engines.manifest import Size
-from training.datasets.files import Folder, Splits, read_text
-from training.datasets.images import Annotation, LabelledImage, Tally
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import write_atomically
+from tracklane.engines.manifest import Size
+from tracklane.training.datasets.files import Folder, Splits, read_text
+from tracklane.training.datasets.images import Annotation, LabelledImage, Tally
 
 MAX_JSON_BYTES = 2 * 2**30
 _OTHER_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info")

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from engines.errors import UserError
-from training.datasets.images import LabelledImage, Tally
+from tracklane.engines.errors import UserError
+from tracklane.training.datasets.images import LabelledImage, Tally
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jfif", ".ppm", ".pgm")
-MOST_FILES, MOST_DEPTH, MOST_TEXT_BYTES = 5_000_000, 8, 64 * 2**20
+MAX_FILES, MAX_DEPTH, MAX_TEXT_BYTES = 5_000_000, 8, 64 * 2**20
 _SPELLINGS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?", "trainval": "trainval"}
 
 Splits = dict[str, Callable[[Tally], list[LabelledImage]]]
@@ -36,12 +36,12 @@ class Folder:
         for root, folders, names in os.walk(path, followlinks=True):
             here = Path(root)
             seen.add(here.resolve())
-            if (count := count + len(names)) > MOST_FILES:
-                raise UserError(f"{path} holds more than {MOST_FILES:,} files.")
+            if (count := count + len(names)) > MAX_FILES:
+                raise UserError(f"{path} holds more than {MAX_FILES:,} files.")
             folders[:] = [
                 name
                 for name in sorted(folders)
-                if len(here.parts) - len(path.parts) < MOST_DEPTH
+                if len(here.parts) - len(path.parts) < MAX_DEPTH
                 and not name.startswith((".", "__MACOSX"))
                 and (here / name).resolve() not in seen
             ]
@@ -70,13 +70,13 @@ class Folder:
         return groups
 
 
-def read_bytes(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> bytes:
+def read_bytes(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> bytes:
     if path.stat().st_size > most_bytes:
         raise UserError(f"{path} is larger than {most_bytes // 2**20} MB.")
     return path.read_bytes()
 
 
-def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
+def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
     data = read_bytes(path, most_bytes)
     try:
         return data.decode(json.detect_encoding(data))

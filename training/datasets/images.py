@@ -11,13 +11,13 @@ from typing import NamedTuple
 import msgspec
 from PIL import ExifTags, Image
 
-from engines.detector import Pixels, read_picture
-from engines.errors import UserError
-from engines.manifest import Size, plain_label
+from tracklane.engines.detector import Pixels, read_picture
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size, plain_label
 
 log = logging.getLogger(__name__)
 
-MOST_OBJECTS = 10_000
+MAX_OBJECTS = 10_000
 """In one image."""
 _SAME_SHAPE = 0.02
 
@@ -99,8 +99,8 @@ class Tally(Counter[str]):
                 raise UserError(f"{place}: the box {item.box} is not four finite numbers.")
             if not item.label.strip():
                 raise UserError(f"{place}: the class has no name.")
-            if len(kept) == MOST_OBJECTS:
-                raise UserError(f"{place}: an image may have at most {MOST_OBJECTS:,} objects.")
+            if len(kept) == MAX_OBJECTS:
+                raise UserError(f"{place}: an image may have at most {MAX_OBJECTS:,} objects.")
             xs, ys = [x / frame.width for x in item.box[::2]], [y / frame.height for y in item.box[1::2]]
             if as_stored:
                 xs, ys = _mirrored(ys, orientation in (6, 7)), _mirrored(xs, orientation in (7, 8))

@@ -8,10 +8,10 @@ from typing import Any
 
 from lxml import etree
 
-from engines.errors import UserError
-from engines.manifest import Size
-from training.datasets.files import IMAGE_SUFFIXES, Folder, Splits, read_bytes, read_rows
-from training.datasets.images import Annotation, LabelledImage, Tally
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.training.datasets.files import IMAGE_SUFFIXES, Folder, Splits, read_bytes, read_rows
+from tracklane.training.datasets.images import Annotation, LabelledImage, Tally
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 

@@ -10,16 +10,23 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from engines.errors import UserError
-from engines.importers.labels import MAX_LABEL_BYTES, labels_from_yaml, read_labels
-from training.datasets.files import IMAGE_SUFFIXES, Folder, MissingSplit, Splits, read_rows, read_text
-from training.datasets.images import Annotation, Box, LabelledImage, Tally
+from tracklane.engines.errors import UserError
+from tracklane.engines.importers.labels import MAX_LABEL_BYTES, labels_from_yaml, read_labels
+from tracklane.training.datasets.files import (
+    IMAGE_SUFFIXES,
+    Folder,
+    MissingSplit,
+    Splits,
+    read_rows,
+    read_text,
+)
+from tracklane.training.datasets.images import Annotation, Box, LabelledImage, Tally
 
 log = logging.getLogger(__name__)
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_MOST_FRACTION = 2
+_MAX_FRACTION = 2
 """Boxes stick out of their picture, but a larger number is pixels."""
 
 
@@ -181,7 +188,7 @@ def _fields(row: str) -> list[str]:
 def _box(values: list[float], place: str) -> Box:
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         raise UserError(f"{place}: {len(values)} numbers follow the class. A box has 4, and a polygon pairs.")
-    if max(map(abs, values)) > _MOST_FRACTION:
+    if max(map(abs, values)) > _MAX_FRACTION:
         raise UserError(
             f"{place}: {max(values, key=abs):g} is not a fraction of the picture. Are these pixels?"
         )

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from training.parts.network import Network
+    from tracklane.training.parts.network import Network
 
 FAMILIES = {
     "rcnn": "Rcnn",

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from engines.manifest import Scoring, Size
-from training.parts import originals
-from training.parts.anchors import k_means
-from training.parts.backbones import ORIGINAL, open_backbone
-from training.parts.network import Losses, Network
-from training.parts.pooling import Pooling
-from training.parts.roi_head import HeadDesign, RoiHead
-from training.parts.search import Search
-from training.parts.truth import Truth
-from training.settings import FLIP_ONLY, Augmentation, Recipe, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import k_means
+from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.network import Losses, Network
+from tracklane.training.parts.pooling import Pooling
+from tracklane.training.parts.roi_head import HeadDesign, RoiHead
+from tracklane.training.parts.search import Search
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import FLIP_ONLY, Augmentation, Recipe, sgd
 
 _STRIDES = (16,)
 

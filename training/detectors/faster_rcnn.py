@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from engines.manifest import Scoring, Size
-from training.parts import originals
-from training.parts.anchors import k_means, shapes_of
-from training.parts.backbones import ORIGINAL, open_backbone
-from training.parts.network import Losses, Network
-from training.parts.pooling import MOST_POOLED_CELLS, Pooling
-from training.parts.roi_head import RoiHead
-from training.parts.rpn import Rpn, RpnDesign
-from training.parts.truth import Truth
-from training.settings import FLIP_ONLY, MULTI_SCALE, Recipe, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import k_means, shapes_of
+from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.network import Losses, Network
+from tracklane.training.parts.pooling import MAX_POOLED_CELLS, Pooling
+from tracklane.training.parts.roi_head import RoiHead
+from tracklane.training.parts.rpn import Rpn, RpnDesign
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import FLIP_ONLY, MULTI_SCALE, Recipe, sgd
 
 _STRIDES = (16,)
 
@@ -75,7 +75,7 @@ class FasterRcnn(TwoStages):
         self.rpn = Rpn(design, self.backbone.channels[0], _STRIDES)
         self.head = RoiHead(design, self.backbone.channels[0], classes, Pooling(_STRIDES, design.samples))
         if not design.samples:
-            self.most_side = (MOST_POOLED_CELLS - 1) * _STRIDES[0]
+            self.most_side = (MAX_POOLED_CELLS - 1) * _STRIDES[0]
 
     def maps(self, pictures: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         shared = self.backbone(pictures)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from engines.manifest import Scoring, Size
-from training.detectors.faster_rcnn import TwoStages
-from training.parts.anchors import k_means_by_level, shapes_of
-from training.parts.backbones import open_backbone
-from training.parts.pooling import Pooling
-from training.parts.roi_head import RoiHead
-from training.parts.rpn import Rpn, RpnDesign
-from training.settings import FLIP_ONLY, Count, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.detectors.faster_rcnn import TwoStages
+from tracklane.training.parts.anchors import k_means_by_level, shapes_of
+from tracklane.training.parts.backbones import open_backbone
+from tracklane.training.parts.pooling import Pooling
+from tracklane.training.parts.roi_head import RoiHead
+from tracklane.training.parts.rpn import Rpn, RpnDesign
+from tracklane.training.settings import FLIP_ONLY, Count, sgd
 
 _STRIDES = (4, 8, 16, 32)
 _RPN_STRIDES = (*_STRIDES, 64)

@@ -10,23 +10,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_iou, roi_align
 
-from engines.manifest import Scoring, Size
-from training.parts import originals
-from training.parts.anchors import k_means
-from training.parts.backbones import ORIGINAL, open_backbone
-from training.parts.coders import PLAIN, centres_and_sides, corners
-from training.parts.layers import fully_connected
-from training.parts.matching import Matcher, sample_regions
-from training.parts.network import Design, Example, Losses, Network
-from training.parts.search import Search
-from training.parts.svm import MinedSvm
-from training.parts.truth import Truth
-from training.settings import FLIP_ONLY, Count, Recipe, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import k_means
+from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.coders import PLAIN, centres_and_sides, corners
+from tracklane.training.parts.layers import fully_connected
+from tracklane.training.parts.matching import Matcher, sample_regions
+from tracklane.training.parts.network import Design, Example, Losses, Network
+from tracklane.training.parts.search import Search
+from tracklane.training.parts.svm import MinedSvm
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import FLIP_ONLY, Count, Recipe, sgd
 
 _CONTEXT = 16 / 227
 """The share of a warped region, on each side, that lies around the proposal."""
 _FEATURE_NORM, _NEGATIVE_IOU, _REGRESSED_IOU = 20, 0.3, 0.6
-_MOST_EXAMPLES = 5000
+_MAX_EXAMPLES = 5000
 """For each class, of the SVM's positives and of the regressor's rows."""
 
 
@@ -156,7 +156,7 @@ class _ByClass:
 
     def add(self, classes: Tensor, rows: Tensor) -> None:
         for number, row in zip(classes.tolist(), rows, strict=True):
-            if len(self._rows[number]) < _MOST_EXAMPLES:
+            if len(self._rows[number]) < _MAX_EXAMPLES:
                 self._rows[number].append(row.clone())
 
     def __getitem__(self, number: int) -> Tensor:

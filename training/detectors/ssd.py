@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from engines.manifest import Scoring, Size
-from training.parts import originals
-from training.parts.anchors import Shapes, k_means_by_level, per_anchor, shapes_of, tile
-from training.parts.backbones import ORIGINAL, Stages, open_backbone
-from training.parts.coders import WEIGHTED
-from training.parts.layers import Stack, predictor, relu
-from training.parts.matching import NEGATIVE, Matcher
-from training.parts.network import Design, Losses, Network, summed
-from training.parts.truth import Truth
-from training.settings import Augmentation, Count, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import Shapes, k_means_by_level, per_anchor, shapes_of, tile
+from tracklane.training.parts.backbones import ORIGINAL, Stages, open_backbone
+from tracklane.training.parts.coders import WEIGHTED
+from tracklane.training.parts.layers import Stack, predictor, relu
+from tracklane.training.parts.matching import NEGATIVE, Matcher
+from tracklane.training.parts.network import Design, Losses, Network, summed
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import Augmentation, Count, sgd
 
 VOC_SIZES, COCO_SIZES = (30, 60, 111, 162, 213, 264, 315), (21, 45, 99, 153, 207, 261, 315)
 """Each level's smallest default box, and so the largest of the level before."""

@@ -12,18 +12,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
-from engines.manifest import Size
-from training.parts.anchors import per_anchor, tile
-from training.parts.backbones import open_backbone
-from training.parts.layers import Stack, normalised_relu, predictor
-from training.parts.network import Design, Losses, Network, summed
-from training.parts.truth import Truth
-from training.settings import Augmentation, Count, Recipe
+from tracklane.engines.manifest import Size
+from tracklane.training.parts.anchors import per_anchor, tile
+from tracklane.training.parts.backbones import open_backbone
+from tracklane.training.parts.layers import Stack, normalised_relu, predictor
+from tracklane.training.parts.network import Design, Losses, Network, summed
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import Augmentation, Count, Recipe
 
 BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 _STRIDES = 8, 16, 32
 _CELLS_PER_OBJECT, _BOX_WEIGHT, _FIRST_SCORE = 7, 2, 0.01
-_MOST_LOG_REACH = 6
+_MAX_LOG_REACH = 6
 
 
 class StudentDesign(Design, frozen=True, kw_only=True):
@@ -35,7 +35,7 @@ class StudentDesign(Design, frozen=True, kw_only=True):
 
 class Student(Network):
     FIT = "stretch"
-    OBJECT_PIXELS, LEAST_DEFAULT_SIDE = 30, 512
+    OBJECT_PIXELS, MIN_DEFAULT_SIDE = 30, 512
     RECIPE = PAPER_RECIPE = Recipe(
         rate=2e-3,
         backbone_rate=0.5,
@@ -76,7 +76,7 @@ class Student(Network):
         features, stride = self.head(merged), _STRIDES[0]
         cells = tile(((stride, stride),), features, stride)
         centres = _centres(cells)
-        reaches = stride * per_anchor(self.reaches(features), 4).clamp(max=_MOST_LOG_REACH).exp()
+        reaches = stride * per_anchor(self.reaches(features), 4).clamp(max=_MAX_LOG_REACH).exp()
         boxes = torch.cat([centres - reaches[..., :2], centres + reaches[..., 2:]], 2)
         return cells, per_anchor(self.logits(features), self.classes), boxes
 

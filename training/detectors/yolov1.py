@@ -7,15 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_iou
 
-from engines.manifest import Scoring, Size
-from training.parts import originals
-from training.parts.anchors import single_stride
-from training.parts.backbones import ORIGINAL, open_backbone
-from training.parts.coders import centres_and_sides, corners
-from training.parts.layers import Stack, leaky, normalised_leaky, predictor
-from training.parts.network import GridDesign, Losses, Network, summed
-from training.parts.truth import Truth
-from training.settings import Augmentation, Count, Recipe, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import single_stride
+from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.coders import centres_and_sides, corners
+from tracklane.training.parts.layers import Stack, leaky, normalised_leaky, predictor
+from tracklane.training.parts.network import GridDesign, Losses, Network, summed
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import Augmentation, Count, Recipe, sgd
 
 _BOXES, _COORDINATE_WEIGHT, _BACKGROUND_WEIGHT = 2, 5, 0.5
 _FIRST_GUESSES = [0.5, 0.5, 0.3, 0.3, 0, 0.5, 0.5, 0.6, 0.6, 0]

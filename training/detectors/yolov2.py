@@ -9,15 +9,15 @@ from torch import Tensor, distributed
 from torch.nn import functional
 from torchvision.ops import box_iou
 
-from engines.manifest import Scoring, Size
-from training.parts import originals
-from training.parts.anchors import Shapes, k_means, single_stride
-from training.parts.backbones import ORIGINAL, open_backbone
-from training.parts.grid import Grid, reorg
-from training.parts.layers import Stack, normalised_leaky, predictor
-from training.parts.network import GridDesign, Losses, Network, summed
-from training.parts.truth import Truth
-from training.settings import MULTI_SCALE, Augmentation, Count, Recipe, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import Shapes, k_means, single_stride
+from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.grid import Grid, reorg
+from tracklane.training.parts.layers import Stack, normalised_leaky, predictor
+from tracklane.training.parts.network import GridDesign, Losses, Network, summed
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import MULTI_SCALE, Augmentation, Count, Recipe, sgd
 
 VOC_CELLS = (
     (1.3221, 1.73145),

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_area
 
-from engines.manifest import Scoring, Size
-from training.detectors.yolov2 import DARKNET_AUGMENTATION
-from training.parts import originals
-from training.parts.anchors import Shapes, k_means_by_level
-from training.parts.backbones import ORIGINAL, open_backbone
-from training.parts.grid import Grid
-from training.parts.layers import Stack, normalised_leaky, predictor
-from training.parts.network import Design, Losses, Network, summed
-from training.parts.truth import Truth
-from training.settings import MULTI_SCALE, Count, Fraction, Recipe, sgd
+from tracklane.engines.manifest import Scoring, Size
+from tracklane.training.detectors.yolov2 import DARKNET_AUGMENTATION
+from tracklane.training.parts import originals
+from tracklane.training.parts.anchors import Shapes, k_means_by_level
+from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.grid import Grid
+from tracklane.training.parts.layers import Stack, normalised_leaky, predictor
+from tracklane.training.parts.network import Design, Losses, Network, summed
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import MULTI_SCALE, Count, Fraction, Recipe, sgd
 
 _STRIDES = (8, 16, 32)
 _PAPER_PRIORS = (

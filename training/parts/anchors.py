@@ -8,7 +8,7 @@ import torch
 from msgspec import Meta
 from torch import Tensor
 
-from training.parts.coders import corners
+from tracklane.training.parts.coders import corners
 
 _Side = Annotated[float, Meta(gt=0)]
 Shapes = Annotated[tuple[tuple[_Side, _Side], ...], Meta(min_length=1)]

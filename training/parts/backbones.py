@@ -9,7 +9,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
-from engines.errors import UserError, suggestion
+from tracklane.engines.errors import UserError, suggestion
 
 logging.getLogger("timm").setLevel(logging.ERROR)  # It lists the classifier's weights that go unused.
 

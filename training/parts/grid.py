@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_iou
 
-from training.parts.anchors import Shapes, per_anchor, shape_iou, tile
-from training.parts.coders import centres_and_sides, decode_in_cell, encode_in_cell
-from training.parts.truth import Truth
+from tracklane.training.parts.anchors import Shapes, per_anchor, shape_iou, tile
+from tracklane.training.parts.coders import centres_and_sides, decode_in_cell, encode_in_cell
+from tracklane.training.parts.truth import Truth
 
 
 def reorg(features: Tensor, stride: int = 2) -> Tensor:

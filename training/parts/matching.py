@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from training.parts.truth import Truth
+from tracklane.training.parts.truth import Truth
 
 NEGATIVE, IGNORED = -1, -2
 """A match is one of these, or an object's index."""

@@ -6,12 +6,12 @@ from typing import ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from engines.manifest import MOST_SIDE, Scoring, Size
-from training.parts.backbones import DEFAULT_BACKBONE, ORIGINAL
-from training.parts.search import Search
-from training.parts.selection import candidates
-from training.parts.truth import Truth
-from training.settings import Recipe, Settings
+from tracklane.engines.manifest import MAX_SIDE, Scoring, Size
+from tracklane.training.parts.backbones import DEFAULT_BACKBONE, ORIGINAL
+from tracklane.training.parts.search import Search
+from tracklane.training.parts.selection import candidates
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import Recipe, Settings
 
 Losses = dict[str, Tensor]
 """By name. Training minimises their sum."""
@@ -49,7 +49,7 @@ class Network(nn.Module):
     FIT: ClassVar[Literal["letterbox", "stretch"]] = "letterbox"
     OBJECT_PIXELS: ClassVar[int] = 19
     """The default input is large enough to show the small classes at about this size."""
-    LEAST_DEFAULT_SIDE: ClassVar[int] = 320
+    MIN_DEFAULT_SIDE: ClassVar[int] = 320
     RECIPE: ClassVar[Recipe] = Recipe()
     PAPER_RECIPE: ClassVar[Recipe]
     PAPER_SIZE: ClassVar[Size]
@@ -61,7 +61,7 @@ class Network(nn.Module):
     """Where proposals come from outside the network. Such a detector cannot be exported."""
     proposes = False
     """It computes boxes between its layers."""
-    most_side = MOST_SIDE
+    most_side = MAX_SIDE
 
     def __init__(self, design: Design, classes: int, pretrained: bool = False) -> None:
         super().__init__()

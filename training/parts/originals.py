@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from training.parts.backbones import Backbone, Stages
-from training.parts.layers import Stack, initialised, leaky, normalised_leaky, relu
+from tracklane.training.parts.backbones import Backbone, Stages
+from tracklane.training.parts.layers import Stack, initialised, leaky, normalised_leaky, relu
 
 _VGG_TO_CONV4_3 = "64@3 64@3 M 128@3 128@3 M 256@3 256@3 256@3 M 512@3 512@3 512@3"
 _VGG_CONV5 = "M 512@3 512@3 512@3"

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_area, roi_align, roi_pool
 
-from training.parts.selection import take
+from tracklane.training.parts.selection import take
 
 SIDE = 7
 _WINDOWS = (1, 2, 4, 8)
-MOST_POOLED_CELLS = SIDE * (2 * _WINDOWS[-1] - 1)
+MAX_POOLED_CELLS = SIDE * (2 * _WINDOWS[-1] - 1)
 """The longest region that an exported graph's max-pooling covers."""
 
 

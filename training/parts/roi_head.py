@@ -8,13 +8,13 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
-from training.parts.coders import WEIGHTED
-from training.parts.layers import fully_connected
-from training.parts.matching import Matcher, sample_regions
-from training.parts.network import Design, Losses
-from training.parts.pooling import SIDE, Pooling
-from training.parts.truth import Truth
-from training.settings import Count, Fraction
+from tracklane.training.parts.coders import WEIGHTED
+from tracklane.training.parts.layers import fully_connected
+from tracklane.training.parts.matching import Matcher, sample_regions
+from tracklane.training.parts.network import Design, Losses
+from tracklane.training.parts.pooling import SIDE, Pooling
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import Count, Fraction
 
 
 class HeadDesign(Design, frozen=True, kw_only=True):

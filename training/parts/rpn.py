@@ -8,16 +8,16 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
-from training.parts import selection
-from training.parts.anchors import Shapes, per_anchor, tile
-from training.parts.coders import PLAIN
-from training.parts.layers import Stack, predictor, relu
-from training.parts.matching import IGNORED, Matcher, sample
-from training.parts.network import Losses, summed
-from training.parts.roi_head import HeadDesign
-from training.parts.selection import DROPPED
-from training.parts.truth import Truth
-from training.settings import Count
+from tracklane.training.parts import selection
+from tracklane.training.parts.anchors import Shapes, per_anchor, tile
+from tracklane.training.parts.coders import PLAIN
+from tracklane.training.parts.layers import Stack, predictor, relu
+from tracklane.training.parts.matching import IGNORED, Matcher, sample
+from tracklane.training.parts.network import Losses, summed
+from tracklane.training.parts.roi_head import HeadDesign
+from tracklane.training.parts.selection import DROPPED
+from tracklane.training.parts.truth import Truth
+from tracklane.training.settings import Count
 
 _MATCHER, _SAMPLED, _OVERLAP = Matcher(0.7, 0.3, "ties"), 256, 0.7
 

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from engines.detector import Pixels, scale
-from engines.files import write_atomically
-from engines.manifest import Size
-from engines.store import cache_folder
-from training.parts.anchors import Shapes, shape_iou
-from training.settings import Count, Settings
+from tracklane.engines.detector import Pixels, scale
+from tracklane.engines.files import write_atomically
+from tracklane.engines.manifest import Size
+from tracklane.engines.store import cache_folder
+from tracklane.training.parts.anchors import Shapes, shape_iou
+from tracklane.training.settings import Count, Settings
 
-_PLAUSIBLE_IOU, _LEAST_PROPOSALS = 0.45, 16
+_PLAUSIBLE_IOU, _MIN_PROPOSALS = 0.45, 16
 
 
 class Search(Settings, frozen=True):
@@ -35,7 +35,7 @@ class Search(Settings, frozen=True):
         boxes: Tensor = torch.tensor(np.hstack([regions[:, :2], regions[:, :2] + regions[:, 2:]])) / factor
         if self.shapes:
             likeness = shape_iou(boxes[:, 2:] - boxes[:, :2], torch.tensor(self.shapes)).amax(1)
-            bar = likeness.topk(min(_LEAST_PROPOSALS, len(boxes))).values[-1].clamp(max=_PLAUSIBLE_IOU)
+            bar = likeness.topk(min(_MIN_PROPOSALS, len(boxes))).values[-1].clamp(max=_PLAUSIBLE_IOU)
             boxes = boxes[likeness >= bar]
         return boxes[: self.most]
 

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_iou, nms
 
-from engines.bundle import TOP_CANDIDATES
+from tracklane.engines.bundle import TOP_CANDIDATES
 
 DROPPED = -1e4
 """The score of a row that only fills a place."""
-_MOST_IN_TENSORRT = 3840
+_MAX_IN_TENSORRT = 3840
 _ROUNDS = 10
 
 
@@ -17,7 +17,7 @@ def best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` highest of (batch, N) scores in order, and their indices. Missing ones are DROPPED."""
     if not torch.onnx.is_in_onnx_export():
         return scores.topk(min(count, scores.shape[1]))
-    count = min(count, _MOST_IN_TENSORRT)
+    count = min(count, _MAX_IN_TENSORRT)
     filled = torch.cat([scores, scores.new_full((scores.shape[0], count), DROPPED)], 1)
     values, indices = filled.topk(count)
     return values, indices * (values > DROPPED)

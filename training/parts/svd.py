@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
-_LEAST_RANK = 96
+_MIN_RANK = 96
 
 
 def factorised(layer: nn.Linear, rank: int, keep_weights: bool = True) -> nn.Sequential:
@@ -29,7 +29,7 @@ def usual_ranks(network: nn.Module) -> dict[str, int]:
     return {
         name: rank
         for (name, layer), divisor in zip(hidden, (4, 16), strict=False)
-        if (rank := max(layer.out_features // divisor, _LEAST_RANK)) * sum(layer.weight.shape)
+        if (rank := max(layer.out_features // divisor, _MIN_RANK)) * sum(layer.weight.shape)
         < layer.weight.numel()
     }
 

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from engines.comparison import Comparison, compare
-from engines.detections import Detections
-from engines.detector import Detector, scale
-from engines.errors import UserError
-from engines.manifest import Size
-from training.datasets.images import LabelledImage
-from training.train.report import Outline, draw_boxes
+from tracklane.engines.comparison import Comparison, compare
+from tracklane.engines.detections import Detections
+from tracklane.engines.detector import Detector, scale
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.train.report import Outline, draw_boxes
 
 REPORT_FORMAT = 1
-LEAST_AGREEMENT = 0.7
+MIN_AGREEMENT = 0.7
 
 
 class Sitting(NamedTuple):
@@ -41,7 +41,7 @@ class Marks(Struct):
     @property
     def passes(self) -> bool:
         """Labels may have been corrected where the teacher is wrong."""
-        return max(self.agreement, self.agreement_with_labels) >= LEAST_AGREEMENT
+        return max(self.agreement, self.agreement_with_labels) >= MIN_AGREEMENT
 
 
 class Report(Struct, kw_only=True):
@@ -123,7 +123,7 @@ def passing_classes(report: Report, wanted: Sequence[str], out: Path) -> list[st
     for where, marks in failed.items():
         raise UserError(
             f"The student is refused: it agrees {marks.agreement:.0%} with its teacher{where}, "
-            f"and needs {LEAST_AGREEMENT:.0%}.\n"
+            f"and needs {MIN_AGREEMENT:.0%}.\n"
             f"Repeat the command with more --minutes, or after correcting {out / 'labels'}; "
             "or start in another --out with longer footage or fewer --classes."
         )

@@ -9,15 +9,15 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from engines.detector import Pixels, scale
-from engines.files import write_atomically
-from engines.manifest import Size
-from pipeline.decoder.video import Frame
-from training import footage
-from training.progress import progress
-from training.specialise.workplace import Workplace
+from tracklane.engines.detector import Pixels, scale
+from tracklane.engines.files import write_atomically
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.video.frames import Frame
+from tracklane.training import footage
+from tracklane.training.progress import progress
+from tracklane.training.specialise.workplace import Workplace
 
-MOST_GATHERED = 2000
+MAX_GATHERED = 2000
 _READING_SHARE, _WATCHING_SHARE = 0.1, 0.3
 """Of all the time, for files and for a live camera."""
 _LONGEST_SIDE, _JPEG_QUALITY = 1280, 92
@@ -33,13 +33,13 @@ def gather(source: str, live: bool, place: Workplace, seconds: float) -> list[Pa
     if not place.state.gathered:
         if live:
             watched = footage.watch(
-                source, seconds * _WATCHING_SHARE - place.seconds, seconds * _WATCHING_SHARE / MOST_GATHERED
+                source, seconds * _WATCHING_SHARE - place.seconds, seconds * _WATCHING_SHARE / MAX_GATHERED
             )
             _store(progress(watched, "Watching"), folder, place)
         else:
             shutil.rmtree(folder, ignore_errors=True)
             _store(
-                progress(footage.spread(source, MOST_GATHERED, seconds * _READING_SHARE), "Reading"),
+                progress(footage.spread(source, MAX_GATHERED, seconds * _READING_SHARE), "Reading"),
                 folder,
                 place,
             )

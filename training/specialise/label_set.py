@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from engines.errors import UserError
-from training.datasets import coco
-from training.datasets.images import LabelledImage
+from tracklane.engines.errors import UserError
+from tracklane.training.datasets import coco
+from tracklane.training.datasets.images import LabelledImage
 
 log = logging.getLogger(__name__)
 
 TRAIN_FILE, HELD_OUT_FILE = "train.json", "val.json"
-LEAST_TAUGHT, LEAST_HELD_OUT = 30, 5
+MIN_TAUGHT, MIN_HELD_OUT = 30, 5
 """Boxes of a class."""
 _HELD_OUT_SHARE = 0.15
 
@@ -32,7 +32,7 @@ def split_by_time(images: Images) -> tuple[Images, Images]:
 def teachable(taught: Images, held_out: Images, wanted: Sequence[str], live: bool) -> list[str]:
     """The classes with enough boxes. Refuses footage with none, or that lacks one that is `wanted`."""
     early, late = _count(taught), _count(held_out)
-    enough = sorted(name for name in early if early[name] >= LEAST_TAUGHT and late[name] >= LEAST_HELD_OUT)
+    enough = sorted(name for name in early if early[name] >= MIN_TAUGHT and late[name] >= MIN_HELD_OUT)
     lacking = [name for name in wanted or (early + late) if name not in enough]
     if enough and not (wanted and lacking):
         if lacking:
@@ -42,7 +42,7 @@ def teachable(taught: Images, held_out: Images, wanted: Sequence[str], live: boo
     more = "Run it when the scene is busier" if live else "Give longer or busier footage"
     raise UserError(
         f"Too few objects in the {len(taught) + len(held_out)} frames that were labelled. A class needs "
-        f"{LEAST_TAUGHT} boxes to learn from and {LEAST_HELD_OUT} in the last stretch, "
+        f"{MIN_TAUGHT} boxes to learn from and {MIN_HELD_OUT} in the last stretch, "
         f"and the teacher found {found}.\n"
         f"{more}, or more --minutes{', or fewer --classes' * bool(enough)}."
     )

@@ -10,17 +10,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from engines.comparison import pair_up
-from engines.detections import Detections
-from engines.detector import Detector, Pixels, read_picture, scale
-from engines.errors import UserError
-from engines.manifest import Size
-from training.datasets.images import Annotation, LabelledImage
-from training.progress import share_bar
-from training.specialise.frames import most_varied_first
-from training.specialise.workplace import Workplace
+from tracklane.engines.comparison import pair_up
+from tracklane.engines.detections import Detections
+from tracklane.engines.detector import Detector, Pixels, read_picture, scale
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.training.datasets.images import Annotation, LabelledImage
+from tracklane.training.progress import share_bar
+from tracklane.training.specialise.frames import most_varied_first
+from tracklane.training.specialise.workplace import Workplace
 
-MOST_LABELLED = 1000
+MAX_LABELLED = 1000
 _ENLARGEMENT = 1.4
 
 
@@ -39,7 +39,7 @@ def label_frames(
         return file.name, Size(*picture.shape[:2]), label(teacher, picture, classes)
 
     waiting = (
-        file for file in itertools.islice(most_varied_first(files), MOST_LABELLED) if file.name not in done
+        file for file in itertools.islice(most_varied_first(files), MAX_LABELLED) if file.name not in done
     )
     lanes = teacher.runner.lanes
     with (

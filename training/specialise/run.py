@@ -10,29 +10,35 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from engines.bundle import MANIFEST_FILE, TEACHER_FOLDER, Bundle
-from engines.detector import Detector
-from engines.errors import UserError
-from engines.files import write_atomically
-from engines.manifest import Size, Teacher
-from engines.runners import open_runner
-from pipeline.redaction import redact
-from pipeline.sources import stored_form
-from training import footage
-from training.build import build_bundle
-from training.datasets import Dataset
-from training.datasets.images import LabelledImage, classes_in, fingerprint
-from training.detectors.student import Student, StudentDesign
-from training.parts.backbones import NoWeights
-from training.settings import changed
-from training.specialise import label_set
-from training.specialise.examination import Examination, Report, Sitting, passing_classes, sit
-from training.specialise.frames import gather
-from training.specialise.labelling import label_frames
-from training.specialise.workplace import DISAGREEMENTS_FILE, REPORT_FILE, Lesson, Workplace, workplace
-from training.staging import copy_files, sealed, staging
-from training.train.job import Job
-from training.train.run import train
+from tracklane.engines.backends import open_runner
+from tracklane.engines.bundle import MANIFEST_FILE, TEACHER_FOLDER, Bundle
+from tracklane.engines.detector import Detector
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import write_atomically
+from tracklane.engines.manifest import Size, Teacher
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.sources import stored_form
+from tracklane.training import footage
+from tracklane.training.build import build_bundle
+from tracklane.training.datasets import Dataset
+from tracklane.training.datasets.images import LabelledImage, classes_in, fingerprint
+from tracklane.training.detectors.student import Student, StudentDesign
+from tracklane.training.parts.backbones import NoWeights
+from tracklane.training.settings import changed
+from tracklane.training.specialise import label_set
+from tracklane.training.specialise.examination import Examination, Report, Sitting, passing_classes, sit
+from tracklane.training.specialise.frames import gather
+from tracklane.training.specialise.labelling import label_frames
+from tracklane.training.specialise.workplace import (
+    DISAGREEMENTS_FILE,
+    REPORT_FILE,
+    Lesson,
+    Workplace,
+    workplace,
+)
+from tracklane.training.staging import copy_files, sealed, staging
+from tracklane.training.train.job import Job
+from tracklane.training.train.run import train
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +46,7 @@ _LABELLED_BY = {False: 0.35, True: 0.55}
 """The share of the time at which labelling stops, by whether the camera is live."""
 _FINISHING_SECONDS, _FINISHING_SHARE = 25, 0.02
 """For exporting, building and examining the student."""
-_LEAST_TRAINING_SHARE = 0.15
+_MIN_TRAINING_SHARE = 0.15
 _WORTHWHILE = 1.5
 
 
@@ -141,7 +147,7 @@ def _train(course: Course, place: Workplace) -> Bundle:
     folder, state, seconds = place.student, place.state, 60 * course.minutes
     if state.training_minutes is None:
         left = seconds * (1 - _FINISHING_SHARE) - _FINISHING_SECONDS - place.seconds
-        state.training_minutes = max(left, seconds * _LEAST_TRAINING_SHARE) / 60
+        state.training_minutes = max(left, seconds * _MIN_TRAINING_SHARE) / 60
         place.save()
     if not (folder / MANIFEST_FILE).exists():
         job = Job(

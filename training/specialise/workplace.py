@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from engines.bundle import MANIFEST_FILE, TEACHER_FOLDER
-from engines.errors import UserError
-from engines.files import format_of, write_atomically
-from training.staging import locked, refuse_strangers
-from training.train.checkpoint import CHECKPOINT_FILE
+from tracklane.engines.bundle import MANIFEST_FILE, TEACHER_FOLDER
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import format_of, write_atomically
+from tracklane.training.staging import locked, refuse_strangers
+from tracklane.training.train.checkpoint import CHECKPOINT_FILE
 
 STATE_FILE, STATE_FORMAT = "specialise.json", 1
 REPORT_FILE, DISAGREEMENTS_FILE = "report.json", "disagreements.jpg"

@@ -13,18 +13,18 @@ from torch.utils.data import Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from engines.boxes import Floats
-from engines.detector import Pixels, pad_batch, scale
-from engines.manifest import Size, plain_label
-from training.datasets.images import LabelledImage
-from training.parts.network import Example, Network
-from training.parts.truth import Truth
-from training.progress import progress
-from training.settings import Augmentation, Recipe
-from training.train import sizing
-from training.train.lighting import relight
-from training.train.pasting import Paster
-from training.train.team import Team
+from tracklane.engines.boxes import Floats
+from tracklane.engines.detector import Pixels, pad_batch, scale
+from tracklane.engines.manifest import Size, plain_label
+from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.parts.network import Example, Network
+from tracklane.training.parts.truth import Truth
+from tracklane.training.progress import progress
+from tracklane.training.settings import Augmentation, Recipe
+from tracklane.training.train import sizing
+from tracklane.training.train.lighting import relight
+from tracklane.training.train.pasting import Paster
+from tracklane.training.train.team import Team
 
 _IGNORED, _PROPOSAL = -1, -2
 """In the place of a class, so that all boxes go through the transforms together."""

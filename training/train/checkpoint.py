@@ -10,9 +10,9 @@ import torch
 from msgspec import Struct
 from safetensors import SafetensorError
 
-from engines.errors import UserError
-from engines.files import write_atomically
-from training.train.team import Team
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import write_atomically
+from tracklane.training.train.team import Team
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 CHECKPOINT_FORMAT = 1

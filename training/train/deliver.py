@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from engines.bundle import GRAPH_FILE
-from engines.manifest import Manifest, Thresholds
-from engines.runners import open_runner
-from training import trained
-from training.datasets.images import LabelledImage
-from training.evaluate import detect_all
-from training.parts.network import Network
-from training.scores import Curve, Scores, curves, score
-from training.staging import sealed, staging
-from training.train import report, sizing
-from training.train.checkpoint import Record
+from tracklane.engines.backends import open_runner
+from tracklane.engines.bundle import GRAPH_FILE
+from tracklane.engines.manifest import Manifest, Thresholds
+from tracklane.training import trained
+from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.evaluate import detect_all
+from tracklane.training.parts.network import Network
+from tracklane.training.scores import Curve, Scores, curves, score
+from tracklane.training.staging import sealed, staging
+from tracklane.training.train import report, sizing
+from tracklane.training.train.checkpoint import Record
 
 log = logging.getLogger(__name__)
 

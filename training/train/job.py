@@ -10,23 +10,23 @@ import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
-from engines.errors import UserError
-from engines.manifest import MOST_SIDE, Size
-from training.datasets import Dataset
-from training.datasets.files import MissingSplit
-from training.datasets.images import LabelledImage, classes_in
-from training.detectors import family_class
-from training.parts.backbones import ORIGINAL, freeze_early_layers, timm_name
-from training.parts.network import Design, Network
-from training.settings import Recipe, changed
-from training.train import sizing
-from training.train.loop import Length
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import MAX_SIDE, Size
+from tracklane.training.datasets import Dataset
+from tracklane.training.datasets.files import MissingSplit
+from tracklane.training.datasets.images import LabelledImage, classes_in
+from tracklane.training.detectors import family_class
+from tracklane.training.parts.backbones import ORIGINAL, freeze_early_layers, timm_name
+from tracklane.training.parts.network import Design, Network
+from tracklane.training.settings import Recipe, changed
+from tracklane.training.train import sizing
+from tracklane.training.train.loop import Length
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10
-MOST_CLASSES, MOST_CHECKED = 2000, 300
-_LEAST_SIDE, _LEAST_KEPT_ASIDE = 64, 3
+MAX_CLASSES, MAX_CHECKED = 2000, 300
+_MIN_SIDE, _MIN_KEPT_ASIDE = 64, 3
 
 
 class Job(NamedTuple):
@@ -47,8 +47,8 @@ class Job(NamedTuple):
         """Those to train on, and those to set the thresholds and draw the plots by: never the test split."""
         dataset = Dataset(self.data)
         images = dataset.read(self.split, ("train", "trainval"))
-        if (count := len(classes_in(images))) > MOST_CLASSES:
-            raise UserError(f"{self.data} has {count} classes, and at most {MOST_CLASSES} can be trained.")
+        if (count := len(classes_in(images))) > MAX_CLASSES:
+            raise UserError(f"{self.data} has {count} classes, and at most {MAX_CLASSES} can be trained.")
         trained = {image.path for image in images}
         checked = _shuffled([image for image in _validation(dataset) if image.path not in trained])
         if not classes_in(checked):
@@ -62,8 +62,8 @@ class Job(NamedTuple):
         try:
             usual = self._design(family, images), family.PAPER_RECIPE if self.paper else family.RECIPE
             design, recipe = changed(usual, stored or self.changes)
-            if not all(_LEAST_SIDE <= side <= MOST_SIDE for side in design.size):
-                raise ValueError(f"the input's sides must be from {_LEAST_SIDE} to {MOST_SIDE}")
+            if not all(_MIN_SIDE <= side <= MAX_SIDE for side in design.size):
+                raise ValueError(f"the input's sides must be from {_MIN_SIDE} to {MAX_SIDE}")
             # A checkpoint holds every weight, so resuming downloads none.
             network = family(design, classes, pretrained=not (self.from_scratch or stored)).eval()
             if not self.from_scratch:
@@ -108,9 +108,9 @@ def _validation(dataset: Dataset) -> list[LabelledImage]:
 
 
 def _keep_aside(images: list[LabelledImage]) -> tuple[list[LabelledImage], list[LabelledImage]]:
-    shuffled, count = _shuffled(images), min(len(images) // 10, MOST_CHECKED)
+    shuffled, count = _shuffled(images), min(len(images) // 10, MAX_CHECKED)
     aside, rest = shuffled[:count], shuffled[count:]
-    if count >= _LEAST_KEPT_ASIDE and classes_in(aside) and classes_in(rest) == classes_in(images):
+    if count >= _MIN_KEPT_ASIDE and classes_in(aside) and classes_in(rest) == classes_in(images):
         log.info("%d images are kept aside to check the model on.", count)
         return rest, aside
     log.warning("No images can be kept aside, so the scores will be those of the training images.")

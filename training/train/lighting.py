@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from engines.detector import Pixels
+from tracklane.engines.detector import Pixels
 
 _UNCHANGED, _SHADED, _BLURRED = 0.2, 0.5, 0.15
 _LEVELS = np.linspace(0, 1, 256)[:, None, None]

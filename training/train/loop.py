@@ -12,18 +12,18 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from engines.errors import UserError
-from training.parts.network import Network
-from training.progress import share_bar
-from training.settings import Recipe
-from training.train.batches import Batch, Batches
-from training.train.checkpoint import Checkpoint, Record
-from training.train.team import Team
+from tracklane.engines.errors import UserError
+from tracklane.training.parts.network import Network
+from tracklane.training.progress import share_bar
+from tracklane.training.settings import Recipe
+from tracklane.training.train.batches import Batch, Batches
+from tracklane.training.train.checkpoint import Checkpoint, Record
+from tracklane.training.train.team import Team
 
 log = logging.getLogger(__name__)
 
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_MOST_GRADIENT, _MOST_LOADERS = 35, 8
+_MAX_GRADIENT, _MAX_LOADERS = 35, 8
 
 
 class Length(NamedTuple):
@@ -106,7 +106,7 @@ class Loop:
                 name: totals.get(name, 0) + loss.detach() / len(batches) for name, loss in losses.items()
             }
         self._scaler.unscale_(self._optimiser)
-        nn.utils.clip_grad_norm_(together.parameters(), _MOST_GRADIENT, foreach=True)
+        nn.utils.clip_grad_norm_(together.parameters(), _MAX_GRADIENT, foreach=True)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
@@ -117,7 +117,7 @@ def _loader(batches: Batches, first: int, device: torch.device) -> Iterator[Batc
     numbers: Any = itertools.count(first)
     if device.type == "cpu":  # Loading in other processes would only take cores from the network.
         return map(batches.__getitem__, numbers)
-    workers = max(1, min(_MOST_LOADERS, joblib.cpu_count() // torch.cuda.device_count()))
+    workers = max(1, min(_MAX_LOADERS, joblib.cpu_count() // torch.cuda.device_count()))
     return iter(
         DataLoader(batches, None, sampler=numbers, num_workers=workers, multiprocessing_context="fork")
     )

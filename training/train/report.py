@@ -10,11 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from training.datasets.images import LabelledImage
-from training.scores import Curve, Found
+from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.scores import Curve, Found
 
 FILES = LOSS_FILE, CURVES_FILE, SAMPLES_FILE = "loss.png", "precision-recall.png", "samples.jpg"
-_POINTS, _MOST_CURVES = 100, 20
+_POINTS, _MAX_CURVES = 100, 20
 
 matplotlib.rcParams["text.parse_math"] = False  # A class may have dollar signs in its name.
 
@@ -35,7 +35,7 @@ def plot_losses(losses: Mapping[str, Sequence[float]], out: Path) -> None:
 
 def plot_curves(curves: Mapping[str, Curve], out: Path) -> None:
     axes = (figure := Figure(layout="constrained")).subplots()
-    names = sorted(curves, key=lambda name: -curves[name].objects)[:_MOST_CURVES]
+    names = sorted(curves, key=lambda name: -curves[name].objects)[:_MAX_CURVES]
     lines = [axes.plot(curves[name].recall, curves[name].precision)[0] for name in names]
     axes.set(xlabel="Recall", ylabel="Precision at an IoU of 0.5", xlim=(0, 1), ylim=(0, 1.02))
     axes.legend(lines, [f" {name[:40]}" for name in names], loc="lower left", fontsize="small")

@@ -8,21 +8,21 @@ from pathlib import Path
 import msgspec
 import torch
 
-from engines.bundle import MANIFEST_FILE
-from engines.errors import UserError
-from training.datasets.images import classes_in, fingerprint
-from training.scores import Scores
-from training.staging import locked, refuse_strangers
-from training.train.batches import Batches, Examples
-from training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
-from training.train.deliver import deliver
-from training.train.job import MOST_CHECKED, Job
-from training.train.loop import Loop, fastest_precision
-from training.train.team import join_team
+from tracklane.engines.bundle import MANIFEST_FILE
+from tracklane.engines.errors import UserError
+from tracklane.training.datasets.images import classes_in, fingerprint
+from tracklane.training.scores import Scores
+from tracklane.training.staging import locked, refuse_strangers
+from tracklane.training.train.batches import Batches, Examples
+from tracklane.training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from tracklane.training.train.deliver import deliver
+from tracklane.training.train.job import MAX_CHECKED, Job
+from tracklane.training.train.loop import Loop, fastest_precision
+from tracklane.training.train.team import join_team
 
 log = logging.getLogger(__name__)
 
-_MOST_CHECKED_WITH_SEARCH = 24
+_MAX_CHECKED_WITH_SEARCH = 24
 
 
 def train(job: Job, out: Path, gpu: int | None = None) -> Scores | None:
@@ -54,7 +54,7 @@ def train(job: Job, out: Path, gpu: int | None = None) -> Scores | None:
         log.info("%d steps in %.1f minutes.", record.steps, record.seconds / 60)
         network.eval().finish(examples, length.seconds * network.FINISHING_SHARE)
 
-        checked = checked[: _MOST_CHECKED_WITH_SEARCH if network.search else MOST_CHECKED]
+        checked = checked[: _MAX_CHECKED_WITH_SEARCH if network.search else MAX_CHECKED]
         scores = deliver(network, job.family, labels, checked, record, out, team.device.index)
         checkpoint.path.unlink()
         return scores
@@ -72,5 +72,5 @@ def _writing_to(out: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """The leader says it all."""
-    logging.getLogger("training").setLevel(logging.ERROR)
+    logging.getLogger("tracklane.training").setLevel(logging.ERROR)
     yield

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from engines.manifest import InputSpec, Size
-from training.datasets.images import LabelledImage
-from training.parts.network import Network
+from tracklane.engines.manifest import InputSpec, Size
+from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.parts.network import Network
 
 STEP = 32
 """Sides of letterboxed inputs are multiples of the coarsest stride."""
 PADDING = 114
-_MOST_SIDE = 640
+_MAX_SIDE = 640
 _CAMERA_ASPECTS = (4 / 3, 1, 16 / 9)
-_MOST_SHAPES = 20_000
+_MAX_SHAPES = 20_000
 
 
 def default_size(family: type[Network], images: Sequence[LabelledImage]) -> Size:
@@ -27,7 +27,7 @@ def default_size(family: type[Network], images: Sequence[LabelledImage]) -> Size
         for label, (left, top, right, bottom), *_ in filter(lambda item: item.counts, image.annotations):
             shares[label].append(math.sqrt((right - left) * (bottom - top)) / max(image.size))
     small = np.quantile([np.median(each) for each in shares.values()], 0.25, method="lower")
-    side = STEP * round(np.clip(family.OBJECT_PIXELS / small, family.LEAST_DEFAULT_SIDE, _MOST_SIDE) / STEP)
+    side = STEP * round(np.clip(family.OBJECT_PIXELS / small, family.MIN_DEFAULT_SIDE, _MAX_SIDE) / STEP)
     if family.FIT == "letterbox":
         return Size(side, side)
     aspect = float(np.median([image.size.width / image.size.height for image in images]))
@@ -55,7 +55,7 @@ def object_shapes(size: Size, fit: str, images: Sequence[LabelledImage]) -> Tens
         boxes = (item.box for item in image.annotations if item.counts)
         shapes += [((right - left) * across, (bottom - top) * down) for left, top, right, bottom in boxes]
     random = np.random.default_rng(0)
-    drawn = random.choice(shapes, min(_MOST_SHAPES, 20 * len(shapes))).clip(2)
+    drawn = random.choice(shapes, min(_MAX_SHAPES, 20 * len(shapes))).clip(2)
     return torch.tensor(drawn * random.lognormal(0, 0.1, drawn.shape), dtype=torch.float32)
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, distributed
 
-from engines import gpus
-from engines.errors import UserError
-from engines.runners.torch_cuda_runner import require_gpu
+from tracklane.engines import gpus
+from tracklane.engines.backends.torch.cuda_runner import require_gpu
+from tracklane.engines.errors import UserError
 
 log = logging.getLogger(__name__)
 

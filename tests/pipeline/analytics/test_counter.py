@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.detections import Detections
-from pipeline.analytics.counter import Counter, CounterState
-from pipeline.analytics.geometry import MARGIN
-from pipeline.cameras import LineTotals, Status
-from pipeline.shapes import Shapes, Zone
 from tests.support.counting import VIDEOS, crossings_of, plain_crossings, read_labels
+from tracklane.engines.detections import Detections
+from tracklane.pipeline.analytics.counter import Counter, CounterState
+from tracklane.pipeline.analytics.geometry import MARGIN
+from tracklane.pipeline.domain.shapes import Shapes, Zone
+from tracklane.pipeline.domain.status import LineTotals, Status
 
 GATE = Shapes({"gate": ((0.5, 0.2), (0.5, 0.8))})
 SQUARE = [(0.3, 0.3), (0.7, 0.3), (0.7, 0.7), (0.3, 0.7)]
@@ -120,7 +120,7 @@ def test_shapes_change_under_a_track():
 
 def test_what_stands_in_an_ignored_region_is_not_heeded():
     found = Detections.of([[0.4, 0.1, 0.5, 0.4], [0.4, 0.4, 0.5, 0.8]], [0.9, 0.8], ["a", "b"])
-    assert Walk(Shapes(ignore={"poster": SQUARE})).counter.heeded(found).labels.tolist() == ["b"]
+    assert Walk(Shapes(ignore={"poster": SQUARE})).counter.filtered(found).labels.tolist() == ["b"]
 
 
 @pytest.mark.parametrize("video", VIDEOS)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.analytics.intervals import Intervals, parse_length
-from pipeline.name_times import time_in_name
+from tracklane.pipeline.analytics.intervals import Intervals, parse_length
+from tracklane.pipeline.video.name_times import time_in_name
 
 MORNING = 1772350200  # 08:30 on 1 March 2026 in Paris
 CLOCKS_GO_BACK = 1792890000  # In Paris, on 25 October 2026

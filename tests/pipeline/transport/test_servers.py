@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 import pytest
 import redis
 
-from engines.errors import UserError
-from pipeline.transport import keys, workers
-from pipeline.transport.connection import connect, is_copied
-from pipeline.transport.leases import LEASE_MILLISECONDS, Lease, renew_all
-from pipeline.transport.workers import Report
 from tests.support.servers import free_port, listening, redis_server, running, succeeds, wait_for
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.transport import heartbeats, keys
+from tracklane.pipeline.transport.connection import connect, is_copied
+from tracklane.pipeline.transport.heartbeats import Heartbeat
+from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS, Lease, renew_all
 
 HOUR = 3600 * 1000
 
@@ -153,8 +153,8 @@ def test_a_lease_from_before_the_clock_was_set_back_lasts_no_longer_than_any(cli
 
 
 def test_so_does_a_workers_report(client):
-    dead, alive = Report(role="tracker"), Report(role="tracker")
-    workers.announce(client, dead)
+    dead, alive = Heartbeat(role="tracker"), Heartbeat(role="tracker")
+    heartbeats.announce(client, dead)
     client.zincrby(keys.workers("tracker")[1], HOUR, dead.id)
-    workers.announce(client, alive)
-    assert [each.id for each in workers.working(client, "tracker")] == [alive.id]
+    heartbeats.announce(client, alive)
+    assert [each.id for each in heartbeats.working(client, "tracker")] == [alive.id]

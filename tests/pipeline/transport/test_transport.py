@@ -8,18 +8,28 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from redis.crc import key_slot
 
-from engines.detections import Detections
-from engines.errors import UserError
-from engines.manifest import Size
-from pipeline.cameras import Camera, CameraOptions, Position, Status
-from pipeline.motion import MotionField
-from pipeline.transport import inbox, keys
-from pipeline.transport.consumers import read_consumers
-from pipeline.transport.leases import Lease, LeaseLost, renew_all
-from pipeline.transport.messages import Answer, FrameNote, Frames, Offline, PackedMotion, decode_inbox, encode
-from pipeline.transport.registry import Registry
-from pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, read_statuses
 from tests.support.patches import THRESHOLDS
+from tracklane.engines.detections import Detections
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.domain.stage_messages import (
+    FrameMeta,
+    Frames,
+    InferenceResult,
+    Offline,
+    PackedMotion,
+    RequestId,
+    decode_inbox,
+    encode,
+)
+from tracklane.pipeline.domain.status import Position, Status
+from tracklane.pipeline.transport import inbox, keys
+from tracklane.pipeline.transport.consumers import read_consumers
+from tracklane.pipeline.transport.leases import Lease, LeaseLost, renew_all
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, read_statuses
 
 numbers = st.floats(allow_nan=False)
 
@@ -41,7 +51,7 @@ def test_frames_survive_the_wire(cells, pts, number):
     sent = Frames(
         "m",
         [
-            FrameNote(
+            FrameMeta(
                 number, pts, pts, Size(3, 4), PackedMotion.pack(MotionField(np.rot90(cells))), (1, number)
             )
         ],
@@ -55,7 +65,7 @@ def test_frames_survive_the_wire(cells, pts, number):
 )
 def test_detections_survive_the_wire(rows):
     sent = Detections.of(*zip(*rows, strict=True))
-    received = decode_inbox(encode(Answer.of((1, 2), "m", THRESHOLDS, sent))).detections
+    received = decode_inbox(encode(InferenceResult.of(RequestId(1, 2), "m", THRESHOLDS, sent))).detections
     assert (
         list(zip(map(tuple, received.boxes.tolist()), received.scores, received.labels, strict=True)) == rows
     )
@@ -178,7 +188,7 @@ def test_an_emptied_list_is_put_back_once(client):
 
 
 def test_cameras_past_the_limit_are_refused(client, monkeypatch):
-    monkeypatch.setattr("pipeline.transport.registry.MAX_CAMERAS", 1)
+    monkeypatch.setattr("tracklane.pipeline.transport.registry.MAX_CAMERAS", 1)
     registry = Registry(client)
     registry.add(camera())
     registry.add(camera(), may_replace=lambda _: True)

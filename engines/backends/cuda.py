@@ -1,0 +1,36 @@
+"""One GPU, through PyCUDA."""
+
+import functools
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tracklane.engines.errors import UserError
+from tracklane.engines.gpus import gpu_name
+
+
+class Gpu:
+    """Retains the primary context, which is the one that TensorRT uses. A new one would not be."""
+
+    def __init__(self, device: int) -> None:
+        self.name = gpu_name(device)
+        try:
+            self.cuda: Any = importlib.import_module("pycuda.driver")
+        except ImportError as error:
+            raise UserError(f"PyCUDA does not load ({error}). Install the extra: '.[tensorrt]'.") from None
+        self.cuda.init()
+        self._context = self.cuda.Device(device).retain_primary_context()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Each thread needs this around every call to CUDA or TensorRT."""
+        self._context.push()
+        try:
+            yield
+        finally:
+            self.cuda.Context.pop()
+
+
+open_gpu = functools.cache(Gpu)
+"""A context is kept for the life of the process: TensorRT's own state lives in it."""

@@ -1,0 +1,16 @@
+"""OpenVINO's engine is its own portable format. A CPU compiles that on first use, and caches the result."""
+
+import onnx
+
+from tracklane.engines.backends.openvino.runner import ENGINE_FILE, openvino
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.graphs.int8 import read_ranges, to_int8
+
+
+def compile_engine(bundle: Bundle, precision: str | None) -> None:
+    """Writes it into the bundle's folder."""
+    model = onnx.load(bundle.graph)
+    if precision == "int8":
+        to_int8(model, read_ranges(bundle), signed=False)
+    converted = openvino.Core().read_model(model.SerializeToString())
+    openvino.save_model(converted, bundle.folder / ENGINE_FILE, compress_to_fp16=False)

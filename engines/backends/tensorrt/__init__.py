@@ -1,0 +1,1 @@
+"""The fastest GPU back end, on TensorRT."""

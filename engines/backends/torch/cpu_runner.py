@@ -1,0 +1,39 @@
+"""The torch back end on a CPU, in float32."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.importers import get_importer
+from tracklane.engines.manifest import Size
+
+_PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16"}
+
+
+class TorchCpuRunner:
+    description = "torch on the CPU (fp32)"
+    precision = "fp32"
+    on_gpu = False
+    lanes = 1
+    max_batch = 8
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._module = get_importer(bundle.manifest.importer).load_module(bundle).eval()
+        if not bundle.manifest.input.batched:
+            self.max_batch = 1
+
+    def prepare(self, size: Size) -> None:
+        """There is nothing to compile."""
+
+    @torch.inference_mode()
+    def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return np.asarray(self._module(torch.tensor(pictures)))
+
+    def layer_precisions(self, size: Size) -> Counter[str]:
+        return Counter(_PRECISIONS[weight.dtype] for weight in self._module.parameters() if weight.ndim > 1)
+
+    def close(self) -> None:
+        """It holds nothing on a GPU."""

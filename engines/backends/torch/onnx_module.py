@@ -1,0 +1,80 @@
+"""Runs an ONNX graph in torch, for models that exist only as a graph.
+
+Whatever does not depend on the pixels, such as shapes and grids, is worked out on the host once for each
+input shape. A later pass therefore never waits for the GPU, and can be recorded as a CUDA graph.
+"""
+
+from typing import Any, NamedTuple
+
+import onnx
+import torch
+from onnx.reference import ReferenceEvaluator
+
+from tracklane.engines.backends.torch.onnx_operators import HOST_INPUTS, OPERATORS, Attributes
+from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.edit import OPSET, constants_of
+
+
+class _Step(NamedTuple):
+    node: onnx.NodeProto
+    attributes: Attributes
+    on_host: bool
+
+
+class OnnxModule(torch.nn.Module):
+    """Only the convolutions' weights are parameters. So in float16 the boxes are still decoded in float32."""
+
+    recordable = True
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        super().__init__()
+        self._input, self._output = graph.input[0].name, graph.output[0].name
+        constants = constants_of(graph)
+        of_convolutions = {name for node in graph.node if node.op_type == "Conv" for name in node.input[1:]}
+        self._weight_names = sorted(of_convolutions & constants.keys())
+        self.weights = torch.nn.ParameterList(
+            torch.tensor(constants.pop(name)) for name in self._weight_names
+        )
+        self._constants = {**constants, "": None}  # An empty name stands for an input that is left out.
+        self._steps, host_names = [], set(self._constants)
+        for node in graph.node:
+            if on_host := node.op_type == "Shape" or host_names.issuperset(node.input):
+                host_names.update(node.output)
+            if node.output[0] not in constants:
+                attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+                self._steps.append(_Step(node, attributes, on_host))
+        if unknown := {step.node.op_type for step in self._steps if not step.on_host} - OPERATORS.keys():
+            names = ", ".join(sorted(unknown))
+            raise UserError(f"The torch back end cannot run this model's {names}. Use --backend openvino.")
+        self._last_use = {name: n for n, step in enumerate(self._steps) for name in step.node.input}
+        self._by_shape: dict[torch.Size, tuple[dict[str, Any], dict[str, torch.Tensor]]] = {}
+
+    def forward(self, pictures: torch.Tensor) -> Any:
+        host, uploaded = self._by_shape.setdefault(pictures.shape, (dict(self._constants), {}))
+        values = {self._input: pictures, **dict(zip(self._weight_names, self.weights, strict=True))}
+
+        def argument(node: onnx.NodeProto, index: int, name: str) -> Any:
+            if name in values:
+                return values[name]
+            if not name or index >= HOST_INPUTS.get(node.op_type, len(node.input)):
+                return host[name]
+            if name not in uploaded:
+                uploaded[name] = torch.tensor(host[name], device=pictures.device)
+            return uploaded[name]
+
+        for n, (node, attributes, on_host) in enumerate(self._steps):
+            if not on_host:
+                result = OPERATORS[node.op_type](
+                    attributes, *(argument(node, *each) for each in enumerate(node.input))
+                )
+                values.update(
+                    zip(node.output, result if isinstance(result, tuple) else [result], strict=True)
+                )
+            elif node.output[0] not in host:
+                inputs = {name: values[name] if name in values else host[name] for name in node.input if name}
+                results = ReferenceEvaluator(node, opsets={"": OPSET}).run(None, inputs)
+                host.update(zip(node.output, results, strict=True))
+            for name in node.input:
+                if self._last_use[name] == n:
+                    values.pop(name, None)
+        return values[self._output]

@@ -1,1 +1,0 @@
-"""From a bundle's graph to a back end's engine."""

@@ -1,0 +1,92 @@
+"""From what the user typed to a checked camera."""
+
+import re
+from pathlib import Path
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions, check_name
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.sources import (
+    Kind,
+    check_source,
+    default_name,
+    expand,
+    has_variables,
+    kind_of,
+    stored_form,
+)
+from tracklane.pipeline.video import tls
+from tracklane.pipeline.video.errors import VideoError
+from tracklane.pipeline.video.network import Address
+from tracklane.pipeline.video.recording import SourceFacts, probe
+
+
+def split_argument(argument: str) -> tuple[str, str]:
+    """`[NAME=]SOURCE` as name and source. An `=` inside a URL or an existing path is part of it."""
+    name, equals, source = argument.partition("=")
+    if equals and not re.match(r"\w+://", name) and not Path(argument).exists():
+        return name, source
+    return default_name(argument), argument
+
+
+def describe(
+    name: str,
+    source: str,
+    options: CameraOptions,
+    loop: bool = False,
+    *,
+    start_time: float | None = None,
+    here: bool = True,
+) -> Camera:
+    """Refuses a recording that cannot be read. A camera that is down is no error: it may come back.
+
+    Unless the decoder runs `here`, the source's variables may be ones that only the decoder has.
+    """
+    check_source(source)
+    check_name(name)
+    if not source:
+        raise UserError(f"The camera {name!r} has no source.")
+    try:
+        location = expand(source)
+    except UserError:
+        if here:
+            raise
+        recorded = kind_of(source) is Kind.PATH and not source.endswith("}")
+        return Camera(
+            name=name, source=source, live=loop or not recorded, options=options, start_time=start_time
+        )
+    kind = kind_of(location)
+    source = stored_form(source)
+    if kind is Kind.PATH and not has_variables(source):
+        location = source
+    elif kind.on_network:
+        _check_address(source, location, here)
+    facts = SourceFacts(None, None, None)
+    if kind in (Kind.PATH, Kind.HTTP):
+        try:
+            facts = probe(location, options.fps, timed=not loop)
+        except VideoError as error:
+            if kind is Kind.PATH:
+                raise UserError(f"Cannot read {redact(source)}: {error}.") from None
+    # Over HTTP, only having a length tells a recording from a camera.
+    recorded = kind is Kind.PATH or facts.seconds is not None
+    return Camera(
+        name=name,
+        source=source,
+        live=loop or not recorded,
+        options=options,
+        start_time=facts.created if start_time is None else start_time,
+        expected_frames=facts.frames,
+    )
+
+
+def _check_address(source: str, location: str, here: bool) -> None:
+    """Refuses a URL that could never work, whatever the camera does."""
+    try:
+        address = Address.of(location)
+        if address.trust and "#" in address.url:
+            raise UserError("after # comes ca=FILE, fingerprint=SHA256 or insecure")
+        if address.trust and address.trust.ca_file and here:
+            tls.authorities_context(address.trust)
+    except UserError as error:
+        raise UserError(f"Cannot read {redact(source)}: {error}.") from None

@@ -1,0 +1,1 @@
+"""The guard, which notices when a student model has drifted from its teacher. No I/O."""

@@ -1,0 +1,1 @@
+"""Results on their way out of Redis and onto disk: JSON lines, annotated video and snapshots."""

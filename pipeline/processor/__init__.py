@@ -1,0 +1,1 @@
+"""One camera's work: frames and detections in, tracks and events out. No I/O."""

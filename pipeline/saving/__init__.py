@@ -1,1 +1,0 @@
-"""The pictures that a run writes to disk when it is asked to."""

@@ -1,0 +1,30 @@
+"""Makes a camera's previews, as large and as often as they are wanted."""
+
+import math
+import time
+
+import cv2
+from av.video.reformatter import VideoReformatter
+
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.transport.previews import Interest
+from tracklane.pipeline.video.frames import Frame
+
+_LONGER_SIDE = {Interest.SOME: 480, Interest.CLOSE: 960}
+_SECONDS = {Interest.SOME: 0.19, Interest.CLOSE: 0.095}
+_QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 75]
+
+
+class Previewer:
+    def __init__(self) -> None:
+        self._scaler = VideoReformatter()
+        self._made = -math.inf
+
+    def jpeg(self, frame: Frame, interest: Interest) -> bytes | None:
+        """None unless one is due."""
+        if not interest or time.monotonic() - self._made < _SECONDS[interest]:
+            return None
+        self._made = time.monotonic()
+        scale = min(1.0, _LONGER_SIDE[interest] / max(frame.size))
+        size = Size(*(max(1, round(side * scale)) for side in frame.size))
+        return cv2.imencode(".jpg", frame.scaled(self._scaler, size, "bgr24"), _QUALITY)[1].tobytes()

@@ -1,0 +1,1 @@
+"""The multi-object tracker and its compiled kernels. No I/O."""

@@ -1,0 +1,35 @@
+"""Tells a frozen picture from a still scene, whose sensor noise makes each keyframe differ from the last."""
+
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracklane.pipeline.video.frames import Frame
+
+_SAMPLES = 2000
+_MIN_CHANGED = 0.03
+"""A share that leaves room for a clock in the picture."""
+_MAX_SEEN = 8
+"""An encoder may code one picture at several qualities in turn."""
+
+
+class FrozenWatch:
+    def __init__(self) -> None:
+        self._seen: deque[NDArray[np.uint8]] = deque(maxlen=_MAX_SEEN)
+        self._changed_pts = 0.0
+        self._seconds = 0.0
+
+    def seconds(self, frame: Frame) -> float:
+        """For how long no keyframe has been new."""
+        if frame.image.key_frame:
+            plane = frame.image.planes[0]
+            rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]  # type: ignore[call-overload]
+            step = max(1, round((rows.size / _SAMPLES) ** 0.5))
+            samples = rows[::step, ::step].copy()
+            alike = (each for each in self._seen if each.shape == samples.shape)
+            if all(np.count_nonzero(samples != each) > _MIN_CHANGED * samples.size for each in alike):
+                self._seen.append(samples)
+                self._changed_pts = frame.pts
+            self._seconds = round(frame.pts - self._changed_pts, 1)
+        return self._seconds

@@ -1,0 +1,179 @@
+"""The Prometheus metrics. Each is worked out when it is scraped, so a removed camera's series just go."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import pynvml
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import HistogramMetricFamily, Metric
+
+from tracklane.pipeline.cluster.fleet import FleetStatus
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.histogram import Histogram
+from tracklane.pipeline.domain.status import LineTotals, State, Status, ZoneTotals
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.backlogs import read_backlogs
+from tracklane.pipeline.transport.connection import Servers
+from tracklane.pipeline.transport.consumers import read_consumers
+from tracklane.pipeline.transport.heartbeats import Heartbeat
+
+Cameras = Sequence[tuple[Camera, Status]]
+Samples = Iterable[tuple[Sequence[str], float]]
+
+
+def _family(
+    kind: type[Counter] | type[Gauge], name: str, meaning: str, labels: str, samples: Samples
+) -> Metric:
+    family = kind(f"tracklane_{name}", meaning, labels=labels.split())
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family
+
+
+def _histograms(name: str, meaning: str, samples: Iterable[tuple[Heartbeat, Histogram]]) -> Metric:
+    family = HistogramMetricFamily(f"tracklane_{name}", meaning, labels=["stage", "worker"])
+    for worker, histogram in samples:
+        family.add_metric([worker.role, worker.id], histogram.buckets(), histogram.total)
+    return family
+
+
+class Collector:
+    def __init__(self, snapshot: FleetStatus, servers: Servers | None) -> None:
+        self._snapshot, self._servers = snapshot, servers
+
+    def collect(self) -> Iterator[Metric]:
+        cameras, workers = self._snapshot
+        yield from _health(cameras)
+        yield from _guards(cameras)
+        yield from _counts(cameras)
+        yield from _workers(workers)
+        yield from _gpus()
+        if self._servers:
+            yield from _queues(self._servers, [camera for camera, _ in cameras], workers)
+
+
+def _health(cameras: Cameras) -> Iterator[Metric]:
+    for kind, name, field, meaning in (
+        (Counter, "frames_published", "frames", "Frames published in this run."),
+        (Counter, "frames_detected", "frames_detected", "Frames that the detector ran on."),
+        (Counter, "frames_dropped", "frames_dropped", "Frames of a live camera that were lost."),
+        (Counter, "pictures_set_aside", "pictures_set_aside", "Pictures that the detector failed on."),
+        (Counter, "camera_reconnects", "reconnects", "Times that it came back after being offline."),
+        (Gauge, "camera_frozen_seconds", "frozen_seconds", "For how long its keyframes have been the same."),
+    ):
+        samples = (([camera.name], getattr(status, field)) for camera, status in cameras)
+        yield _family(kind, name, meaning, "camera", samples)
+    states = (([camera.name, state], state == status.state) for camera, status in cameras for state in State)
+    yield _family(Gauge, "camera_state", "1 for the state that the camera is in.", "camera state", states)
+
+
+def _guards(cameras: Cameras) -> Iterator[Metric]:
+    for kind, name, field, meaning in (
+        (Gauge, "student_suspended", "suspended", "1 while the teacher serves in the student's place."),
+        (Gauge, "student_agreement", "agreement", "With the teacher in the recent audits, from 0 to 1."),
+        (Counter, "student_audits", "audits", "Pictures that both student and teacher were given."),
+    ):
+        samples = (
+            ([camera.name], getattr(status.guard, field)) for camera, status in cameras if status.guard
+        )
+        yield _family(kind, name, meaning, "camera", samples)
+
+
+def _counts(cameras: Cameras) -> Iterator[Metric]:
+    labelled = [
+        ([camera.name, label], status.tracks.get(label, 0), status.in_view.get(label, 0))
+        for camera, status in cameras
+        for label in sorted({*status.tracks, *status.in_view})
+    ]
+    yield _family(
+        Counter, "tracks_started", "Tracks started.", "camera label", (each[:2] for each in labelled)
+    )
+    yield _family(
+        Gauge, "objects", "Objects in the newest frame.", "camera label", (each[::2] for each in labelled)
+    )
+
+    # A zero without a label lets a sum over the labels see the first count as a rise.
+    crossings = (
+        ([camera.name, name, label, direction], count)
+        for camera, status in cameras
+        for name, totals in status.lines.items()
+        for label, line in (totals or {"": LineTotals()}).items()
+        for direction, count in (("in", line.inward), ("out", line.outward))
+    )
+    yield _family(
+        Counter, "line_crossings", "Crossings in this run.", "camera line label direction", crossings
+    )
+    zones = [
+        ([camera.name, name, label], zone)
+        for camera, status in cameras
+        for name, totals in status.zones.items()
+        for label, zone in (totals or {"": ZoneTotals()}).items()
+    ]
+    for kind, name, field, meaning in (
+        (Counter, "zone_entries", "entered", "Entries in this run."),
+        (Counter, "zone_dwells_exceeded", "dwell_exceeded", "Stays past the zone's dwell time."),
+        (Gauge, "zone_occupancy", "inside", "Objects in the zone."),
+    ):
+        samples = ((labels, getattr(zone, field)) for labels, zone in zones)
+        yield _family(kind, name, meaning, "camera zone label", samples)
+
+
+def _workers(workers: Sequence[Heartbeat]) -> Iterator[Metric]:
+    inference = [worker for worker in workers if worker.model]
+    owners = [worker for worker in workers if not worker.model]
+    for kind, name, field, some, meaning in (
+        (Counter, "worker_cpu_seconds", "cpu_seconds", workers, "CPU time used."),
+        (Gauge, "worker_memory_bytes", "memory_bytes", workers, "Resident memory."),
+        (Gauge, "worker_lag_seconds", "lag_seconds", workers, "How long work has lately waited for it."),
+        (Gauge, "worker_cameras", "cameras", owners, "Cameras held."),
+        (Counter, "inference_batches", "batches", inference, "Batches run."),
+        (Counter, "inference_pictures", "pictures", inference, "Pictures in those batches."),
+    ):
+        samples = (([worker.role, worker.id], getattr(worker, field)) for worker in some)
+        yield _family(kind, name, meaning, "stage worker", samples)
+    yield _histograms(
+        "inference_batch_size", "Pictures in a batch.", ((each, each.batch_sizes) for each in inference)
+    )
+    yield _histograms(
+        "stage_seconds", "Work on a frame or a batch.", ((each, each.work_seconds) for each in workers)
+    )
+    delays = ((each, each.delays) for each in workers if each.role == "tracker")
+    yield _histograms("result_delay_seconds", "From a live frame's arrival until it is published.", delays)
+
+
+def _queues(servers: Servers, cameras: Sequence[Camera], workers: Sequence[Heartbeat]) -> Iterator[Metric]:
+    pictures: dict[str, list[str]] = {}
+    for model in {each.digest: each for worker in workers for each in worker.models}.values():
+        # Students may share a name, which is that of their folder.
+        pictures.setdefault(model.manifest.name, []).extend(itertools.chain(*model.queues_by_shard()))
+    inboxes = {camera.name: [keys.inbox(camera.name, camera.added)] for camera in cameras}
+    for name, label, streams in (("picture_queue", "model", pictures), ("inbox", "camera", inboxes)):
+        backlogs = read_backlogs(servers.queues, streams).items()
+        yield _family(
+            Gauge, f"{name}_entries", "Its length.", label, (([k], each.entries) for k, each in backlogs)
+        )
+        ages = (([k], each.seconds) for k, each in backlogs)
+        yield _family(Gauge, f"{name}_age_seconds", "The age of its oldest entry.", label, ages)
+
+    consumers, labels = read_consumers(servers.results, cameras), "camera stream group"
+    unread = ((each[:3], each.unread) for each in consumers)
+    yield _family(Gauge, "consumer_unread_entries", "Entries that a group has yet to read.", labels, unread)
+    ratios = ((each[:3], each.unread / each.kept) for each in consumers)
+    yield _family(Gauge, "consumer_unread_ratio", "Those over all that are kept.", labels, ratios)
+
+
+def _gpus() -> Iterator[Metric]:
+    busy, decoding, memory = [], [], []
+    with contextlib.suppress(pynvml.NVMLError):  # There is no driver.
+        pynvml.nvmlInit()
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(pynvml.NVMLError):  # Not every GPU tells everything.
+                gpu, labels = pynvml.nvmlDeviceGetHandleByIndex(number), [str(number)]
+                memory.append((labels, pynvml.nvmlDeviceGetMemoryInfo(gpu).used))
+                busy.append((labels, pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100))
+                decoding.append((labels, pynvml.nvmlDeviceGetDecoderUtilization(gpu)[0] / 100))
+    yield _family(Gauge, "gpu_busy_ratio", "The share of the time in which it computes.", "gpu", busy)
+    yield _family(Gauge, "gpu_decoder_busy_ratio", "The same for its video decoder.", "gpu", decoding)
+    yield _family(Gauge, "gpu_memory_bytes", "Its memory in use.", "gpu", memory)

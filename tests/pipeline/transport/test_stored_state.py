@@ -1,0 +1,94 @@
+"""What a release stored in Redis opens whole in every later one. The JSON files here never change."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.patches import THRESHOLDS
+from tracklane.engines.detections import Detections
+from tracklane.pipeline.analytics.counter import Counter
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.messages import TrackedObject
+from tracklane.pipeline.domain.status import Keyframe, ResumePoint, Status
+from tracklane.pipeline.processor.synchronizer import Checkpoint
+from tracklane.pipeline.tracking.algorithm import Tracker
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.results import decode_stored, read_statuses
+
+
+def test_format_1(client):
+    stored = json.loads(Path(__file__).with_name("state_format_1.json").read_text())
+    client.hset("tracklane:{tracklane:cameras}:definitions", "door", json.dumps(stored["camera"]))
+    client.set("tracklane:{tracklane:cameras}:revision", 1)
+    client.hset("tracklane:{door}:state", "status", json.dumps(stored["status"]))
+
+    door = Registry(client).cameras()["door"]
+    assert (door.source, door.options.classes, door.options.keep_frames) == (
+        stored["camera"]["source"],
+        ("person",),
+        50,
+    )
+    (status,) = read_statuses(client, [door])
+    assert (status.run, status.frames, status.events, status.tracks) == ("k3f9x2", 413, 88, {"person": 3})
+    checkpoint = decode_stored(json.dumps(stored["checkpoint"]).encode(), Checkpoint)
+    assert (checkpoint.handled, checkpoint.awaited, checkpoint.tracker.next_id) == ((5, 0), (9, 410), 18)
+    assert_goes_on(Tracker.restore(checkpoint.tracker))
+
+
+def test_format_2():
+    checkpoint = decode_stored(Path(__file__).with_name("checkpoint_format_2.json").read_bytes(), Checkpoint)
+    assert (checkpoint.handled, checkpoint.awaited) == ((5, 0), (9, 410))
+    tracker = Tracker.restore(checkpoint.tracker)
+    saved = tracker.save()
+    assert (
+        saved.camera == checkpoint.tracker.camera
+        and saved.columns.items() >= checkpoint.tracker.columns.items()
+    )
+    assert_goes_on(tracker)
+
+
+def test_format_3():
+    stored = json.loads(Path(__file__).with_name("state_format_3.json").read_text())
+    camera, status, checkpoint = (
+        decode_stored(json.dumps(stored[part]).encode(), kind)
+        for part, kind in (("camera", Camera), ("status", Status), ("checkpoint", Checkpoint))
+    )
+    assert (camera.options.max_fps, len(camera.shapes), camera.drawn.zones["queue"].dwell_seconds) == (
+        5,
+        2,
+        30,
+    )
+    assert status.bookmark == ResumePoint(
+        Keyframe("2.mp4", 50, 200, ("1.mp4 is truncated",), 1), 1000, 200.1, 3, [7, 8]
+    )
+    tracker = Tracker.restore(checkpoint.tracker)
+    counter = Counter(camera.all_shapes, status, tracker.named(), checkpoint.counter)
+    assert [(each.name, each.direction, each.seconds) for each in counter.end(17)] == [
+        ("gate", "in", None),
+        ("queue", None, 2.4),
+    ]
+    assert (status.lines["gate"]["person"].inward, status.zones["queue"]["person"].inside) == (4, 0)
+    assert_goes_on(tracker)
+
+
+def test_format_4():
+    stored = json.loads(Path(__file__).with_name("state_format_4.json").read_text())
+    options = decode_stored(json.dumps(stored["camera"]).encode(), Camera).options
+    guard = decode_stored(json.dumps(stored["status"]).encode(), Status).guard
+    assert (options.model, options.guard) == ("/models/door", True)
+    assert (guard.audited_pts, guard.audits, guard.doubt, guard.suspended, guard.agreement) == (
+        270.2,
+        21,
+        3.75,
+        True,
+        0.75,
+    )
+
+
+def assert_goes_on(tracker):
+    assert tracker.objects(100, 100) == [TrackedObject(17, "person", 0.9, [10, 20, 30, 60])]
+    tracker.advance(0.3, None)
+    tracker.update(Detections.of([[0.15, 0.2, 0.35, 0.6]], [0.9], ["person"]), THRESHOLDS)
+    (moved,) = tracker.objects(100, 100)
+    assert moved.id == 17 and moved.box == pytest.approx([15, 20, 35, 60], abs=0.5)

@@ -1,0 +1,113 @@
+"""The `tracklane` command. Commands import what they need when they run, so `--help` is instant."""
+
+import functools
+import logging
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.redaction import hide_secrets, redact, secret_spans
+
+# Each command's module and function, and its line in `--help`. A module is imported only when one of its
+# commands is called, so that no command waits for the libraries of another.
+COMMANDS = {
+    "build": ("training:build", "Compile MODEL's engines ahead of time, and check them."),
+    "camera": ("cameras:camera", "Add, remove and list cameras, while the pipeline runs."),
+    "config": ("config:config", "Write out what is running, or bring it in line with a file."),
+    "demo": ("run:demo", "Track a street scene, played as a live camera."),
+    "detect": ("detect:detect", "Detect objects in still images."),
+    "doctor": ("doctor:doctor", "Show what is installed and what would be used."),
+    "eval": ("training:evaluate", "Measure MODEL's COCO AP and VOC07 mAP on labelled images."),
+    "model": ("model:model", "Replace a model while the pipeline runs."),
+    "models": ("models:models", "List the models that --model knows by name."),
+    "report": ("report:report", "Print the counts of lines and zones for each interval."),
+    "run": ("run:run", "Track objects in cameras and video files."),
+    "specialise": ("training:specialise", "Make a small, fast model for one fixed camera."),
+    "stage": ("stage:stage", "Run one worker of one stage."),
+    "status": ("cameras:status", "Show how each camera and worker is doing."),
+    "tail": ("tail:tail", "Print results as they are published, as JSON lines."),
+    "track": ("track:track", "Track stored detections."),
+    "train": ("training:train", "Train a detector on labelled images."),
+}
+
+
+@functools.cache
+def _arguments_with_passwords() -> list[str]:
+    return [argument for argument in sys.argv if secret_spans(argument)]
+
+
+def _hide_passwords_from_process_list() -> None:
+    """Every user of the machine can read a process's arguments."""
+    if _arguments_with_passwords():
+        from setproctitle import setproctitle
+
+        setproctitle(" ".join(map(redact, sys.orig_argv)))
+
+
+class _Commands(click.Group):
+    """The top-level group, which loads its commands on demand."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name][0]}")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Every error that a user can mend leaves as one message, without usage text or a traceback."""
+        kwargs["standalone_mode"] = False
+        _hide_passwords_from_process_list()
+        try:
+            return super().main(*args, **kwargs)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.ClickException as error:
+            message, code = error.format_message(), error.exit_code
+        except click.Abort:
+            sys.exit(130)
+        except (UserError, OSError) as error:
+            message, code = str(error), 1
+        except Exception as error:
+            from tracklane.pipeline.transport.connection import REDIS_ERRORS
+
+            if not isinstance(error, REDIS_ERRORS):
+                raise
+            message, code = f"Redis failed: {error}", 1
+        click.echo(f"Error: {hide_secrets(message, _arguments_with_passwords())}", err=True)
+        sys.exit(code)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a live display redirects standard error while it is up.
+        print(hide_secrets(self.format(record), _arguments_with_passwords()), file=sys.stderr, flush=True)
+
+
+@click.group(
+    "tracklane",
+    cls=_Commands,
+)
+@click.help_option("-h", "--help")
+@click.version_option(package_name="tracklane")
+def main() -> None:
+    """Point it at cameras, read tracked objects from Redis.
+
+    \b
+    tracklane demo
+    tracklane run door=rtsp://camera.example/stream1 --classes person
+    tracklane run clip.mp4 --out results
+    """
+    logger = logging.getLogger("tracklane")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_Messages()], False
