@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tracklane.engines import DEFAULT_MODEL
 from tracklane.engines.store import get_bundle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -53,7 +54,7 @@ def yolox(shared_data):
 
 @pytest.fixture(scope="session")
 def detr():
-    return get_bundle(engines.DEFAULT_MODEL)
+    return get_bundle(DEFAULT_MODEL)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from tracklane.pipeline.stages.decoder.routing import AUDIT_SECONDS
 USUAL, FRESH = 0.9, GuardState("d", 0)
 
 
-def crowd(count, request_id=RequestId(1, 0)):
+def crowd(count, request_id=RequestId(1, 0)):  # noqa: B008
     boxes = [[n / 100, 0, (n + 1) / 100, 0.5] for n in range(count)]
     return InferenceResult.of(
         request_id, "m", THRESHOLDS, Detections.of(boxes, [0.9] * count, ["red"] * count)

@@ -50,7 +50,7 @@ def test_cameras_share_batches_and_each_gets_its_own_answer(client, patch_model)
 
 
 def test_a_dead_workers_picture_is_taken_over_but_a_slow_ones_is_not(client, patch_model, monkeypatch):
-    monkeypatch.setattr(pictures, "_ABANDONED_MILLISECONDS", 2000)
+    monkeypatch.setattr(request_queues, "_ABANDONED_MILLISECONDS", 2000)
     answer = ask(client, patch_model, 5)
     dead = RequestQueues(client, ServedModel(patch_model.digest, patch_model.manifest), "dead")
     dead.create_groups()
