@@ -13,7 +13,8 @@ cores = len(os.sched_getaffinity(0))
 def decode(file):
     with av.open(file) as container:
         stream = container.streams.video[0]
-        stream.thread_type, stream.thread_count = "AUTO", max(1, cores // len(files))
+        stream.codec_context.thread_type = "AUTO"
+        stream.codec_context.thread_count = max(1, cores // len(files))
         return sum(1 for _ in container.decode(stream))
 
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av.container import InputContainer
+from av.rational import AVRational
 from av.video.reformatter import VideoReformatter
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tracklane.engines.manifest import MAX_PIXELS, Size
 from tracklane.pipeline.domain.status import Keyframe, Place
+from tracklane.pipeline.video.timestamps import BestEffortTimestamps
 
 PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}  # FFmpeg counts a picture's padding too.
 
@@ -29,12 +31,12 @@ class Decoded(NamedTuple):
     """It did not decode cleanly, or is built on a picture that did not."""
 
 
-def seconds_of(ticks: int | None, time_base: Fraction | None) -> float | None:
+def seconds_of(ticks: int | None, time_base: Fraction | AVRational | None) -> float | None:
     """None if either is unset. PyAV 18 gives an unset time base as None, and 19 as 0."""
     return float(ticks * time_base) if ticks is not None and time_base else None
 
 
-def codec_options(name: str) -> dict[str, str]:
+def codec_options(name: str) -> dict[str, Any]:
     # Unless told to give up, the JPEG decoder passes a broken picture off as whole.
     return {"flags2": "+export_mvs", **PIXEL_LIMIT, **({"err_detect": "explode"} if name == "mjpeg" else {})}
 
@@ -42,6 +44,7 @@ def codec_options(name: str) -> dict[str, str]:
 class SoftwareDecoder:
     def __init__(self, stream: av.VideoStream) -> None:
         self._stream = stream
+        self._timestamps = BestEffortTimestamps()
         self.codec = stream.codec_context
 
     def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
@@ -51,7 +54,7 @@ class SoftwareDecoder:
                 image,
                 Size(image.height, image.width),
                 round(image.rotation / 90) % 4,
-                self._seconds(image.best_effort_timestamp),
+                self._seconds(self._timestamps.choose(image)),
             )
             for image in self.codec.decode(packet)
         ]
@@ -111,11 +114,15 @@ class Frame:
         return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
 
 
+def view_buffer(buffer: Any, dtype: DTypeLike) -> NDArray[Any]:
+    """Returns one of PyAV's buffers as a flat array, without a copy. NumPy's annotations reject them."""
+    return np.frombuffer(buffer, dtype)
+
+
 def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
     """One plane of a planar picture, without a copy."""
     plane, depth = image.planes[index], np.uint8 if image.format.components[0].bits <= 8 else np.uint16
-    pixels: NDArray[Any] = np.frombuffer(plane, depth)  # type: ignore[call-overload]
-    return pixels.reshape(plane.height, -1)[:, : plane.width]
+    return view_buffer(plane, depth).reshape(plane.height, -1)[:, : plane.width]
 
 
 def frame_rate(stream: av.VideoStream) -> float | None:

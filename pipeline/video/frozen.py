@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.frames import Frame, view_buffer
 
 _SAMPLES = 2000
 _MIN_CHANGED = 0.03
@@ -24,7 +24,7 @@ class FrozenWatch:
         """For how long no keyframe has been new."""
         if frame.image.key_frame:
             plane = frame.image.planes[0]
-            rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]  # type: ignore[call-overload]
+            rows = view_buffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
             step = max(1, round((rows.size / _SAMPLES) ** 0.5))
             samples = rows[::step, ::step].copy()
             alike = (each for each in self._seen if each.shape == samples.shape)

@@ -1,7 +1,8 @@
 """The motion vectors that a codec exports."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField, grid_for
-from tracklane.pipeline.video.frames import Frame, pixels_of
+from tracklane.pipeline.video.frames import Frame, pixels_of, view_buffer
 
 Vectors = NDArray[np.void]
 
@@ -37,10 +38,11 @@ def read_vectors(frame: Frame) -> Vectors | None:
     # Among B-frames a vector may span several frames in either direction, and FFmpeg does not say how many.
     if frame.reordered or image.interlaced_frame or image.pict_type != PictureType.P:
         return None
-    if (side_data := image.side_data.get(Type.MOTION_VECTORS)) is None:
+    all_side_data: Mapping[Any, Any] = image.side_data  # PyAV 18 annotates its keys wrongly.
+    if (side_data := all_side_data.get(Type.MOTION_VECTORS)) is None:
         return None
     # Vectors come row by row, so taking one for each cell's width of macroblocks still reaches every cell.
-    return np.frombuffer(side_data, _VECTOR)[:: _layout(Size(image.height, image.width)).macroblocks_per_cell]
+    return view_buffer(side_data, _VECTOR)[:: _layout(Size(image.height, image.width)).macroblocks_per_cell]
 
 
 def to_field(vectors: Vectors, frame: Frame) -> MotionField:
