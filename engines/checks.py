@@ -1,5 +1,6 @@
-"""What an engine must pass before it is used. Engines have been known to be wrong without any error."""
+"""The checks that an engine must pass before it is used, since engines can be wrong without any error."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,51 +8,65 @@ import onnx
 from numpy.typing import NDArray
 
 from tracklane.engines.agreement import agreement
-from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import GRAPH_FILE, Bundle
 from tracklane.engines.detector import Pixels, fit_batch
 from tracklane.engines.errors import CheckFailed, ModelError
 from tracklane.engines.graphs.int8 import read_ranges, to_int8
+from tracklane.engines.importers import load_torch_module
 from tracklane.engines.manifest import Size
 from tracklane.engines.reference import Reference
+from tracklane.engines.runner import Runner
 from tracklane.engines.samples import sample_pictures
 
 MIN_AGREEMENT = {"fp32": 0.98, "fp16": 0.9, "bf16": 0.85, "int8": 0.75}
+"""The agreement with the reference that an engine needs, by its precision."""
 _MIN_AGREEMENT_WITH_PROPOSALS = 0.9
-"""Choosing and pooling proposals is not continuous, so even in fp32 single boxes differ between back ends."""
+"""The bar for two-stage detectors. Choosing and pooling proposals is not continuous, so even in fp32 single
+boxes differ between back ends."""
 _MIN_INDEPENDENCE = 0.99
+"""The agreement that one picture's results need between two different batches."""
 
 
 class Checker:
-    """Compares a model's engines with its float32 results on the CPU."""
+    """Compares a model's engines with its float32 results on the CPU.
 
-    @classmethod
-    def on_samples(cls, bundle: Bundle, runner: Runner) -> "Checker":
-        """For when the user's pictures are not at hand. INT8 ranges may suit only those, and their accuracy
-        was judged when they were set. So here an INT8 engine has to agree with its own graph."""
-        graph = None
-        if runner.precision == "int8":
-            to_int8(
-                graph := onnx.load(bundle.graph),
-                read_ranges(bundle),
-                bool(bundle.manifest.build_for("tensorrt")),
-            )
-        return cls(bundle, sample_pictures(), graph)
+    Args:
+        bundle: The model.
+        pictures: Real RGB pictures of any size, on which to compare.
+        graph: The graph that gives the reference results. By default it is the bundle's.
+    """
 
     def __init__(
         self, bundle: Bundle, pictures: Sequence[Pixels], graph: onnx.ModelProto | None = None
     ) -> None:
-        """`pictures` are real ones, RGB, of any size. The reference is `graph`, else the bundle's."""
-        self._manifest, self._pictures = bundle.manifest, pictures
+        self._manifest = bundle.manifest
+        self._pictures = pictures
         self._run_reference = _open_reference(bundle, graph)
 
+    @classmethod
+    def on_samples(cls, bundle: Bundle, runner: Runner) -> "Checker":
+        """Makes a checker that uses the sample pictures, for when the user's own are not at hand.
+
+        INT8 ranges may suit only the user's pictures, and their accuracy was judged when they were set. So
+        here an INT8 engine has to agree with the quantised graph.
+        """
+        graph = None
+        if runner.precision == "int8":
+            graph = onnx.load(bundle.graph)
+            to_int8(graph, read_ranges(bundle), signed=bundle.manifest.build_for("tensorrt") is not None)
+        return cls(bundle, sample_pictures(), graph)
+
     def check(self, runner: Runner, size: Size) -> float:
-        """The engine's agreement with the reference. Raises `CheckFailed` with the reason."""
+        """Checks the precision, batch independence and results of the runner's engine for `size`.
+
+        Returns its agreement with the reference, from 0 to 1. Raises `CheckFailed` with the reason.
+        """
 
         def refusal(reason: str) -> CheckFailed:
             return CheckFailed(f"The {size} engine of {runner.description} is refused: {reason}.")
 
-        weak, pictures = self._manifest.thresholds.weak, fit_batch(self._manifest.input, self._pictures, size)
+        weak = self._manifest.thresholds.weak
+        pictures = fit_batch(self._manifest.input, self._pictures, size)
         expected = self._run_reference(pictures)
         if not np.isfinite(expected[..., 4]).all():
             raise ModelError(
@@ -64,27 +79,32 @@ class Checker:
             found = " and ".join(sorted(actual))
             raise refusal(f"it was to compute in {runner.precision}, but its layers use {found}")
 
-        batches = np.array_split(pictures, -(-len(pictures) // runner.max_batch))
+        batches = np.array_split(pictures, math.ceil(len(pictures) / runner.max_batch))
         rows = np.concatenate([runner.run(batch) for batch in batches])
         # Batches of one size run the same kernels, so only a row's place and its neighbours differ.
-        for twins in ([0] * len(batches[0]), [len(batches[0]) - 1] * len(batches[0])):
-            if (measured := agreement(runner.run(pictures[twins]), rows[twins], weak)) < _MIN_INDEPENDENCE:
+        batch_size = len(batches[0])
+        for index in (0, batch_size - 1):
+            copies = [index] * batch_size
+            measured = agreement(runner.run(pictures[copies]), rows[copies], weak)
+            if measured < _MIN_INDEPENDENCE:
                 raise refusal(f"a picture's result depends on its batch (agreement {measured:.3f})")
 
-        least = MIN_AGREEMENT[runner.precision]
+        required = MIN_AGREEMENT[runner.precision]
         if self._manifest.proposes:
-            least = min(least, _MIN_AGREEMENT_WITH_PROPOSALS)
+            required = min(required, _MIN_AGREEMENT_WITH_PROPOSALS)
         alone = runner.run(pictures[-1:])  # A batch of one often has kernels of its own.
-        if (measured := agreement([*rows, *alone], [*expected, expected[-1]], weak)) < least:
-            raise refusal(f"its agreement with the reference is {measured:.3f}, and must be {least}")
+        measured = agreement([*rows, *alone], [*expected, expected[-1]], weak)
+        if measured < required:
+            raise refusal(f"its agreement with the reference is {measured:.3f}, and must be {required}")
         return measured
 
 
 def _open_reference(bundle: Bundle, graph: onnx.ModelProto | None) -> Callable[[Pixels], NDArray[np.float32]]:
-    """ONNX Runtime, or torch on the CPU for a model that has no graph."""
+    """Returns the function that gives the reference results: the graph's, or torch's where there is none."""
     if bundle.has_graph:
         bundle.verify(GRAPH_FILE)
         return Reference(graph or bundle.graph).run
-    from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner
+    module = load_torch_module(bundle)
+    import torch
 
-    return TorchCpuRunner(bundle).run
+    return torch.inference_mode()(lambda pictures: np.asarray(module(torch.tensor(pictures))))

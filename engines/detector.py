@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tracklane.engines import MAX_IMAGE_PIXELS
-from tracklane.engines.backends import Runner
 from tracklane.engines.boxes import area, iou
 from tracklane.engines.colours import colour_signatures
 from tracklane.engines.detections import Detections
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec, Manifest, Size
+from tracklane.engines.runner import Runner
 
 Pixels = NDArray[np.uint8]
 

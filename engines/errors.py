@@ -1,8 +1,9 @@
 """Errors that are shown to the user as they are, without a traceback."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # Each library has its own words for a device that is full or taken.
 _SHORTAGE = re.compile(
@@ -13,7 +14,7 @@ _SHORTAGE = re.compile(
 
 
 class UserError(Exception):
-    """Something the user can mend. The message names the cause in one or two lines."""
+    """A problem that the user can mend. The message names the cause in one or two lines."""
 
 
 class ModelError(UserError):
@@ -24,8 +25,30 @@ class CheckFailed(UserError):
     """An engine ran without an error, but its results or its precision are wrong."""
 
 
+class MissingLibrary(UserError):
+    """Something needs a library that a serving install leaves out. `subject` starts the message."""
+
+    def __init__(self, subject: str, library: str) -> None:
+        super().__init__(subject, library)
+
+    def __str__(self) -> str:
+        subject, library = self.args
+        return f"{subject} needs {library}, which is not installed. Use the full install of Tracklane."
+
+
+@contextlib.contextmanager
+def needs_full_install(subject: str) -> Iterator[None]:
+    """Turns a failure to find a module within the block into `MissingLibrary`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name is None:
+            raise
+        raise MissingLibrary(subject, error.name.partition(".")[0]) from error
+
+
 def cause_of(error: Exception) -> str:
-    """One line for the user. A library's long message keeps both ends, since either may name the cause."""
+    """Describes an error in one line. A long message keeps both ends, since either may name the cause."""
     if isinstance(error, UserError):
         return str(error)
     text = " ".join(str(error).split()) or type(error).__name__
@@ -33,7 +56,7 @@ def cause_of(error: Exception) -> str:
 
 
 def is_transient(error: Exception) -> bool:
-    """Whether the error is a shortage of memory or disk, or a busy GPU, which the next start may not meet."""
+    """Returns whether the next start may not meet this error: a lack of memory or disk, or a busy GPU."""
     if isinstance(error, CheckFailed):
         return False
     from_system = isinstance(error, OSError) and error.errno is not None
@@ -41,6 +64,6 @@ def is_transient(error: Exception) -> bool:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence offering the nearest of `choices`, or nothing when none is near."""
+    """Returns " Did you mean ...?" with the choice nearest to `word`, or "" when none is near."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -9,29 +9,34 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-Session = Callable[[NDArray[Any], dict[str, NDArray[Any]]], list[NDArray[np.float32]]]
-"""From the first input, and the others by name, to the outputs."""
+_Session = Callable[[NDArray[Any], dict[str, NDArray[Any]]], list[NDArray[np.float32]]]
+"""A loaded graph. It takes the first input and the others by name, and returns all outputs."""
 
 
 class Reference:
-    """Uses ONNX Runtime, which is independent of every back end. A Python too new for that uses OpenVINO."""
+    """An ONNX graph, loaded to run in float32 on the CPU.
+
+    It runs in ONNX Runtime, which is independent of every back end. Where that is not installed (a serving
+    install, or a Python too new for it), it runs in OpenVINO with every loss of precision switched off.
+    """
 
     def __init__(self, model: onnx.ModelProto | Path) -> None:
         source = model if isinstance(model, Path) else model.SerializeToString()
-        self._session = (_onnx_runtime if importlib.util.find_spec("onnxruntime") else _openvino)(source)
+        load = _load_in_onnx_runtime if importlib.util.find_spec("onnxruntime") else _load_in_openvino
+        self._session = load(source)
 
     def outputs(
-        self, batch: NDArray[Any], more: dict[str, NDArray[Any]] | None = None
+        self, batch: NDArray[Any], other_inputs: dict[str, NDArray[Any]] | None = None
     ) -> list[NDArray[np.float32]]:
-        """`batch` is the first input, and `more` the others by name."""
-        return self._session(batch, more or {})
+        """Runs any graph once, with `batch` as its first input, and returns all of its outputs."""
+        return self._session(batch, other_inputs or {})
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """One at a time, so that no row can depend on another."""
+        """Runs a bundle's graph as `Runner.run` does, but picture by picture, so that none sways another."""
         return np.concatenate([self.outputs(picture[None])[0] for picture in pictures])
 
 
-def _onnx_runtime(source: Path | bytes) -> Session:
+def _load_in_onnx_runtime(source: Path | bytes) -> _Session:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -41,11 +46,11 @@ def _onnx_runtime(source: Path | bytes) -> Session:
     # Its own INT8 kernels overflow on some CPUs, so Q/DQ nodes are computed as they are written.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
-    return lambda batch, more: list(session.run(None, {session.get_inputs()[0].name: batch, **more}))
+    return lambda batch, others: list(session.run(None, {session.get_inputs()[0].name: batch, **others}))
 
 
-def _openvino(source: Path | bytes) -> Session:
-    from tracklane.engines.backends.openvino.runner import openvino
+def _load_in_openvino(source: Path | bytes) -> _Session:
+    import openvino
 
     core = openvino.Core()
     settings = {
@@ -54,4 +59,4 @@ def _openvino(source: Path | bytes) -> Session:
         "LP_TRANSFORMS_MODE": "NO",
     }
     compiled = core.compile_model(core.read_model(source), "CPU", settings)
-    return lambda batch, more: list(compiled({compiled.input(0): batch, **more}).to_tuple())
+    return lambda batch, others: list(compiled({compiled.input(0): batch, **others}).to_tuple())

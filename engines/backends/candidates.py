@@ -4,26 +4,28 @@ import importlib.util
 from typing import NamedTuple
 
 from tracklane.engines import gpus
-from tracklane.engines.backends import Runner, tensorrt_module
+from tracklane.engines.backends.tensorrt import tensorrt_module
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.errors import UserError
+from tracklane.engines.errors import MissingLibrary, UserError
+from tracklane.engines.runner import Runner
 
 
 class Candidate(NamedTuple):
-    """One way to run a model."""
+    """One way to run a model: a back end, a device and a precision."""
 
     backend: str
     gpu: int | None
     """The GPU's number, or None for the CPU."""
     precision: str | None = None
-    """None for the one that the bundle was built in, else the back end's default."""
+    """None stands for the precision that the bundle was built in, or else the back end's default."""
 
     def __str__(self) -> str:
-        place = "the CPU" if self.gpu is None else f"GPU {self.gpu}"
-        return f"{self.backend} on {place}" + (f" in {self.precision}" if self.precision else "")
+        device = "the CPU" if self.gpu is None else f"GPU {self.gpu}"
+        return f"{self.backend} on {device}" + (f" in {self.precision}" if self.precision else "")
 
     def open(self, bundle: Bundle) -> Runner:
         """Imports the back end and loads the model, without any check."""
+        # Each back end's library is heavy or optional, so only the chosen one is imported.
         if self.backend == "openvino":
             from tracklane.engines.backends.openvino.runner import OpenVinoRunner
 
@@ -41,38 +43,62 @@ class Candidate(NamedTuple):
         return TensorRtRunner(bundle, self.gpu, self.precision)
 
 
+_TORCH_ON_CPU = Candidate("torch", gpu=None)
+
+
 def can_run_tensorrt() -> bool:
+    """Returns whether this machine has an NVIDIA GPU, TensorRT and PyCUDA."""
     return bool(gpus.gpu_names() and tensorrt_module() and importlib.util.find_spec("pycuda"))
 
 
+def has_torch() -> bool:
+    """Returns whether torch is installed, without importing it. A serving install leaves it out."""
+    return importlib.util.find_spec("torch") is not None
+
+
 def installed_backends(device: int | None = None) -> list[Candidate]:
-    """Each back end that has its libraries and its hardware, the fastest first. None is imported."""
-    found = [Candidate("tensorrt", device or 0)] if can_run_tensorrt() else []
-    if gpus.gpu_names():
-        found.append(Candidate("torch", device or 0))
-    return [*found, Candidate("openvino", None), Candidate("torch", None)]
+    """Lists each back end that has its libraries and its hardware, the fastest first. None is imported."""
+    found = []
+    if can_run_tensorrt():
+        found.append(Candidate("tensorrt", gpu=device or 0))
+    if gpus.gpu_names() and has_torch():
+        found.append(Candidate("torch", gpu=device or 0))
+    found.append(Candidate("openvino", gpu=None))
+    if has_torch():
+        found.append(_TORCH_ON_CPU)
+    return found
 
 
 def list_candidates(bundle: Bundle, backend: str, device: int | None) -> list[Candidate]:
-    """What `--backend` and `--device` allow, in the order to try. Each back end is followed by its fp32."""
+    """Lists the ways to run a model that `--backend` and `--device` allow, in the order to try them.
+
+    Each back end comes in its preferred precision, and then in fp32. Raises `UserError` if there is no way.
+    """
     if device is not None:
-        gpus.gpu_name(device)
+        gpus.gpu_name(device)  # Refuses a GPU that does not exist.
     if not bundle.has_graph and backend not in ("auto", "torch"):
         raise UserError(f"{bundle.manifest.name} has no ONNX graph, so only --backend torch can run it.")
-    allowed = [each for each in installed_backends(device) if bundle.has_graph or each.backend == "torch"]
-    if backend == "tensorrt":
-        allowed = [Candidate(backend, device or 0)]  # Opening it says what is missing.
-    elif backend == "torch" and device is not None:
-        allowed = [Candidate(backend, device)]
-    elif backend != "auto":
-        allowed = [each for each in allowed if each.backend == backend]
-    elif build := bundle.manifest.build:
-        built = [each for each in allowed if each.backend == build.backend][:1]
-        allowed = built + [each for each in allowed if each not in built]
+    if not bundle.has_graph and not has_torch():
+        raise MissingLibrary(f"{bundle.manifest.name} has no ONNX graph, so it", "torch")
+    if backend == "torch" and not has_torch():
+        raise MissingLibrary("--backend torch", "torch")
 
     candidates = []
-    for each in allowed:
-        candidates.append(each)
-        if each != Candidate("torch", None):  # That one computes only in fp32.
-            candidates.append(each._replace(precision="fp32"))
+    for candidate in _allowed_backends(bundle, backend, device):
+        candidates.append(candidate)
+        if candidate != _TORCH_ON_CPU:  # That one computes only in fp32.
+            candidates.append(candidate._replace(precision="fp32"))
     return candidates
+
+
+def _allowed_backends(bundle: Bundle, backend: str, device: int | None) -> list[Candidate]:
+    """Lists the back ends that the options allow. For `auto`, the one that the bundle was built for leads."""
+    if backend == "tensorrt":
+        return [Candidate(backend, gpu=device or 0)]  # Opening it says what is missing.
+    if backend == "torch" and device is not None:
+        return [Candidate(backend, gpu=device)]
+    usable = [each for each in installed_backends(device) if bundle.has_graph or each.backend == "torch"]
+    if backend != "auto":
+        return [each for each in usable if each.backend == backend]
+    built = [each for each in usable if bundle.manifest.build_for(each.backend)][:1]
+    return built + [each for each in usable if each not in built]

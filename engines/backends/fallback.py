@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.engines.backends import Runner
 from tracklane.engines.backends.candidates import Candidate
 from tracklane.engines.backends.verdicts import VerdictFile
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import CheckFailed, ModelError, UserError, cause_of, is_transient
 from tracklane.engines.manifest import Size
+from tracklane.engines.runner import Runner
 
 log = logging.getLogger(__name__)
 

@@ -1,40 +1,52 @@
-"""One module for each kind of model that can become a bundle."""
+"""Importers, which convert models from other formats into bundles. Each format has its own module."""
 
 from __future__ import annotations
 
 import importlib
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
-from tracklane.engines.errors import UserError
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.errors import UserError, needs_full_install
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.manifest import Manifest
 
 if TYPE_CHECKING:
     import torch
 
-    from tracklane.engines.bundle import Bundle
-    from tracklane.engines.importers.hints import Hints
-    from tracklane.engines.manifest import Manifest
-
-_NAMES = ("huggingface", "onnx_file")
+_BUILT_IN = ("huggingface", "onnx_file")
 
 
 class Importer(Protocol):
+    """The functions that an importer's module provides."""
+
     def export(self, source: str, folder: Path, hints: Hints) -> Manifest:
-        """Writes the graph, and whatever `load_module` needs, into the empty `folder`."""
+        """Writes the graph, and whatever `load_module` needs, into the empty `folder`.
+
+        A graph that takes several input sizes must not depend on `hints.size`: it is cached for all sizes.
+        """
 
     def load_module(self, bundle: Bundle) -> torch.nn.Module:
-        """The model in torch, with the input and output of the bundle's graph.
+        """Loads the model in torch, with the same input and output as the bundle's graph.
 
-        Its attribute `recordable` says whether a pass can be recorded as a CUDA graph.
+        The module's attribute `recordable` says whether a pass can be recorded as a CUDA graph.
         """
 
 
 def get_importer(name: str) -> Importer:
-    """Ours, or one that another package, such as `training`, registers as an entry point."""
-    if name in _NAMES:
-        return cast(Importer, importlib.import_module(f"{__name__}.{name}"))
-    from importlib.metadata import entry_points
+    """Loads a built-in importer, or one that a package such as `training` registers as an entry point."""
+    with needs_full_install("This kind of model"):
+        if name in _BUILT_IN:
+            return cast(Importer, importlib.import_module(f"{__name__}.{name}"))
+        registered = entry_points(group="tracklane.importers", name=name)
+        if not registered:
+            raise UserError(
+                f"This bundle was written by the importer {name!r}. Upgrade Tracklane to open it."
+            )
+        return cast(Importer, registered[name].load())
 
-    if not (registered := entry_points(group="tracklane.importers", name=name)):
-        raise UserError(f"This bundle was written by the importer {name!r}. Upgrade Tracklane to open it.")
-    return cast(Importer, registered[name].load())
+
+def load_torch_module(bundle: Bundle) -> torch.nn.Module:
+    """Loads a bundle's model in torch, on the CPU and in evaluation mode."""
+    return get_importer(bundle.manifest.importer).load_module(bundle).eval()

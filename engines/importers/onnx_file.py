@@ -60,7 +60,8 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
 
 
 def load_module(bundle: Bundle) -> torch.nn.Module:
-    from tracklane.engines.backends.torch.onnx_module import OnnxModule
+    """Loads the bundle's graph as a torch module."""
+    from tracklane.engines.graphs.torch_module import OnnxModule
 
     bundle.verify(GRAPH_FILE)
     return OnnxModule(onnx.load(bundle.graph).graph)

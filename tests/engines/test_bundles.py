@@ -65,13 +65,19 @@ def test_a_file_is_cached_by_its_content(shared_data, yolox):
 
 
 @pytest.mark.parametrize(("backend", "unwanted"), [("openvino", "torch"), ("torch", "openvino")])
-def test_a_cached_model_opens_no_connection_and_loads_one_back_end(detr, backend, unwanted):
+def test_a_cached_model_opens_no_connection_and_loads_one_back_end(detr, backend, unwanted, monkeypatch):
+    home = Path("home").absolute()
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    for name in ("OPENVINO_TELEMETRY_OPTOUT", "CI"):  # Either would silence OpenVINO without our help.
+        monkeypatch.delenv(name, raising=False)
     program = f"""
 import os, sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
 from tracklane.engines.backends import open_runner
 from tracklane.engines.store import get_bundle
 open_runner(get_bundle("facebook/detr-resnet-50"), {backend!r})
-assert not any(map(sys.modules.get, [{unwanted!r}, "openvino_telemetry"]))
+assert {unwanted!r} not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+    assert not (home / "intel").exists(), "OpenVINO's telemetry keeps its client ID there"

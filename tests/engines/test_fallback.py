@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import openvino
 import pytest
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from tests.support import fake_tensorrt
 from tests.support.variants import give_no_numbers, write_variant
 from tracklane.engines import gpus
 from tracklane.engines.backends import open_runner, verdicts
-from tracklane.engines.backends.openvino.runner import OpenVinoRunner, openvino
+from tracklane.engines.backends.openvino.runner import OpenVinoRunner
 from tracklane.engines.backends.torch.cuda_runner import TorchCudaRunner
 from tracklane.engines.bundle import GRAPH_FILE, Bundle, write_manifest
 from tracklane.engines.checks import Checker

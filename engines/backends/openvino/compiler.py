@@ -1,8 +1,9 @@
 """OpenVINO's engine is its own portable format. A CPU compiles that on first use, and caches the result."""
 
 import onnx
+import openvino
 
-from tracklane.engines.backends.openvino.runner import ENGINE_FILE, openvino
+from tracklane.engines.backends.openvino.runner import ENGINE_FILE
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.graphs.int8 import read_ranges, to_int8
 

@@ -1,23 +1,19 @@
 """The CPU back end."""
 
 import contextlib
-import sys
 import threading
 from collections import Counter
 from typing import Any
 
 import joblib
 import numpy as np
+import openvino
+import openvino.opset13
 from numpy.typing import NDArray
 
 from tracklane.engines.bundle import GRAPH_FILE, Bundle
 from tracklane.engines.manifest import Size
 from tracklane.engines.store import cache_folder
-
-# Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-import openvino as openvino  # noqa: E402
-import openvino.opset13  # noqa: E402
 
 ENGINE_FILE = "engines/openvino.xml"
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "u8": "int8", "i8": "int8"}

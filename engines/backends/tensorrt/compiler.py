@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from tracklane.engines.backends import tensorrt_module
+from tracklane.engines.backends.tensorrt import tensorrt_module
 from tracklane.engines.bundle import GRAPH_FILE, GRAPH_INPUT, TOP_CANDIDATES, Bundle
 from tracklane.engines.errors import UserError
 from tracklane.engines.files import write_to_cache

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.importers import get_importer
+from tracklane.engines.importers import load_torch_module
 from tracklane.engines.manifest import Size
 
 _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16"}
@@ -21,7 +21,7 @@ class TorchCpuRunner:
     max_batch = 8
 
     def __init__(self, bundle: Bundle) -> None:
-        self._module = get_importer(bundle.manifest.importer).load_module(bundle).eval()
+        self._module = load_torch_module(bundle)
         if not bundle.manifest.input.batched:
             self.max_batch = 1
 

@@ -10,9 +10,9 @@ import onnx
 import torch
 from onnx.reference import ReferenceEvaluator
 
-from tracklane.engines.backends.torch.onnx_operators import HOST_INPUTS, OPERATORS, Attributes
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs.edit import OPSET, constants_of
+from tracklane.engines.graphs.torch_operators import HOST_INPUTS, OPERATORS, Attributes
 
 
 class _Step(NamedTuple):
