@@ -1,4 +1,4 @@
-"""A bundle: a folder with a manifest and one ONNX graph.
+"""A bundle is the form in which every model is served: a folder with a manifest and one ONNX graph.
 
 The graph takes `pictures`, uint8 RGB (batch, height, width, 3), and returns `detections`, float32
 (batch, candidates, 6): left, top, right, bottom in input pixels, then score and class index.
@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from tracklane.engines.errors import ModelError, UserError
-from tracklane.engines.files import format_of
+from tracklane.engines.files import check_format, format_of
 from tracklane.engines.manifest import BUNDLE_FORMAT, Manifest
 
 MANIFEST_FILE = "manifest.json"
@@ -20,7 +20,7 @@ TEACHER_FOLDER = "teacher"
 GRAPH_INPUT = "pictures"
 GRAPH_OUTPUT = "detections"
 TOP_CANDIDATES = 1000
-"""Of each picture, only this many rows are copied back from a GPU."""
+"""How many of each picture's best candidates are copied back from a GPU."""
 
 
 def checksum(path: Path) -> str:
@@ -33,7 +33,7 @@ class Bundle:
     folder: Path
     manifest: Manifest
     digest: str
-    """Names the model's exact content: the manifest holds the checksum of every other file."""
+    """A hash of the manifest. It identifies the whole model, since that holds every file's checksum."""
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
@@ -42,8 +42,7 @@ class Bundle:
             raise UserError(f"{folder} is not a model bundle: it has no {MANIFEST_FILE}.")
         text = path.read_bytes()
         try:
-            if (found := format_of(text)) > BUNDLE_FORMAT:
-                raise UserError(f"The bundle {folder} has format {found}. Upgrade Tracklane to open it.")
+            check_format(format_of(text), BUNDLE_FORMAT, f"The bundle {folder}")
             manifest = msgspec.json.decode(text, type=Manifest)
         except msgspec.DecodeError as error:
             raise UserError(f"{path} is damaged: {error}.") from error

@@ -1,105 +1,185 @@
-"""Turns what the user calls MODEL into a bundle, built on first use and cached."""
+"""Turns what the user calls MODEL into a bundle, which is imported on first use and then cached."""
 
 import hashlib
 import logging
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import platformdirs
 from filelock import FileLock
+from msgspec.structs import replace
 
-from tracklane.engines import DEFAULT_MODEL
-from tracklane.engines.bundle import MANIFEST_FILE, Bundle, checksum
-from tracklane.engines.errors import UserError
+from tracklane.engines.bundle import MANIFEST_FILE, Bundle, checksum, write_manifest
+from tracklane.engines.errors import UserError, suggestion
+from tracklane.engines.importers.coco import COCO_LABELS
+from tracklane.engines.importers.darknet_files import find_files
 from tracklane.engines.importers.hints import Hints
+from tracklane.engines.importers.process import run_importer
+from tracklane.engines.zoo import OnnxDownload, PublishedModel, find_published, published_names
 
 log = logging.getLogger(__name__)
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILE_SUFFIXES = {".onnx", ".cfg", ".weights", ".pt", ".pth", ".engine", ".safetensors"}
-# Raise this when an importer's output changes, so that cached bundles are built again.
+_TRANSFORMERS_CONFIG = "config.json"
 _IMPORT_REVISION = 3
+"""Raise this when an importer's output changes, so that cached bundles are imported again."""
+
+
+class _Original(NamedTuple):
+    """A model in its makers' format, which an importer can turn into a bundle."""
+
+    importer: str
+    source: str | OnnxDownload
+    """A path, a Hugging Face name, or a file that has yet to be downloaded."""
+    name: str
+    identity: list[str] | str
+    """What the cache knows it by: the checksums of its files, or else its Hugging Face name."""
+    published: bool = False
 
 
 def cache_folder() -> Path:
+    """Returns the folder for everything that can be made again: downloads, bundles, engines and verdicts."""
     return Path(os.environ.get("TRACKLANE_CACHE") or platformdirs.user_cache_path("tracklane"))
 
 
 def locate_model(model: str, folder: Path = Path()) -> str:
-    """What names it from any folder."""
+    """Returns a name for `model` that holds in any working directory. A relative path starts at `folder`."""
     path = folder / Path(model).expanduser()
+    if published := _published(model, path):
+        return published.name
     return str(path.absolute()) if path.exists() else model
 
 
 def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
-    """`model` is a bundle's folder, an ONNX or Darknet file, a Hugging Face name or its folder."""
-    path, hints = Path(model).expanduser(), hints or Hints()
-    if (path / "config.json").is_file() and not (path / MANIFEST_FILE).exists():
-        files = sorted([*path.glob("*config.json"), *path.glob("*.safetensors")])
-        return _cached("huggingface", str(path.resolve()), path.resolve().name, files, hints)
-    if path.is_dir():
+    """Opens a model as a bundle, downloading and importing it first unless it is cached.
+
+    Args:
+        model: A name from `engines.zoo`, a bundle's folder, an ONNX or Darknet file, a Hugging Face name,
+            or a folder saved by transformers.
+        hints: What the user says about a model whose files do not describe it.
+    """
+    path = Path(model).expanduser()
+    hints = hints or Hints()
+    if published := _published(model, path):
+        return _cached_or_imported(_published_original(published), hints)
+    if path.is_dir() and not _is_transformers_folder(path):
         if hints.layout or hints.labels or hints.normalise:
             raise UserError(f"{model} is a bundle. Give --layout, --labels or --normalise with the original.")
         return Bundle.open(path)
-    if path.is_file() and path.suffix.lower() in (".cfg", ".weights"):
-        from tracklane.engines.importers.darknet_files import find_files
+    return _cached_or_imported(_find_original(model, path), hints)
 
-        found = find_files(path)
-        return _cached(
-            "darknet", str(path.absolute()), found.cfg.stem, [found.cfg, found.weights, *found.names], hints
-        )
+
+def is_cached(model: PublishedModel) -> bool:
+    """Returns whether a published model's bundle is in the cache, so that using it needs no network."""
+    return _find_cached(_published_original(model), Hints()) is not None
+
+
+def _published(model: str, path: Path) -> PublishedModel | None:
+    """Returns the published model that `model` names, unless the user has a model of their own at `path`.
+
+    So `build yolox-nano --out yolox-nano` gives a bundle that is then used, whereas a folder of results that
+    happens to have the name hides nothing.
+    """
+    published = find_published(model)
+    if published and ((path / MANIFEST_FILE).is_file() or _is_transformers_folder(path)):
+        return None
+    return published
+
+
+def _is_transformers_folder(path: Path) -> bool:
+    return (path / _TRANSFORMERS_CONFIG).is_file() and not (path / MANIFEST_FILE).exists()
+
+
+def _published_original(model: PublishedModel) -> _Original:
+    name, source = model.name.rpartition("/")[2], model.source
+    if isinstance(source, OnnxDownload):
+        return _Original("onnx_file", source, name, identity=[source.sha256], published=True)
+    return _Original("huggingface", source.name, name, identity=source.name, published=True)
+
+
+def _find_original(model: str, path: Path) -> _Original:
+    """Works out the format of a model that is neither published nor a bundle, and finds its files."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        files = sorted([*path.glob(f"*{_TRANSFORMERS_CONFIG}"), *path.glob("*.safetensors")])
+        return _Original("huggingface", str(path.resolve()), path.resolve().name, _checksums(files))
+    if path.is_file() and suffix in (".cfg", ".weights"):
+        darknet = find_files(path)
+        files = [darknet.cfg, darknet.weights, *darknet.names]
+        return _Original("darknet", str(path.absolute()), darknet.cfg.stem, _checksums(files))
+    if path.is_file() and suffix == ".onnx":
+        # Exporters may keep the weights in a file beside the graph.
+        files = [file for file in (path, Path(f"{path}.data"), Path(f"{path}_data")) if file.is_file()]
+        return _Original("onnx_file", str(path.resolve()), path.stem, _checksums(files))
     if path.is_file():
-        if path.suffix.lower() != ".onnx":
-            raise UserError(
-                f"{model} is not an ONNX file or a Darknet .cfg. Give one, a bundle or a Hugging Face name."
-            )
-        files = [path, *filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in (".data", "_data")))]
-        return _cached(
-            "onnx_file", str(path.resolve()), path.stem, files, msgspec.structs.replace(hints, size=None)
+        raise UserError(
+            f"{model} is not an ONNX file or a Darknet .cfg. Give one, a bundle or a Hugging Face name."
         )
-    if _HUB_NAME.fullmatch(model) and path.suffix.lower() not in _MODEL_FILE_SUFFIXES:
-        # The default model's graph takes any size, so one import serves them all.
-        hints = msgspec.structs.replace(hints, size=None) if model == DEFAULT_MODEL else hints
-        return _cached("huggingface", model, path.name, [], hints)
+    if _HUB_NAME.fullmatch(model) and suffix not in _MODEL_FILE_SUFFIXES:
+        return _Original("huggingface", model, path.name, identity=model)
+    names = published_names()
     raise UserError(
-        f"Unknown model {model!r}: there is no such file or folder, "
-        "and it is not a Hugging Face name like facebook/detr-resnet-50."
+        f"Unknown model {model!r}: there is no such file or folder, and it is neither a Hugging Face name "
+        f"nor one of {', '.join(names)}.{suggestion(model, names)}"
     )
 
 
-def _cached(importer: str, source: str, name: str, files: list[Path], hints: Hints) -> Bundle:
-    """A local model is known by the content of its `files`."""
-    identity = msgspec.json.encode([_IMPORT_REVISION, list(map(checksum, files)) or source, hints])
-    folder = cache_folder() / "bundles" / f"{name}-{hashlib.sha256(identity).hexdigest()[:12]}"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not folder.exists():
-                log.info("Preparing %s. This happens once.", name)
-                _import(importer, source, folder, hints)
+def _checksums(files: list[Path]) -> list[str]:
+    return [checksum(file) for file in files]
+
+
+def _bundle_folder(original: _Original, hints: Hints) -> Path:
+    key = msgspec.json.encode([_IMPORT_REVISION, original.identity, hints])
+    return cache_folder() / "bundles" / f"{original.name}-{hashlib.sha256(key).hexdigest()[:12]}"
+
+
+def _find_cached(original: _Original, hints: Hints) -> Bundle | None:
+    """Returns the cached bundle for these hints. One imported without a size serves all that it takes."""
+    exact = _bundle_folder(original, hints)
+    if exact.exists():
+        return Bundle.open(exact)
+    unsized = _bundle_folder(original, replace(hints, size=None))
+    if unsized.exists():
+        bundle = Bundle.open(unsized)
+        if hints.size in (None, *bundle.manifest.input.sizes) or bundle.manifest.input.step:
+            return bundle
+    return None
+
+
+def _cached_or_imported(original: _Original, hints: Hints) -> Bundle:
+    """Returns the cached bundle, importing it first if need be. Other processes wait for that import."""
+    if bundle := _find_cached(original, hints):
+        return bundle
+    unsized = _bundle_folder(original, replace(hints, size=None))
+    unsized.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{unsized}.lock"):
+        if bundle := _find_cached(original, hints):
+            return bundle
+        log.info("Preparing %s. This happens once.", original.name)
+        partial = Path(f"{unsized}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            takes_other_sizes = _import(original, hints, partial).manifest.input.step is not None
+            folder = partial.rename(unsized if takes_other_sizes else _bundle_folder(original, hints))
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
     return Bundle.open(folder)
 
 
-def _import(importer: str, source: str, folder: Path, hints: Hints) -> None:
-    """In a child process, which takes torch's memory and the exporters' chatter with it."""
-    partial = Path(f"{folder}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        command = [sys.executable, "-P", "-m", "tracklane.engines.importers", importer, source, str(partial)]
-        child = subprocess.run(
-            command, capture_output=True, text=True, input=msgspec.json.encode(hints).decode()
-        )
-        if child.returncode != 0:
-            cause = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-            raise UserError(f"Cannot use the model {source}: {cause}")
-        for note in re.findall(r"^note: (.*)", child.stdout, re.MULTILINE):
-            log.info("%s", note)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+def _import(original: _Original, hints: Hints, folder: Path) -> Bundle:
+    """Writes the bundle of `original` into the empty `folder`."""
+    source = original.source
+    if isinstance(source, OnnxDownload):
+        source = str(source.fetch(cache_folder() / "downloads"))
+        hints = replace(hints, labels=hints.labels or COCO_LABELS)
+    run_importer(original.importer, source, folder, hints)
+    manifest = Bundle.open(folder).manifest
+    if original.published and manifest.name != original.name:
+        write_manifest(folder, replace(manifest, name=original.name))
+    return Bundle.open(folder)

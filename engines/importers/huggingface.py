@@ -1,4 +1,4 @@
-"""The detectors of the transformers library: DETR, RT-DETR, RT-DETRv2 and D-FINE."""
+"""Imports the detectors of the transformers library: DETR, RT-DETR, RT-DETRv2 and D-FINE."""
 
 import os
 from itertools import pairwise
@@ -16,28 +16,35 @@ from tracklane.engines.graphs.export import export_graph
 from tracklane.engines.importers.hints import Hints
 from tracklane.engines.manifest import InputSpec, Manifest, Size, Thresholds
 from tracklane.engines.samples import sample_pictures
+from tracklane.engines.zoo import pinned_revision
 
-# Its checks of tensor values can be neither exported nor recorded in a CUDA graph.
+# The library's checks of tensor values can be neither exported nor recorded in a CUDA graph.
 os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
 
 _TORCH_FOLDER = "torch"
 _REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
-_WIDE = (Size(320, 800), Size(384, 672), Size(480, 640))
-_DETR_INPUT = InputSpec("stretch", (*_WIDE, Size(544, 544), *(size.turned(1) for size in _WIDE)), step=1)
+_WIDE_SIZES = (Size(320, 800), Size(384, 672), Size(480, 640))
+_DETR_INPUT = InputSpec(
+    "stretch", (*_WIDE_SIZES, Size(544, 544), *(size.turned(1) for size in _WIDE_SIZES)), step=1
+)
 _DETR_THRESHOLDS = Thresholds(weak=0.5, confident=0.9, certain=0.95, nms_iou=0.45)
 _REAL_TIME_THRESHOLDS = Thresholds(weak=0.25, confident=0.5, certain=0.65, nms_iou=0.6)
 
 
-class Wrapped(torch.nn.Module):
-    """A network between a bundle's input and output, which stay in float32 whatever its own precision."""
+class _BundleModule(torch.nn.Module):
+    """A transformers network with the input and output of a bundle's graph.
+
+    What comes before and after the network stays in float32, whatever its own precision.
+    """
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
-        # The others copy from the host during a pass, which a CUDA graph cannot hold.
+        # The other architectures copy from the host during a pass, which a CUDA graph cannot hold.
         self.recordable: bool = network.config.model_type == "detr"
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        """Maps uint8 RGB (batch, height, width, 3) to float32 candidates (batch, queries, 6)."""
         _, height, width, _ = pictures.shape
         config = self.network.config
         channels = zip(pictures.float().unbind(-1), config.pixel_mean, config.pixel_std, strict=True)
@@ -51,16 +58,20 @@ class Wrapped(torch.nn.Module):
             _, queries, class_count = logits.shape
             scores, best = logits.flatten(1).sigmoid().topk(queries)
             query = best // class_count
-            classes, boxes = best - query * class_count, boxes.gather(1, query[..., None].expand(-1, -1, 4))
+            classes = best - query * class_count
+            boxes = boxes.gather(1, query[..., None].expand(-1, -1, 4))
         x, y, w, h = boxes.unbind(-1)
         corners = [(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height]
         return torch.stack([*corners, scores, classes.float()], dim=-1)
 
 
 def export(source: str, folder: Path, hints: Hints) -> Manifest:
-    network, spec = _fetch(source, hints)
+    """Writes the graph and the weights of a Hugging Face name or a saved folder into `folder`."""
+    hints.refuse_onnx_options()
+    network, spec = _fetch(source, hints.size)
     network.save_pretrained(folder / _TORCH_FOLDER)
-    config, module = network.config, Wrapped(network).eval()
+    config = network.config
+    module = _BundleModule(network).eval()
     thresholds = _DETR_THRESHOLDS if config.model_type == "detr" else _REAL_TIME_THRESHOLDS
     labels = hints.labels_for(config.num_labels) or [config.id2label[n] for n in range(config.num_labels)]
     picture = fit_batch(spec, sample_pictures()[1:2], spec.sizes[-1])
@@ -80,42 +91,56 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
 
 
 def load_module(bundle: Bundle) -> torch.nn.Module:
+    """Loads the network from the weights in the bundle."""
     bundle.verify(_TORCH_FOLDER)
     disable_progress_bar()
     network = AutoModelForObjectDetection.from_pretrained(bundle.folder / _TORCH_FOLDER, use_safetensors=True)
     _fold_batch_norms(network)
-    return Wrapped(network)
+    return _BundleModule(network)
 
 
-def _fetch(source: str, hints: Hints) -> tuple[Any, InputSpec]:
-    hints.refuse_onnx_options()
+def _fetch(source: str, size: Size | None) -> tuple[Any, InputSpec]:
+    """Loads the network, at its pinned revision if it has one, and chooses the input sizes to export."""
+    revision = pinned_revision(source)
     try:
-        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
     except OSError as error:
+        if revision:
+            raise UserError("it is not cached yet, and cannot be downloaded from Hugging Face.") from error
         raise UserError(
             "it is not a local file, and Hugging Face has no such model or is unreachable."
         ) from error
     if config.model_type not in ("detr", *_REAL_TIME_TYPES):
         raise UserError(f"it is a {config.model_type!r} model, and not DETR, RT-DETR, RT-DETRv2 or D-FINE.")
-    processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0] * 3, [1] * 3)
-    unit = 1 / processor.rescale_factor if processor.do_rescale else 1
-    config.pixel_mean, config.pixel_std = ([unit * value for value in values] for values in (mean, std))
+    processor = AutoImageProcessor.from_pretrained(source, revision=revision, trust_remote_code=False)
+    # Kept in the configuration, which is saved in the bundle.
+    config.pixel_mean, config.pixel_std = _pixel_statistics(processor)
 
     spec = _DETR_INPUT
     if config.model_type in _REAL_TIME_TYPES:
-        # These are trained on squares, and their anchors depend on the size, so the graph has one.
-        trained = InputSpec("stretch", (Size(processor.size["height"], processor.size["width"]),), step=32)
-        spec = InputSpec("stretch", trained.with_size(hints.size or trained.sizes[0]).sizes)
+        # These are trained on squares, and their anchors depend on the size, so the graph has one size.
+        trained_size = Size(processor.size["height"], processor.size["width"])
+        allowed = InputSpec("stretch", (trained_size,), step=32)
+        spec = InputSpec("stretch", allowed.with_size(size or trained_size).sizes)
         config.anchor_image_size = config.eval_size = None
     network = AutoModelForObjectDetection.from_pretrained(
-        source, config=config, use_safetensors=True, dtype=torch.float32
+        source, revision=revision, config=config, use_safetensors=True, dtype=torch.float32
     )
     return network, spec
 
 
+def _pixel_statistics(processor: Any) -> tuple[list[float], list[float]]:
+    """Returns each channel's mean and standard deviation, on the scale of 0 to 255."""
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0] * 3, [1] * 3)
+    unit = 1 / processor.rescale_factor if processor.do_rescale else 1
+    return [unit * value for value in mean], [unit * value for value in std]
+
+
 def _fold_batch_norms(network: torch.nn.Module) -> None:
-    """Into the convolutions before them. transformers' frozen ones cost two passes over every feature map."""
+    """Folds each batch norm into the convolution before it.
+
+    The frozen ones of transformers would cost two passes over every feature map.
+    """
     for parent in list(network.modules()):
         norm: Any
         for (_, conv), (name, norm) in pairwise(list(parent.named_children())):

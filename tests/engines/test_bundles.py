@@ -1,3 +1,5 @@
+"""Opening bundles, refusing damaged ones, and the cache of imported models."""
+
 import json
 import shutil
 import subprocess
@@ -10,6 +12,8 @@ import pytest
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.manifest import Size
 from tracklane.engines.store import get_bundle
 
 FORMAT_1 = {
@@ -62,6 +66,10 @@ def test_a_file_is_cached_by_its_content(shared_data, yolox):
     model.doc_string = "changed"
     onnx.save(model, "yolox_nano.onnx")
     assert get_bundle("yolox_nano.onnx").folder != yolox.folder
+
+
+def test_one_import_serves_every_size_that_the_graph_takes(detr):
+    assert get_bundle("facebook/detr-resnet-50", Hints(size=Size(96, 160))) == detr
 
 
 @pytest.mark.parametrize(("backend", "unwanted"), [("openvino", "torch"), ("torch", "openvino")])

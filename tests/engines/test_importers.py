@@ -21,7 +21,8 @@ from tracklane.engines.importers.hints import Hints
 from tracklane.engines.importers.labels import read_labels
 from tracklane.engines.manifest import Size
 from tracklane.engines.samples import sample_pictures
-from tracklane.engines.store import get_bundle
+from tracklane.engines.store import get_bundle, is_cached
+from tracklane.engines.zoo import find_published
 from tracklane.training.build import build_bundle
 
 
@@ -85,10 +86,28 @@ def test_a_half_precision_export_and_another_task(tiny_yolo_file):
         get_bundle("pose.onnx")
 
 
-@pytest.mark.parametrize("kind", ["rt_detr", "rt_detr_v2", "d_fine"])
-def test_the_real_time_detrs_match_transformers(kind):
-    size, folder = Size(192, 256), write_tiny_transformer(Path(kind), kind)
-    bundle = get_bundle(str(folder), Hints(size=size))
+@pytest.fixture
+def hub_cache(monkeypatch, tmp_path):
+    """An empty cache for the Hugging Face client, which is offline. Tracklane's own cache is empty too."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("TRACKLANE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "hub"
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name"), [("rt_detr", "saved"), ("rt_detr_v2", "rtdetr-v2"), ("d_fine", "dfine-nano")]
+)
+def test_the_real_time_detrs_match_transformers(hub_cache, model_type, name):
+    folder = Path(name)
+    if published := find_published(name):  # The client has only the pinned revision, and no main branch.
+        repository = published.source.name.replace("/", "--")
+        folder = hub_cache / f"models--{repository}/snapshots/{published.source.revision}"
+    write_tiny_transformer(folder, model_type)
+    size = Size(192, 256)
+    bundle = get_bundle(name, Hints(size=size))
+    assert bundle.manifest.name == name and get_bundle(name, Hints(size=size)) == bundle
+    assert not (published and is_cached(published)), "a graph of one size must not stand in for the usual one"
     network = transformers.AutoModelForObjectDetection.from_pretrained(folder)
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
     pictures = [scale(picture, size) for picture in sample_pictures()[:3]]
@@ -99,7 +118,7 @@ def test_the_real_time_detrs_match_transformers(kind):
         for each in processor.post_process_object_detection(output, 0, [size] * 3)
     ]
     assert agreement(expected[:1], expected[1:2], 0) < 0.9, "the network must depend on its input"
-    assert bundle.manifest.input.sizes == (size,) and bundle.manifest.labels[1] == "kind 1"
+    assert bundle.manifest.input.sizes == (size,) and bundle.manifest.labels[1] == "class 1"
     assert agreement(TorchCpuRunner(bundle).run(np.stack(pictures)), expected, 0) > 0.999
     exact = build_bundle(bundle, Path("built"), "openvino", "fp32")
     assert agreement(open_runner(exact).run(np.stack(pictures)), expected, 0) > 0.99

@@ -12,12 +12,14 @@ _WIDTHS = [8, 16, 32, 64]
 
 
 def _adopt_statistics(norm, inputs):
+    """Sets a batch norm's running statistics to those of its input, as training would."""
     norm.running_var[:], norm.running_mean[:] = torch.var_mean(inputs[0], (0, 2, 3))
 
 
-def write_tiny_transformer(folder, kind):
+def write_tiny_transformer(folder, model_type):
+    """Saves a model of this transformers `model_type` in `folder`, and returns the folder."""
     torch.manual_seed(0)
-    if kind == "d_fine":
+    if model_type == "d_fine":
         backbone = transformers.HGNetV2Config(
             stem_channels=[3, 8, 8],
             stage_in_channels=[8, *_WIDTHS[:3]],
@@ -33,14 +35,14 @@ def write_tiny_transformer(folder, kind):
             embedding_size=8, hidden_sizes=_WIDTHS, depths=[1] * 4, layer_type="basic", out_indices=[2, 3, 4]
         )
     config = transformers.AutoConfig.for_model(
-        kind,
+        model_type,
         backbone_config=backbone,
         **dict.fromkeys(("d_model", "encoder_hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"), 32),
         encoder_in_channels=_WIDTHS[1:],
         decoder_in_channels=[32] * 3,
         decoder_layers=2,
         num_queries=30,
-        id2label={number: f"kind {number}" for number in range(5)},
+        id2label={number: f"class {number}" for number in range(5)},
     )
     network = transformers.AutoModelForObjectDetection.from_config(config)
     # As initialised, the network hardly depends on its input, and all its scores tie.
