@@ -1,6 +1,7 @@
-"""Scores pairs of LABELS RESULTS with TrackEval, singly and combined. Runs in the peers' environment.
+"""Prints the HOTA and IDF1 of pairs of LABELS RESULTS as JSON: for each pair, and last for all combined.
 
-Labels are MOTChallenge text. Results are that too, or NAME.jsonl.
+Labels are MOTChallenge text. Results are that too, or a NAME.jsonl that `tracklane run` wrote. It runs in the
+peers' environment, so that the published figures come from TrackEval, the reference implementation.
 """
 
 import contextlib
@@ -17,7 +18,7 @@ METRICS = {"HOTA": trackeval.metrics.HOTA(), "IDF1": trackeval.metrics.Identity(
 
 
 def as_mot_text(results):
-    """TrackEval indexes an array by ID, so IDs are renumbered from 1. Objects without one are not tracks."""
+    """Returns a file of results as MOTChallenge text, without the objects that have no ID."""
     if results.suffix != ".jsonl":
         return results.read_text()
     numbers, rows = {}, []
@@ -25,6 +26,7 @@ def as_mot_text(results):
         for item in message["objects"]:
             if item["id"] is not None:
                 left, top, right, bottom = item["box"]
+                # TrackEval indexes an array by ID, so IDs are renumbered from 1.
                 number = numbers.setdefault(item["id"], len(numbers) + 1)
                 rows.append(
                     f"{message['frame'] + 1},{number},{left},{top},{right - left},{bottom - top},1,-1,-1,-1"
@@ -33,7 +35,9 @@ def as_mot_text(results):
 
 
 def evaluate(labels, results):
-    truth, found = labels.read_text().splitlines(), as_mot_text(results)
+    """Returns TrackEval's raw results for one video, by metric."""
+    truth = labels.read_text().splitlines()
+    found = as_mot_text(results)
     frames = max(int(row.partition(",")[0]) for row in truth + found.splitlines())
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(io.StringIO()):
         folder = Path(name)
@@ -56,15 +60,16 @@ def evaluate(labels, results):
         return {name: metric.eval_sequence(data) for name, metric in METRICS.items()}
 
 
-if __name__ == "__main__":
+def main():
     paths = list(map(Path, sys.argv[1:]))
-    each = list(map(evaluate, paths[::2], paths[1::2]))
+    videos = list(map(evaluate, paths[::2], paths[1::2]))
     combined = {
-        name: metric.combine_sequences({number: scores[name] for number, scores in enumerate(each)})
+        name: metric.combine_sequences({number: scores[name] for number, scores in enumerate(videos)})
         for name, metric in METRICS.items()
     }
-    print(
-        json.dumps(
-            [{name: 100 * scores[name][name].mean() for name in METRICS} for scores in [*each, combined]]
-        )
-    )
+    figures = [{name: 100 * scores[name][name].mean() for name in METRICS} for scores in [*videos, combined]]
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

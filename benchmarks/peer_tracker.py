@@ -1,7 +1,7 @@
-"""Runs a tracker of the `trackers` package with its defaults.
+"""Runs one tracker of the `trackers` package, with its defaults, over stored detections.
 
-Takes its name, then DETECTIONS FPS TRACKS for each video.
-Prints the seconds spent inside its `update`. Runs in the peers' environment.
+The arguments are the tracker's class name, then DETECTIONS FPS TRACKS for each video. It prints the seconds
+spent inside the tracker's `update`, and runs in the peers' environment.
 """
 
 import sys
@@ -12,21 +12,30 @@ import supervision
 import trackers
 
 
-def track(kind, detections, fps, out):
-    rows, found, seconds = np.loadtxt(detections, delimiter=","), [], 0
-    tracker = kind(frame_rate=float(fps))
-    for frame in range(1, int(rows[:, 0].max()) + 1):
-        here = rows[rows[:, 0] == frame]
-        given = supervision.Detections(supervision.xywh_to_xyxy(here[:, 2:6]), confidence=here[:, 6])
+def track(tracker_class, detections_path, fps, out):
+    """Tracks one video, writes MOTChallenge text to `out`, and returns the seconds spent tracking."""
+    rows = np.loadtxt(detections_path, delimiter=",")
+    frames, boxes, scores = rows[:, 0], rows[:, 2:6], rows[:, 6]
+    tracker = tracker_class(frame_rate=float(fps))
+    tracks, seconds = [], 0
+    for frame in range(1, int(frames.max()) + 1):
+        here = frames == frame
+        detections = supervision.Detections(supervision.xywh_to_xyxy(boxes[here]), confidence=scores[here])
         began = time.perf_counter()
-        tracked = tracker.update(given)
+        tracked = tracker.update(detections)
         seconds += time.perf_counter() - began
-        for identity, box in zip(tracked.tracker_id, supervision.xyxy_to_xywh(tracked.xyxy), strict=True):
-            if identity >= 0:
-                found.append([frame, identity + 1, *box, 1, -1, -1, -1])
-    np.savetxt(out, found, "%g", ",")
+        for track_id, box in zip(tracked.tracker_id, supervision.xyxy_to_xywh(tracked.xyxy), strict=True):
+            if track_id >= 0:  # A tentative track has -1.
+                tracks.append([frame, track_id + 1, *box, 1, -1, -1, -1])
+    np.savetxt(out, tracks, "%g", ",")
     return seconds
 
 
-name, *rest = sys.argv[1:]
-print(sum(track(getattr(trackers, name), *rest[start : start + 3]) for start in range(0, len(rest), 3)))
+def main():
+    name, *arguments = sys.argv[1:]
+    videos = [arguments[start : start + 3] for start in range(0, len(arguments), 3)]
+    print(sum(track(getattr(trackers, name), *video) for video in videos))
+
+
+if __name__ == "__main__":
+    main()

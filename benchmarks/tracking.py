@@ -12,31 +12,77 @@ from typing import NamedTuple
 
 from peers import DATA, ask_peer, score
 
-from tracklane.engines.manifest import Thresholds
 from tracklane.pipeline.outputs.mot_text import read_detections
 from tracklane.pipeline.tracking.replay import replay
+from tracklane.pipeline.tracking.score_scale import ScoreScale
 
+OURS = "Tracklane"
 PEERS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker", "BoTSORTTracker")
 
 
 class Sequence(NamedTuple):
+    """One MOTChallenge video: a folder with det.txt, gt.txt and seqinfo.ini."""
+
     folder: Path
     fps: float
     frames: int
 
     @classmethod
     def read(cls, folder):
-        facts = configparser.ConfigParser()
-        facts.read(folder / "seqinfo.ini")
-        return cls(folder, facts.getfloat("Sequence", "frameRate"), facts.getint("Sequence", "seqLength"))
+        info = configparser.ConfigParser()
+        info.read(folder / "seqinfo.ini")
+        return cls(folder, info.getfloat("Sequence", "frameRate"), info.getint("Sequence", "seqLength"))
+
+    @property
+    def detections(self):
+        return self.folder / "det.txt"
+
+    @property
+    def labels(self):
+        return self.folder / "gt.txt"
+
+    def tracks(self, tracker, scratch):
+        """Returns the file in `scratch` for a tracker's results on this sequence."""
+        return Path(scratch, f"{tracker}-{self.folder.name}.txt")
 
 
-def our_seconds(sequences):
-    stored = [(read_detections(each.folder / "det.txt"), each.fps) for each in sequences]
+def time_command(sequences, scratch):
+    """Writes our tracks with `tracklane track`, and returns the seconds taken, start-up included."""
     began = time.perf_counter()
-    for rows, fps in stored:
-        replay(rows, fps, Thresholds(weak=0.1, confident=0.6, certain=0.7, nms_iou=1))
+    for sequence in sequences:
+        command = [sys.executable, "-P", "-m", "tracklane", "track", sequence.detections]
+        options = ["--fps", str(sequence.fps), "--out", sequence.tracks(OURS, scratch)]
+        subprocess.run([*command, *options], check=True, capture_output=True)
     return time.perf_counter() - began
+
+
+def time_ours(sequences):
+    """Returns the seconds that our tracker alone takes over the sequences."""
+    videos = [(read_detections(sequence.detections), sequence.fps) for sequence in sequences]
+    began = time.perf_counter()
+    for rows, fps in videos:
+        replay(rows, fps, ScoreScale())
+    return time.perf_counter() - began
+
+
+def time_peer(peer, sequences, scratch):
+    """Writes a peer's tracks, and returns the seconds that its tracker alone takes."""
+    arguments = []
+    for sequence in sequences:
+        arguments += [sequence.detections, sequence.fps, sequence.tracks(peer, scratch)]
+    return ask_peer("peer_tracker.py", peer, *arguments)
+
+
+def print_table(rounds, sequences, scratch):
+    """Prints each tracker's quality and median cost. Each round maps the trackers to their seconds."""
+    frames = sum(sequence.frames for sequence in sequences)
+    print(f"{'':17} HOTA  IDF1  ms/frame  x ours ", *(sequence.folder.name for sequence in sequences))
+    for tracker in (OURS, *PEERS):
+        *singly, combined = score((each.labels, each.tracks(tracker, scratch)) for each in sequences)
+        milliseconds = 1000 * statistics.median(seconds[tracker] for seconds in rounds) / frames
+        ratio = statistics.median(seconds[tracker] / seconds[OURS] for seconds in rounds)
+        figures = f"{combined['HOTA']:.1f}  {combined['IDF1']:.1f}  {milliseconds:8.3f}  {ratio:6.1f} "
+        print(f"{tracker:17}", figures, *(f"{scores['HOTA']:8.1f}" for scores in singly))
 
 
 def main():
@@ -48,29 +94,14 @@ def main():
     if not sequences:
         parser.error(f"{arguments.data} holds no NAME/det.txt")
     with tempfile.TemporaryDirectory() as scratch:
-
-        def jobs(who):
-            return [
-                (s.folder / "det.txt", s.fps, Path(scratch, f"{who}-{s.folder.name}.txt")) for s in sequences
-            ]
-
-        began = time.perf_counter()
-        for detections, fps, out in jobs("Tracklane"):
-            command = [sys.executable, "-P", "-m", "tracklane", "track", detections, "--fps", str(fps)]
-            subprocess.run([*command, "--out", out], check=True, capture_output=True)
-        print(f"`tracklane track` takes {(time.perf_counter() - began) / len(sequences):.2f} s a sequence.")
+        print(
+            f"`tracklane track` takes {time_command(sequences, scratch) / len(sequences):.2f} s a sequence."
+        )
         rounds = [
-            {"Tracklane": our_seconds(sequences)}
-            | {peer: ask_peer("peer_tracker.py", peer, *sum(jobs(peer), ())) for peer in PEERS}
+            {OURS: time_ours(sequences)} | {peer: time_peer(peer, sequences, scratch) for peer in PEERS}
             for _ in range(arguments.repeats)
         ]
-        print(f"{'':17} HOTA  IDF1  ms/frame  x ours ", *(each.folder.name for each in sequences))
-        for who in rounds[0]:
-            *each, combined = score((found.with_name("gt.txt"), out) for found, _, out in jobs(who))
-            cost = 1000 * statistics.median(times[who] for times in rounds) / sum(s.frames for s in sequences)
-            ratio = statistics.median(times[who] / times["Tracklane"] for times in rounds)
-            figures = f"{combined['HOTA']:.1f}  {combined['IDF1']:.1f}  {cost:8.3f}  {ratio:6.1f} "
-            print(f"{who:17}", figures, *(f"{scores['HOTA']:8.1f}" for scores in each))
+        print_table(rounds, sequences, scratch)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Holds tracks against lines and polygons, in compiled code. An object's place is its box's bottom middle."""
+"""Compiled kernels that test tracks against lines and polygons.
+
+An object's position is its *anchor*: the middle of its box's bottom edge. Boxes are centred, and all
+coordinates are fractions of the picture.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,150 +11,197 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
-from tracklane.pipeline.tracking.jit import array, entry, inner
+from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
 
 Integers = NDArray[np.int64]
 
+# The events that `observe` reports: a line crossed either way, a zone entered or left, a dwell time exceeded.
 INWARD, OUTWARD, ENTERED, LEFT, DWELT = range(5)
-# What is remembered of a track and a line: its crossings inwards less those outwards, since it last counted.
+_NO_EVENT = -1
+
+# Each pair of a track and a shape has three numbers of state. These are their indices.
 NET = 0
-# And of a track and a zone: 0 outside, 1 inside or 2 past the dwell time; when it came; when it was last in.
-VISIT, SINCE, UNTIL = 0, 1, 2
+"""For a line: the crossings inwards less those outwards, since the last one that was counted."""
+VISIT = 0
+"""For a zone: `_OUTSIDE`, `_INSIDE` or `_OVERSTAYED`."""
+SINCE = 1
+"""For a zone: when the track entered, in seconds."""
+UNTIL = 2
+"""For a zone: when the track was last inside, in seconds."""
+_OUTSIDE, _INSIDE, _OVERSTAYED = range(3)
 
 MARGIN = 0.25
-"""In sides of a square of the box's area. Nearer than this to a line or an edge, an object is hovering."""
-_OUTSIDE_SECONDS = 2.0
-"""An object that stays just outside a zone has left it."""
+"""How far an object must get from a line or a zone's edge for its crossing or exit to count.
+
+The unit is the side of a square of the box's area. It keeps an object that hovers from counting many times.
+"""
+_MAX_HOVER_SECONDS = 2.0
+"""An object that stays just outside a zone, within the margin, for longer than this has left it."""
 _INSET = 1e-6
-"""A box that the picture's edge cuts off is within a shape that reaches that edge."""
+"""Anchors stay this far inside the picture, so a truncated box is within a shape that reaches the edge."""
 
 
 class Outlines(NamedTuple):
-    """Shape `n` has the points from `starts[n]` up to `starts[n + 1]`. With two, it is a line."""
+    """The points of several shapes, packed into arrays for the kernels. A shape of two points is a line."""
 
     points: Floats
+    """(P, 2): the x and y of every shape's points."""
     starts: Integers
+    """(shapes + 1,): shape `n` is `points[starts[n] : starts[n + 1]]`."""
 
     @classmethod
     def of(cls, shapes: list[list[tuple[float, float]]]) -> "Outlines":
+        """Packs shapes, each given as a list of points."""
         points = np.array([point for shape in shapes for point in shape], np.float64).reshape(-1, 2)
         return cls(points, np.cumsum([0, *map(len, shapes)], dtype=np.int64))
 
 
-@inner
-def _place(box: Floats) -> tuple[float, float, float]:
-    """Of a centred box's part in the picture: x, y and its area."""
-    left, right = max(box[0] - box[2] / 2, _INSET), min(box[0] + box[2] / 2, 1 - _INSET)
-    bottom = min(max(box[1] + box[3] / 2, _INSET), 1 - _INSET)
-    return min(max((left + right) / 2, _INSET), 1 - _INSET), bottom, box[2] * box[3]
+# The helpers below take one shape as `points[start:end]`, without slicing, which would cost in every loop.
 
 
-@inner
+@inlined
+def _anchor(box: Floats) -> tuple[float, float]:
+    """Returns the middle of the bottom edge of the part of a box that is in the picture."""
+    left = max(box[0] - box[2] / 2, _INSET)
+    right = min(box[0] + box[2] / 2, 1 - _INSET)
+    x = min(max((left + right) / 2, _INSET), 1 - _INSET)
+    y = min(max(box[1] + box[3] / 2, _INSET), 1 - _INSET)
+    return x, y
+
+
+@inlined
 def _contains(points: Floats, start: int, end: int, x: float, y: float) -> bool:
-    inside, before = False, end - 1
-    for this in range(start, end):
-        ax, ay, bx, by = points[before, 0], points[before, 1], points[this, 0], points[this, 1]
+    """Returns whether a polygon contains a point, by the even-odd rule."""
+    inside = False
+    previous = end - 1
+    for current in range(start, end):
+        ax, ay = points[previous, 0], points[previous, 1]
+        bx, by = points[current, 0], points[current, 1]
         if (ay > y) != (by > y) and x < ax + (y - ay) / (by - ay) * (bx - ax):
             inside = not inside
-        before = this
+        previous = current
     return inside
 
 
-@inner
+@inlined
 def _distance(points: Floats, start: int, end: int, x: float, y: float, aspect: float) -> float:
-    """To the outline, in heights of the picture."""
-    least, before = math.inf, end - 1
-    for this in range(start, end):
-        along_x, along_y = (points[this, 0] - points[before, 0]) * aspect, points[this, 1] - points[before, 1]
-        to_x, to_y = (x - points[before, 0]) * aspect, y - points[before, 1]
-        share = min(max((to_x * along_x + to_y * along_y) / (along_x**2 + along_y**2 + 1e-18), 0.0), 1.0)
-        least = min(least, math.hypot(to_x - share * along_x, to_y - share * along_y))
-        before = this
-    return least
+    """Returns the distance from a point to a line or to a polygon's outline, in heights of the picture."""
+    nearest = math.inf
+    previous = end - 1
+    for current in range(start, end):
+        edge_x = (points[current, 0] - points[previous, 0]) * aspect
+        edge_y = points[current, 1] - points[previous, 1]
+        to_x = (x - points[previous, 0]) * aspect
+        to_y = y - points[previous, 1]
+        share = min(max((to_x * edge_x + to_y * edge_y) / (edge_x**2 + edge_y**2 + 1e-18), 0.0), 1.0)
+        nearest = min(nearest, math.hypot(to_x - share * edge_x, to_y - share * edge_y))
+        previous = current
+    return nearest
 
 
-@inner
+@inlined
 def _crossing(points: Floats, start: int, from_x: float, from_y: float, x: float, y: float) -> int:
-    """1 for a step through the line from its left to its right, -1 for one back, else 0."""
+    """Returns 1 for a step through a line from its left to its right, -1 for the reverse, and otherwise 0."""
     ax, ay = points[start, 0], points[start, 1]
-    along_x, along_y = points[start + 1, 0] - ax, points[start + 1, 1] - ay
-    before = along_x * (from_y - ay) - along_y * (from_x - ax)
-    after = along_x * (y - ay) - along_y * (x - ax)
-    if (before > 0) == (after > 0):
+    line_x, line_y = points[start + 1, 0] - ax, points[start + 1, 1] - ay
+    side_before = line_x * (from_y - ay) - line_y * (from_x - ax)
+    side_after = line_x * (y - ay) - line_y * (x - ax)
+    if (side_before > 0) == (side_after > 0):
         return 0
-    share = before / (before - after)
-    reach = (from_x + share * (x - from_x) - ax) * along_x + (from_y + share * (y - from_y) - ay) * along_y
-    return (1 if after > 0 else -1) if 0 <= reach <= along_x**2 + along_y**2 else 0
+    share = side_before / (side_before - side_after)
+    meet_x, meet_y = from_x + share * (x - from_x), from_y + share * (y - from_y)
+    projection = (meet_x - ax) * line_x + (meet_y - ay) * line_y
+    if not 0 <= projection <= line_x**2 + line_y**2:  # The step passed beyond one of the line's ends.
+        return 0
+    return 1 if side_after > 0 else -1
 
 
-@entry(array(float))
+@kernel(array_type(float))
 def place_of(box: Floats) -> tuple[float, float]:
-    return _place(box)[:2]
+    """Returns the anchor of one (4,) centred box."""
+    return _anchor(box)
 
 
-@entry(array(float, 2), array(np.int64), array(float, 2))
+@kernel(array_type(float, 2), array_type(np.int64), array_type(float, 2))
 def outside_all(points: Floats, starts: Integers, boxes: Floats) -> NDArray[np.bool_]:
-    """For each centred box."""
+    """Returns which of (N, 4) centred boxes have their anchor outside every polygon of some `Outlines`."""
     outside = np.ones(len(boxes), np.bool_)
     for row in range(len(boxes)):
-        x, y, _ = _place(boxes[row])
+        x, y = _anchor(boxes[row])
         for shape in range(len(starts) - 1):
             if _contains(points, starts[shape], starts[shape + 1], x, y):
                 outside[row] = False
     return outside
 
 
-@entry(
-    *(array(float, 2), array(np.int64), array(float)),
-    *(array(np.int64), array(float, 2, changed=True), array(float, 3, changed=True)),
-    *(array(np.int64), array(float, 2), float, float),
+@kernel(
+    array_type(float, 2),
+    array_type(np.int64),
+    array_type(float),
+    array_type(np.int64),
+    array_type(float, 2, writable=True),
+    array_type(float, 3, writable=True),
+    array_type(np.int64),
+    array_type(float, 2),
+    float,
+    float,
 )
 def observe(
     points: Floats,
     starts: Integers,
     dwell_seconds: Floats,
-    known: Integers,
-    places: Floats,
-    memory: Floats,
-    ids: Integers,
+    track_ids: Integers,
+    anchors: Floats,
+    state: Floats,
+    visible_ids: Integers,
     boxes: Floats,
     aspect: float,
     now: float,
 ) -> list[tuple[int, int, int]]:
-    """What the objects in view have done, as (row, shape, kind).
+    """Tests one frame's objects against every line and zone, and returns (track's row, shape, event) triples.
 
-    `known` are the tracks' IDs in rising order. Their rows hold the `places` where each was last seen, NaN
-    at first, and its `memory` of each shape. So a step taken while it was hidden counts too.
+    `points` and `starts` are the `Outlines` of S shapes, and `dwell_seconds` is (S,).
+
+    `track_ids` is (T,), in rising order. `anchors` (T, 2) holds where each track was last seen, or NaN, so
+    that a step taken while it was hidden counts too. That and `state` (T, S, 3) are updated in place.
+
+    `visible_ids` (N,) and `boxes` (N, 4) are the frame's objects, `aspect` is its width over its height, and
+    `now` is its time in seconds.
     """
-    happened = [(0, 0, 0) for _ in range(0)]
-    for seen in range(len(ids)):
-        row = int(np.searchsorted(known, ids[seen]))
-        if row == len(known) or known[row] != ids[seen]:
+    events = [(0, 0, 0) for _ in range(0)]  # An empty list whose type Numba can infer.
+    for index in range(len(visible_ids)):
+        row = int(np.searchsorted(track_ids, visible_ids[index]))
+        if row == len(track_ids) or track_ids[row] != visible_ids[index]:
             continue
-        x, y, area = _place(boxes[seen])
-        margin = MARGIN * math.sqrt(area * aspect)
-        from_x, from_y = (x, y) if math.isnan(places[row, 0]) else (places[row, 0], places[row, 1])
-        places[row, 0], places[row, 1] = x, y
+        x, y = _anchor(boxes[index])
+        margin = MARGIN * math.sqrt(boxes[index, 2] * boxes[index, 3] * aspect)
+        from_x, from_y = (x, y) if math.isnan(anchors[row, 0]) else (anchors[row, 0], anchors[row, 1])
+        anchors[row, 0], anchors[row, 1] = x, y
         for shape in range(len(starts) - 1):
-            start, end, kind = starts[shape], starts[shape + 1], -1
-            if end - start == 2:
-                net = memory[row, shape, NET] + _crossing(points, start, from_x, from_y, x, y)
-                if net and _distance(points, start, end, x, y, aspect) > margin:
-                    net, kind = 0, INWARD if net > 0 else OUTWARD
-                memory[row, shape, NET] = net
+            start, end = starts[shape], starts[shape + 1]
+            event = _NO_EVENT
+            if end - start == 2:  # A line.
+                net = state[row, shape, NET] + _crossing(points, start, from_x, from_y, x, y)
+                if net != 0 and _distance(points, start, end, x, y, aspect) > margin:
+                    event = INWARD if net > 0 else OUTWARD
+                    net = 0
+                state[row, shape, NET] = net
             elif _contains(points, start, end, x, y):
-                memory[row, shape, UNTIL] = now
-                if not memory[row, shape, VISIT]:
-                    memory[row, shape, VISIT], memory[row, shape, SINCE], kind = 1, now, ENTERED
-                elif (
-                    memory[row, shape, VISIT] == 1 and now - memory[row, shape, SINCE] >= dwell_seconds[shape]
-                ):
-                    memory[row, shape, VISIT], kind = 2, DWELT
-            elif memory[row, shape, VISIT] and (
-                now - memory[row, shape, UNTIL] > _OUTSIDE_SECONDS
+                visit = state[row, shape, VISIT]
+                state[row, shape, UNTIL] = now
+                if visit == _OUTSIDE:
+                    state[row, shape, VISIT] = _INSIDE
+                    state[row, shape, SINCE] = now
+                    event = ENTERED
+                elif visit == _INSIDE and now - state[row, shape, SINCE] >= dwell_seconds[shape]:
+                    state[row, shape, VISIT] = _OVERSTAYED
+                    event = DWELT
+            elif state[row, shape, VISIT] != _OUTSIDE and (
+                now - state[row, shape, UNTIL] > _MAX_HOVER_SECONDS
                 or _distance(points, start, end, x, y, aspect) > margin
             ):
-                memory[row, shape, VISIT], kind = 0, LEFT
-            if kind >= 0:
-                happened.append((row, shape, kind))
-    return happened
+                state[row, shape, VISIT] = _OUTSIDE
+                event = LEFT
+            if event != _NO_EVENT:
+                events.append((row, shape, event))
+    return events

@@ -1,1 +1,1 @@
-"""The multi-object tracker and its compiled kernels. No I/O."""
+"""The multi-object tracker and its compiled kernels. It does no I/O. Start reading at `algorithm`."""

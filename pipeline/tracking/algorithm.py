@@ -1,7 +1,9 @@
-"""The tracking algorithm, free of I/O. Time is seconds.
+"""The tracking algorithm: predict, associate, correct, start tracks and end them.
 
-Call `advance` for every frame, then `update` if there are detections for it, even none at all. Boxes are
-fractions of the picture.
+A confident detection starts a *tentative* track, which is *confirmed*, and given an ID, when it is detected
+again. A track that the latest detections miss is *lost*, and ends unless it is matched again soon.
+
+Boxes are in fractions of the picture, and times in seconds. The loops over tracks are compiled, in `steps`.
 """
 
 from collections.abc import Sequence
@@ -18,126 +20,170 @@ from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.tracking import steps
 from tracklane.pipeline.tracking.association import assign
 from tracklane.pipeline.tracking.following import carry
-from tracklane.pipeline.tracking.records import CAMERA, CANDIDATE, SIGHTING, TRACK
+from tracklane.pipeline.tracking.records import DETECTION, EGO_MOTION, TENTATIVE_ID, TRACK, Records
 from tracklane.pipeline.tracking.state import TrackerState, from_columns, to_columns
 
 _NO_MOTION = np.zeros((0, 0, 2), np.int16)
+_OUTWARD_TENTHS = np.array([10.0, 10.0, -10.0, -10.0])
+"""Multiplying a corner box by this, flooring and dividing again rounds it outwards to tenths of a pixel."""
 
 
 class Change(NamedTuple):
+    """The start or the end of a confirmed track."""
+
     started: bool
-    """Else the track ended."""
+    """True if the track was confirmed, and False if it ended."""
     id: int
     label: str
     first_box: Sequence[float] = ()
-    """Centred. Where a track that starts was first seen, before it had earned its ID."""
+    """For a start, the centred box of the track's first detection, when it may still have been tentative."""
 
 
 class Tracker:
+    """An online multi-object tracker for one camera.
+
+    Call `advance` for every frame. Then call `update` if the detector ran on that frame, even if it found
+    nothing. IDs count up from `first_id`. With `bounded=False` the picture's edges are unknown, and boxes may
+    be in any unit.
+    """
+
     def __init__(self, first_id: int = 1, bounded: bool = True) -> None:
-        """Unless `bounded`, the picture's edges are unknown, and boxes may have any unit."""
         self._bounded = bounded
         self._next_id = first_id
         self._tracks = np.zeros(0, TRACK)
-        self._camera = np.zeros(1, CAMERA)
+        self._ego_motion = np.zeros(1, EGO_MOTION)
         self._aspect = 1.0
         self._labels: list[str] = []
-        self._kinds: dict[str, int] = {}
+        self._index_of_label: dict[str, int] = {}
         self._changes: list[Change] = []
 
     def __len__(self) -> int:
-        """Its tracks, hidden ones included."""
+        """Returns the number of tracks, including tentative and lost ones."""
         return len(self._tracks)
 
     def save(self) -> TrackerState:
-        labels = self._labels_of(self._tracks["kind"])
-        return TrackerState(self._next_id, labels, to_columns(self._tracks), self._camera.tobytes())
+        """Returns the state from which `restore` makes an identical tracker."""
+        return TrackerState(
+            next_id=self._next_id,
+            labels=self._labels_of(self._tracks["class_index"]),
+            columns=to_columns(self._tracks),
+            camera=self._ego_motion.tobytes(),
+        )
 
     @classmethod
     def restore(cls, state: TrackerState, least_id: int = 1) -> "Tracker":
+        """Returns a tracker that continues from a saved state, and gives no new ID below `least_id`."""
         tracker = cls(max(state.next_id, least_id))
         tracker._tracks = from_columns(state.columns, len(state.labels))
-        tracker._tracks["kind"] = tracker._kinds_of(state.labels)
-        tracker._camera = np.frombuffer(state.camera, CAMERA).copy()
+        tracker._tracks["class_index"] = tracker._class_indices_of(state.labels)
+        tracker._ego_motion = np.frombuffer(state.camera, EGO_MOTION).copy()
         return tracker
 
     def advance(self, seconds: float, motion: MotionField | None, aspect: float = 1.0) -> None:
-        """Moves the tracks on to a frame that is `seconds` later, and `aspect` times as wide as high."""
+        """Predicts the tracks in a frame that is `seconds` later, and `aspect` times as wide as high."""
         self._aspect = aspect
         cells = _NO_MOTION if motion is None else motion.cells
-        if steps.predict(self._tracks, self._camera, seconds, cells, aspect):
-            self._retire()
+        any_expired = steps.predict(self._tracks, self._ego_motion, seconds, cells, aspect)
+        if any_expired:
+            self._remove_tracks()
 
     def update(self, detections: Detections, thresholds: Thresholds) -> None:
-        """Weighs every pair, matches for the highest total, corrects, starts tracks and ends them."""
-        sightings = np.empty(len(detections), SIGHTING)
-        found = to_centred(detections.boxes), detections.scores, self._kinds_of(detections.labels.tolist())
-        steps.describe(sightings, *found, detections.colours, thresholds.weak, thresholds.confident)
-        gains = steps.weigh(self._tracks, self._camera, sightings)
+        """Matches the current frame's detections to tracks, then corrects, starts and ends tracks."""
+        records = self._to_records(detections, thresholds)
+        affinity = steps.compute_affinity(self._tracks, self._ego_motion, records)
+        assignment = assign(affinity)
 
-        most = len(self._tracks) + len(sightings)
-        room, proven = np.zeros(most, TRACK), np.zeros(most, bool)
-        settings = thresholds.certain, self._aspect, self._bounded
-        count = steps.correct(self._tracks, sightings, gains, assign(gains), room, proven, *settings)
-        self._tracks = room[:count]
-        for row in proven.nonzero()[0].tolist():
-            self._name(row)
-        self._retire()
+        capacity = len(self._tracks) + len(records)
+        updated, newly_confirmed = np.zeros(capacity, TRACK), np.zeros(capacity, bool)
+        count = steps.correct(
+            self._tracks,
+            records,
+            affinity,
+            assignment,
+            updated,
+            newly_confirmed,
+            thresholds.certain,
+            self._aspect,
+            self._bounded,
+        )
+        self._tracks = updated[:count]
+        for row in newly_confirmed.nonzero()[0].tolist():
+            self._confirm(row)
+        self._remove_tracks()
 
     def objects(self, width: int, height: int) -> list[TrackedObject]:
-        """What is in view, with corner boxes in a picture of this size."""
-        ids, kinds, scores, centred = self.in_view()
+        """Returns the visible tracks, with corner boxes in the pixels of a picture of this size."""
+        ids, class_indices, scores, centred = self.in_view()
         corners = np.minimum(np.maximum(to_corners(centred), 0), 1) * (width, height, width, height)
         # Rounding outwards keeps the smallest box from losing its area.
-        boxes = np.floor(corners * (10, 10, -10, -10) + 1e-6) / (10, 10, -10, -10)
-        identities = ids.astype(object)
-        identities[ids == CANDIDATE] = None
-        columns = identities.tolist(), self._labels_of(kinds), scores.round(3).tolist(), boxes.tolist()
-        return list(map(TrackedObject, *columns))
+        boxes = np.floor(corners * _OUTWARD_TENTHS + 1e-6) / _OUTWARD_TENTHS
+        public_ids = ids.astype(object)
+        public_ids[ids == TENTATIVE_ID] = None
+        labels = self._labels_of(class_indices)
+        return list(map(TrackedObject, public_ids.tolist(), labels, scores.round(3).tolist(), boxes.tolist()))
 
     def in_view(self) -> tuple[steps.Integers, steps.Integers, Floats, Floats]:
-        """IDs, the numbers of their labels, scores and centred boxes."""
-        return steps.shown(self._tracks, self._bounded)
+        """Returns the visible tracks as arrays: IDs, class indices and scores (N,), and centred boxes (N, 4).
+
+        A tentative track has `TENTATIVE_ID`. Class indices are the tracker's own, not the model's.
+        """
+        return steps.visible(self._tracks, self._bounded)
 
     def named(self) -> dict[int, str]:
-        """The labels of the tracks that have an ID, hidden ones included."""
-        tracks = self._tracks[self._tracks["id"] != CANDIDATE]
-        return dict(zip(tracks["id"].tolist(), self._labels_of(tracks["kind"]), strict=True))
+        """Returns the label of every confirmed track by its ID, including lost tracks."""
+        confirmed = self._tracks[self._tracks["id"] != TENTATIVE_ID]
+        return dict(zip(confirmed["id"].tolist(), self._labels_of(confirmed["class_index"]), strict=True))
 
     def end_all(self) -> None:
-        self._retire(everything=True)
+        """Ends every track, as when the video ends."""
+        self._remove_tracks(remove_all=True)
 
     def take_changes(self) -> list[Change]:
-        """The tracks that started or ended since the last call."""
+        """Returns the starts and ends of tracks since the last call."""
         changes, self._changes = self._changes, []
         return changes
 
-    def _name(self, row: int) -> None:
-        self._tracks["id"][row] = self._next_id
-        label, first_box = (
-            self._labels[self._tracks["kind"][row]],
-            self._tracks["first_box"][row].tolist(),
+    def _to_records(self, detections: Detections, thresholds: Thresholds) -> Records:
+        records = np.empty(len(detections), DETECTION)
+        steps.fill_detections(
+            records,
+            to_centred(detections.boxes),
+            detections.scores,
+            self._class_indices_of(detections.labels.tolist()),
+            detections.colours,
+            thresholds.weak,
+            thresholds.confident,
         )
-        self._changes.append(Change(True, self._next_id, label, first_box))
+        return records
+
+    def _confirm(self, row: int) -> None:
+        """Gives a tentative track the next ID."""
+        self._tracks["id"][row] = self._next_id
+        label = self._labels[self._tracks["class_index"][row]]
+        first_box = self._tracks["first_box"][row].tolist()
+        self._changes.append(Change(started=True, id=self._next_id, label=label, first_box=first_box))
         self._next_id += 1
 
-    def _retire(self, everything: bool = False) -> None:
-        ended, kept = steps.retire(self._tracks, everything)
-        self._changes += [Change(False, identity, self._labels[kind]) for identity, kind in ended.tolist()]
+    def _remove_tracks(self, remove_all: bool = False) -> None:
+        """Removes the tracks that have expired, or all of them, and records the ends of confirmed ones."""
+        ended, kept = steps.remove_expired(self._tracks, remove_all)
+        for track_id, class_index in ended.tolist():
+            self._changes.append(Change(started=False, id=track_id, label=self._labels[class_index]))
         self._tracks = self._tracks[:kept]
 
-    def _kinds_of(self, labels: list[str]) -> steps.Integers:
-        for label in set(labels).difference(self._kinds):
-            self._kinds[label] = len(self._labels)
+    def _class_indices_of(self, labels: list[str]) -> steps.Integers:
+        """Returns each label's index in the tracker's list, to which new labels are added."""
+        for label in set(labels).difference(self._index_of_label):
+            self._index_of_label[label] = len(self._labels)
             self._labels.append(label)
-        return np.fromiter(map(self._kinds.__getitem__, labels), np.int64, len(labels))
+        return np.fromiter(map(self._index_of_label.__getitem__, labels), np.int64, len(labels))
 
-    def _labels_of(self, kinds: steps.Integers) -> list[str]:
-        return list(map(self._labels.__getitem__, kinds.tolist()))
+    def _labels_of(self, class_indices: steps.Integers) -> list[str]:
+        return [self._labels[index] for index in class_indices.tolist()]
 
 
 def carry_forward(detections: Detections, motions: Sequence[MotionField | None]) -> Detections:
-    """Where the objects of an earlier frame are after the frames whose `motions` are given."""
+    """Moves an earlier frame's detections to the current frame, through the motion of each frame since."""
     if not motions:
         return detections
     boxes = to_centred(detections.boxes)

@@ -1,95 +1,135 @@
-"""The camera's own motion: from the motion field, or without one from how all the detections shift."""
+"""Ego-motion compensation: estimates how the camera's own movement shifts the picture.
+
+The shift is read from the frame's motion field. Without one, it is inferred from the detections.
+"""
 
 import math
 
-from tracklane.pipeline.tracking.jit import inner
+from tracklane.pipeline.tracking.jit import inlined
 from tracklane.pipeline.tracking.records import Pair, Record, Records
-from tracklane.pipeline.tracking.sampling import Cells, shift_of_picture
+from tracklane.pipeline.tracking.sampling import Cells, picture_shift
 
-_TURNING_SECONDS = 0.85
-"""How long an unmeasured camera is taken to go on turning."""
-_MIN_WITNESSES = 3
-"""The shift of fewer tracks is more likely their own."""
+_VELOCITY_DECAY_SECONDS = 0.85
+"""The time constant with which a camera is assumed to stop turning while nothing measures it."""
+_MIN_TRACKS = 3
+"""A shift that fewer tracks share is more likely their own motion than the camera's."""
 _MIN_SHAKE = 0.15
-"""In typical box heights over a second."""
-_SHAKE_SECONDS, _SHAKE_CAUTION = 0.55, 1.4
-_FIRST_WIDENING, _NARROWING, _ROUNDS = 7.0, 0.2, 3
-_UNMATCHED_WEIGHT = 0.06
-_FARTHEST = 20.0
-"""Squared standard deviations beyond which a pair has no say."""
+"""The lowest standard deviation assumed for the camera's shift over one second, in typical box heights."""
+_SHAKE_AVERAGING_SECONDS = 0.55
+_SHAKE_INFLATION = 1.4
+"""Measured shake is overestimated by this factor, for safety."""
+
+# The search for the shift is annealed: it starts with an inflated variance, which each round shrinks.
+_ROUNDS = 3
+_FIRST_INFLATION = 7.0
+_ANNEALING_RATE = 0.2
+_OUTLIER_WEIGHT = 0.06
+"""The weight of the possibility that none of the detections belongs to a track."""
+_GATE = 20.0
+"""The squared Mahalanobis distance beyond which a pair of a track and a detection is ignored."""
 
 
-@inner
-def predict_shift(camera: Record, seconds: float, cells: Cells) -> Pair:
-    if cells.size:
-        camera.unmeasured = camera.velocity[0] = camera.velocity[1] = 0
-        _, x, y = shift_of_picture(cells)
+@inlined
+def predict_shift(ego_motion: Record, seconds: float, cells: Cells) -> Pair:
+    """Returns the picture's shift over one frame: measured from `cells`, or extrapolated if that is empty."""
+    if cells.size > 0:
+        ego_motion.time_unmeasured = 0
+        for axis in range(2):
+            ego_motion.velocity[axis] = 0
+        _, x, y = picture_shift(cells)
         return x, y
-    camera.unmeasured += seconds
+    ego_motion.time_unmeasured += seconds
     for axis in range(2):
-        camera.velocity[axis] *= math.exp(-seconds / _TURNING_SECONDS)
-    return camera.velocity[0] * seconds, camera.velocity[1] * seconds
+        ego_motion.velocity[axis] *= math.exp(-seconds / _VELOCITY_DECAY_SECONDS)
+    return ego_motion.velocity[0] * seconds, ego_motion.velocity[1] * seconds
 
 
-@inner
-def correct_shift(camera: Record, tracks: Records, sightings: Records) -> None:
-    """Moves all tracks by the one shift that best lays them on the sightings, before any is matched."""
-    seconds, camera.unmeasured = camera.unmeasured, 0
-    if not seconds:
+@inlined
+def correct_shift(ego_motion: Record, tracks: Records, detections: Records) -> None:
+    """Moves all tracks by the one shift that best aligns them with the detections, before any is matched.
+
+    It does nothing where a motion field has already measured the camera.
+    """
+    seconds = ego_motion.time_unmeasured
+    ego_motion.time_unmeasured = 0
+    if seconds == 0:
         return
-    witnesses, log_heights = 0, 0.0
+    count, log_heights = 0, 0.0
     for track in tracks:
         if not track.lost:
-            witnesses += 1
+            count += 1
             log_heights += math.log(track.box[3])
-    if witnesses < _MIN_WITNESSES:
+    if count < _MIN_TRACKS:
         return
-    least = (_MIN_SHAKE * math.exp(log_heights / witnesses)) ** 2
-    prior = (camera.shake[0] + least) * seconds, (camera.shake[1] + least) * seconds
-    shift, widening = (0.0, 0.0), _FIRST_WIDENING
+    min_variance = (_MIN_SHAKE * math.exp(log_heights / count)) ** 2
+    prior_variance = (
+        (ego_motion.shake[0] + min_variance) * seconds,
+        (ego_motion.shake[1] + min_variance) * seconds,
+    )
+    shift = (0.0, 0.0)
+    inflation = _FIRST_INFLATION
     for _ in range(_ROUNDS):
-        shift = _refine(tracks, sightings, shift, prior, widening)
-        widening *= _NARROWING
+        shift = _refine_shift(tracks, detections, shift, prior_variance, inflation)
+        inflation *= _ANNEALING_RATE
     for axis in range(2):
-        camera.velocity[axis] += shift[axis] / seconds
-        surprise = _SHAKE_CAUTION * shift[axis] ** 2 / seconds - camera.shake[axis]
-        camera.shake[axis] += min(1.0, seconds / _SHAKE_SECONDS) * surprise
+        ego_motion.velocity[axis] += shift[axis] / seconds
+        shake = _SHAKE_INFLATION * shift[axis] ** 2 / seconds
+        rate = min(1.0, seconds / _SHAKE_AVERAGING_SECONDS)
+        ego_motion.shake[axis] += rate * (shake - ego_motion.shake[axis])
         for track in tracks:
             track.box[axis] += shift[axis]
 
 
-@inner
-def _refine(
-    tracks: Records,
-    sightings: Records,
-    shift: Pair,
-    prior: Pair,
-    widening: float,
+@inlined
+def _refine_shift(
+    tracks: Records, detections: Records, shift: Pair, prior_variance: Pair, inflation: float
 ) -> Pair:
-    """One round of expectation-maximisation. Each track shares its vote among the sightings that fit it."""
-    # Along x and y as a complex number's two parts: the sum of weighted errors, and of their weights.
-    pull, weight = 0j, complex(1 / prior[0], 1 / prior[1])
+    """Returns a better estimate of the camera's shift, by one round of expectation-maximisation.
+
+    Each track shares one vote among the detections that fit it. The result is the weighted mean of their
+    offsets from it, drawn towards zero by the prior.
+    """
+    x_sum = y_sum = 0.0
+    x_precision, y_precision = 1 / prior_variance[0], 1 / prior_variance[1]
     for track in tracks:
         if track.lost:
             continue
-        its_pull, its_weight, votes = 0j, 0j, _UNMATCHED_WEIGHT
-        for sighting in sightings:
-            x, y = sighting.box[0] - track.box[0], sighting.box[1] - track.box[1]
-            x_spread = track.variance[0] + sighting.variance[0]
-            if (x - shift[0]) ** 2 > _FARTHEST * (x_spread + widening * prior[0]):
+        track_x_sum = track_y_sum = track_x_precision = track_y_precision = 0.0
+        votes = _OUTLIER_WEIGHT
+        for detection in detections:
+            x_offset = detection.box[0] - track.box[0]
+            x_variance = track.variance[0] + detection.variance[0]
+            # Most pairs fail on x alone, which is cheap to test.
+            if (x_offset - shift[0]) ** 2 > _GATE * (x_variance + inflation * prior_variance[0]):
                 continue
-            distance = 0.0
-            for axis in range(4):
-                error, spread = sighting.box[axis] - track.box[axis], track.variance[axis]
-                if axis < 2:
-                    error, spread = error - shift[axis], spread + widening * prior[axis]
-                distance += error**2 / (spread + sighting.variance[axis])
-            if distance < _FARTHEST and sighting.kind == track.kind:
-                vote = math.exp(-distance / 2) * sighting.trust
-                x_weight, y_weight = vote / x_spread, vote / (track.variance[1] + sighting.variance[1])
-                its_pull += complex(x_weight * x, y_weight * y)
-                its_weight += complex(x_weight, y_weight)
+            distance = _squared_distance(track, detection, shift, prior_variance, inflation)
+            if distance < _GATE and detection.class_index == track.class_index:
+                vote = math.exp(-distance / 2) * detection.confidence
+                x_weight = vote / x_variance
+                y_weight = vote / (track.variance[1] + detection.variance[1])
+                track_x_sum += x_weight * x_offset
+                track_y_sum += y_weight * (detection.box[1] - track.box[1])
+                track_x_precision += x_weight
+                track_y_precision += y_weight
                 votes += vote
-        pull += its_pull / votes
-        weight += its_weight / votes
-    return pull.real / weight.real, pull.imag / weight.imag
+        x_sum += track_x_sum / votes
+        y_sum += track_y_sum / votes
+        x_precision += track_x_precision / votes
+        y_precision += track_y_precision / votes
+    return x_sum / x_precision, y_sum / y_precision
+
+
+@inlined
+def _squared_distance(
+    track: Record, detection: Record, shift: Pair, prior_variance: Pair, inflation: float
+) -> float:
+    """Returns the squared Mahalanobis distance between a detection and a track that is moved by `shift`."""
+    distance = 0.0
+    for axis in range(4):
+        residual = detection.box[axis] - track.box[axis]
+        variance = track.variance[axis]
+        if axis < 2:
+            residual -= shift[axis]
+            variance += inflation * prior_variance[axis]
+        distance += residual**2 / (variance + detection.variance[axis])
+    return distance

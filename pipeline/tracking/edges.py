@@ -1,31 +1,40 @@
-"""An object that the picture's edge cuts off. Its box is only the part in view, which grows as it enters."""
+"""Handles truncated objects, which the picture's edge cuts off.
 
-from tracklane.pipeline.tracking.jit import inner
-from tracklane.pipeline.tracking.records import Record, span
+The box of such an object covers only the part in view, so it grows as the object enters.
+"""
 
-_TOUCHING = 0.005
-_UNKNOWN_EXTENT = 0.5
-"""A standard deviation, in spans."""
-_LONGEST = 1.6
-"""In spans: it grows until it is about two and a half times as long as it is thick."""
+from tracklane.pipeline.tracking.box_math import box_scale
+from tracklane.pipeline.tracking.jit import inlined
+from tracklane.pipeline.tracking.records import Record
+
+_EDGE_MARGIN = 0.005
+"""A box within this fraction of the picture from its edge counts as truncated."""
+_EXTENT_SIGMA = 0.5
+"""The standard deviation of a truncated box's length, in box scales."""
+_MAX_EXTENT = 1.6
+"""The length, in box scales, to which a truncated box may grow: about 2.5 times its other side."""
 
 
-@inner
-def note_cut(track: Record, sighting: Record, aspect: float) -> None:
+@inlined
+def mark_truncation(track: Record, detection: Record, aspect: float) -> None:
+    """Records which edges cut off a track's detection, and makes the track less sure of its extent there."""
     for axis in range(2):
-        centre = sighting.box[axis] - 0.5
-        touches = abs(centre) + sighting.box[2 + axis] / 2 > 0.5 - _TOUCHING
-        track.cut[axis] = touches * (1 if centre > 0 else -1)
-        if touches:
-            doubt = (_UNKNOWN_EXTENT * span(track.box, axis, aspect)) ** 2
-            track.variance[2 + axis] += doubt
-            track.variance[axis] += doubt / 4
+        from_middle = detection.box[axis] - 0.5
+        if abs(from_middle) + detection.box[2 + axis] / 2 > 0.5 - _EDGE_MARGIN:
+            track.truncation[axis] = 1 if from_middle > 0 else -1
+            variance = (_EXTENT_SIGMA * box_scale(track.box, axis, aspect)) ** 2
+            track.variance[2 + axis] += variance
+            track.variance[axis] += variance / 4  # The centre moves half as far as one side.
+        else:
+            track.truncation[axis] = 0
 
 
-@inner
-def reach_the_edge(track: Record, aspect: float) -> None:
+@inlined
+def extend_to_edge(track: Record, aspect: float) -> None:
+    """Stretches a truncated track that has moved into the picture, so that it still reaches the edge."""
     for axis in range(2):
-        gap = 0.5 - track.cut[axis] * (track.box[axis] - 0.5) - track.box[2 + axis] / 2
-        if track.cut[axis] and gap > 0 and track.box[2 + axis] < _LONGEST * span(track.box, axis, aspect):
+        side = track.truncation[axis]
+        gap = 0.5 - side * (track.box[axis] - 0.5) - track.box[2 + axis] / 2
+        if side != 0 and gap > 0 and track.box[2 + axis] < _MAX_EXTENT * box_scale(track.box, axis, aspect):
             track.box[2 + axis] += gap
-            track.box[axis] += track.cut[axis] * gap / 2
+            track.box[axis] += side * gap / 2

@@ -1,134 +1,173 @@
 """Moves tracks from one frame to the next, by the image motion under them.
 
-Motion that breaks with a track's own is mostly that of something passing in front, so the track coasts
-through it. But the object may really have stopped or turned. So the track also keeps the detour that the
-motion would have taken it on, and the next detection says which was right.
+Motion that disagrees with a track's velocity is mostly that of something passing in front, so the track
+coasts through it. But the object may really have stopped or turned. So the track also keeps an *alternative
+hypothesis*: where that motion would have taken it. The next detection says which was right.
 """
 
 import math
 
 from tracklane.engines.boxes import Floats
 from tracklane.pipeline.tracking import kalman
-from tracklane.pipeline.tracking.jit import array, entry, inner
-from tracklane.pipeline.tracking.records import Pair, Record, span
-from tracklane.pipeline.tracking.sampling import CELLS, Cells, growth_of, shift_of
+from tracklane.pipeline.tracking.box_math import box_scale
+from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
+from tracklane.pipeline.tracking.records import Pair, Record
+from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells, box_growth, box_shift
 
-_GATE = 2.2
-"""Standard deviations from a track's recent velocity. One that turns gradually takes the gate with it."""
-_SWERVE_SECONDS = 0.1
+_GATE_SIGMAS = 2.2
+"""A track follows a measured velocity that is within this many standard deviations of its recent one."""
+_RESIDUAL_AVERAGING_SECONDS = 0.1
+"""The time constant of a track's `velocity_residual`, which keeps the gate on a gradually turning track."""
 _VELOCITY_JITTER = 0.23
-_GROWTH_SHARE, _MAX_GROWTH_A_SECOND = 0.4, 0.6
-"""Limbs move too, so measured growth is believed only in part."""
-# A detection proves a detour when it is this many times nearer to that, and by this many box sizes more.
-_DETOUR_RATIO, _DETOUR_MARGIN = 0.55, 0.09
+"""The standard deviation of one frame's measured velocity, in box scales a second."""
+_GROWTH_GAIN = 0.4
+"""The share of a box's measured growth that is applied. Moving limbs look like growth too."""
+_MAX_GROWTH_PER_SECOND = 0.6
 
-SETTLED_SECONDS = 2.0
-"""An object that has stood this long is taken to stay where it is while it is hidden."""
-_MAX_SETTLED_SECONDS = 120.0
-_STANDING_SPEED = 0.15
-_UNSETTLING_SECONDS = 0.3
+# A detection supports the alternative if its distance from there, plus the margin, is under this share of
+# its distance from the predicted box. Distances are in box sizes.
+_ALTERNATIVE_RATIO = 0.55
+_ALTERNATIVE_MARGIN = 0.09
+
+STATIONARY_SECONDS = 2.0
+"""An object that has stood still this long is assumed to stay where it is while it is lost."""
+_MAX_STATIONARY_SECONDS = 120.0
+_STATIONARY_SPEED = 0.15
+"""The speed, in box scales a second, below which an object is standing still."""
+_STATIONARY_DECAY_SECONDS = 0.3
+"""The time constant with which `time_stationary` decays once an object moves."""
 
 
-@inner
-def move(track: Record, seconds: float, cells: Cells, camera: Pair, aspect: float) -> None:
-    """`cells` is empty where motion is unknown. `camera` is the shift of the whole picture."""
-    track.box[0] += camera[0]
-    track.box[1] += camera[1]
-    if track.lost and track.settled >= SETTLED_SECONDS:
+@inlined
+def move(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect: float) -> None:
+    """Predicts a track in the next frame. `cells` is that frame's motion field, or empty if it has none."""
+    track.box[0] += camera_shift[0]
+    track.box[1] += camera_shift[1]
+    if track.lost and track.time_stationary >= STATIONARY_SECONDS:
         return
-    # The motion where a lost object was belongs to whatever hides it.
-    followed = not track.lost and cells.size > 0 and _follow(track, seconds, cells, camera, aspect)
-    for axis in range(2 if followed else 0, 4):
+    followed = False
+    if not track.lost and cells.size > 0:  # The motion where a lost object was belongs to its occluder.
+        followed = _follow(track, seconds, cells, camera_shift, aspect)
+    first_axis = 2 if followed else 0  # Following has moved the centre, so only the size is left.
+    for axis in range(first_axis, 4):
         kalman.coast(track, axis, seconds, aspect)
     if not track.lost:
-        _settle(track, seconds, aspect)
+        _update_time_stationary(track, seconds, aspect)
 
 
-@inner
-def took_detour(track: Record, box: Floats) -> bool:
-    if not (track.detour[0] or track.detour[1]):
+@inlined
+def supports_alternative(track: Record, box: Floats) -> bool:
+    """Returns whether a detected box is clearly nearer to a track's alternative than to its prediction."""
+    if not _has_alternative(track):
         return False
-    x, y = (box[0] - track.box[0]) / box[2], (box[1] - track.box[1]) / box[3]
-    from_detour = math.hypot(x - track.detour[0] / box[2], y - track.detour[1] / box[3])
-    return from_detour + _DETOUR_MARGIN < _DETOUR_RATIO * math.hypot(x, y)
+    x = (box[0] - track.box[0]) / box[2]
+    y = (box[1] - track.box[1]) / box[3]
+    from_alternative = math.hypot(x - track.alt_offset[0] / box[2], y - track.alt_offset[1] / box[3])
+    return from_alternative + _ALTERNATIVE_MARGIN < _ALTERNATIVE_RATIO * math.hypot(x, y)
 
 
-@inner
-def end_detour(track: Record, taken: bool) -> None:
+@inlined
+def resolve_alternative(track: Record, accept: bool) -> None:
+    """Drops a track's alternative hypothesis, after moving the track there if it is accepted."""
     for axis in range(2):
-        if taken:
-            track.box[axis] += track.detour[axis]
-            track.velocity[axis] = track.detour_velocity[axis]
-        track.detour[axis] = 0
+        if accept:
+            track.box[axis] += track.alt_offset[axis]
+            track.velocity[axis] = track.alt_velocity[axis]
+        track.alt_offset[axis] = 0
 
 
-@entry(array(float, 2, changed=True), array(float, 2, changed=True), CELLS)
+@kernel(array_type(float, 2, writable=True), array_type(float, 2, writable=True), CELL_ARRAY)
 def carry(boxes: Floats, shifts: Floats, cells: Cells) -> None:
-    """Moves centred boxes on by a frame. Without a measure each moves by its last shift, in `shifts`."""
+    """Moves (N, 4) centred boxes on by one frame, in place, by the motion under them.
+
+    `shifts` (N, 2) holds each box's latest shift, and is updated. A box with no motion under it repeats that.
+    """
     for row in range(len(boxes)):
         box, shift = boxes[row], shifts[row]
-        known, x, y = shift_of(cells, box[0] + shift[0], box[1] + shift[1], box)
+        known, x, y = box_shift(cells, box[0] + shift[0], box[1] + shift[1], box)
         if known:
             shift[0], shift[1] = x, y
         box[0] += shift[0]
         box[1] += shift[1]
 
 
-@inner
-def _follow(track: Record, seconds: float, cells: Cells, camera: Pair, aspect: float) -> bool:
-    box, detour, detour_velocity = track.box, track.detour, track.detour_velocity
-    before = box[0], box[1]
-    known, velocity = _measure(track, before, track.velocity, seconds, cells, camera)
-    followed = known and (track.fresh or _is_plausible(track, velocity, aspect))
+@inlined
+def _has_alternative(track: Record) -> bool:
+    return bool(track.alt_offset[0] != 0 or track.alt_offset[1] != 0)
 
-    if detour[0] or detour[1] or (known and not followed):
-        other = velocity
-        if detour[0] or detour[1]:
-            place = before[0] + detour[0], before[1] + detour[1]
-            known, other = _measure(track, place, detour_velocity, seconds, cells, camera)
+
+@inlined
+def _follow(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect: float) -> bool:
+    """Moves and scales a track by the motion under it, if that is plausible. Returns whether it did."""
+    centre = track.box[0], track.box[1]
+    known, velocity = _measure_velocity(track, centre, track.velocity, seconds, cells, camera_shift)
+    followed = known and (track.velocity_unknown or _is_within_gate(track, velocity, aspect))
+
+    if _has_alternative(track) or (known and not followed):
+        alt_known, alt_velocity = known, velocity
+        if _has_alternative(track):
+            alt_centre = centre[0] + track.alt_offset[0], centre[1] + track.alt_offset[1]
+            alt_known, alt_velocity = _measure_velocity(
+                track, alt_centre, track.alt_velocity, seconds, cells, camera_shift
+            )
         for axis in range(2):
-            if known:
-                detour_velocity[axis] = other[axis]
-            own = velocity[axis] if followed else track.velocity[axis]
-            detour[axis] += (detour_velocity[axis] - own) * seconds
+            if alt_known:
+                track.alt_velocity[axis] = alt_velocity[axis]
+            own_velocity = velocity[axis] if followed else track.velocity[axis]
+            track.alt_offset[axis] += (track.alt_velocity[axis] - own_velocity) * seconds
 
+    rate = 1 - math.exp(-seconds / _RESIDUAL_AVERAGING_SECONDS)
     for axis in range(2):
+        residual = 0.0
         if followed:
             kalman.follow(track, axis, seconds, aspect, velocity[axis])
-        swerve = (velocity[axis] - track.velocity[axis]) * followed
-        track.swerve[axis] += (1 - math.exp(-seconds / _SWERVE_SECONDS)) * (swerve - track.swerve[axis])
+            residual = velocity[axis] - track.velocity[axis]
+        track.velocity_residual[axis] += rate * (residual - track.velocity_residual[axis])
     if followed:
-        most = _MAX_GROWTH_A_SECOND * min(seconds, 1.0)
-        growth = 1 + _GROWTH_SHARE * min(max(growth_of(cells, box), -most), most)
-        box[2] *= growth
-        box[3] *= growth
+        _grow(track, seconds, cells)
     return bool(followed)
 
 
-@inner
-def _measure(
-    track: Record, place: Pair, expected: Floats, seconds: float, cells: Cells, camera: Pair
+@inlined
+def _grow(track: Record, seconds: float, cells: Cells) -> None:
+    """Scales a track's box by part of the expansion that the motion field shows under it."""
+    limit = _MAX_GROWTH_PER_SECOND * min(seconds, 1.0)
+    factor = 1 + _GROWTH_GAIN * min(max(box_growth(cells, track.box), -limit), limit)
+    track.box[2] *= factor
+    track.box[3] *= factor
+
+
+@inlined
+def _measure_velocity(
+    track: Record, centre: Pair, expected: Floats, seconds: float, cells: Cells, camera_shift: Pair
 ) -> tuple[bool, Pair]:
-    """The velocity found where the `expected` one leads from `place`."""
-    known, x, y = shift_of(
-        cells, place[0] + expected[0] * seconds, place[1] + expected[1] * seconds, track.box
+    """Reads the motion field where the `expected` velocity takes a track's box from `centre`.
+
+    Returns whether the motion there is known, and its velocity less the camera's.
+    """
+    known, x, y = box_shift(
+        cells, centre[0] + expected[0] * seconds, centre[1] + expected[1] * seconds, track.box
     )
-    return known, ((x - camera[0]) / seconds, (y - camera[1]) / seconds)
+    return known, ((x - camera_shift[0]) / seconds, (y - camera_shift[1]) / seconds)
 
 
-@inner
-def _is_plausible(track: Record, velocity: Pair, aspect: float) -> bool:
+@inlined
+def _is_within_gate(track: Record, velocity: Pair, aspect: float) -> bool:
+    """Returns whether a measured velocity is near enough to the track's recent one to be its own."""
     for axis in range(2):
-        spread = track.velocity_variance[axis] + (_VELOCITY_JITTER * span(track.box, axis, aspect)) ** 2
-        if (velocity[axis] - track.velocity[axis] - track.swerve[axis]) ** 2 > _GATE**2 * spread:
+        jitter = _VELOCITY_JITTER * box_scale(track.box, axis, aspect)
+        variance = track.velocity_variance[axis] + jitter**2
+        residual = velocity[axis] - track.velocity[axis] - track.velocity_residual[axis]
+        if residual**2 > _GATE_SIGMAS**2 * variance:
             return False
     return True
 
 
-@inner
-def _settle(track: Record, seconds: float, aspect: float) -> None:
-    x, y = track.velocity[0] / span(track.box, 0, aspect), track.velocity[1] / span(track.box, 1, aspect)
-    if math.hypot(x, y) < _STANDING_SPEED:
-        track.settled = min(track.settled + seconds, _MAX_SETTLED_SECONDS)
+@inlined
+def _update_time_stationary(track: Record, seconds: float, aspect: float) -> None:
+    x_speed = track.velocity[0] / box_scale(track.box, 0, aspect)
+    y_speed = track.velocity[1] / box_scale(track.box, 1, aspect)
+    if math.hypot(x_speed, y_speed) < _STATIONARY_SPEED:
+        track.time_stationary = min(track.time_stationary + seconds, _MAX_STATIONARY_SECONDS)
     else:
-        track.settled *= math.exp(-seconds / _UNSETTLING_SECONDS)
+        track.time_stationary *= math.exp(-seconds / _STATIONARY_DECAY_SECONDS)

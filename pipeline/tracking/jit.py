@@ -1,51 +1,70 @@
-"""Numba, set up once for the tracker's inner loops."""
+"""Decorators that compile the tracker's and the counter's loops with Numba, and cache the machine code.
 
-import os
-import sys
+Users import this into their own programs, so it leaves Numba's settings as it found them.
+"""
+
+import contextlib
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numba
 import numpy as np
 
 from tracklane.engines.store import cache_folder
-
-# Machine code is kept beside the source, or in our cache where the installation is read-only.
-os.environ.setdefault("NUMBA_CACHE_LOCATOR_CLASSES", "InTreeCacheLocator,UserProvidedCacheLocator")
-os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_folder() / "numba"))
-# Numba would load SciPy's BLAS, which we never call. That is a sixth of the tracker's start-up.
-if (_BLAS := "scipy.linalg.cython_blas") not in sys.modules:
-    sys.modules[_BLAS] = None  # type: ignore[assignment]
-    import numba.np.arraymath
-
-    del sys.modules[_BLAS]
-import numba
+from tracklane.pipeline.domain import motion
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_SHARED_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(motion.__file__)]
+"""The files whose functions and constants a kernel may use, besides its own file.
+
+Both are compiled into the kernel, but Numba's cache notices changes only in the kernel's own file.
+"""
+_SHARED_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SHARED_SOURCES))
 
 
-def array(dtype: Any, dimensions: int = 1, *, changed: bool = False) -> Any:
-    """The type of a contiguous array, for `entry`."""
-    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, "C", readonly=not changed)
+def array_type(dtype: Any, dimensions: int = 1, *, writable: bool = False) -> Any:
+    """Returns Numba's type for a C-contiguous array, for use in a `kernel`'s signature."""
+    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, "C", readonly=not writable)
 
 
-def inner(function: Function) -> Function:
-    """For a function that only compiled code calls."""
-    return cast(
-        Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, forceinline=True)(function)
-    )
+def inlined(function: Function) -> Function:
+    """Marks a helper that is compiled into the kernels that call it. Python cannot call it."""
+    compiled = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, forceinline=True)
+    return cast(Function, compiled)
 
 
-def entry(*arguments: Any) -> Callable[[Function], Function]:
-    """For a function that Python calls. It is compiled on import, so no camera ever waits for that."""
-    signature = tuple(numba.typeof(kind()) if isinstance(kind, type) else kind for kind in arguments)
+def kernel(*argument_types: Any) -> Callable[[Function], Function]:
+    """Compiles a function that Python calls. That happens on import, so that no camera waits for it.
+
+    Each of `argument_types` is an `array_type`, or `float`, `int` or `bool`.
+    """
+    signature = tuple(numba.typeof(each()) if isinstance(each, type) else each for each in argument_types)
 
     def decorate(function: Function) -> Function:
-        # Numba's cache would not notice a change in a function that this one calls from another file.
-        function.__qualname__ += f"_{_SOURCES:08x}"
-        return cast(Function, numba.njit([signature], cache=True, error_model="numpy")(function))
+        function.__qualname__ += f"_{_SHARED_CHECKSUM:08x}"  # Numba names the cache file after this.
+        dispatcher = numba.njit(function, error_model="numpy")
+        _enable_caching(dispatcher)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return cast(Function, dispatcher)
 
     return decorate
+
+
+def _enable_caching(dispatcher: Any) -> None:
+    """Caches a kernel beside its source or, where the installation is read-only, in Tracklane's cache.
+
+    Numba takes the place from process-wide settings, but reads them only during `enable_caching`.
+    """
+    config = numba.config
+    user_locators, user_folder = config.CACHE_LOCATOR_CLASSES, config.CACHE_DIR
+    config.CACHE_LOCATOR_CLASSES = user_locators or "InTreeCacheLocator,UserProvidedCacheLocator"
+    config.CACHE_DIR = user_folder or str(cache_folder() / "numba")
+    try:
+        with contextlib.suppress(RuntimeError):  # Neither place is writable, so each start compiles.
+            dispatcher.enable_caching()
+    finally:
+        config.CACHE_LOCATOR_CLASSES, config.CACHE_DIR = user_locators, user_folder

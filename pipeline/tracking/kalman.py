@@ -1,93 +1,119 @@
-"""A Kalman filter for each of a box's four numbers, which image motion can steer.
+"""A constant-velocity Kalman filter for each of a box's four numbers, which image motion can steer.
 
-Noise is in proportion to the box and to elapsed time, so one setting serves all sizes and frame rates.
+Axes 0 to 3 are x, y, width and height. Noise is in proportion to the box's size (`box_scale`) and to elapsed
+time, so one setting serves all sizes and frame rates.
 """
 
 import math
 
-from tracklane.pipeline.tracking.jit import inner
-from tracklane.pipeline.tracking.records import Record, span
+from tracklane.pipeline.tracking.box_math import box_scale
+from tracklane.pipeline.tracking.jit import inlined
+from tracklane.pipeline.tracking.records import Record
 
-# Standard deviations of x, y, width and height, in spans. Those of the process are over one second.
-_DETECTION = (0.028, 0.024, 0.06, 0.019)
-_UNKNOWN_VELOCITY = (1.6, 1.6, 0.09, 0.09)
-_DRIFT = (0.09, 0.09, 0.35, 0.075)
-_ACCELERATION = (0.24, 0.24, 0.08, 0.08)
-_FOLLOWING_DRIFT = 0.13
-_MEASURED_VELOCITY = 0.115
-_ACCELERATION_PER_VELOCITY = 0.15
+_MEASUREMENT_NOISE = (0.028, 0.024, 0.06, 0.019)
+"""A perfect detection's standard deviations, as shares of its width (x, width) or height (y, height)."""
 
-_DOUBT = 6.5
-"""A detection's variance grows by e to this power as the trust in it falls from 1 to 0."""
-_CROWD_DOUBT = 1.7
-_OUTLIER_DOUBT, _MAX_OUTLIER_DOUBT = 0.3, 3.0
-_GROWTH_SECONDS = 2.7
-"""How long a box goes on growing or shrinking."""
+# These are standard deviations too, in box scales and over one second. Tuples have one for each axis.
+_INITIAL_VELOCITY_SIGMA = (1.6, 1.6, 0.09, 0.09)
+_POSITION_PROCESS_NOISE = (0.09, 0.09, 0.35, 0.075)
+_VELOCITY_PROCESS_NOISE = (0.24, 0.24, 0.08, 0.08)
+_FOLLOWING_PROCESS_NOISE = 0.13
+_VELOCITY_MEASUREMENT_NOISE = 0.115
+
+_PROCESS_NOISE_PER_SPEED = 0.15
+"""Further process noise of a velocity, as a share of that velocity."""
+_LOW_CONFIDENCE_NOISE = 6.5
+"""A detection's variance grows by e to this power as its confidence falls from 1 to 0."""
+_CROWDING_NOISE = 1.7
+"""A detection's variance grows by this share for each unit of IoU with another detection."""
+# A change of size adds this share of the measurement noise for each squared standard deviation, up to a cap.
+_OUTLIER_NOISE = 0.3
+_MAX_OUTLIER_NOISE = 3.0
+_GROWTH_DECAY_SECONDS = 2.7
+"""The time constant with which a box stops growing or shrinking."""
 
 
-@inner
-def set_noise(sighting: Record) -> None:
-    doubt = math.exp(_DOUBT * (1 - sighting.trust))
+@inlined
+def set_measurement_noise(detection: Record) -> None:
+    """Sets a detection's variance from its size and its confidence."""
+    inflation = math.exp(_LOW_CONFIDENCE_NOISE * (1 - detection.confidence))
     for axis in range(4):
-        sighting.variance[axis] = doubt * (_DETECTION[axis] * sighting.box[2 + axis % 2]) ** 2
+        side = detection.box[2 + axis % 2]
+        detection.variance[axis] = inflation * (_MEASUREMENT_NOISE[axis] * side) ** 2
 
 
-@inner
-def start(track: Record, sighting: Record, aspect: float) -> None:
+@inlined
+def initiate(track: Record, detection: Record, aspect: float) -> None:
+    """Starts a new track's filters at its first detection, with unknown velocity."""
     for axis in range(4):
-        track.box[axis], track.variance[axis] = sighting.box[axis], sighting.variance[axis]
-        track.velocity_variance[axis] = (_UNKNOWN_VELOCITY[axis] * span(sighting.box, axis, aspect)) ** 2
-    track.fresh = True
+        track.box[axis] = detection.box[axis]
+        track.variance[axis] = detection.variance[axis]
+        scale = box_scale(detection.box, axis, aspect)
+        track.velocity_variance[axis] = (_INITIAL_VELOCITY_SIGMA[axis] * scale) ** 2
+    track.velocity_unknown = True
 
 
-@inner
+@inlined
 def coast(track: Record, axis: int, seconds: float, aspect: float) -> None:
-    unit = span(track.box, axis, aspect)
-    if axis >= 2:
-        kept = math.exp(-seconds / _GROWTH_SECONDS)
-        track.velocity[axis] *= kept
-        track.covariance[axis] *= kept
-        track.velocity_variance[axis] *= kept**2
-    step, spread = track.velocity[axis] * seconds, track.velocity_variance[axis] * seconds
-    track.box[axis] += step if axis < 2 else max(step, -unit / 2)
-    track.variance[axis] += seconds * (2 * track.covariance[axis] + spread + (_DRIFT[axis] * unit) ** 2)
-    track.covariance[axis] += spread
-    _accelerate(track, axis, seconds, unit)
+    """The prediction step without image motion: moves one of a box's numbers at its estimated velocity."""
+    scale = box_scale(track.box, axis, aspect)
+    is_size = axis >= 2
+    if is_size:
+        decay = math.exp(-seconds / _GROWTH_DECAY_SECONDS)
+        track.velocity[axis] *= decay
+        track.covariance[axis] *= decay
+        track.velocity_variance[axis] *= decay**2
+    step = track.velocity[axis] * seconds
+    if is_size:
+        step = max(step, -scale / 2)  # A size must stay positive.
+    track.box[axis] += step
+    added_covariance = track.velocity_variance[axis] * seconds
+    process_noise = (_POSITION_PROCESS_NOISE[axis] * scale) ** 2
+    track.variance[axis] += seconds * (2 * track.covariance[axis] + added_covariance + process_noise)
+    track.covariance[axis] += added_covariance
+    _add_velocity_noise(track, axis, seconds, scale)
 
 
-@inner
+@inlined
 def follow(track: Record, axis: int, seconds: float, aspect: float, velocity: float) -> None:
-    """The centre moves at a measured velocity, and learns from it."""
-    unit, spread = span(track.box, axis, aspect), track.velocity_variance[axis]
-    gain = spread / (spread + (_MEASURED_VELOCITY * unit) ** 2 / seconds)
+    """The prediction step with image motion: moves x or y at a measured velocity, and learns from that."""
+    scale = box_scale(track.box, axis, aspect)
+    variance = track.velocity_variance[axis]
+    gain = variance / (variance + (_VELOCITY_MEASUREMENT_NOISE * scale) ** 2 / seconds)
     track.box[axis] += velocity * seconds
     track.velocity[axis] += gain * (velocity - track.velocity[axis])
-    track.variance[axis] += (_FOLLOWING_DRIFT * unit) ** 2 * seconds
+    track.variance[axis] += (_FOLLOWING_PROCESS_NOISE * scale) ** 2 * seconds
     track.covariance[axis] = 0
     track.velocity_variance[axis] *= 1 - gain
-    track.fresh = False
-    _accelerate(track, axis, seconds, unit)
+    track.velocity_unknown = False
+    _add_velocity_noise(track, axis, seconds, scale)
 
 
-@inner
-def correct(track: Record, sighting: Record, crowding: float) -> None:
-    """`crowding` is the sighting's overlap with others, which blurs its edges."""
+@inlined
+def correct(track: Record, detection: Record, crowding: float) -> None:
+    """The update step: corrects a track by the detection that matched it.
+
+    `crowding` is the detection's highest IoU with another, whose presence blurs its edges.
+    """
     for axis in range(4):
-        error = sighting.box[axis] - track.box[axis]
-        noise = sighting.variance[axis] * (1 + _CROWD_DOUBT * crowding)
-        total = track.variance[axis] + noise
-        if axis >= 2:  # A sudden change of size is mostly a part of the object being hidden.
-            total += noise * min(_OUTLIER_DOUBT * error**2 / total, _MAX_OUTLIER_DOUBT)
-        gain, velocity_gain = track.variance[axis] / total, track.covariance[axis] / total
-        track.box[axis] += gain * error
-        track.velocity[axis] += velocity_gain * error
+        innovation = detection.box[axis] - track.box[axis]
+        noise = detection.variance[axis] * (1 + _CROWDING_NOISE * crowding)
+        innovation_variance = track.variance[axis] + noise
+        if axis >= 2:  # A sudden change of size is mostly a partial occlusion.
+            extra = min(_OUTLIER_NOISE * innovation**2 / innovation_variance, _MAX_OUTLIER_NOISE)
+            innovation_variance += noise * extra
+        gain = track.variance[axis] / innovation_variance
+        velocity_gain = track.covariance[axis] / innovation_variance
+        track.box[axis] += gain * innovation
+        track.velocity[axis] += velocity_gain * innovation
         track.velocity_variance[axis] -= velocity_gain * track.covariance[axis]
         track.covariance[axis] *= 1 - gain
         track.variance[axis] *= 1 - gain
-    track.fresh = False
+    track.velocity_unknown = False
 
 
-@inner
-def _accelerate(track: Record, axis: int, seconds: float, unit: float) -> None:
-    change = (_ACCELERATION[axis] * unit) ** 2 + (_ACCELERATION_PER_VELOCITY * track.velocity[axis]) ** 2
-    track.velocity_variance[axis] += change * seconds
+@inlined
+def _add_velocity_noise(track: Record, axis: int, seconds: float, scale: float) -> None:
+    from_size = (_VELOCITY_PROCESS_NOISE[axis] * scale) ** 2
+    from_speed = (_PROCESS_NOISE_PER_SPEED * track.velocity[axis]) ** 2
+    track.velocity_variance[axis] += (from_size + from_speed) * seconds

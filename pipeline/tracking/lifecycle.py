@@ -1,100 +1,122 @@
-"""How a track is born, kept, shown and ended."""
+"""The rules by which a track starts, is matched or lost, is reported, and expires."""
 
 from tracklane.pipeline.tracking import kalman
-from tracklane.pipeline.tracking.following import SETTLED_SECONDS, end_detour, took_detour
-from tracklane.pipeline.tracking.jit import inner
-from tracklane.pipeline.tracking.records import CANDIDATE, CONFIDENT, Record, Records, overlap, shared_area
+from tracklane.pipeline.tracking.box_math import intersection_area, iou
+from tracklane.pipeline.tracking.following import (
+    STATIONARY_SECONDS,
+    resolve_alternative,
+    supports_alternative,
+)
+from tracklane.pipeline.tracking.jit import inlined
+from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, Record, Records
 
-_COLOUR_RATE = 0.2
-_DUPLICATE_OVERLAP = 0.3
-"""A new detection that overlaps a track this much may be a part of it, and must be seen twice."""
-_LOST_SECONDS = 3.0
-"""How long a hidden object may take to come back under its ID, beyond the time that it had stood still."""
-_BLIND_SECONDS = 30.0
+_COLOUR_UPDATE_RATE = 0.2
+"""The weight of a perfect detection in a track's running average of colours."""
+_DUPLICATE_IOU = 0.3
+"""A new detection that overlaps a track this much may be a part of it, so it must be detected twice."""
+_MAX_LOST_SECONDS = 3.0
+"""How long a lost object may take to come back under its ID, beyond the time that it had stood still."""
+_MAX_UNDETECTED_SECONDS = 30.0
 """How long objects are followed by motion alone, should the detector stop."""
 _MAX_TRACKS = 2000
-"""With more, lost ones are not waited for. That bounds the cost of matching."""
-# A track with so many matches that is lost under so much of another is still shown for a moment.
-_ESTABLISHED_MATCHES, _COVERED_SHARE, _COVERED_SECONDS = 4, 0.4, 0.5
-_GONE = 0.4
-"""How many box sizes beyond the edge its centre is when an object has left."""
+"""With more tracks than this, lost ones expire at once. That bounds the cost of matching."""
+_OCCLUDED_SHARE = 0.4
+"""A lost track is occluded if another track covers more than this share of its box."""
+# An occluded track is still reported for a moment, if it had been detected often enough.
+_OCCLUDED_MIN_HITS = 4
+_OCCLUDED_VISIBLE_SECONDS = 0.5
+_EXIT_DISTANCE = 0.4
+"""An object has left when its centre is this many box sizes beyond the picture's edge."""
 
 
-@inner
-def begin(track: Record, sighting: Record, aspect: float) -> None:
-    """`track` is all zeros."""
-    track.kind, track.score, track.matches = sighting.kind, sighting.score, 1
+@inlined
+def start_track(track: Record, detection: Record, aspect: float) -> None:
+    """Makes a record of zeros into a tentative track at a detection."""
+    track.class_index = detection.class_index
+    track.score = detection.score
+    track.hits = 1
     for axis in range(4):
-        track.first_box[axis] = sighting.box[axis]
-    _blend_colours(track, sighting, 1.0)
-    kalman.start(track, sighting, aspect)
+        track.first_box[axis] = detection.box[axis]
+    _blend_colours(track, detection, 1.0)
+    kalman.initiate(track, detection, aspect)
 
 
-@inner
-def stands_apart(sighting: Record, tracks: Records) -> bool:
+@inlined
+def may_be_duplicate(detection: Record, tracks: Records) -> bool:
+    """Returns whether a detection overlaps a track of its class so much that it may be the same object."""
     for track in tracks:
-        if (
-            not track.lost
-            and track.kind == sighting.kind
-            and overlap(track.box, sighting.box) > _DUPLICATE_OVERLAP
-        ):
-            return False
-    return True
+        if track.lost or track.class_index != detection.class_index:
+            continue
+        if iou(track.box, detection.box) > _DUPLICATE_IOU:
+            return True
+    return False
 
 
-@inner
-def match(track: Record, sightings: Records, partner: int) -> None:
-    sighting, crowding = sightings[partner], 0.0
-    for index, other in enumerate(sightings):
-        if index != partner and other.trust >= CONFIDENT:
-            crowding = max(crowding, overlap(sighting.box, other.box))
-    end_detour(track, took_detour(track, sighting.box))
-    kalman.correct(track, sighting, crowding)
-    _blend_colours(track, sighting, _COLOUR_RATE * sighting.trust)
-    track.score, track.lost = sighting.score, False
-    track.unseen = track.missed = 0
-    track.matches += 1
+@inlined
+def mark_matched(track: Record, detections: Records, matched_index: int) -> None:
+    """Updates a track with the one of a frame's detections that was assigned to it."""
+    detection = detections[matched_index]
+    crowding = 0.0
+    for index, other in enumerate(detections):
+        if index != matched_index and other.confidence >= CONFIDENT:
+            crowding = max(crowding, iou(detection.box, other.box))
+    resolve_alternative(track, supports_alternative(track, detection.box))
+    kalman.correct(track, detection, crowding)
+    _blend_colours(track, detection, _COLOUR_UPDATE_RATE * detection.confidence)
+    track.score = detection.score
+    track.hits += 1
+    track.time_since_hit = 0
+    track.lost = False
+    track.time_lost = 0
 
 
-@inner
-def miss(track: Record) -> None:
+@inlined
+def mark_lost(track: Record) -> None:
+    """Records that no detection matched a track."""
     track.lost = True
-    end_detour(track, False)
+    resolve_alternative(track, False)
 
 
-@inner
-def note_cover(track: Record, tracks: Records) -> None:
-    track.covered = False
+@inlined
+def mark_occlusion(track: Record, tracks: Records) -> None:
+    """Records whether a lost track is behind one that is not lost."""
+    min_area = _OCCLUDED_SHARE * track.box[2] * track.box[3]
+    track.occluded = False
     for other in tracks:
-        if (
-            not other.lost
-            and shared_area(track.box, other.box) > _COVERED_SHARE * track.box[2] * track.box[3]
-        ):
-            track.covered = True
+        if not other.lost and intersection_area(track.box, other.box) > min_area:
+            track.occluded = True
 
 
-@inner
-def is_over(track: Record, track_count: int) -> bool:
+@inlined
+def has_expired(track: Record, track_count: int) -> bool:
+    """Returns whether a track should end. `track_count` is the number of tracks in all."""
     if not track.lost:
-        return bool(track.unseen > _BLIND_SECONDS)
-    patience = _LOST_SECONDS + (track.settled if track.settled >= SETTLED_SECONDS else 0.0)
-    return bool(track.id == CANDIDATE or track.missed > patience or track_count > _MAX_TRACKS)
+        return bool(track.time_since_hit > _MAX_UNDETECTED_SECONDS)
+    max_time_lost = _MAX_LOST_SECONDS
+    if track.time_stationary >= STATIONARY_SECONDS:
+        max_time_lost += track.time_stationary
+    return bool(track.id == TENTATIVE_ID or track.time_lost > max_time_lost or track_count > _MAX_TRACKS)
 
 
-@inner
-def is_shown(track: Record, bounded: bool) -> bool:
-    """`bounded`: boxes are fractions of a picture. An object that is lost at its side has left."""
+@inlined
+def is_visible(track: Record, bounded: bool) -> bool:
+    """Returns whether a track is reported in the current frame. `bounded` is as for `Tracker`."""
     x, y, width, height = track.box
-    if bounded and (abs(x - 0.5) > 0.5 + _GONE * width or abs(y - 0.5) > 0.5 + _GONE * height):
+    if bounded and (
+        abs(x - 0.5) > 0.5 + _EXIT_DISTANCE * width or abs(y - 0.5) > 0.5 + _EXIT_DISTANCE * height
+    ):
         return False
     if not track.lost:
         return True
-    if bounded and not width / 2 < x < 1 - width / 2:
+    if bounded and not width / 2 < x < 1 - width / 2:  # An object that is lost at the side has left.
         return False
-    return bool(track.covered and track.matches >= _ESTABLISHED_MATCHES and track.missed < _COVERED_SECONDS)
+    return bool(
+        track.occluded and track.hits >= _OCCLUDED_MIN_HITS and track.time_lost < _OCCLUDED_VISIBLE_SECONDS
+    )
 
 
-@inner
-def _blend_colours(track: Record, sighting: Record, rate: float) -> None:
+@inlined
+def _blend_colours(track: Record, detection: Record, rate: float) -> None:
     for index in range(len(track.colours)):
-        track.colours[index] = (1 - rate) * track.colours[index] + rate * sighting.colours[index] + 0.5
+        blended = (1 - rate) * track.colours[index] + rate * detection.colours[index]
+        track.colours[index] = blended + 0.5  # Storing truncates, so this rounds.

@@ -1,99 +1,78 @@
-"""What the tracker knows of a track, a detection and the camera, as records that compiled code can read.
+"""The tracker's data, as NumPy records that compiled code can read: tracks, detections and ego-motion.
 
-Boxes are centred: x, y, width, height.
+Boxes are centred (x, y, width, height), in fractions of the picture. Times are in seconds.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.engines.boxes import Floats
 from tracklane.engines.colours import SIGNATURE_LENGTH
-from tracklane.pipeline.tracking.jit import array, inner
+from tracklane.pipeline.tracking.jit import array_type
 
 Pair = tuple[float, float]
+"""An x and a y."""
 Record = Any
+"""One element of a structured array. Compiled code reads and writes its fields as attributes."""
 Records = NDArray[Any]
 
-CANDIDATE = 0
-"""The ID of a confident detection that is not yet a track."""
+TENTATIVE_ID = 0
+"""The ID of every tentative track. A track gets an ID of its own when it is confirmed."""
 CONFIDENT = 0.5
-"""The trust in a detection whose score is the model's `confident` threshold."""
+"""The `confidence` of a detection whose score equals the model's `confident` threshold."""
 
+# Checkpoints store these fields by name. When you rename one, list its old name in `state`.
 TRACK = np.dtype(
     [
         ("id", "<i8"),
-        ("kind", "<i8"),  # numbers its label
-        ("score", "<f8"),
-        ("matches", "<i8"),
-        ("unseen", "<f8"),  # seconds since a detection matched
-        ("lost", "?"),  # the last detections did not include it
-        ("missed", "<f8"),  # seconds since it was lost
-        ("covered", "?"),  # it was lost behind another track
-        ("settled", "<f8"),  # about how many seconds it has stood still
-        ("colours", "u1", SIGNATURE_LENGTH),
-        ("first_box", "<f4", 4),
-        # A Kalman filter for each of the box's four numbers. Velocity is without the camera's own motion.
+        ("class_index", "<i8"),  # its label's index in the tracker's own list
+        ("score", "<f8"),  # the score of the last detection that matched it
+        ("hits", "<i8"),  # how many detections have matched it
+        ("time_since_hit", "<f8"),
+        ("lost", "?"),  # none of the latest detections matched it
+        ("time_lost", "<f8"),
+        ("occluded", "?"),  # it is lost behind another track
+        ("time_stationary", "<f8"),  # roughly how long it has stood still
+        ("colours", "u1", SIGNATURE_LENGTH),  # a running average of its detections' colour signatures
+        ("first_box", "<f4", 4),  # the box of its first detection
+        # A Kalman filter for each of the box's four numbers. Velocity is per second, less the ego-motion.
         ("box", "<f8", 4),
         ("velocity", "<f8", 4),
         ("variance", "<f8", 4),
-        ("covariance", "<f8", 4),
+        ("covariance", "<f8", 4),  # between each number and its velocity
         ("velocity_variance", "<f8", 4),
-        ("fresh", "?"),  # nothing is known of its velocity
-        ("swerve", "<f8", 2),  # how much its measured velocity has lately differed from that
-        ("cut", "i1", 2),  # along x and y, -1 or 1 if the picture's edge on that side cuts it off
-        # Where it would be, from its centre, had it gone with all the motion under it. See `following`.
-        ("detour", "<f8", 2),
-        ("detour_velocity", "<f8", 2),
+        ("velocity_unknown", "?"),  # neither image motion nor a second detection has measured it yet
+        ("velocity_residual", "<f8", 2),  # a short running average of measured less estimated velocity
+        ("truncation", "i1", 2),  # along x and y: -1 or 1 if the picture's edge on that side cuts it off
+        # The alternative hypothesis, that it went with all the motion under it. See `following`.
+        ("alt_offset", "<f8", 2),  # from the box's centre; zeros while there is no alternative
+        ("alt_velocity", "<f8", 2),
     ],
     align=True,
 )
-SIGHTING = np.dtype(
+DETECTION = np.dtype(
     [
-        ("kind", "<i8"),
+        ("class_index", "<i8"),
         ("score", "<f8"),
-        ("trust", "<f8"),  # the score from 0 to 1, on a scale that is alike for all models
+        # The score on a scale that all models share: 0 at `weak`, CONFIDENT at `confident`, and 1 at 1.
+        ("confidence", "<f8"),
         ("colours", "u1", SIGNATURE_LENGTH),
         ("box", "<f8", 4),
-        ("variance", "<f8", 4),
+        ("variance", "<f8", 4),  # the measurement noise of each of the box's numbers
     ],
     align=True,
 )
-CAMERA = np.dtype(
+# The camera's own motion, as estimated for frames that have no motion field. Checkpoints store its bytes.
+EGO_MOTION = np.dtype(
     [
         ("velocity", "<f8", 2),
-        ("shake", "<f8", 2),  # the variance, per second, of its recent unforeseen shifts
-        ("unmeasured", "<f8"),  # seconds since its motion was last known
+        ("shake", "<f8", 2),  # the variance, per second, of its recent unpredicted shifts
+        ("time_unmeasured", "<f8"),  # since a motion field or detections last measured it
     ]
 )
-TRACKS, SIGHTINGS, CAMERAS = (array(dtype, changed=True) for dtype in (TRACK, SIGHTING, CAMERA))
 
-
-@inner
-def shared_area(first: Floats, second: Floats) -> float:
-    area = 1.0
-    for axis in range(2):
-        sides = first[2 + axis], second[2 + axis]
-        reach = (sides[0] + sides[1]) / 2 - abs(first[axis] - second[axis])
-        area *= max(0.0, min(reach, sides[0], sides[1]))
-    return area
-
-
-@inner
-def overlap(first: Floats, second: Floats) -> float:
-    """Intersection over union."""
-    shared = shared_area(first, second)
-    return float(shared / (first[2] * first[3] + second[2] * second[3] - shared))
-
-
-@inner
-def span(box: Floats, axis: int, aspect: float) -> float:
-    """The unit in which a box's motion is judged: for its centre, the side of a square of its area.
-
-    A unit of x is `aspect` times as long as a unit of y.
-    """
-    if axis >= 2:
-        return float(box[axis])
-    return math.sqrt(box[2] * box[3] * (aspect if axis else 1 / aspect))
+# The types of arrays of these records, for the signatures of kernels.
+TRACK_ARRAY = array_type(TRACK, writable=True)
+DETECTION_ARRAY = array_type(DETECTION, writable=True)
+EGO_MOTION_ARRAY = array_type(EGO_MOTION, writable=True)

@@ -1,6 +1,6 @@
 """Reads a motion field: how a box moved, how it grew, and how the whole picture moved.
 
-Boxes and displacements are fractions of the picture.
+Boxes are centred. Boxes and displacements are in fractions of the picture.
 """
 
 import numpy as np
@@ -8,68 +8,80 @@ from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
 from tracklane.pipeline.domain.motion import STEPS_PER_PICTURE, UNKNOWN
-from tracklane.pipeline.tracking.jit import array, inner
+from tracklane.pipeline.tracking.jit import array_type, inlined
 
 Cells = NDArray[np.int16]
+"""A `MotionField`'s (rows, columns, 2) cells. An empty array stands for a frame with no motion field."""
 Shift = tuple[bool, float, float]
-"""Whether enough of a region has any motion, and its median along x and y."""
+"""Whether enough of a region's motion is known, and its median along x and y (zeros if it is not)."""
+Region = tuple[float, float, float]
+"""A part of a box: half its width, its top and its bottom, in box sizes from the box's centre."""
 
-CELLS = array(np.int16, 3)
+CELL_ARRAY = array_type(np.int16, 3)
 
-# Regions of a box, as half their width, top and bottom, in box sizes from its centre. The upper middle is
-# a person's trunk, and on anything is rarely background.
-_TRUNK = (0.17, -0.33, 0.07)
-_UPPER, _LOWER = (0.17, -0.45, -0.15), (0.17, 0.0, 0.3)
-_EVERYWHERE = (0.45, -0.45, 0.45)
-_SAMPLES, _PICTURE_SAMPLES = 5, 11
-"""Along each side of a region."""
-_MIN_KNOWN = 5
+_TORSO = (0.17, -0.33, 0.07)
+"""The upper middle of a box, which is a person's torso, and on any object is rarely background."""
+_UPPER = (0.17, -0.45, -0.15)
+_LOWER = (0.17, 0.0, 0.3)
+_UPPER_TO_LOWER = _LOWER[1] - _UPPER[1]
+"""The distance between those two regions, in box heights."""
+_WHOLE = (0.45, -0.45, 0.45)
 
-
-@inner
-def shift_of(cells: Cells, x: float, y: float, box: Floats) -> Shift:
-    """Of a box of this size that has arrived at (x, y)."""
-    return _median(cells, x, y, box[2], box[3], _TRUNK, _SAMPLES)
-
-
-@inner
-def growth_of(cells: Cells, box: Floats) -> float:
-    """The share by which its top and bottom drew apart."""
-    upper = _median(cells, box[0], box[1], box[2], box[3], _UPPER, _SAMPLES)
-    lower = _median(cells, box[0], box[1], box[2], box[3], _LOWER, _SAMPLES)
-    return (lower[2] - upper[2]) / ((_LOWER[1] - _UPPER[1]) * box[3]) if upper[0] and lower[0] else 0.0
+# A region is sampled on a square grid, with this many points along each side.
+_BOX_SAMPLES = 5
+_PICTURE_SAMPLES = 11
+_MIN_KNOWN_SAMPLES = 5
 
 
-@inner
-def shift_of_picture(cells: Cells) -> Shift:
-    return _median(cells, 0.5, 0.5, 1.0, 1.0, _EVERYWHERE, _PICTURE_SAMPLES)
+@inlined
+def box_shift(cells: Cells, x: float, y: float, box: Floats) -> Shift:
+    """Returns the displacement of an object that has the size of `box` and has arrived at (x, y)."""
+    return _median_shift(cells, x, y, box[2], box[3], _TORSO, _BOX_SAMPLES)
 
 
-@inner
-def _median(
-    cells: Cells, x: float, y: float, width: float, height: float, region: tuple[float, ...], samples: int
+@inlined
+def box_growth(cells: Cells, box: Floats) -> float:
+    """Returns the share by which a box's upper and lower parts drew apart, or 0 if that is unknown."""
+    upper_known, _, upper_shift = _median_shift(cells, box[0], box[1], box[2], box[3], _UPPER, _BOX_SAMPLES)
+    lower_known, _, lower_shift = _median_shift(cells, box[0], box[1], box[2], box[3], _LOWER, _BOX_SAMPLES)
+    if not (upper_known and lower_known):
+        return 0.0
+    return float((lower_shift - upper_shift) / (_UPPER_TO_LOWER * box[3]))
+
+
+@inlined
+def picture_shift(cells: Cells) -> Shift:
+    """Returns the displacement of the picture as a whole."""
+    return _median_shift(cells, 0.5, 0.5, 1.0, 1.0, _WHOLE, _PICTURE_SAMPLES)
+
+
+@inlined
+def _median_shift(
+    cells: Cells, x: float, y: float, width: float, height: float, region: Region, samples: int
 ) -> Shift:
+    """Returns the median displacement over a grid of `samples` by `samples` points in a region of a box."""
     rows, columns, _ = cells.shape
-    side, top, bottom = region
-    ordered, count = np.empty((2, samples**2), np.int16), 0
+    half_width, top, bottom = region
+    ordered = np.empty((2, samples**2), np.int16)
+    count = 0
     for down in range(samples):
         row = rows * (y + height * (top + (bottom - top) * down / (samples - 1)))
         for across in range(samples):
-            column = columns * (x + width * side * (2 * across / (samples - 1) - 1))
+            column = columns * (x + width * half_width * (2 * across / (samples - 1) - 1))
             if 0 <= row < rows and 0 <= column < columns and cells[int(row), int(column), 0] != UNKNOWN:
-                # For so few values, sorting them as they come is several times as fast as np.median.
+                # For so few values, an insertion sort is several times as fast as np.median.
                 for axis in range(2):
-                    value, place = cells[int(row), int(column), axis], count
-                    while place and ordered[axis, place - 1] > value:
-                        ordered[axis, place] = ordered[axis, place - 1]
-                        place -= 1
-                    ordered[axis, place] = value
+                    value = cells[int(row), int(column), axis]
+                    index = count
+                    while index > 0 and ordered[axis, index - 1] > value:
+                        ordered[axis, index] = ordered[axis, index - 1]
+                        index -= 1
+                    ordered[axis, index] = value
                 count += 1
-    if count < _MIN_KNOWN:
+    if count < _MIN_KNOWN_SAMPLES:
         return False, 0.0, 0.0
-    low, high, half = (count - 1) // 2, count // 2, 0.5 / STEPS_PER_PICTURE
-    return (
-        True,
-        half * ordered[0, low] + half * ordered[0, high],
-        half * ordered[1, low] + half * ordered[1, high],
-    )
+    low, high = (count - 1) // 2, count // 2
+    half_step = 0.5 / STEPS_PER_PICTURE
+    x_shift = half_step * ordered[0, low] + half_step * ordered[0, high]
+    y_shift = half_step * ordered[1, low] + half_step * ordered[1, high]
+    return True, x_shift, y_shift

@@ -1,142 +1,195 @@
-"""The tracker's steps over all tracks, each as one compiled call."""
+"""The tracker's steps over all tracks, each as one compiled call. `algorithm` gives their order.
+
+`ego_motion` is an array of one `EGO_MOTION` record, `aspect` is the picture's width over its height, and
+`bounded` is as for `Tracker`.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
 from tracklane.pipeline.tracking import edges, kalman, lifecycle
-from tracklane.pipeline.tracking.association import weigh_pairs
+from tracklane.pipeline.tracking.association import affinity_matrix
 from tracklane.pipeline.tracking.camera_motion import correct_shift, predict_shift
 from tracklane.pipeline.tracking.following import move
-from tracklane.pipeline.tracking.jit import array, entry
-from tracklane.pipeline.tracking.records import CAMERAS, CANDIDATE, CONFIDENT, SIGHTINGS, TRACKS, Records
-from tracklane.pipeline.tracking.sampling import CELLS, Cells
+from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
+from tracklane.pipeline.tracking.records import (
+    CONFIDENT,
+    DETECTION_ARRAY,
+    EGO_MOTION_ARRAY,
+    TENTATIVE_ID,
+    TRACK_ARRAY,
+    Records,
+)
+from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells
 
 Integers = NDArray[np.int64]
 
-_SHORTEST_STEP = 1e-3
-_LONGEST_GAP = 3.0
-"""Over a longer one without motion, where an object went is unknown."""
+_MIN_STEP_SECONDS = 1e-3
+"""Velocities are found by dividing by the time step, so frames with one timestamp count as this far apart."""
+_MAX_GAP_SECONDS = 3.0
+"""After a longer gap between frames, with no motion field, where an object went is unknown."""
 
 
-@entry(TRACKS, CAMERAS, float, CELLS, float)
-def predict(tracks: Records, camera: Records, seconds: float, cells: Cells, aspect: float) -> bool:
-    """Returns whether any track is over."""
-    step, any_over = max(seconds, _SHORTEST_STEP), False
-    shift = predict_shift(camera[0], step, cells)
+@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, float, CELL_ARRAY, float)
+def predict(tracks: Records, ego_motion: Records, seconds: float, cells: Cells, aspect: float) -> bool:
+    """Moves and ages the tracks, in place, to a frame `seconds` later. Returns whether any expired."""
+    step = max(seconds, _MIN_STEP_SECONDS)
+    camera_shift = predict_shift(ego_motion[0], step, cells)
+    any_expired = False
     for track in tracks:
-        if seconds > _LONGEST_GAP and not cells.size and not track.lost:
-            lifecycle.miss(track)
-            track.covered = False
+        if seconds > _MAX_GAP_SECONDS and cells.size == 0 and not track.lost:
+            lifecycle.mark_lost(track)
+            track.occluded = False
         else:
             # However rare the frames, a track lives to meet the next one's detections.
-            track.unseen += min(seconds, _LONGEST_GAP)
-            track.missed += seconds * track.lost
-        move(track, step, cells, shift, aspect)
+            track.time_since_hit += min(seconds, _MAX_GAP_SECONDS)
+            if track.lost:
+                track.time_lost += seconds
+        move(track, step, cells, camera_shift, aspect)
         if not track.lost:
-            edges.reach_the_edge(track, aspect)
-        any_over |= lifecycle.is_over(track, len(tracks))
-    return any_over
+            edges.extend_to_edge(track, aspect)
+        if lifecycle.has_expired(track, len(tracks)):
+            any_expired = True
+    return any_expired
 
 
-@entry(SIGHTINGS, array(float, 2), array(float), array(np.int64), array(np.uint8, 2), float, float)
-def describe(
-    sightings: Records,
+@inlined
+def _confidence(score: float, weak: float, confident: float) -> float:
+    """Maps a model's score to the shared scale: `weak` to 0, `confident` to `CONFIDENT`, and 1 to 1."""
+    if score >= confident:
+        share = (score - confident) / max(1 - confident, 1e-9)
+        return min(1.0, CONFIDENT + (1 - CONFIDENT) * share)
+    return max(0.0, CONFIDENT * (score - weak) / max(confident - weak, 1e-9))
+
+
+@kernel(
+    DETECTION_ARRAY,
+    array_type(float, 2),
+    array_type(float),
+    array_type(np.int64),
+    array_type(np.uint8, 2),
+    float,
+    float,
+)
+def fill_detections(
+    detections: Records,
     boxes: Floats,
     scores: Floats,
-    kinds: Integers,
+    class_indices: Integers,
     colours: NDArray[np.uint8],
     weak: float,
     confident: float,
 ) -> None:
-    """Fills `sightings` from detections with centred boxes."""
-    for row, sighting in enumerate(sightings):
-        sighting.kind, sighting.score = kinds[row], scores[row]
-        if sighting.score >= confident:
-            share = (sighting.score - confident) / max(1 - confident, 1e-9)
-            sighting.trust = min(1.0, CONFIDENT + (1 - CONFIDENT) * share)
-        else:
-            sighting.trust = max(0.0, CONFIDENT * (sighting.score - weak) / max(confident - weak, 1e-9))
+    """Fills N `DETECTION` records from parallel arrays of N rows. `boxes` are centred."""
+    for row, detection in enumerate(detections):
+        detection.class_index = class_indices[row]
+        detection.score = scores[row]
+        detection.confidence = _confidence(scores[row], weak, confident)
         for axis in range(4):
-            sighting.box[axis] = boxes[row, axis]
+            detection.box[axis] = boxes[row, axis]
         for index in range(colours.shape[1]):
-            sighting.colours[index] = colours[row, index]
-        kalman.set_noise(sighting)
+            detection.colours[index] = colours[row, index]
+        kalman.set_measurement_noise(detection)
 
 
-@entry(TRACKS, CAMERAS, SIGHTINGS)
-def weigh(tracks: Records, camera: Records, sightings: Records) -> Floats:
-    correct_shift(camera[0], tracks, sightings)
-    return weigh_pairs(tracks, sightings)
+@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, DETECTION_ARRAY)
+def compute_affinity(tracks: Records, ego_motion: Records, detections: Records) -> Floats:
+    """Compensates the tracks for ego-motion, in place, and returns their `affinity_matrix`."""
+    correct_shift(ego_motion[0], tracks, detections)
+    return affinity_matrix(tracks, detections)
 
 
-@entry(
-    TRACKS, SIGHTINGS, array(float, 2), array(np.int32), TRACKS, array(bool, changed=True), float, float, bool
+@kernel(
+    TRACK_ARRAY,
+    DETECTION_ARRAY,
+    array_type(float, 2),
+    array_type(np.int32),
+    TRACK_ARRAY,
+    array_type(bool, writable=True),
+    float,
+    float,
+    bool,
 )
 def correct(
     tracks: Records,
-    sightings: Records,
-    gains: Floats,
-    partners: NDArray[np.int32],
-    room: Records,
-    proven: NDArray[np.bool_],
+    detections: Records,
+    affinity: Floats,
+    assignment: NDArray[np.int32],
+    updated: Records,
+    newly_confirmed: NDArray[np.bool_],
     certain: float,
     aspect: float,
     bounded: bool,
 ) -> int:
-    """Writes the old tracks and then the newborn into `room`, which is zeros, and returns their number.
+    """Corrects each track by its assigned detection, and starts tracks at the confident ones that are left.
 
-    `partners` is the assignment of `gains`. `proven` is set for candidates that have earned an ID.
+    `updated` and `newly_confirmed` are the outputs: zeros, with a row for each track and each detection.
+    `updated` gets the existing tracks and then the new ones, whose total number is returned.
+    `newly_confirmed` marks its rows that are due an ID. A score of `certain` confirms a new track at once.
     """
-    claimed, count = np.zeros(len(sightings), np.bool_), len(tracks)
-    for row in range(count):
-        room[row] = tracks[row]
-        track, partner = room[row], partners[row]
-        if not gains[row, partner]:
-            lifecycle.miss(track)
-        else:
-            lifecycle.match(track, sightings, partner)
+    matched = np.zeros(len(detections), np.bool_)
+    for row in range(len(tracks)):
+        updated[row] = tracks[row]
+        track, column = updated[row], assignment[row]
+        if affinity[row, column] == 0:
+            lifecycle.mark_lost(track)
+            continue
+        lifecycle.mark_matched(track, detections, column)
+        if bounded:
+            edges.mark_truncation(track, detections[column], aspect)
+        matched[column] = True
+        newly_confirmed[row] = track.id == TENTATIVE_ID and detections[column].confidence >= CONFIDENT
+
+    count = len(tracks)
+    for column, detection in enumerate(detections):
+        if not matched[column] and detection.confidence >= CONFIDENT:
+            if detection.score >= certain:
+                newly_confirmed[count] = not lifecycle.may_be_duplicate(detection, updated[:count])
+            lifecycle.start_track(updated[count], detection, aspect)
             if bounded:
-                edges.note_cut(track, sightings[partner], aspect)
-            claimed[partner] = True
-            proven[row] = track.id == CANDIDATE and sightings[partner].trust >= CONFIDENT
-    for column, sighting in enumerate(sightings):
-        if not claimed[column] and sighting.trust >= CONFIDENT:
-            proven[count] = sighting.score >= certain and lifecycle.stands_apart(sighting, room[:count])
-            lifecycle.begin(room[count], sighting, aspect)
-            if bounded:
-                edges.note_cut(room[count], sighting, aspect)
+                edges.mark_truncation(updated[count], detection, aspect)
             count += 1
-    for track in room[:count]:
+
+    for track in updated[:count]:
         if track.lost:
-            lifecycle.note_cover(track, room[:count])
+            lifecycle.mark_occlusion(track, updated[:count])
     return count
 
 
-@entry(TRACKS, bool)
-def retire(tracks: Records, everything: bool) -> tuple[Integers, int]:
-    """Moves the tracks that go on to the front. Returns the others' (ID, kind), and how many go on."""
-    ended, kept, count = np.empty((len(tracks), 2), np.int64), 0, 0
+@kernel(TRACK_ARRAY, bool)
+def remove_expired(tracks: Records, remove_all: bool) -> tuple[Integers, int]:
+    """Moves the tracks that have not expired to the front of the array.
+
+    Returns the ID and class index of each confirmed track that was removed, as (N, 2), and the number kept.
+    """
+    ended = np.empty((len(tracks), 2), np.int64)
+    kept_count = ended_count = 0
     for track in tracks:
-        if not (everything or lifecycle.is_over(track, len(tracks))):
-            tracks[kept] = track
-            kept += 1
-        elif track.id != CANDIDATE:
-            ended[count, 0], ended[count, 1] = track.id, track.kind
-            count += 1
-    return ended[:count], kept
+        if not (remove_all or lifecycle.has_expired(track, len(tracks))):
+            tracks[kept_count] = track
+            kept_count += 1
+        elif track.id != TENTATIVE_ID:
+            ended[ended_count, 0] = track.id
+            ended[ended_count, 1] = track.class_index
+            ended_count += 1
+    return ended[:ended_count], kept_count
 
 
-@entry(TRACKS, bool)
-def shown(tracks: Records, bounded: bool) -> tuple[Integers, Integers, Floats, Floats]:
-    """The IDs, kinds, scores and centred boxes of what is in view."""
-    most, count = len(tracks), 0
-    ids, kinds = np.empty(most, np.int64), np.empty(most, np.int64)
-    scores, boxes = np.empty(most), np.empty((most, 4))
+@kernel(TRACK_ARRAY, bool)
+def visible(tracks: Records, bounded: bool) -> tuple[Integers, Integers, Floats, Floats]:
+    """Returns the IDs, class indices and scores (N,) and the centred boxes (N, 4) of the tracks to report."""
+    ids = np.empty(len(tracks), np.int64)
+    class_indices = np.empty(len(tracks), np.int64)
+    scores = np.empty(len(tracks))
+    boxes = np.empty((len(tracks), 4))
+    count = 0
     for track in tracks:
-        if lifecycle.is_shown(track, bounded):
-            ids[count], kinds[count], scores[count] = track.id, track.kind, track.score
+        if lifecycle.is_visible(track, bounded):
+            ids[count] = track.id
+            class_indices[count] = track.class_index
+            scores[count] = track.score
             for axis in range(4):
                 boxes[count, axis] = track.box[axis]
             count += 1
-    return ids[:count], kinds[:count], scores[:count], boxes[:count]
+    return ids[:count], class_indices[:count], scores[:count], boxes[:count]

@@ -1,3 +1,5 @@
+"""`tracklane track`, run as a user runs it."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""How the tracker starts, follows, loses and ends tracks, in small made-up scenes."""
+
 from unittest.mock import ANY
 
 import msgspec
@@ -18,6 +20,7 @@ FRAME = 1 / 25
 
 
 def seen(*lefts, score=0.9, label="person", shades=()):
+    """Returns detections of boxes with these left edges, each optionally of one shade of grey."""
     boxes = [[left, 0.3, left + 0.1, 0.7] for left in lefts]
     whole = np.array([[0.0, 0, 1, 1]])
     colours = b"".join(
@@ -27,13 +30,14 @@ def seen(*lefts, score=0.9, label="person", shades=()):
 
 
 def moving(dx=0.0):
-    """The band in which objects are moves, and the rest of the picture is still."""
+    """Returns a motion field in which the band that holds the objects moves by `dx` and nothing else."""
     cells = np.zeros((36, 64, 2), np.int16)
     cells[10:21, :, 0] = dx * STEPS_PER_PICTURE
     return MotionField(cells)
 
 
 def step(tracker, detections=None, motion=None, seconds=FRAME):
+    """Runs one frame, and returns the left edge of each visible object by its ID, in thousandths."""
     tracker.advance(seconds, motion)
     if detections is not None:
         tracker.update(detections, THRESHOLDS)
@@ -113,7 +117,8 @@ def test_a_sudden_turn_keeps_the_id(after):
         left += shift
         found = step(tracker, None if frame % 8 else seen(left), moving(shift))
         assert list(found) == [1]
-        assert 26 <= frame < 32 or found[1] == pytest.approx(1000 * left, abs=3)
+        if not 26 <= frame < 32:  # Between the turn and the next detection, the track coasts.
+            assert found[1] == pytest.approx(1000 * left, abs=3)
 
 
 def test_an_object_that_brakes_hard_is_followed_without_detections():
@@ -154,7 +159,7 @@ def test_a_box_grows_with_the_motion_under_it():
     assert 420 < bottom - top < 400 * 1.02**8
 
 
-def test_an_object_that_stands_for_hours_keeps_its_id_through_misses_and_long_cover():
+def test_an_object_that_stands_for_hours_keeps_its_id_through_misses_and_long_occlusion():
     tracker, random = Tracker(), np.random.default_rng(0)
     for second in range(3 * 3600):
         hidden = second > 300 and (second % 1800 < 90 or random.random() < 0.1)
@@ -205,7 +210,9 @@ objects = st.tuples(
 )
 detections = st.lists(objects, max_size=6).map(
     lambda rows: Detections.of(
-        [[x, y, x + s, y + s] for x, y, s, *_ in rows], [r[3] for r in rows], [r[4] for r in rows]
+        [[x, y, x + side, y + side] for x, y, side, _, _ in rows],
+        [score for *_, score, _ in rows],
+        [label for *_, label in rows],
     )
 )
 frames = st.tuples(st.none() | detections, st.none() | st.floats(-0.2, 0.2).map(moving), st.floats(0, 5))
@@ -213,18 +220,24 @@ frames = st.tuples(st.none() | detections, st.none() | st.floats(-0.2, 0.2).map(
 
 @given(st.lists(frames, max_size=25))
 def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story):
-    tracker, restored, alive, ever = Tracker(), Tracker(), set(), set()
+    tracker, restored = Tracker(), Tracker()
+    alive, ever = set(), set()
     for frame in story:
         restored = Tracker.restore(
             msgspec.json.decode(msgspec.json.encode(restored.save()), type=TrackerState)
         )
-        step(tracker, *frame), step(restored, *frame)
+        step(tracker, *frame)
+        step(restored, *frame)
         changes, shown = tracker.take_changes(), tracker.objects(640, 480)
         assert (changes, shown) == (restored.take_changes(), restored.objects(640, 480))
-        for started, identity, *_ in changes:
-            assert identity not in ever if started else identity in alive
-            alive ^= {identity}
-            ever.add(identity)
+        for change in changes:
+            if change.started:
+                assert change.id not in ever
+                alive.add(change.id)
+                ever.add(change.id)
+            else:
+                assert change.id in alive
+                alive.remove(change.id)
         identities = [item.id for item in shown if item.id]
         assert len(set(identities)) == len(identities) and set(identities) <= alive
         assert all(
