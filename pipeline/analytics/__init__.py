@@ -1,1 +1,1 @@
-"""From tracks to answers: crossings, visits and their totals."""
+"""Turns tracks into counts: line crossings, zone visits, and their totals over time. It does no I/O."""

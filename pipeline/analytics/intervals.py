@@ -1,54 +1,73 @@
-"""Intervals of the wall clock, through changes to and from summer time."""
+"""Divides time into intervals of the wall clock, through changes to and from summer time.
+
+Times are Unix seconds.
+"""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 from typing import NamedTuple
 
-_HOUR, _DAY = 3600, 86400
-_UNITS = {
+_HOUR = 3600
+_DAY = 24 * _HOUR
+_WEEK = 7 * _DAY
+_UNIT_SECONDS = {
     **dict.fromkeys(("s", "sec", "second"), 1),
     **dict.fromkeys(("m", "min", "minute"), 60),
     **dict.fromkeys(("h", "hr", "hour"), _HOUR),
     **dict.fromkeys(("d", "day"), _DAY),
-    **dict.fromkeys(("w", "week"), 7 * _DAY),
+    **dict.fromkeys(("w", "week"), _WEEK),
 }
 
 
 def parse_length(text: str) -> int:
-    """Seconds."""
-    found = re.fullmatch(r"(\d{0,5}) *([a-z]+?)s?", text.strip().lower())
-    seconds = int(found[1] or 1) * _UNITS.get(found[2], 0) if found else 0
-    if not seconds or not (
-        _HOUR % seconds == 0 or (seconds % _HOUR == 0 == _DAY % seconds) or seconds == 7 * _DAY
-    ):
-        raise ValueError(
-            f"{text!r} is not an even part of an hour or a day, such as 15m or 6h, nor 1d or 1w."
-        )
-    return seconds
+    """Returns the seconds in an interval's length, such as `15m`. Raises `ValueError` if it is not one."""
+    if match := re.fullmatch(r"(\d{0,5}) *([a-z]+?)s?", text.strip().lower()):
+        number, unit = match.groups()
+        seconds = int(number or 1) * _UNIT_SECONDS.get(unit, 0)
+        if _fits_the_clock(seconds):
+            return seconds
+    raise ValueError(f"{text!r} is not an even part of an hour or a day, such as 15m or 6h, nor 1d or 1w.")
+
+
+def _fits_the_clock(seconds: int) -> bool:
+    """Returns whether a length divides an hour, is whole hours that divide a day, or is a week."""
+    if seconds == 0:
+        return False
+    return _HOUR % seconds == 0 or (seconds % _HOUR == 0 and _DAY % seconds == 0) or seconds == _WEEK
 
 
 class Intervals(NamedTuple):
+    """Consecutive intervals of one length, aligned with a time zone's clock.
+
+    An hour that the clocks repeat is two intervals. A day is one, however long. A week starts on Monday.
+    """
+
     seconds: int
     zone: tzinfo | None
-    """None for this machine's."""
+    """None stands for this machine's time zone."""
 
     def local(self, time: float) -> datetime:
+        """Returns a time as an aware date and time in this time zone."""
         return datetime.fromtimestamp(time, self.zone).astimezone(self.zone)
 
     def start_of(self, time: float) -> int:
-        """An hour that the clocks repeat is two. A day is whole, however long. A week starts on Monday."""
+        """Returns the start of the interval that contains a time."""
+        whole_seconds = time // 1
         if self.seconds <= _HOUR:
-            offset = (self.local(time).utcoffset() or timedelta()).total_seconds()
-            return int(time // 1 - (time // 1 + offset) % self.seconds)
-        wall = datetime.fromtimestamp(time // 1, self.zone).replace(fold=0)
-        into = wall.weekday() * _DAY + wall.hour * _HOUR + wall.minute * 60 + wall.second
-        return int((wall - timedelta(seconds=into % self.seconds)).timestamp())
+            utc_offset = (self.local(time).utcoffset() or timedelta()).total_seconds()
+            return int(whole_seconds - (whole_seconds + utc_offset) % self.seconds)
+        wall = datetime.fromtimestamp(whole_seconds, self.zone).replace(fold=0)
+        into_week = wall.weekday() * _DAY + wall.hour * _HOUR + wall.minute * 60 + wall.second
+        return int((wall - timedelta(seconds=into_week % self.seconds)).timestamp())
 
     def starts(self, first: float, last: float) -> Iterator[int]:
-        """Of those that hold these times, and all between."""
-        start, step = self.start_of(first), min(self.seconds, _HOUR // 2)
+        """Yields the start of every interval from the one that contains `first` to that of `last`."""
+        start = self.start_of(first)
         yield start
+        step = min(self.seconds, _HOUR // 2)  # Some clocks change by half an hour.
         for time in range(start + step, int(last) + 1, step):
-            if (later := self.start_of(time)) > start:
-                yield (start := later)
+            next_start = self.start_of(time)
+            if next_start > start:
+                start = next_start
+                yield start

@@ -1,5 +1,6 @@
-"""The configuration file."""
+"""Reads, checks and writes the configuration file."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,6 +13,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError, suggestion
+from tracklane.engines.files import check_format
 from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
@@ -20,25 +22,33 @@ from tracklane.pipeline.domain.shapes import Line, Polygon, Shapes, Zone
 from tracklane.pipeline.domain.sources import check_source, stored_form
 
 CONFIG_VERSION = 1
+_ENTRY_DEPTH = 5
+"""How deep a camera's settings nest: the entry, its zones, one zone, that zone's points, and one point."""
 
 Section = TypeVar("Section", bound=Struct)
 Options = TypeVar("Options", bound=CameraOptions)
 
 
 class CameraSection(CameraOptions, frozen=True, kw_only=True):
+    """One camera's settings, as an entry under `cameras` gives them."""
+
     source: Annotated[str, Meta(min_length=1)]
     loop: bool = False
+    """Whether a recording is played endlessly, as a live camera."""
     start_time: float | None = None
+    """When a recording's first frame was taken, in Unix seconds."""
     lines: dict[str, Line] = {}
     zones: dict[str, Zone] = {}
     ignore: dict[str, Polygon] = {}
 
     @property
     def shapes(self) -> Shapes:
-        return Shapes(self.lines, self.zones, self.ignore)
+        return Shapes(lines=self.lines, zones=self.zones, ignore=self.ignore)
 
 
-class _File(Struct, frozen=True):
+class _TopLevel(Struct, frozen=True):
+    """The top level of the file, whose sections are not yet checked."""
+
     version: int = CONFIG_VERSION
     model: str | None = None
     defaults: dict[str, Any] = {}
@@ -47,75 +57,129 @@ class _File(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Config:
+    """The checked content of a configuration file."""
+
     model: str | None = None
+    """The default model, for cameras that name none of their own."""
     defaults: CameraOptions = field(default_factory=CameraOptions)
     cameras: dict[str, CameraSection] = field(default_factory=dict)
 
 
 def load_config(path: Path) -> Config:
-    """Relative paths in the file start from its folder."""
+    """Reads and checks a configuration file. Relative paths in it start from its folder."""
+    folder = path.parent
     try:
-        file = _section(read_yaml(path) or {}, _File, "the file")
-        if file.version != CONFIG_VERSION:
-            raise UserError(f"this release reads version {CONFIG_VERSION}, not {file.version}.")
+        content = read_yaml(path) or {}
+        _check_version(content)
+        file = _parse_section(content, _TopLevel, "the file")
         if len(file.cameras) > MAX_CAMERAS:
             raise UserError(f"it names {len(file.cameras)} cameras, and {MAX_CAMERAS} are the most.")
-        defaults = _with_model_from(path.parent, _section(file.defaults, CameraOptions, "defaults"))
-        cameras = {name: camera_section(name, entry, path.parent) for name, entry in file.cameras.items()}
+        defaults = _with_model_located(_parse_section(file.defaults, CameraOptions, "defaults"), folder)
+        cameras = {name: camera_section(name, entry, folder) for name, entry in file.cameras.items()}
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    return Config(file.model and locate_model(file.model, path.parent), defaults, cameras)
-
-
-def _with_model_from(folder: Path, options: Options) -> Options:
-    return replace(options, model=options.model and locate_model(options.model, folder))
-
-
-def write_config(config: Config) -> tuple[str, list[str]]:
-    """Its YAML, and the variables that stand there for passwords."""
-    cameras: dict[str, Any] = {}
-    variables: list[str] = []
-    # Given a name that is in use, one camera would be sent another's password.
-    in_use = (name for section in config.cameras.values() for name in VARIABLE.findall(section.source))
-    stems = {name.partition("_PASSWORD")[0] for name in in_use}
-    for name, section in config.cameras.items():
-        stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
-        while not stem[:1].isalpha() or stem in stems:
-            stem = f"CAMERA_{len(cameras) + 1}_{stem}".rstrip("_")
-        stems.add(stem)
-        source, needed = without_secrets(section.source, f"{stem}_PASSWORD")
-        cameras[name] = {"source": source} | _plain(replace(section, source=source))
-        variables += needed
-    file = {"version": CONFIG_VERSION, "model": config.model, "defaults": _plain(config.defaults)}
-    given = {key: value for key, value in file.items() if value} | {"cameras": cameras}
-    return yaml.safe_dump(given, sort_keys=False, allow_unicode=True, width=10**6), variables
-
-
-def _plain(section: Struct) -> dict[str, Any]:
-    return msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
+    model = locate_model(file.model, folder) if file.model else None
+    return Config(model=model, defaults=defaults, cameras=cameras)
 
 
 def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:
+    """Checks one camera's settings, and returns them with their paths made absolute from `folder`.
+
+    `entry` is a source, or a dictionary of settings from YAML, JSON or a Python caller. A caller may give
+    tuples or NumPy arrays for lists, NumPy numbers for numbers, and `Path`s for paths.
+    """
     check_name(name)
+    entry = _to_builtins(entry, _ENTRY_DEPTH)
     if isinstance(entry, str) and entry.lower().startswith("source:"):
         raise UserError(f"camera {name!r} needs a space after `source:`.")
-    entry = entry if isinstance(entry, dict) else {"source": entry}
-    camera = _with_model_from(folder, _section(entry, CameraSection, f"camera {name!r}"))
+    settings = entry if isinstance(entry, dict) else {"source": entry}
+    camera = _with_model_located(_parse_section(settings, CameraSection, f"camera {name!r}"), folder)
     try:
         camera.shapes.checked()
+        # Once a mistyped address has been made into an absolute path, no later check can recognise it.
         check_source(camera.source, folder)
     except UserError as error:
         raise UserError(f"in camera {name!r}: {error}") from None
     return replace(camera, source=stored_form(camera.source, folder))
 
 
-def _section(raw: Any, kind: type[Section], where: str) -> Section:
-    known = kind.__struct_fields__
+def write_config(config: Config) -> tuple[str, list[str]]:
+    """Returns a configuration as YAML, and the variables that stand in it for typed passwords."""
+    # If a variable's name were in use already, one camera would be sent another's password.
+    used_stems = {
+        variable.partition("_PASSWORD")[0]
+        for section in config.cameras.values()
+        for variable in VARIABLE.findall(section.source)
+    }
+    cameras: dict[str, Any] = {}
+    variables: list[str] = []
+    for number, (name, section) in enumerate(config.cameras.items(), 1):
+        stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
+        while not stem[:1].isalpha() or stem in used_stems:
+            stem = f"CAMERA_{number}_{stem}".rstrip("_")
+        used_stems.add(stem)
+        source, new_variables = without_secrets(section.source, f"{stem}_PASSWORD")
+        cameras[name] = {"source": source} | _to_dict(replace(section, source=source))  # The source is first.
+        variables += new_variables
+
+    file: dict[str, Any] = {"version": CONFIG_VERSION}
+    if config.model:
+        file["model"] = config.model
+    if defaults := _to_dict(config.defaults):
+        file["defaults"] = defaults
+    file["cameras"] = cameras
+    return yaml.safe_dump(file, sort_keys=False, allow_unicode=True, width=10**6), variables
+
+
+def _check_version(content: Any) -> None:
+    """Refuses a file of another version. This comes first, since a later one may have unknown settings."""
+    if not isinstance(content, dict):
+        return
+    stated = {key: value for key, value in content.items() if _setting_name(key) == "version"}
+    version = _parse_section(stated, _TopLevel, "the file").version
+    check_format(version, CONFIG_VERSION, "the file")
+    if version < 1:
+        raise UserError(f"this release reads version {CONFIG_VERSION}, not {version}.")
+
+
+def _with_model_located(options: Options, folder: Path) -> Options:
+    """Returns the options with their model as an absolute path, if it is a path from `folder`."""
+    if options.model is None:
+        return options
+    return replace(options, model=locate_model(options.model, folder))
+
+
+def _to_dict(section: Struct) -> dict[str, Any]:
+    """Returns a section as plain dictionaries and lists, without the settings that have their defaults."""
+    return msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
+
+
+def _to_builtins(value: Any, depth: int) -> Any:
+    """Returns a value in the types that YAML would give, through `depth` levels of containers."""
+    if hasattr(value, "tolist"):  # An array or a number, of NumPy or a library like it.
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if depth > 0 and isinstance(value, dict):
+        return {key: _to_builtins(item, depth - 1) for key, item in value.items()}
+    if depth > 0 and isinstance(value, list | tuple):
+        return [_to_builtins(item, depth - 1) for item in value]
+    return value
+
+
+def _setting_name(written: Any) -> str:
+    """Returns a key in its standard spelling, so that `Max FPS` and `max-fps` both mean `max_fps`."""
+    return str(written).lower().replace("-", "_").replace(" ", "_")
+
+
+def _parse_section(raw: Any, section_type: type[Section], where: str) -> Section:
+    """Checks a mapping of settings, and converts it to a struct. `where` names it in error messages."""
+    known = section_type.__struct_fields__
     if not isinstance(raw, dict):
         raise UserError(f"{where} must hold settings as `name: value` lines ({', '.join(known)}).")
     settings: dict[str, Any] = {}
     for written, value in raw.items():
-        key = str(written).lower().replace("-", "_").replace(" ", "_")
+        key = _setting_name(written)
         if key not in known:
             # `source:rtsp://...`, without its space, is one long key that may hold a password.
             shown = str(written).partition(":")[0]
@@ -123,25 +187,23 @@ def _section(raw: Any, kind: type[Section], where: str) -> Section:
             raise UserError(f"{where} has an unknown setting {shown!r}.{hint}")
         if key in settings:
             raise UserError(f"{where} has {key!r} twice.")
-        settings[key] = _as_meant(key, value, where)
+        settings[key] = _expand_shorthand(key, value, where)
     try:
         given = {key: value for key, value in settings.items() if value is not None}
-        return msgspec.convert(given, kind, strict=False)
+        return msgspec.convert(given, section_type, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"in {where}: {str(error).replace('$.', '')}.") from None
 
 
-def _as_meant(key: str, value: Any, where: str) -> Any:
+def _expand_shorthand(key: str, value: Any, where: str) -> Any:
+    """Returns a setting's value in its standard form, if it was written in another form that is accepted."""
     match key, value:
         case "classes", str():
             return split_classes(value)
         case "source", int():  # A device's number.
             return str(value)
         case "zones", dict():
-            zones = {
-                name: {"points": zone} if isinstance(zone, list) else zone for name, zone in value.items()
-            }
-            return {name: _section(zone, Zone, f"zone {name!r} of {where}") for name, zone in zones.items()}
+            return {name: _parse_zone(zone, f"zone {name!r} of {where}") for name, zone in value.items()}
         case "ignore", list():
             return {f"region {number}": points for number, points in enumerate(value, 1)}
         case "start_time", datetime():
@@ -151,3 +213,8 @@ def _as_meant(key: str, value: Any, where: str) -> Any:
         case "detect_every", str():
             return int(value) if value.isdecimal() else value.lower()
     return value
+
+
+def _parse_zone(raw: Any, where: str) -> Zone:
+    """Converts a zone that is given as its settings, or as only a list of points."""
+    return _parse_section({"points": raw} if isinstance(raw, list) else raw, Zone, where)

@@ -1,4 +1,4 @@
-"""From what the user typed to a checked camera."""
+"""Turns a name and a source that the user gave into a checked `Camera`."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,7 @@ from tracklane.pipeline.video.recording import SourceFacts, probe
 
 
 def split_argument(argument: str) -> tuple[str, str]:
-    """`[NAME=]SOURCE` as name and source. An `=` inside a URL or an existing path is part of it."""
+    """Splits `[NAME=]SOURCE` into a name and a source. An `=` inside a URL or an existing path is kept."""
     name, equals, source = argument.partition("=")
     if equals and not re.match(r"\w+://", name) and not Path(argument).exists():
         return name, source
@@ -38,9 +38,11 @@ def describe(
     start_time: float | None = None,
     here: bool = True,
 ) -> Camera:
-    """Refuses a recording that cannot be read. A camera that is down is no error: it may come back.
+    """Checks a name and a source, finds out whether the source is live, and returns the `Camera`.
 
-    Unless the decoder runs `here`, the source's variables may be ones that only the decoder has.
+    It relies on no earlier check. It refuses a recording that cannot be read, but not a camera that is down,
+    which may come back. `loop` plays a recording endlessly, as a live camera. `here` says that the decoder
+    runs on this machine; otherwise the source may use variables that only the decoder has.
     """
     check_source(source)
     check_name(name)
@@ -51,6 +53,7 @@ def describe(
     except UserError:
         if here:
             raise
+        # The source cannot be opened here. One that ends in a variable may well be a URL.
         recorded = kind_of(source) is Kind.PATH and not source.endswith("}")
         return Camera(
             name=name, source=source, live=loop or not recorded, options=options, start_time=start_time
@@ -61,7 +64,7 @@ def describe(
         location = source
     elif kind.on_network:
         _check_address(source, location, here)
-    facts = SourceFacts(None, None, None)
+    facts = SourceFacts(seconds=None, frames=None, created=None)
     if kind in (Kind.PATH, Kind.HTTP):
         try:
             facts = probe(location, options.fps, timed=not loop)
@@ -81,7 +84,7 @@ def describe(
 
 
 def _check_address(source: str, location: str, here: bool) -> None:
-    """Refuses a URL that could never work, whatever the camera does."""
+    """Refuses a URL that could never work, whatever the camera does. `location` is the expanded `source`."""
     try:
         address = Address.of(location)
         if address.trust and "#" in address.url:

@@ -1,7 +1,8 @@
 """Reads YAML that people wrote, within limits that are checked before anything is built from it."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -10,25 +11,31 @@ from tracklane.engines.errors import UserError
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 20
 MAX_VALUES = 1_000_000
-"""With every alias counted as what it stands for."""
+"""The limit on the number of values in a file, with every alias counted as what it stands for."""
+_MERGE_KEY = "<<"
 
 
 class _Loader(yaml.CSafeLoader):
+    """A safe loader that keeps keys as the text that was typed: a camera may be named `01` or `no`."""
+
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        """Keeps keys as typed: a camera may be named `01` or `no`."""
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and (key.value != "<<" or key.style):
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            is_merge = key.value == _MERGE_KEY and not key.style  # In quotes, it is an ordinary key.
+            if not is_merge:
                 key.tag = "tag:yaml.org,2002:str"
         super().flatten_mapping(node)
 
 
 def read_yaml(path: Path) -> Any:
+    """Returns a YAML file's content. A `UserError` says what is wrong, for the caller to add the path to."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise UserError(f"a configuration may hold {MAX_BYTES // 2**20} MB at most.")
-        _survey(text)
+        _check_structure(text)
         return yaml.load(text, _Loader)
     except OSError as error:
         raise UserError(f"{error.strerror}.") from None
@@ -42,47 +49,70 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"it is not valid YAML: {error}.") from None
 
 
-class _Open:
-    """A list or mapping whose end is still to come."""
+class _Extent(NamedTuple):
+    """The size of a node with its aliases expanded."""
 
-    def __init__(self, event: yaml.CollectionStartEvent, values_before: int) -> None:
-        self.anchor, self.values_before = event.anchor, values_before
-        self.keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
-        self.children = self.height = 0
+    values: int
+    height: int
+    """How many levels of lists and mappings it has. A scalar has none."""
 
 
-def _survey(text: bytes) -> None:
-    """Refuses what is too large or too deep, and a key that is given twice."""
+@dataclass
+class _OpenCollection:
+    """A list or mapping whose end the parser has not reached."""
+
+    anchor: str | None
+    values_before: int
+    """How many values the file had before this collection began."""
+    keys: set[str] | None
+    """A mapping's keys so far. None for a list."""
+    child_count: int = 0
+    child_height: int = 0
+    """The height of its highest child so far."""
+
+    def add_child(self, event: yaml.NodeEvent) -> None:
+        """Counts a child, and refuses a repeated key. A mapping's children are keys and values in turn."""
+        if self.keys is not None and self.child_count % 2 == 0 and isinstance(event, yaml.ScalarEvent):
+            if event.value in self.keys and event.value != _MERGE_KEY:
+                raise _error_at(event, f"{event.value!r} is given twice")
+            self.keys.add(event.value)
+        self.child_count += 1
+
+
+def _check_structure(text: bytes) -> None:
+    """Refuses YAML that has too many values, is nested too deeply, or repeats a key.
+
+    It reads only the parser's events, because a few aliases can stand for more than memory holds.
+    """
     values = 0
-    open_now: list[_Open] = []
-    anchored: dict[str | None, tuple[int, int]] = {}
+    stack: list[_OpenCollection] = []
+    anchored: dict[str | None, _Extent] = {}
     for event in yaml.parse(text, _Loader):
-        problem, height = "", 0
-        if isinstance(event, yaml.NodeEvent) and open_now:
-            parent = open_now[-1]
-            if parent.keys is not None and parent.children % 2 == 0 and isinstance(event, yaml.ScalarEvent):
-                if event.value in parent.keys and event.value != "<<":
-                    problem = f"{event.value!r} is given twice"
-                parent.keys.add(event.value)
-            parent.children += 1
+        if isinstance(event, yaml.NodeEvent) and stack:
+            stack[-1].add_child(event)
+        height = 0  # That of the node which this event completes.
         if isinstance(event, yaml.CollectionStartEvent):
-            open_now.append(_Open(event, values))
-            anchored[event.anchor] = 1, MAX_DEPTH + 1  # Used within itself, it would have no end.
+            keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
+            stack.append(_OpenCollection(event.anchor, values_before=values, keys=keys))
+            anchored[event.anchor] = _Extent(1, MAX_DEPTH + 1)  # Used within itself, it would have no end.
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            closed = open_now.pop()
-            height = closed.height + 1
-            anchored[closed.anchor] = values - closed.values_before, height
+            closed = stack.pop()
+            height = closed.child_height + 1
+            anchored[closed.anchor] = _Extent(values - closed.values_before, height)
         elif isinstance(event, yaml.AliasEvent):
-            size, height = anchored.get(event.anchor, (1, 0))
-            values += size
+            extent = anchored.get(event.anchor, _Extent(values=1, height=0))
+            values += extent.values
+            height = extent.height
         elif isinstance(event, yaml.ScalarEvent):
             values += 1
-        if open_now:
-            open_now[-1].height = max(open_now[-1].height, height)
-        if len(open_now) + height > MAX_DEPTH:
-            problem = "nested too deeply"
-        if problem:
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
+        if stack:
+            stack[-1].child_height = max(stack[-1].child_height, height)
+        if len(stack) + height > MAX_DEPTH:
+            raise _error_at(event, "nested too deeply")
         if values > MAX_VALUES:
             raise UserError(f"a configuration may hold {MAX_VALUES:,} values at most.")
+
+
+def _error_at(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]

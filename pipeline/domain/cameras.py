@@ -1,4 +1,4 @@
-"""A camera as the user describes it, and as the pipeline reports on it."""
+"""A camera's definition, its options, and the rules for its name."""
 
 from typing import Annotated, Literal
 
@@ -18,23 +18,29 @@ MIN_FPS, MAX_FPS = 0.1, 1000
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 DetectEvery = Positive | Literal["auto"]
+"""How often the detector runs: on every Nth frame, or as the motion in the picture calls for."""
 
 
 class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """None leaves the choice to the defaults."""
+    """The settings that a camera may take from shared defaults. None means that the default applies."""
 
     classes: tuple[str, ...] | None = None
+    """The labels of the objects to track."""
     detect_every: DetectEvery | None = None
     max_fps: Annotated[float, Meta(ge=MIN_FPS, le=MAX_FPS)] | None = None
     fps: Annotated[float, Meta(ge=MIN_FPS, le=MAX_FPS)] | None = None
-    """The rate of a source that has none of its own: a folder of still frames, or a snapshot URL."""
+    """The frame rate of a source that has none of its own: a folder of still frames, or a snapshot URL."""
     keep_frames: Positive | None = None
+    """How many messages Redis keeps in the camera's stream of tracks."""
     keep_events: Positive | None = None
+    """How many messages Redis keeps in the camera's stream of events."""
     model: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
-    """In place of the common one. A path is absolute."""
+    """The camera's own model, in place of the default model: a name, or an absolute path."""
     guard: bool | None = None
+    """Whether a specialised model is audited against its teacher."""
 
     def over(self, defaults: "CameraOptions") -> "CameraOptions":
+        """Returns these options, with each one that is None taken from `defaults`."""
         chosen = {name: getattr(self, name) for name in CameraOptions.__struct_fields__}
         return CameraOptions(
             **{name: getattr(defaults, name) if value is None else value for name, value in chosen.items()}
@@ -42,61 +48,73 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Camera(Struct, frozen=True, kw_only=True):
+    """One camera or recording, as the registry in Redis stores it and every stage reads it."""
+
     format: int = STATE_FORMAT
     name: str
     source: str
-    """As written: it may hold a password or `${VARIABLE}`."""
+    """The URL, path or device as the user wrote it. It may hold a password or `${VARIABLE}`."""
     live: bool
-    """Else it is a recording, which ends and of which no frame may be dropped."""
+    """True for a live camera. False for a recording, which ends, and of which no frame may be dropped."""
     options: CameraOptions = CameraOptions()
     shapes: Shapes = Shapes()
-    """Those that it was given with."""
+    """The lines, zones and ignored regions that came with its definition."""
     drawn: Shapes = Shapes()
-    """Those added in the web view. They outlast a run, and a change to its file."""
+    """The shapes that were drawn in the web view. They outlast a run, and changes to the configuration."""
     start_time: float | None = None
+    """When a recording's first frame was taken, in Unix seconds."""
     expected_frames: int | None = None
+    """How many frames a recording's headers promise."""
     owner: str | None = None
     """The `tracklane run` that was given this camera. None when it was added by command."""
     configured: bool = False
-    """It came from a configuration file, and goes when that no longer names it."""
+    """Whether it came from a configuration file. If so, it is removed when that file drops it."""
 
     # The registry fills in the rest.
     added: int = 0
-    """Microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
+    """When it was added, in microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
     run: str = ""
+    """The `run` field of its messages, which changes whenever its frames are numbered afresh."""
     ended: bool = False
+    """Whether it is a recording that has been processed to its end."""
     restarts: int = 0
-    """How often Redis has lost its state."""
+    """How often it has started again because Redis lost its state."""
 
     @property
     def all_shapes(self) -> Shapes:
+        """The defined and the drawn shapes together. On a clash of names, the defined one wins."""
         return self.shapes.over(self.drawn)
 
     def in_place_of(self, listed: "Camera") -> "Camera":
-        """These settings, with what the registry keeps of the `listed` camera that they are to change."""
+        """Returns this definition as an update of a registered camera, whose identity and drawings stay."""
         return replace(self, added=listed.added, run=listed.run, drawn=listed.drawn, restarts=listed.restarts)
 
     def with_defaults(self, defaults: CameraOptions) -> "Camera":
+        """Returns this camera with its unset options taken from `defaults`."""
         return replace(self, options=self.options.over(defaults))
 
 
 def split_classes(text: str) -> tuple[str, ...]:
+    """Splits a list of class labels that is separated by commas or semicolons."""
     return tuple(name.strip() for name in text.replace(";", ",").split(",") if name.strip())
 
 
 def check_name(name: str) -> None:
+    """Raises `UserError` unless `name` can name a camera."""
     # Names are public, so a source that is typed in a name's place must not become one.
     if secret_spans(name) and (URL.search(name) or ("@" in name and looks_like_address(name))):
         raise UserError(f"{redact(name)!r} cannot name a camera: it is a source, and the name comes first.")
     if not name.strip() or not name.isprintable():
         raise UserError(f"{name!r} cannot name a camera: a name is printable text on one line.")
-    if name.startswith("}"):  # It would leave its keys an empty hash tag.
+    if name.startswith("}"):  # The camera's Redis keys would have an empty hash tag.
         raise UserError(f"{name!r} cannot name a camera: a name does not start with '}}'.")
     if len(file_stem(name).encode()) > MAX_NAME_BYTES:
         raise UserError(f"The camera name {name[:20]!r}... is longer than {MAX_NAME_BYTES} bytes.")
 
 
 def file_stem(name: str) -> str:
-    """A camera's name, percent-encoded just enough to be a file name that no other camera has."""
+    """Returns a camera's name, percent-encoded just enough to be a file name that no other camera has."""
     stem = name.replace("%", "%25").replace("/", "%2F")
-    return stem.removesuffix(".events") + "%2Eevents" if stem.endswith(".events") else stem
+    if stem.endswith(".events"):  # Its tracks would be written to another camera's file of events.
+        return stem.removesuffix(".events") + "%2Eevents"
+    return stem

@@ -1,4 +1,4 @@
-"""The motion summary of one frame: how each part of the picture moved since the frame before."""
+"""The motion field of one frame: how each part of the picture moved since the frame before."""
 
 import math
 from dataclasses import dataclass
@@ -9,18 +9,20 @@ from numpy.typing import NDArray
 from tracklane.engines.manifest import Size
 
 STEPS_PER_PICTURE = 16384
-"""Displacements are whole numbers of these steps: about an eighth of a pixel at 1080p."""
+"""Displacements count steps, of which a side of the picture has this many: 1/8 of a pixel at 1080p."""
 UNKNOWN = int(np.iinfo(np.int16).max)
-_MACROBLOCK = 16
+"""The displacement of a cell whose content nothing in the frame before explains."""
+_MACROBLOCK_PIXELS = 16
 _MAX_CELLS = 64
-"""Along the longer side."""
+"""The limit on the number of cells along the picture's longer side."""
 
 
 @dataclass(frozen=True)
 class MotionField:
+    """Coarse optical flow, on an even grid over the upright picture."""
+
     cells: NDArray[np.int16]
-    """(rows, columns, 2), contiguous: on an even grid over the upright picture, the x and y displacement of
-    what has arrived in each cell. `UNKNOWN` where nothing in the frame before explains it."""
+    """(rows, columns, 2), contiguous: the x and y displacement of what arrived in each cell, or `UNKNOWN`."""
 
     @property
     def unexplained(self) -> float:
@@ -29,6 +31,7 @@ class MotionField:
 
 
 def grid_for(picture: Size) -> tuple[Size, int]:
-    """The rows and columns of a picture's field, and how many macroblocks wide a cell is."""
-    span = math.ceil(max(picture) / _MACROBLOCK / _MAX_CELLS)
-    return Size(*(math.ceil(side / _MACROBLOCK / span) for side in picture)), span
+    """Returns the rows and columns of a picture's motion field, and how many macroblocks wide a cell is."""
+    blocks_per_cell = math.ceil(max(picture) / _MACROBLOCK_PIXELS / _MAX_CELLS)
+    rows, columns = (math.ceil(side / _MACROBLOCK_PIXELS / blocks_per_cell) for side in picture)
+    return Size(rows, columns), blocks_per_cell

@@ -8,53 +8,59 @@ from collections.abc import Iterable
 
 HIDDEN = "***"
 URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]{0,30})://(.*)", re.DOTALL)
+"""Matches a URL. Group 1 is its scheme, and group 2 is its address: all that follows `://`."""
 VARIABLE = re.compile(r"\$\{(\w+)\}")
+"""Matches `${NAME}`, which stands for an environment variable. Group 1 is the name."""
 TLS_SETTING = re.compile(
     r"#(?:(?P<insecure>insecure)|ca=(?P<ca>[^#@]+)|fingerprint=(?P<fingerprint>[^#@]+))\Z", re.IGNORECASE
 )
-"""Ends a URL, and says which certificate to trust."""
+"""Matches the fragment at the end of a URL that says which certificate to trust."""
 
 _SECRET_PARAMETER = re.compile(
     r"(?:(?:pass(?:word|wd|phrase)?|pwd|pw|pas|token|secret|key|auth|sig\w{0,20}"
     r"|streamid(?==[^&]{0,512}(?::|%3A)))=)([^&]*)",
     re.IGNORECASE,
 )
+"""Matches a secret in a path or query, with its value as group 1. An SRT `streamid` with a colon is one."""
 _HOST = r"(?:\[[^\]]*\]|(?!(?:admin|root):)[^:/?#,]*)(?::(?:\d{1,5}|\$\{\w+\}))?"
 _HOSTS = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|\Z)")
+"""Matches the start of an address that is only hosts and ports. `admin:` and `root:` are user names."""
 _ADDRESS_WITHOUT_SCHEME = re.compile(
     r"(?:rtsps?|rtmps?|https?|srt)[:;/\\]"  # A scheme with the wrong marks after it.
     r"|[\w.-]+:\S*@\S"  # A user and a password.
-    r"|[^/]*\d(?:\.\d{1,3}){3}(?::\d+)?(?:/|\Z)"
-    r"|[\w.-]+:\d+(?:/|\Z)"
-    r"|(?:[\w.-]+:[^/]*|localhost|[\w-]+(?:\.[\w-]+)+)/",
+    r"|[^/]*\d(?:\.\d{1,3}){3}(?::\d+)?(?:/|\Z)"  # An IPv4 address.
+    r"|[\w.-]+:\d+(?:/|\Z)"  # A host and a port.
+    r"|(?:[\w.-]+:[^/]*|localhost|[\w-]+(?:\.[\w-]+)+)/",  # A host, or a user, and then a path.
     re.IGNORECASE,
 )
 
 
 def looks_like_address(text: str) -> bool:
-    """Whether text that is no URL was meant as one, such as `admin:secret@10.0.0.5/main`."""
+    """Returns whether text that is not a URL was meant as one, such as `admin:secret@10.0.0.5/main`."""
     return bool(_ADDRESS_WITHOUT_SCHEME.match(text))
 
 
 def lacks_at_sign(address: str) -> bool:
-    """Whether what follows `://` has a colon that only a password can explain, but no `@` to end that."""
+    """Returns whether a URL's address has a colon that must start a password, but no `@` to end it."""
     return "@" not in address and not _HOSTS.match(address)
 
 
 def redact(source: str) -> str:
-    """The source with `***` for each password."""
+    """Returns the source with `***` for each password."""
     for start, end in reversed(secret_spans(source)):
         source = source[:start] + HIDDEN + source[end:]
     return source
 
 
 def secret_spans(source: str) -> list[tuple[int, int]]:
-    """Where each password begins and ends, in order."""
+    """Returns the start and end index of each password in a source, in order."""
+    url = URL.search(source)
     # After a colon, `://` may be part of a password.
-    if (url := URL.search(source)) and not (":" in source[: url.start()] and looks_like_address(source)):
-        setting = TLS_SETTING.search(source, url.start(2))
-        address = source[url.start(2) : setting.start() if setting else None]
-        return [(url.start(2) + start, url.start(2) + end) for start, end in _spans_in_address(address)]
+    if url and not (":" in source[: url.start()] and looks_like_address(source)):
+        offset = url.start(2)
+        tls_setting = TLS_SETTING.search(source, offset)
+        address = source[offset : tls_setting.start() if tls_setting else None]
+        return [(offset + start, offset + end) for start, end in _spans_in_address(address)]
     if looks_like_address(source):
         return _spans_in_address(source)
     colon, at = source.find(":"), source.rfind("@")
@@ -62,6 +68,7 @@ def secret_spans(source: str) -> list[tuple[int, int]]:
 
 
 def _spans_in_address(address: str) -> list[tuple[int, int]]:
+    """Returns `secret_spans` for the part of a URL that follows `://`."""
     if lacks_at_sign(address):
         return [(address.find(":") + 1, len(address))]
     credentials, at, _ = address.rpartition("@")
@@ -73,20 +80,24 @@ def _spans_in_address(address: str) -> list[tuple[int, int]]:
 
 
 def hide_secrets(message: str, sources: Iterable[str]) -> str:
-    """A message that may quote any of `sources`, without their passwords."""
+    """Returns a message with `***` wherever it quotes a password of one of `sources`."""
     for source in sources:
         for start, end in secret_spans(source):
-            # With the mark before it, so that a short password does not take ordinary words along.
-            mark, secret = source[max(start - 1, 0) : start], source[start:end]
-            # As it is, as `repr` quotes it within either kind of quotation marks, and as a path.
+            secret = source[start:end]
+            # Matching the character before it too keeps a short password from hiding ordinary words.
+            prefix = source[max(start - 1, 0) : start]
+            # It may appear as typed, as `repr` escapes it in either kind of quotes, or as part of a path.
             for quoted in (secret, repr(secret)[1:-1], repr(f'"{secret}')[2:-1], re.sub("/+", "/", secret)):
                 if quoted and not VARIABLE.fullmatch(quoted):
-                    message = message.replace(mark + quoted, mark + HIDDEN)
+                    message = message.replace(prefix + quoted, prefix + HIDDEN)
     return message
 
 
 def without_secrets(source: str, variable: str) -> tuple[str, list[str]]:
-    """The source with `${variable}` for a password that was typed in, and the variables that this made."""
+    """Replaces each password that was typed into a source with a variable.
+
+    Returns the new source and the variables' names: `variable`, then `variable` with `_2` and so on.
+    """
     names: list[str] = []
     written, position = "", 0
     for start, end in secret_spans(source):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tracklane.engines.errors import UserError
 
 MAX_SHAPES = 200
-"""Of one camera."""
+"""The limit on one camera's lines, zones and ignored regions together."""
 MAX_POINTS = 500
 MAX_NAME_LENGTH = 200
 
@@ -19,28 +19,39 @@ Polygon = Annotated[list[Point], Meta(min_length=3, max_length=MAX_POINTS)]
 
 
 class Zone(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A polygon whose entries, exits and occupancy are counted."""
+
     points: Polygon
     dwell_seconds: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    """An object that stays this long causes a `dwell_exceeded` event."""
 
 
 class Shapes(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A set of lines, zones and ignored regions, each by its name."""
+
     lines: dict[str, Line] = {}
     zones: dict[str, Zone] = {}
     ignore: dict[str, Polygon] = {}
+    """The regions in which detections are discarded."""
 
     def __len__(self) -> int:
         return len(self.lines) + len(self.zones) + len(self.ignore)
 
     def over(self, others: "Shapes") -> "Shapes":
-        """Both's. Where a name is in both, ours counts."""
-        return Shapes(others.lines | self.lines, others.zones | self.zones, others.ignore | self.ignore)
-
-    def without(self, kind: str, name: str) -> "Shapes":
-        return replace(
-            self, **{kind: {key: each for key, each in getattr(self, kind).items() if key != name}}
+        """Returns the union of two sets of shapes. On a clash of names, `self` wins."""
+        return Shapes(
+            lines=others.lines | self.lines,
+            zones=others.zones | self.zones,
+            ignore=others.ignore | self.ignore,
         )
 
+    def without(self, kind: str, name: str) -> "Shapes":
+        """Returns these shapes less one. `kind` is "lines", "zones" or "ignore"."""
+        kept = {key: shape for key, shape in getattr(self, kind).items() if key != name}
+        return replace(self, **{kind: kept})
+
     def checked(self) -> "Shapes":
+        """Returns `self`, or raises `UserError` for too many shapes, a bad name or a degenerate shape."""
         if len(self) > MAX_SHAPES:
             raise UserError(f"A camera may have {MAX_SHAPES} lines, zones and ignored regions at most.")
         for name in (*self.lines, *self.zones, *self.ignore):
@@ -51,15 +62,19 @@ class Shapes(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         for name, (start, end) in self.lines.items():
             if start == end:
                 raise UserError(f"The line {name!r} starts where it ends.")
-        for name, points in (
-            *((name, zone.points) for name, zone in self.zones.items()),
-            *self.ignore.items(),
-        ):
-            if _is_flat(points):
-                raise UserError(f"The points of {name!r} lie on one line, so they enclose nothing.")
+        for name, zone in self.zones.items():
+            _check_has_area(name, zone.points)
+        for name, points in self.ignore.items():
+            _check_has_area(name, points)
         return self
 
 
-def _is_flat(points: list[Point]) -> bool:
-    (x, y), (far_x, far_y) = min(points), max(points)
-    return all(abs((far_x - x) * (b - y) - (far_y - y) * (a - x)) < 1e-9 for a, b in points)
+def _check_has_area(name: str, points: list[Point]) -> None:
+    """Refuses a polygon whose points all lie on the line through its two extreme points."""
+    start_x, start_y = min(points)
+    end_x, end_y = max(points)
+    cross_products = (
+        (end_x - start_x) * (y - start_y) - (end_y - start_y) * (x - start_x) for x, y in points
+    )
+    if all(abs(product) < 1e-9 for product in cross_products):
+        raise UserError(f"The points of {name!r} lie on one line, so they enclose nothing.")

@@ -1,3 +1,5 @@
+"""Times in file names, and the intervals of a report through changes of the clocks."""
+
 from datetime import datetime
 from itertools import pairwise
 from zoneinfo import ZoneInfo

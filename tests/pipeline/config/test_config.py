@@ -1,9 +1,14 @@
+"""Reading, checking and writing the configuration file, and checking one camera's settings."""
+
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.config.file import load_config, write_config
+from tracklane.pipeline.config.file import camera_section, load_config, write_config
+from tracklane.pipeline.config.intake import describe
+from tracklane.pipeline.domain.cameras import CameraOptions
 
 CONTRACT = """\
 model: facebook/detr-resnet-50
@@ -76,7 +81,9 @@ def test_names_stay_as_typed_and_paths_start_at_the_file():
         ("cameras:\n  a: {source:rtsp://u:hunter2@h}", "unknown setting 'source'"),
         ("cameras:\n  a:\n    source:rtsp://u:hunter2@h", "a space after"),
         ("cameras:\n  a: 'rtsp://u:hunter2@h", "line 2"),
-        ("version: 2", "version 1"),
+        ("version: 2", "format 2, from a later release"),
+        ("Version: 2\nsetting_of_the_future: 1", "format 2, from a later release"),
+        ("version: 0", "reads version 1"),
         ("just text", "name: value"),
         ("a: " + "[" * 5000, "nest"),
         ("cameras:\n  a: {source: a.mp4, lines: {x: [[0, 0], [0, 0]]}}", "camera 'a'.* starts where it ends"),
@@ -112,3 +119,45 @@ def test_each_password_that_is_left_out_gets_a_variable_of_its_own():
         "CAMERA_2_A_B_PASSWORD",
         "CAMERA_3_PASSWORD",
     ]
+
+
+LINE = [[0.5, 0], [0.5, 1]]
+TRIANGLE = [[0, 0], [0.5, 0], [0.5, 0.25]]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda points: tuple(map(tuple, points)),
+        lambda points: np.array(points, np.float32),
+        lambda points: [np.array(point) for point in points],
+        lambda points: [(np.float32(x), np.float64(y)) for x, y in points],
+    ],
+    ids=["tuples", "array", "list of arrays", "NumPy numbers"],
+)
+def test_a_python_caller_may_give_points_in_any_sequence(convert):
+    def section(line, polygon):
+        zones = {"plain": polygon, "timed": {"points": polygon, "dwell_seconds": 3}}
+        entry = {"source": "a.mp4", "lines": {"gate": line}, "zones": zones, "ignore": [polygon]}
+        return camera_section("door", entry)
+
+    assert section(convert(LINE), convert(TRIANGLE)) == section(LINE, TRIANGLE)
+    with pytest.raises(UserError, match="<= 1"):
+        section(convert([[0, 0], [640, 480]]), TRIANGLE)
+
+
+def test_a_python_caller_may_give_paths_and_numpy_values():
+    given = {
+        "source": Path("a.mp4"),
+        "classes": np.array(["car"]),
+        "detect_every": np.int64(3),
+        "ignore": np.array([TRIANGLE]),
+    }
+    plain = {"source": "a.mp4", "classes": ["car"], "detect_every": 3, "ignore": [TRIANGLE]}
+    assert camera_section("door", given) == camera_section("door", plain)
+
+
+def test_describe_refuses_a_mistyped_address_that_nothing_has_checked():
+    with pytest.raises(UserError, match="starts with rtsp://") as refusal:
+        describe("door", "admin:hunter2@camera.example/main", CameraOptions())
+    assert "hunter2" not in str(refusal.value)

@@ -1,3 +1,5 @@
+"""Sources and camera names: their kinds, their variables, and keeping their passwords hidden."""
+
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 

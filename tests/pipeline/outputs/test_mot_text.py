@@ -1,3 +1,5 @@
+"""Reading MOTChallenge detections, as people and spreadsheets save them."""
+
 import re
 from pathlib import Path
 
