@@ -1,4 +1,4 @@
-"""Connections to Redis in its two roles. A cluster, or a Sentinel's primary, is used like a single server."""
+"""Connects to Redis. A cluster, or the primary that Sentinels name, is then used like a single server."""
 
 import contextlib
 import functools
@@ -21,6 +21,7 @@ RedisClient = Any
 """`redis.Redis` or `redis.RedisCluster`, whose annotations do not tell blocking calls from awaitable ones."""
 
 REDIS_ERRORS = (redis.RedisError, RedisClusterException)
+"""Every error that a command may raise."""
 
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
@@ -34,15 +35,17 @@ _SENTINEL_PORT = 26379
 
 
 class Unreachable(UserError):
-    pass
+    """Redis does not answer, or does not accept the login."""
 
 
 @dataclass(frozen=True)
 class Servers:
+    """The clients for Redis's two roles. One server may play both."""
+
     results: RedisClient
-    """Durable: results, tracker state and the camera list."""
+    """Holds what must last: results, tracker state and the camera list."""
     queues: RedisClient
-    """Transient: pictures, motion and who is working."""
+    """Holds what may be lost: the queues between the stages, previews and heartbeats."""
 
     @classmethod
     def connect(cls, results_url: str, queue_url: str | None = None) -> "Servers":
@@ -51,7 +54,7 @@ class Servers:
 
 
 def connect(url: str) -> RedisClient:
-    """Refuses a server on which Tracklane would not be reliable."""
+    """Returns a client for a Redis URL. A server that is too old or that evicts keys is refused."""
     location = expand(url)
     try:
         client = _through_sentinels(location) if "+sentinel://" in location else _to_server(location)
@@ -60,7 +63,7 @@ def connect(url: str) -> RedisClient:
             f"{redact(url)} is not a Redis URL like redis://HOST:6379 or redis+sentinel://HOST,HOST/NAME."
         ) from None
     try:
-        version, mode = _introduce(client)
+        version, mode = _version_and_mode(client)
         if int(version.partition(".")[0]) < 7:
             raise UserError(f"{redact(url)} is Redis {version}; 7.0 or later is needed.")
         if mode == "sentinel":
@@ -72,20 +75,41 @@ def connect(url: str) -> RedisClient:
             client = redis.RedisCluster.from_url(location, dynamic_startup_nodes=False, **_OPTIONS)
         _refuse_eviction(client, f"Redis at {redact(url)}")
     except REDIS_ERRORS as error:
-        # The error names the host, which in a URL with a raw password may be a part of that password.
-        cause = error.__context__.strerror if isinstance(error.__context__, OSError) else str(error)
-        if isinstance(error, redis.sentinel.MasterNotFoundError):
-            cause = "no Sentinel answers with a primary of that name"
-        raise Unreachable(f"Cannot reach Redis at {redact(url)}: {cause or 'no answer'}") from None
+        raise Unreachable(f"Cannot reach Redis at {redact(url)}: {cause_of_failure(error)}") from None
     return client
 
 
+def cause_of_failure(error: Exception) -> str:
+    """Why a command or a connection failed, in a few words for the user."""
+    if isinstance(error, redis.sentinel.MasterNotFoundError):
+        return "no Sentinel answers with a primary of that name"
+    # The error names the host, which in a URL with a raw password may be a part of that password.
+    cause = error.__context__.strerror if isinstance(error.__context__, OSError) else str(error)
+    return cause or "no answer"
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether trying again cannot help: our user lacks a right, or a key holds something else than ours."""
+    return isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error)
+
+
+def is_cluster(client: RedisClient) -> bool:
+    return isinstance(client, redis.RedisCluster)
+
+
+def pool_for_key(client: RedisClient, key: bytes) -> Any:
+    """The connection pool of the server that holds a key."""
+    server = client.get_redis_connection(client.get_node_from_key(key)) if is_cluster(client) else client
+    return server.connection_pool
+
+
 def _to_server(location: str) -> RedisClient:
+    """A client for one address."""
     client = redis.Redis.from_url(location, **_OPTIONS)
     pool = client.connection_pool
 
     class FollowsFailover(pool.connection_class):  # type: ignore[name-defined,misc]
-        """After a failover behind one address, only a new connection leads to the new primary."""
+        """Disconnects from a server that has become a replica. Its address may lead to the new primary."""
 
         def read_response(self, *arguments: Any, **options: Any) -> Any:
             try:
@@ -100,7 +124,7 @@ def _to_server(location: str) -> RedisClient:
 
 
 def _through_sentinels(location: str) -> RedisClient:
-    """For `redis+sentinel://USER:PASSWORD@HOST:PORT,HOST:PORT/NAME/DB?OPTIONS`."""
+    """A client for `redis+sentinel://USER:PASSWORD@HOST:PORT,HOST:PORT/NAME/DB?OPTIONS`."""
     if not (found := _SENTINEL_URL.fullmatch(location)):
         raise ValueError(location)
     scheme, credentials, hosts, name, rest = found.groups("")
@@ -116,10 +140,10 @@ def _through_sentinels(location: str) -> RedisClient:
     return sentinels.master_for(name, **settings)
 
 
-def _introduce(client: RedisClient) -> tuple[str, str]:
-    """The server's version, and whether it is `standalone`, a `cluster` or a `sentinel`. Anyone may ask."""
+def _version_and_mode(client: RedisClient) -> tuple[str, str]:
+    """The server's version, and whether it is `standalone`, a `cluster` or a `sentinel`."""
     try:
-        reply = client.execute_command("HELLO")
+        reply = client.execute_command("HELLO")  # Unlike INFO, it is open to every user.
     except redis.ResponseError as error:
         if "unknown command" not in str(error):
             raise
@@ -128,10 +152,10 @@ def _introduce(client: RedisClient) -> tuple[str, str]:
     return fields[b"version"].decode(), fields[b"mode"].decode()
 
 
-def _facts(client: RedisClient) -> list[dict[str, Any]] | None:
+def _server_info(client: RedisClient) -> list[dict[str, Any]] | None:
     """INFO of the server, or of each of a cluster's primaries. None if our user may not ask."""
     try:
-        if isinstance(client, redis.RedisCluster):
+        if is_cluster(client):
             return [client.get_redis_connection(node).info() for node in client.get_primaries()]
         return [client.info()]
     except NoPermissionError:
@@ -139,9 +163,9 @@ def _facts(client: RedisClient) -> list[dict[str, Any]] | None:
 
 
 def _refuse_eviction(client: RedisClient, subject: str) -> None:
-    """A server that drops keys when it is full would lose tracks and totals, and start recordings again."""
-    for facts in _facts(client) or ():
-        if facts.get("maxmemory") and (policy := facts.get("maxmemory_policy")) not in (None, "noeviction"):
+    """Refuses a server that drops keys when full: it would lose results, and start recordings again."""
+    for info in _server_info(client) or ():
+        if info.get("maxmemory") and (policy := info.get("maxmemory_policy")) not in (None, "noeviction"):
             raise UserError(
                 f"{subject} deletes keys when it is full (maxmemory-policy {policy}), which would lose "
                 "results. Set its maxmemory-policy to noeviction."
@@ -151,28 +175,28 @@ def _refuse_eviction(client: RedisClient, subject: str) -> None:
 @functools.lru_cache(maxsize=4)
 def is_copied(client: RedisClient) -> bool:
     """Whether the server may pass what is written on to a log on disk or to a replica."""
-    if (servers := _facts(client)) is None:
+    if (servers := _server_info(client)) is None:
         return True
-    return any(facts.get("aof_enabled") or facts.get("connected_slaves") for facts in servers)
+    return any(info.get("aof_enabled") or info.get("connected_slaves") for info in servers)
 
 
 def writes_to_disk(client: RedisClient) -> bool:
-    """True also if the server will not say."""
+    """Whether the server saves snapshots or keeps a log on disk. True also if it will not say."""
     with contextlib.suppress(redis.ResponseError):  # Hosted servers refuse CONFIG.
         if client.config_get("save").get("save"):
             return True
-    servers = _facts(client)
-    return servers is None or any(facts.get("aof_enabled") for facts in servers)
+    servers = _server_info(client)
+    return servers is None or any(info.get("aof_enabled") for info in servers)
 
 
 def now_microseconds(client: RedisClient) -> int:
-    """Redis's clock, which all workers share."""
+    """The Unix time on Redis's clock, which all workers share."""
     seconds, microseconds = client.time()
     return int(seconds) * 10**6 + int(microseconds)
 
 
 def read_streams(client: RedisClient, cursors: Iterable[tuple[str, bytes]], count: int) -> list[list[Any]]:
-    """The entries after each (key, ID), in one round trip. No command spans cameras, so none blocks."""
+    """The raw entries after each (key, ID), in one round trip and without blocking. Results have `reader`."""
     pipeline = client.pipeline(transaction=False)
     for key, cursor in cursors:
         pipeline.xrange(key, b"(" + cursor, count=count)

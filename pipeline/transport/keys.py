@@ -3,10 +3,11 @@
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.stage_messages import RequestId
 
-# Results: durable.
+# On the server for results.
 
 CAMERA_NAMES = "tracklane:cameras"
-# Tagged with the public key's name, which puts them in its slot.
+"""The public set of camera names."""
+# The registry's own keys have that key's name as their hash tag, which puts them in its cluster slot.
 CAMERAS = "tracklane:{tracklane:cameras}:definitions"
 CAMERAS_REVISION = "tracklane:{tracklane:cameras}:revision"
 CAMERAS_EPOCH = "tracklane:{tracklane:cameras}:epoch"
@@ -18,70 +19,89 @@ def _of_camera(camera: str, part: str) -> str:
 
 
 def tracks(camera: str) -> str:
+    """The public stream with a message for each frame."""
     return _of_camera(camera, "tracks")
 
 
 def events(camera: str) -> str:
+    """The public stream with a message for each event."""
     return _of_camera(camera, "events")
 
 
+def camera_of_results(key: str) -> str:
+    """The camera's name in a key from `tracks` or `events`. A name may itself hold braces."""
+    return key[key.index("{") + 1 : key.rindex("}")]
+
+
 def state(camera: str) -> str:
+    """A hash with the camera's status and its tracker's checkpoint."""
     return _of_camera(camera, "state")
 
 
 def tracker_lease(camera: str) -> str:
+    """Names the tracker worker that may publish the camera's results."""
     return _of_camera(camera, "tracker-lease")
 
 
-# Queues: transient. `added` keeps a camera's entries apart from those of an earlier one of its name.
+# On the server for queues. `added` is `Camera.added`, which tells apart cameras that had one name in turn.
 
 
 def inbox(camera: str, added: int) -> str:
+    """The stream of frame metadata and inference results that the camera's tracker reads."""
     return _of_camera(camera, f"inbox:{added}")
 
 
 def feed(camera: str, added: int) -> str:
+    """The position of the newest frame that the decoder has put in the inbox."""
     return _of_camera(camera, f"feed:{added}")
 
 
 def answered(camera: str, added: int) -> str:
+    """A list of the frames whose inference results have arrived since the decoder last looked."""
     return _of_camera(camera, f"answered:{added}")
 
 
 def decoder_lease(camera: str, added: int) -> str:
+    """Names the decoder worker that may send the camera's frames."""
     return _of_camera(camera, f"decoder-lease:{added}")
 
 
 def watched(camera: str, added: int) -> str:
+    """Exists while someone wants small previews."""
     return _of_camera(camera, f"watched:{added}")
 
 
 def watched_closely(camera: str, added: int) -> str:
+    """Exists while someone wants large previews."""
     return _of_camera(camera, f"watched-closely:{added}")
 
 
 def previews(camera: str, added: int) -> str:
+    """A sorted set of the newest previews, by frame number."""
     return _of_camera(camera, f"previews:{added}")
 
 
 def pictures(digest: str, size: Size, shard: int) -> str:
-    """A shard's sizes share a tag, so that one blocking read covers them."""
+    """A queue of inference requests. A shard's sizes share a tag, so that one blocking read covers them."""
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"
 
 
 def pixels(queue: str, request: RequestId, camera: str) -> str:
-    kind = ".audit" if request.audit else ""
-    return f"{queue}:{request.token}.{request.frame}{kind}:{camera}"
+    """Holds the image of one inference request. It shares its queue's hash tag."""
+    suffix = ".audit" if request.audit else ""
+    return f"{queue}:{request.token}.{request.frame}{suffix}:{camera}"
 
 
 def model_request(run: str) -> str:
+    """A request that a `tracklane run` replace its model."""
     return f"tracklane:runs:{{{run}}}:model-request"
 
 
 def model_verdict(run: str, request: str) -> str:
+    """The run's reply to that request: empty, or why it refuses."""
     return f"tracklane:runs:{{{run}}}:model-verdict:{request}"
 
 
 def workers(role: str) -> tuple[str, str]:
-    """Their reports, and when each expires."""
+    """The keys of one stage's heartbeats, and of the times when they expire."""
     return f"tracklane:workers:{{{role}}}:reports", f"tracklane:workers:{{{role}}}:expiry"
