@@ -1,25 +1,24 @@
 """Reads back events, from the files of `--out` or from Redis."""
 
-import codecs
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from tracklane.engines.errors import UserError
+from tracklane.engines.text import encoding_of
 from tracklane.pipeline.domain.messages import EventMessage
-from tracklane.pipeline.transport import keys
+from tracklane.pipeline.outputs.result_files import SUFFIXES
 from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event
 from tracklane.pipeline.transport.results import last_status
 
-_SUFFIX = ".events.jsonl"
-_ENTRIES_PER_READ = 5000
-_LATEST_TIME = 10**11
-_decode = msgspec.json.Decoder(EventMessage).decode
+_SUFFIX = SUFFIXES[Topic.EVENTS]
+_MAX_UNIX_SECONDS = 10**11
 
 
 def event_files(paths: Iterable[Path]) -> list[Path]:
-    """Each once. A folder stands for its `NAME.events.jsonl`."""
+    """The files that these paths name, each once. A folder stands for every `NAME.events.jsonl` in it."""
     files = []
     for path in paths:
         found = (
@@ -37,15 +36,15 @@ def event_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_file(path: Path) -> Iterator[EventMessage]:
-    """Half a line at its end is one that a run is still writing."""
+    """The events in a file. Half a line at its end is passed over, since a run may still be writing it."""
     with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace") as text:
+        encoding = encoding_of(file.read(4))
+    with path.open(encoding=encoding, errors="replace") as text:
         for number, line in enumerate(text, 1):
             try:
                 if line.strip():
-                    event = _decode(line)
-                    if not 0 <= event.time < _LATEST_TIME:
+                    event = decode_event(line)
+                    if not 0 <= event.time < _MAX_UNIX_SECONDS:
                         raise msgspec.DecodeError("its time is out of range")
                     yield event
             except msgspec.DecodeError as error:
@@ -55,18 +54,26 @@ def read_file(path: Path) -> Iterator[EventMessage]:
                     ) from None
 
 
-def read_stored(client: RedisClient, camera: str) -> Iterator[EventMessage]:
-    """Of a recording that was run several times, only the last run's."""
-    status, after = last_status(client, camera), b"0-0"
-    while entries := client.xrange(keys.events(camera), b"(" + after, count=_ENTRIES_PER_READ):
-        after = entries[-1][0]
-        events = (_decode(fields[b"data"]) for _, fields in entries)
-        yield from (event for event in events if not status or status.live or event.run == status.run)
+class StoredEvents:
+    """One camera's events in Redis. Of a recording that was run several times, only the last run's count."""
 
+    def __init__(self, client: RedisClient, camera: str) -> None:
+        self._reader = ResultReader(client)
+        self._stream = Topic.EVENTS.stream(camera)
+        status = last_status(client, camera)
+        self._only_run = status.run if status and not status.live else None
 
-def is_trimmed(client: RedisClient, camera: str) -> bool:
-    """Events that `read_stored` would have given are gone."""
-    status, facts = last_status(client, camera), client.xinfo_stream(keys.events(camera))
-    if not facts["length"] or facts["entries-added"] == facts["length"]:
-        return False
-    return not status or status.live or _decode(facts["first-entry"][1][b"data"]).run == status.run
+    def __iter__(self) -> Iterator[EventMessage]:
+        events = (decode_event(entry.data) for entry in self._reader.forwards(self._stream))
+        return filter(self._counts, events)
+
+    def exist(self) -> bool:
+        return self._reader.exists(self._stream)
+
+    def are_trimmed(self) -> bool:
+        """Whether Redis has dropped events that would count."""
+        oldest = self._reader.oldest_after_trimming(self._stream)
+        return oldest is not None and self._counts(decode_event(oldest.data))
+
+    def _counts(self, event: EventMessage) -> bool:
+        return self._only_run in (None, event.run)

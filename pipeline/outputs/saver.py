@@ -1,4 +1,4 @@
-"""Saves pictures beside a run: of a live camera from its previews, and of a recording once that has ended."""
+"""Saves annotated video and event snapshots while a run goes on, for `--save-video` and `--snapshots`."""
 
 import contextlib
 import logging
@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Self
 
 import cv2
-import msgspec
 import numpy as np
 
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.status import State
-from tracklane.pipeline.outputs.annotated_video import replay
+from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.outputs.annotated_video import annotate_recording
 from tracklane.pipeline.outputs.drawing import Annotator
 from tracklane.pipeline.outputs.snapshot_folder import SnapshotFolder
-from tracklane.pipeline.transport import keys, previews
-from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds, read_streams
+from tracklane.pipeline.transport import previews
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
+from tracklane.pipeline.transport.follower import Follower
 from tracklane.pipeline.transport.previews import Interest
+from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,12 @@ _RECORDINGS_AT_ONCE = 2
 
 
 class Saver:
+    """Saves pictures of results in background threads.
+
+    A live camera's snapshots are made from its previews, as its events come. A recording is decoded again
+    once it has ended, which gives both its video and its snapshots.
+    """
+
     def __init__(
         self,
         servers: Servers,
@@ -38,16 +46,20 @@ class Saver:
         snapshot_megabytes: float | None,
         stop: threading.Event,
     ) -> None:
-        self._servers, self._out, self._video, self._stop = servers, out, video, stop
+        self._servers = servers
+        self._out = out
+        self._video = video
+        self._stop = stop
         self._snapshots = (
             SnapshotFolder(out / "snapshots", snapshot_megabytes) if snapshot_megabytes else None
         )
-        self._replays: dict[tuple[str, int], Future[None]] = {}
+        self._jobs: dict[tuple[str, int], Future[None]] = {}
+        """The drawing of each recording, by its name and `added`."""
         self._pool = ThreadPoolExecutor(_RECORDINGS_AT_ONCE)
         self._live: list[Camera] = []
         self._closed = threading.Event()
         if self._snapshots:
-            since = b"%d-0" % (now_microseconds(servers.results) // 1000)
+            since = StreamId(now_microseconds(servers.results) // 1000)
             threading.Thread(target=self._follow_live, args=[self._snapshots, since], daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -57,40 +69,40 @@ class Saver:
         self._closed.set()
         self._pool.shutdown(cancel_futures=True)
 
-    def update(self, snapshot: FleetStatus) -> None:
-        self._live = [camera for camera, _ in snapshot.cameras if camera.live]
-        for camera, status in snapshot.cameras:
-            if (
-                camera.ended
-                and status.state is State.ENDED
-                and (camera.name, camera.added) not in self._replays
-            ):
-                job = self._pool.submit(replay, camera, self._out, self._video, self._snapshots, self._stop)
-                self._replays[camera.name, camera.added] = job
+    def update(self, fleet: FleetStatus) -> None:
+        """Takes note of which cameras are live, and begins to draw each recording that has ended."""
+        self._live = [camera for camera, _ in fleet.cameras if camera.live]
+        for camera, status in fleet.cameras:
+            if camera.ended and status.state is State.ENDED and (camera.name, camera.added) not in self._jobs:
+                self._jobs[camera.name, camera.added] = self._pool.submit(
+                    annotate_recording, camera, self._out, self._video, self._snapshots, self._stop
+                )
 
-    def finish(self, snapshot: FleetStatus) -> None:
-        self.update(snapshot)
-        if not all(job.done() for job in self._replays.values()):
+    def finish(self, fleet: FleetStatus) -> None:
+        """Waits until every recording that has ended is drawn."""
+        self.update(fleet)
+        if not all(job.done() for job in self._jobs.values()):
             log.info("Drawing the results into %s.", self._out)
-        for job in self._replays.values():
+        for job in self._jobs.values():
             job.result()
 
-    def _follow_live(self, folder: SnapshotFolder, since: bytes) -> None:
-        cursors: dict[str, bytes] = {}
+    def _follow_live(self, folder: SnapshotFolder, since: StreamId) -> None:
+        """Saves a snapshot for each event of a live camera, until the saver is closed."""
+        follower = Follower(ResultReader(self._servers.results), bytes(since))
         while not self._closed.wait(_POLL_SECONDS):
-            cameras = self._live
+            cameras = {Topic.EVENTS.stream(camera.name): camera for camera in self._live}
             with contextlib.suppress(*REDIS_ERRORS):
-                places = [(keys.events(each.name), cursors.get(each.name, since)) for each in cameras]
-                streams = read_streams(self._servers.results, places, _EVENTS_PER_READ)
-                for camera, entries in zip(cameras, streams, strict=True):
+                for camera in cameras.values():
                     previews.ask_for(self._servers.queues, camera, Interest.CLOSE)
-                    for cursors[camera.name], fields in entries:
-                        self._save(folder, camera, msgspec.json.decode(fields[b"data"], type=EventMessage))
+                for stream, entries in follower.read(cameras, _EVENTS_PER_READ).items():
+                    for entry in entries:
+                        self._save(folder, cameras[stream], decode_event(entry.data))
 
     def _save(self, folder: SnapshotFolder, camera: Camera, event: EventMessage) -> None:
+        """Saves the preview that is nearest to an event, if there is one."""
         if preview := previews.fetch(self._servers, camera, near=event.frame):
             image = np.asarray(cv2.imdecode(np.frombuffer(preview.jpeg, np.uint8), cv2.IMREAD_COLOR))
-            Annotator(camera.all_shapes).paint(image, preview.message, {})
+            Annotator(camera.all_shapes).paint(image, preview.message)
             try:
                 folder.save(image, [event])
             except OSError as error:

@@ -1,4 +1,4 @@
-"""A picture for each event, within a size limit."""
+"""The folder of `--snapshots`, with a JPEG for each event."""
 
 import re
 import threading
@@ -12,28 +12,35 @@ from tracklane.engines.detector import Pixels
 from tracklane.pipeline.domain.cameras import file_stem
 from tracklane.pipeline.domain.messages import EventMessage
 
-_OURS = re.compile(r".+\.[0-9a-z]+-\d+\.jpg")
+_SNAPSHOT_NAME = re.compile(r".+\.[0-9a-z]+-\d+\.jpg")
 _QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 85]
 
 
 class SnapshotFolder:
-    """Those of earlier runs count towards the limit. No other file does, or is ever deleted."""
+    """Keeps snapshots within a size limit, by deleting the oldest.
+
+    The snapshots of earlier runs count towards the limit. No other file does, or is ever deleted.
+    """
 
     def __init__(self, folder: Path, megabytes: float) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder, self._limit = folder, megabytes * 10**6
-        found = ((path, path.stat()) for path in folder.iterdir() if _OURS.fullmatch(path.name))
-        oldest_first = sorted(found, key=lambda pair: pair[1].st_mtime_ns)
-        self._files = deque((path, facts.st_size) for path, facts in oldest_first)
+        self._folder = folder
+        self._max_bytes = megabytes * 10**6
+        stats = {path: path.stat() for path in folder.iterdir() if _SNAPSHOT_NAME.fullmatch(path.name)}
+        oldest_first = sorted(stats, key=lambda path: stats[path].st_mtime_ns)
+        self._files = deque((path, stats[path].st_size) for path in oldest_first)
         self._bytes = sum(size for _, size in self._files)
         self._lock = threading.Lock()
 
     def save(self, image: Pixels, events: Sequence[EventMessage]) -> None:
+        """Writes a BGR image once for each of its frame's events. Any thread may call it."""
         jpeg = cv2.imencode(".jpg", image, _QUALITY)[1].tobytes()
+        if len(jpeg) > self._max_bytes:
+            return
         with self._lock:
-            for event in events if len(jpeg) <= self._limit else ():
+            for event in events:
                 self._bytes += len(jpeg)
-                while self._bytes > self._limit:
+                while self._bytes > self._max_bytes:
                     oldest, size = self._files.popleft()
                     oldest.unlink(missing_ok=True)
                     self._bytes -= size

@@ -1,4 +1,4 @@
-"""Detects objects in still images and draws them."""
+"""Detects objects in still images and draws them, for `tracklane detect`."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,35 +16,39 @@ from tracklane.pipeline.outputs.drawing import draw_box
 def detect_stills(
     detector: Detector, images: Sequence[Path], classes: Sequence[str], out: Path
 ) -> Iterator[dict[str, Any] | None]:
-    """A result for each image in order, or None for one that cannot be read."""
+    """Writes a copy of each image to `out`, with its detections drawn.
+
+    Gives each image's result in order, ready for JSON, or None for an image that cannot be read.
+    """
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
-    def one(path: Path, drawn: Path) -> dict[str, Any] | None:
+    def detect_and_draw(path: Path, drawn: Path) -> dict[str, Any] | None:
         try:
             picture = read_picture(path)
         except (UserError, OSError):
             return None
-        (height, width, _), image = picture.shape, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
-        found = detector.detect_image(picture).only(classes)
-        found = found[found.scores >= detector.manifest.thresholds.confident]
-        boxes = (found.boxes * (width, height, width, height)).round(1)
+        height, width, _ = picture.shape
+        image = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+        detections = detector.detect_image(picture).only(classes)
+        detections = detections[detections.scores >= detector.manifest.thresholds.confident]
+        boxes = (detections.boxes * (width, height, width, height)).round(1)
         objects = [
             {"label": label, "score": round(score, 3), "box": box}
             for label, score, box in zip(
-                found.labels.tolist(), found.scores.tolist(), boxes.tolist(), strict=True
+                detections.labels.tolist(), detections.scores.tolist(), boxes.tolist(), strict=True
             )
         ]
-        for item in reversed(objects):  # The surest on top.
+        for item in reversed(objects):  # The highest score is drawn last, on top.
             draw_box(np.asarray(image), **item)
         drawn.write_bytes(cv2.imencode(drawn.suffix, image)[1].tobytes())
         return {"image": str(path), "drawn": str(drawn), "width": width, "height": height, "objects": objects}
 
     with ThreadPoolExecutor(detector.runner.lanes) as pool:
-        yield from pool.map(one, images, _free_names(images, out))
+        yield from pool.map(detect_and_draw, images, _free_names(images, out))
 
 
 def _free_names(images: Sequence[Path], out: Path) -> Iterator[Path]:
-    """Nothing is overwritten: neither an original, nor the copy of another image of the same name."""
+    """A path in `out` for each image's copy, which overwrites neither an original nor another copy."""
     taken: set[Path] = set()
     for image in images:
         suffix = image.suffix if image.suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg"

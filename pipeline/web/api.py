@@ -1,4 +1,4 @@
-"""The HTTP API. All that it knows is in Redis, so any worker can serve any camera.
+"""The HTTP API under `/api`. All that it knows is in Redis, so any worker can serve any camera.
 
 Cameras are named in the query, since browsers take `..` and `/` out of a path.
 """
@@ -15,32 +15,45 @@ from werkzeug.exceptions import Forbidden, NotFound, UnsupportedMediaType
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import camera_section
+from tracklane.pipeline.config.reconcile import add_by_command
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.sources import has_variables
 from tracklane.pipeline.domain.status import Status
-from tracklane.pipeline.transport import keys, previews
+from tracklane.pipeline.transport import previews
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.previews import Interest
+from tracklane.pipeline.transport.reader import ResultReader, Topic
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.results import read_statuses
 
 MAX_EVENTS = 1000
-MAX_CAMERAS_ASKED = 100
+MAX_CAMERAS_PER_REQUEST = 100
 _SHOWN = (
-    *("run", "state", "detail", "model", "frames", "frames_detected", "frames_dropped", "reconnects"),
-    *("frozen_seconds", "in_view", "lines", "zones"),
+    "run",
+    "state",
+    "detail",
+    "model",
+    "frames",
+    "frames_detected",
+    "frames_dropped",
+    "reconnects",
+    "frozen_seconds",
+    "in_view",
+    "lines",
+    "zones",
 )
+"""The fields of a camera's `Status` that the API gives out."""
 
 
 def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Blueprint:
-    """Unless the server `has_token`, any user of the machine may be calling."""
+    """Builds the API's routes. Unless the server `has_token`, any user of the machine may be calling."""
     api = flask.Blueprint("api", __name__)
     registries: dict[int, Registry] = {}
 
     def registry() -> Registry:
-        """One for each thread, which keeps it until the list changes."""
+        """This thread's own registry, which caches the list of cameras until that changes."""
         if (thread := threading.get_ident()) not in registries:
             registries[thread] = Registry(connected().results)
         return registries[thread]
@@ -55,8 +68,6 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
 
     @api.post("/cameras")
     def add_camera() -> ResponseReturnValue:
-        from tracklane.pipeline.config.reconcile import add_by_command  # It loads the video libraries.
-
         settings = _body()
         if not isinstance(settings, dict) or not isinstance(name := settings.pop("name", None), str):
             raise UserError('Send an object with "name" and "source".')
@@ -76,6 +87,7 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
 
     @api.route("/<any(lines, zones, ignore):kind>", methods=["PUT", "DELETE"])
     def draw(kind: str) -> ResponseReturnValue:
+        """Adds, replaces or removes a line, a zone or an ignored region."""
         camera, name = named_camera(), request.args.get("name", "")
         if name in getattr(camera.shapes, kind):
             raise UserError(f"{name!r} was given with the camera. Change it there, or use another name.")
@@ -91,30 +103,29 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
         return "", 204
 
     @api.get("/picture")
-    def picture() -> ResponseReturnValue:
+    def preview() -> ResponseReturnValue:
+        """The camera's newest preview with its results. Asking makes the decoder produce previews."""
         camera, servers = named_camera(), connected()
         previews.ask_for(servers.queues, camera, Interest.CLOSE if "large" in request.args else Interest.SOME)
-        preview = previews.fetch(servers, camera, unless=request.args.get("unless", type=int))
-        return _json(preview._asdict()) if preview else ("", 204)
+        newest = previews.fetch(servers, camera, unless=request.args.get("unless", type=int))
+        return _json(newest._asdict()) if newest else ("", 204)
 
     @api.get("/events")
     def events() -> ResponseReturnValue:
+        """The newest events of each named camera, newest first."""
         names, count = request.args.getlist("camera"), request.args.get("count", 100, type=int)
-        if not 1 <= len(names) <= MAX_CAMERAS_ASKED or not 1 <= count <= MAX_EVENTS:
+        if not 1 <= len(names) <= MAX_CAMERAS_PER_REQUEST or not 1 <= count <= MAX_EVENTS:
             raise UserError(
-                f"Name 1 to {MAX_CAMERAS_ASKED} cameras, and ask for 1 to {MAX_EVENTS} events of each."
+                f"Name 1 to {MAX_CAMERAS_PER_REQUEST} cameras, and ask for 1 to {MAX_EVENTS} events of each."
             )
-        pipeline = connected().results.pipeline(transaction=False)
-        for name in names:
-            pipeline.xrevrange(keys.events(name), count=count)
-        return _json(
-            [msgspec.Raw(fields[b"data"]) for entries in pipeline.execute() for _, fields in entries]
-        )
+        newest = ResultReader(connected().results).newest(map(Topic.EVENTS.stream, names), count)
+        return _json([msgspec.Raw(entry.data) for entries in newest for entry in entries])
 
     return api
 
 
 def _describe(camera: Camera, status: Status) -> dict[str, Any]:
+    """A camera as `GET /api/cameras` lists it."""
     return {
         "name": camera.name,
         "source": redact(camera.source),
@@ -127,6 +138,7 @@ def _describe(camera: Camera, status: Status) -> dict[str, Any]:
 
 
 def _body() -> Any:
+    """The request's body, decoded from JSON."""
     if not request.is_json:  # A form on another site cannot send this type.
         raise UnsupportedMediaType("Send Content-Type: application/json.")
     try:

@@ -1,4 +1,4 @@
-"""The HTTP server, with metrics and health."""
+"""The HTTP server behind `--port`: metrics, health checks, the API and the web view."""
 
 import ipaddress
 import logging
@@ -21,7 +21,7 @@ from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.registry import Registry, UnknownCamera
 from tracklane.pipeline.transport.results import with_statuses
 from tracklane.pipeline.web.api import make_api
-from tracklane.pipeline.web.auth import guard
+from tracklane.pipeline.web.auth import require_auth
 from tracklane.pipeline.web.metrics import Collector
 
 MAX_BODY_BYTES = 2**20
@@ -30,17 +30,23 @@ _TEXT = {"Content-Type": "text/plain; charset=utf-8"}
 
 
 class Monitor:
-    """Takes its port at once, so that a clash shows before anything is started."""
+    """An HTTP server that runs in background threads.
+
+    It takes its port at once, so that a clash shows before anything else is started. Its owner sets the
+    public attributes later, when the pipeline is up.
+    """
 
     def __init__(self, host: str, port: int, token: str | None) -> None:
-        """Beyond loopback it makes up a `token` if there is none."""
+        """Starts to listen. On an address other than loopback, it makes up a `token` if given none."""
         self.servers: Servers | None = None
         self.snapshot: Callable[[], FleetStatus] = FleetStatus
+        """Gives the cameras and workers that `/metrics` reports on."""
         self.trouble: Callable[[], str | None] = lambda: "starting"
-        """Why this process cannot do its work, if it cannot."""
+        """Gives the reason why this process cannot do its work, or None if it can."""
         self.covered: Callable[[], Sequence[tuple[Camera, Status]]] = self._shared_cameras
-        """The cameras that `/healthz` answers for."""
+        """Gives the cameras that `/healthz` answers for."""
         self.is_hung: Callable[[], bool] = lambda: False
+        """Tells `/livez` whether the process should be restarted."""
         try:
             listener = socket.create_server(
                 (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -49,7 +55,9 @@ class Monitor:
             cause = (error.strerror or "").partition(" (while")[0]
             raise UserError(f"Cannot listen on {host} port {port}: {cause}. Try --port 0.") from None
         address, port = listener.getsockname()[:2]
-        self.url = self.view_url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self.view_url = self.url
+        """The link to show the user, with the token if that was made up."""
         if not token and not ipaddress.ip_address(address).is_loopback:
             token = secrets.token_urlsafe(18)
             self.view_url += f"/?token={token}"
@@ -65,13 +73,14 @@ class Monitor:
         return self.servers
 
     def _shared_cameras(self) -> Sequence[tuple[Camera, Status]]:
+        """The cameras that no `tracklane run` owns, with their statuses."""
         client = self._connected().results
         cameras = [camera for camera in Registry(client).cameras().values() if not camera.owner]
         return with_statuses(client, cameras)
 
     def _make_app(self, host: str, token: str | None) -> flask.Flask:
         app = flask.Flask(__name__)
-        guard(app, host, token, open_to_all={"metrics", "healthz", "readyz", "livez"})
+        require_auth(app, host, token, public_endpoints={"metrics", "healthz", "readyz", "livez"})
         app.register_blueprint(make_api(self._connected, bool(token)), url_prefix="/api")
 
         @app.get("/")
@@ -80,28 +89,27 @@ class Monitor:
 
         @app.get("/metrics")
         def metrics() -> ResponseReturnValue:
-            return generate_latest(Collector(self.snapshot(), self.servers)), {
-                "Content-Type": CONTENT_TYPE_LATEST
-            }
+            text = generate_latest(Collector(self.snapshot(), self.servers))
+            return text, {"Content-Type": CONTENT_TYPE_LATEST}
 
         @app.get("/healthz")
         def healthz() -> ResponseReturnValue:
-            return _verdict(self.trouble() or _unpublished(self.covered()))
+            return _health_response(self.trouble() or _unpublished(self.covered()))
 
         @app.get("/readyz")
         def readyz() -> ResponseReturnValue:
-            return _verdict(self.trouble())
+            return _health_response(self.trouble())
 
         @app.get("/livez")
         def livez() -> ResponseReturnValue:
-            return ("hung\n", 503, _TEXT) if self.is_hung() else ("ok\n", 200, _TEXT)
+            return _health_response("hung" if self.is_hung() else None)
 
-        for kind in (HTTPException, UserError, *REDIS_ERRORS):
-            app.register_error_handler(kind, _explain)
+        for error_type in (HTTPException, UserError, *REDIS_ERRORS):
+            app.register_error_handler(error_type, _error_response)
         return app
 
 
-def _verdict(trouble: str | None) -> ResponseReturnValue:
+def _health_response(trouble: str | None) -> ResponseReturnValue:
     return f"{trouble or 'ok'}\n", 503 if trouble else 200, _TEXT
 
 
@@ -110,7 +118,8 @@ def _unpublished(cameras: Sequence[tuple[Camera, Status]]) -> str:
     return "\n".join(f"{camera.name}: {status.detail}" for camera, status in cameras if status.held_up)
 
 
-def _explain(error: Exception) -> ResponseReturnValue:
+def _error_response(error: Exception) -> ResponseReturnValue:
+    """An error as JSON for the API, and as plain text elsewhere."""
     if isinstance(error, HTTPException):
         text, code = error.description, error.code or 500
     elif isinstance(error, UserError):

@@ -21,7 +21,7 @@ NAMES = "20260301_085958.mp4", "20260301_110000.mp4"
 
 @pytest.fixture(scope="module")
 def counted(tmp_path_factory, patch_model, clip):
-    """In each clip the red patch goes right, at 1 s over the middle, and comes back at 3 s."""
+    """The `--out` folder of two clips. In each the red patch crosses the middle at 1 s, and back at 3 s."""
     folder = tmp_path_factory.mktemp("counted")
     (folder / "day").mkdir()
     for name in NAMES:
@@ -43,7 +43,7 @@ def counted(tmp_path_factory, patch_model, clip):
     return folder / "out"
 
 
-def test_the_events_of_the_contract(counted):
+def test_lines_and_zones_give_their_events_in_order(counted):
     events = read_lines(counted / f"{CAMERA}.events.jsonl")
     named = [(each["type"], each["name"], each.get("direction")) for each in events if "name" in each]
     visit = [(kind, "right", None) for kind in ("zone_entered", "dwell_exceeded", "zone_left")]
@@ -96,18 +96,8 @@ def test_snapshots_keep_within_their_limit_and_touch_nothing_else(patch_model, c
     Path("out/snapshots").mkdir(parents=True)
     Path("out/snapshots/mine.jpg").write_bytes(bytes(10**6))
     Path("out/snapshots/clip.old-1.jpg").write_bytes(bytes(10**5))
-    tracklane(
-        "run",
-        clip,
-        "--model",
-        patch_model.folder,
-        "--out",
-        "out",
-        "--snapshots",
-        0.15,
-        "--line",
-        "a=.5,0,.5,1",
-    )
+    options = "--out", "out", "--snapshots", 0.15, "--line", "a=.5,0,.5,1"
+    tracklane("run", clip, "--model", patch_model.folder, *options)
     ours = {path.name: path.stat().st_size for path in Path("out/snapshots").glob("clip.*")}
     assert 10**5 < sum(ours.values()) <= 150_000 and Path("out/snapshots/mine.jpg").exists()
     assert (
@@ -117,19 +107,9 @@ def test_snapshots_keep_within_their_limit_and_touch_nothing_else(patch_model, c
 
 
 def test_a_report_from_redis_counts_a_recording_once(patch_model, clip, redis_url):
+    options = "--redis", redis_url, "--line", "a=.5,0,.5,1", "--start-time", 0
     for _ in range(2):
-        tracklane(
-            "run",
-            clip,
-            "--model",
-            patch_model.folder,
-            "--redis",
-            redis_url,
-            "--line",
-            "a=.5,0,.5,1",
-            "--start-time",
-            0,
-        )
+        tracklane("run", clip, "--model", patch_model.folder, *options)
     done = tracklane("report", "--redis", redis_url, "--csv", "--tz", "UTC")
     assert (
         done.stdout.splitlines()[1:] == ["1970-01-01T00:00:00+00:00,clip,line,a,red,1,1"] and not done.stderr

@@ -24,7 +24,7 @@ NAME = '=1+1 <img src=x onerror="window.hacked=1"> ../&#'
 
 
 def call(url, method="GET", body=None, headers=None, **query):
-    """The status and the reply."""
+    """Sends a request. Returns the status and the body, which is decoded if it is JSON."""
     headers = {"Content-Type": "application/json", **(headers or {})}
     data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
     try:
@@ -35,9 +35,8 @@ def call(url, method="GET", body=None, headers=None, **query):
         response = error
     with response:
         text = response.read()
-    return response.status, json.loads(
-        text
-    ) if response.headers.get_content_type() == "application/json" and text else text
+    is_json = text and response.headers.get_content_type() == "application/json"
+    return response.status, json.loads(text) if is_json else text
 
 
 @pytest.fixture
@@ -64,10 +63,11 @@ def test_a_user_adds_a_camera_draws_a_line_and_sees_it_count(page, patch_model, 
         page.get_by_role("button", name="Add camera").click()
         dialog = page.get_by_role("dialog")
         dialog.get_by_label("Name").fill(NAME)
-        for source in ("missing.mp4", str(clip)):
-            dialog.get_by_label("Source").fill(source)
-            dialog.get_by_role("button", name="Add").click()
-            expect(page.locator("#add-dialog .error")).to_contain_text("no such file" * (source != str(clip)))
+        dialog.get_by_label("Source").fill("missing.mp4")
+        dialog.get_by_role("button", name="Add").click()
+        expect(page.locator("#add-dialog .error")).to_contain_text("no such file")
+        dialog.get_by_label("Source").fill(str(clip))
+        dialog.get_by_role("button", name="Add").click()
         canvas = page.locator("#focus canvas[data-frame]")
         box = canvas.bounding_box()
 
@@ -140,17 +140,8 @@ def test_any_worker_shows_any_camera_in_step_and_only_while_asked(patch_model, c
 
 
 def test_what_is_drawn_outlasts_the_run_and_the_api_names_mistakes(patch_model, clip):
-    arguments = (
-        "run",
-        f"door={clip}",
-        "--loop",
-        "--line",
-        "given=0,0,1,1",
-        "--model",
-        patch_model.folder,
-        "--port",
-        0,
-    )
+    arguments = ["run", f"door={clip}", "--loop", "--line", "given=0,0,1,1"]
+    arguments += ["--model", patch_model.folder, "--port", 0]
     line = [[0.5, 0], [0.5, 1]]
     with Background(*arguments, "--snapshots", 10, "--out", "out") as run:
         api = run.wait_for_line(r"Web view: (\S+)")[1] + "/api"
@@ -187,10 +178,8 @@ def test_other_sites_are_refused():
     url = Monitor("127.0.0.1", 0, None).url
     for headers in ({"Origin": "http://localhost:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
         assert call(f"{url}/api/cameras", "POST", {}, headers)[0] == 403
-    assert [call(url + path, headers={"Host": "rebound.example"})[0] for path in ("/", "/api/cameras")] == [
-        403,
-        403,
-    ]
+    for path in ("/", "/api/cameras"):
+        assert call(url + path, headers={"Host": "rebound.example"})[0] == 403
     assert call(f"{url}/", headers={"Host": "localhost:1", "Sec-Fetch-Site": "cross-site"})[0] == 200
     assert call(f"{url}/api/cameras", headers={"Origin": url}) == (503, {"error": "Tracklane is starting."})
 

@@ -1,9 +1,10 @@
-// Talking to the API, and building elements. Users' text only ever becomes a text node.
+// Helpers that call the API and build elements. Users' text only ever becomes a text node, never markup.
 
 export const $ = (selector, within = document) => within.querySelector(selector);
 
 export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
 
+/** Calls the HTTP API and returns its JSON, or null if it sends none. Throws the API's error message. */
 export async function api(method, path, query = {}, body = undefined) {
   const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, {
     method,
@@ -16,16 +17,16 @@ export async function api(method, path, query = {}, body = undefined) {
   return reply;
 }
 
-/** `kind` is a tag with its classes, as in "span.state". */
-export function element(kind, ...children) {
-  const [tag, ...classes] = kind.split(".");
+/** Makes an element. `selector` is its tag and classes, as in "span.state". */
+export function element(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
   const made = document.createElement(tag);
   made.classList.add(...classes);
   made.append(...children);
   return made;
 }
 
-/** Leaves the page alone while nothing has changed, so that a selection or a click is not cut short. */
+/** Sets the children of `parent`. Unchanged ones stay, so that a selection or a click is not cut short. */
 export function fill(parent, children) {
   children.forEach((child, index) => {
     const old = parent.children[index];
@@ -56,6 +57,7 @@ export function ask(dialog, submit) {
   return new Promise((closed) => dialog.addEventListener("close", closed, { once: true }));
 }
 
+/** Asks whether to remove something, and calls `remove` if the user agrees. */
 export function confirmRemoval(name, consequence, remove) {
   const dialog = $("#confirm-dialog");
   $("h2", dialog).textContent = `Remove ${name}?`;

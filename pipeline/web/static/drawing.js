@@ -1,4 +1,4 @@
-// Drawing lines and polygons on a screen, with a mouse or a finger.
+// Lets the user draw lines and polygons on a camera's picture, with a mouse or a finger.
 
 import { $, api, ask } from "./common.js";
 
@@ -11,6 +11,7 @@ const HINTS = {
 };
 const NEAR_PIXELS = 10;
 
+/** The drawing tools of one screen. It calls `changed` once a new shape is saved. */
 export class Drawing {
   #kind = null;
   #points = [];
@@ -21,9 +22,15 @@ export class Drawing {
       button.onclick = () => this.choose(button.dataset.kind === this.#kind ? null : button.dataset.kind);
     }
     const { canvas } = screen;
-    canvas.onpointerdown = (event) => this.#kind && this.#press(event);
-    canvas.onpointermove = (event) => this.#points.length && this.#sketch([...this.#points, this.#pointOf(event)]);
-    canvas.onpointerup = (event) => this.#kind === "lines" && this.#points.length && this.#press(event);
+    canvas.onpointerdown = (event) => {
+      if (this.#kind) this.#press(event);
+    };
+    canvas.onpointermove = (event) => {
+      if (this.#points.length) this.#sketch([...this.#points, this.#pointOf(event)]);
+    };
+    canvas.onpointerup = (event) => {
+      if (this.#kind === "lines" && this.#points.length) this.#press(event);
+    };
     addEventListener("keydown", (event) => {
       if (event.key === "Escape") this.choose(null);
       if (event.key === "Enter" && this.#points.length > 2) {
@@ -33,22 +40,26 @@ export class Drawing {
     });
   }
 
+  /** Picks the tool: "lines", "zones", "ignore", or null for none. A half-drawn shape is dropped. */
   choose(kind) {
-    [this.#kind, this.#points] = [kind, []];
+    this.#kind = kind;
+    this.#points = [];
     for (const button of this.buttons) button.ariaPressed = button.dataset.kind === kind;
     this.screen.canvas.classList.toggle("drawing", Boolean(kind));
     $("#hint").textContent = HINTS[kind] ?? "\u00a0";
     this.#sketch([]);
   }
 
+  /** Where a pointer event is, as fractions of the picture's width and height. */
   #pointOf({ offsetX, offsetY }) {
     const { left, top, width, height } = this.screen.area;
-    // Near an edge means on it: the feet of an object that the edge cuts off are there.
+    // A point near an edge snaps to it, because an object that the edge cuts off has its feet there.
     const fraction = (pixels, whole) =>
       pixels < NEAR_PIXELS ? 0 : pixels > whole - NEAR_PIXELS ? 1 : Math.round((pixels / whole) * 1e4) / 1e4;
     return [fraction(offsetX - left, width), fraction(offsetY - top, height)];
   }
 
+  /** Adds a point. A line ends at its second point, and a polygon at a press on its first or last one. */
   #press(event) {
     const point = this.#pointOf(event);
     const { width, height } = this.screen.area;
@@ -61,11 +72,13 @@ export class Drawing {
     if (this.#kind === "lines" ? this.#points.length === 2 : closing && this.#points.length > 2) this.#finish();
   }
 
+  /** Shows the unfinished shape. */
   #sketch(points) {
     this.screen.sketch = this.#kind && { kind: this.#kind, points };
     this.screen.paint();
   }
 
+  /** Asks for the finished shape's name, and saves it. */
   async #finish() {
     const [kind, points, camera] = [this.#kind, this.#points, this.screen.camera];
     const taken = (name) => Object.hasOwn(camera.shapes[kind] ?? {}, name);

@@ -1,4 +1,4 @@
-// The page: a grid of all cameras, or the one that the address names after its #.
+// The page. It shows a grid of all cameras, or a close-up of the camera that the URL names after its #.
 
 import { $, api, ask, confirmRemoval, fill, sleep } from "./common.js";
 import { Drawing } from "./drawing.js";
@@ -6,7 +6,7 @@ import { countChips, eventRows, healthRows, shapeCards } from "./panels.js";
 import { Screen } from "./screen.js";
 
 const RATE_SECONDS = 5;
-const MOST_CAMERAS_WITH_EVENTS = 20;
+const MAX_CAMERAS_WITH_EVENTS = 20;
 
 const tiles = new Map();
 const closeUp = new Screen($("#focus .screen"), true);
@@ -21,6 +21,7 @@ function showState(within, { state }) {
   badge.textContent = badge.dataset.state = state;
 }
 
+/** A camera's tile in the grid, which is made on first use. */
 function tileOf(camera) {
   if (!tiles.has(camera.name)) {
     const node = $("#tile").content.firstElementChild.cloneNode(true);
@@ -32,6 +33,7 @@ function tileOf(camera) {
   return tiles.get(camera.name);
 }
 
+/** Sets `camera.rate`, in frames a second, from how its frame count has risen lately. */
 function measureRate(camera) {
   const tile = tileOf(camera);
   const now = performance.now() / 1000;
@@ -69,6 +71,7 @@ function render() {
   $("#summary").textContent = cameras.length ? `${online} of ${cameras.length} online` : "";
 }
 
+/** Fetches the cameras and their newest events, and shows them. */
 async function refresh() {
   try {
     cameras = await api("GET", "cameras");
@@ -76,7 +79,7 @@ async function refresh() {
     render();
     const one = chosen();
     const shown = one ? [one] : cameras.filter(({ name }) => tiles.get(name).screen.visible);
-    const names = shown.slice(0, MOST_CAMERAS_WITH_EVENTS).map(({ name }) => ["camera", name]);
+    const names = shown.slice(0, MAX_CAMERAS_WITH_EVENTS).map(({ name }) => ["camera", name]);
     const events = names.length ? await api("GET", "events", [...names, ["count", one ? 200 : 60]]) : [];
     if (names.length || !cameras.length) fill($("#events"), eventRows(events, $("#with-tracks").checked, !one));
     $("#summary").classList.remove("lost");
@@ -122,7 +125,7 @@ addEventListener("hashchange", () => {
 });
 
 drawing.choose(null);
-history.replaceState(null, "", location.pathname + location.hash); // A token does not stay in the address.
+history.replaceState(null, "", location.pathname + location.hash); // Takes the token out of the URL.
 for (;;) {
   if (!document.hidden) await refresh();
   await sleep(1000);

@@ -1,12 +1,13 @@
-// The counts, the health and the events, as elements.
+// Builds the elements that show a camera's counts, health and events.
 
 import { element } from "./common.js";
 
 const FIGURES = { lines: ["in", "out"], zones: ["inside", "entered"] };
-const MOST_EVENTS = 40;
+const MAX_EVENTS = 40;
 
 const totalsOf = (camera, kind, name) => (Object.hasOwn(camera[kind] ?? {}, name) ? camera[kind][name] : {});
 
+/** A shape's totals over all labels, as in "3 in 1 out". */
 function figures(kind, totals) {
   return (FIGURES[kind] ?? []).flatMap((figure) => [
     element("b", totals.reduce((sum, each) => sum + each[figure], 0).toLocaleString()),
@@ -18,6 +19,7 @@ function eachShape(camera, kinds, make) {
   return kinds.flatMap((kind) => Object.keys(camera.shapes[kind] ?? {}).map((name) => make(kind, name)));
 }
 
+/** The counts under a tile: those of its lines and zones, or without any, the objects in view. */
 export function countChips(camera) {
   const inView = Object.entries(camera.in_view).map(([label, count]) => element("li", element("b", count), ` ${label}`));
   const counted = eachShape(camera, ["lines", "zones"], (kind, name) =>
@@ -31,6 +33,7 @@ export function countChips(camera) {
   return counted.length ? counted : inView;
 }
 
+/** A card for each shape, with its totals. Only a shape that was drawn here can be changed here. */
 export function shapeCards(camera) {
   return eachShape(camera, ["lines", "zones", "ignore"], (kind, name) => {
     const totals = totalsOf(camera, kind, name);
@@ -65,7 +68,8 @@ export function healthRows(camera) {
   return Object.entries(rows).flatMap(([title, value]) => [element("dt", title), element("dd", value)]);
 }
 
-function words({ type, label, id, name, direction, seconds, reason }) {
+/** An event as a sentence, in pieces of text and elements. */
+function describe({ type, label, id, name, direction, seconds, reason }) {
   const who = `${label} ${id % 1000}`;
   const shape = (kind) => element(`span.shape-name.${kind}`, name);
   const stay = `${Math.round(seconds)} s`;
@@ -84,12 +88,12 @@ export function eventRows(events, withTracks, withCamera) {
   return events
     .filter(({ type }) => withTracks || !type.startsWith("track_"))
     .sort((a, b) => b.time - a.time)
-    .slice(0, MOST_EVENTS)
+    .slice(0, MAX_EVENTS)
     .map((event) =>
       element(
         "li",
         element("time", new Date(event.time * 1000).toLocaleTimeString([], { hourCycle: "h23" })),
-        element("span", ...words(event)),
+        element("span", ...describe(event)),
         ...(withCamera ? [element("small", event.camera)] : []),
       ),
     );

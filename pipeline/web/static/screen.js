@@ -6,6 +6,7 @@ const COLOURS = { lines: "#ffc83c", zones: "#5ac8ff", ignore: "#93a0b4" };
 const TRAIL_SECONDS = 3;
 const FROZEN_SECONDS = 60;
 
+/** Paints a camera on the canvas inside `frame`. A `large` screen fetches larger previews, more often. */
 export class Screen {
   camera = null;
   /** A shape that is being drawn: its kind and points. */
@@ -31,6 +32,7 @@ export class Screen {
     return this.#visible && !document.hidden;
   }
 
+  /** Sets or updates the camera, as `GET /api/cameras` describes it. */
   show(camera) {
     if (camera.name !== this.camera?.name) this.#picture = this.#message = null;
     this.camera = camera;
@@ -56,6 +58,7 @@ export class Screen {
     return { left: (width - shown) / 2, top: (height - shown / aspect) / 2, width: shown, height: shown / aspect };
   }
 
+  /** Keeps fetching previews until the screen is closed. */
   async #follow(large) {
     while (!this.#closed) {
       const pause = sleep(large ? 100 : 200);
@@ -112,6 +115,7 @@ export class Screen {
   }
 }
 
+/** Joins points with a line that has a dark edge, so that it shows on any background. */
 function stroke(pen, points, colour, width) {
   pen.beginPath();
   for (const point of points) pen.lineTo(...point);
@@ -120,7 +124,7 @@ function stroke(pen, points, colour, width) {
   }
 }
 
-/** Above and right of a point, as far as the picture allows. */
+/** Draws text on a coloured patch, above and to the right of a point as far as the picture allows. */
 function tag(pen, area, text, x, y, colour) {
   const width = Math.min(pen.measureText(text).width, area.width / 2) + 10;
   const [left, top] = [Math.max(0, Math.min(x, area.width - width)), Math.max(0, Math.min(y, area.height) - 18)];
@@ -143,7 +147,7 @@ function paintShape(pen, area, kind, points, name) {
   if (name) tag(pen, area, name, x + 4, y - 3, colour);
 }
 
-/** `in` is from the left to the right of someone who stands on the first point and faces the second. */
+/** Draws a line's "in" arrow: from left to right for someone on its first point who faces its second. */
 function paintArrow(pen, area, [[x0, y0], [x1, y1]], colour) {
   const length = Math.hypot(x1 - x0, y1 - y0) || 1;
   const [alongX, alongY] = [(x1 - x0) / length, (y1 - y0) / length];

@@ -1,3 +1,5 @@
+"""The files of `--out` hold each message once, through crashes, outages and a full disk."""
+
 import json
 import resource
 from pathlib import Path
@@ -23,8 +25,9 @@ def publish(client, frames, run="r", **more):
 
 
 def lose_tail(client, kept, clock_set_back):
-    """As after a power cut or a failover. The entries that follow may get the lost ones' IDs."""
-    entries = client.xrange(key := keys.tracks("door"))
+    """Drops the last entries, as a power cut or a failover does. Later ones may get their IDs."""
+    key = keys.tracks("door")
+    entries = client.xrange(key)
     client.delete(key)
     for entry, fields in entries[:kept]:
         client.xadd(key, fields, entry)
@@ -79,11 +82,11 @@ def test_a_reply_that_an_outage_swallows_is_read_again(client, monkeypatch):
 @pytest.mark.parametrize("clock_set_back", [False, True])
 def test_new_frames_are_written_after_redis_lost_its_tail(client, restarted, clock_set_back):
     # While the clock is behind the stream, Redis numbers new entries on from the last.
-    client.xadd(
-        keys.tracks("door"), {"data": json.dumps({"run": "r", "frame": 0})}, f"{2**41 * clock_set_back}-1"
-    )
+    first_id = f"{2**41}-1" if clock_set_back else "0-1"
+    client.xadd(keys.tracks("door"), {"data": json.dumps({"run": "r", "frame": 0})}, first_id)
     publish(client, range(1, 2500))
-    (files := ResultFiles(client, Path(), "me", 0)).copy([DOOR])
+    files = ResultFiles(client, Path(), "me", 0)
+    files.copy([DOOR])
     lose_tail(client, 1200, clock_set_back)
     publish(client, range(1200, 2600), later=True)
     for _ in range(2):
@@ -95,7 +98,8 @@ def test_new_frames_are_written_after_redis_lost_its_tail(client, restarted, clo
 def test_a_recordings_results_that_redis_lost_are_replaced_not_repeated(client):
     recording = replace(DOOR, live=False)
     publish(client, range(30))
-    (files := ResultFiles(client, Path(), "me", 0)).copy([recording])
+    files = ResultFiles(client, Path(), "me", 0)
+    files.copy([recording])
     lose_tail(client, 20, clock_set_back=False)
     publish(client, range(20, 40), later=True)
     files.copy([recording])

@@ -94,7 +94,8 @@ def test_sentinel_leads_to_the_primary_and_follows_a_failover(tmp_path):
             wait_for(lambda: listening(port))
             hosts = f"127.0.0.1:{free_port()},127.0.0.1:{port}"
             url = f"redis+sentinel://:{password}@{hosts}/site?sentinel_password=other"
-            (client := connect(url)).set("before", 1)
+            client = connect(url)
+            client.set("before", 1)
             wait_for(lambda: replica.exists("before"))
             with pytest.raises(UserError, match="no Sentinel answers with a primary") as raised:
                 connect(url.replace("/site", "/elsewhere"))
@@ -152,7 +153,7 @@ def test_a_lease_from_before_the_clock_was_set_back_lasts_no_longer_than_any(cli
     assert 0 < client.pttl("lease") <= LEASE_MILLISECONDS and renew_all([holder]) == [True]
 
 
-def test_so_does_a_workers_report(client):
+def test_a_heartbeat_from_before_the_clock_was_set_back_is_dropped(client):
     dead, alive = Heartbeat(role="tracker"), Heartbeat(role="tracker")
     heartbeats.announce(client, dead)
     client.zincrby(keys.workers("tracker")[1], HOUR, dead.id)
