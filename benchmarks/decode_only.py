@@ -1,4 +1,4 @@
-"""The floor: decodes the given files on all cores, and does nothing with the frames."""
+"""Decodes the given files on all cores and discards the frames: the least time that any run can take."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ cores = len(os.sched_getaffinity(0))
 
 
 def decode(file):
+    """Returns how many frames the file has."""
     with av.open(file) as container:
         stream = container.streams.video[0]
         stream.codec_context.thread_type = "AUTO"

@@ -1,4 +1,4 @@
-"""The CPU time of measuring motion on frames as NVDEC returns them: small, NV12, and without vectors."""
+"""Measures the CPU time of optical flow on frames as NVDEC returns them: small, NV12 and without vectors."""
 
 import argparse
 import time

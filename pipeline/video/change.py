@@ -1,7 +1,8 @@
-"""Whether a camera's picture has changed since it was last detected."""
+"""Tells whether a camera's picture has changed since the detector last ran on it."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,63 +12,89 @@ from numpy.typing import NDArray
 from tracklane.pipeline.video.frames import Frame, pixels_of
 
 _CELLS = 80
-"""Along the longer side."""
+"""How many cells the longer side of the picture is divided into."""
 _CELL_PIXELS = 4
-# A cell has changed when it differs by some levels more than a multiple of the noise. Noise is the mean
-# difference in the calmer half of the picture.
-_MIN_LEVELS, _NOISE_MULTIPLE, _MAX_LEVELS = 8, 7, 40
+"""The side of a cell in the scaled-down picture that the cells are averaged from."""
 
-# A small spot that has kept changing for seconds in a still scene is a clock or a blinking light.
+# A cell has changed when it differs by _MIN_LEVELS plus a multiple of the noise, or else by _MAX_LEVELS.
+# Noise is the mean difference in the calmer half of the picture.
+_MIN_LEVELS = 8
+_NOISE_MULTIPLE = 7
+_MAX_LEVELS = 40
+
 _SMALL_SHARE = 0.01
-_HABIT_SECONDS = 4.0
-_FORGETTING_SECONDS = 60.0
+"""A change to no more than this share of the cells is small."""
+_RESTLESS_SECONDS = 4.0
+"""A small spot that keeps changing for this long in a still scene is a clock or a blinking light."""
+_DECAY_SECONDS = 60.0
+"""The time constant with which such a spot is forgotten."""
 
 
-class ChangeWatch:
+class _Comparison(NamedTuple):
+    """One frame, compared with the reference."""
+
+    pts: float
+    cells: NDArray[np.uint8]
+    """(3, rows, columns): each cell's mean Y, U and V."""
+    changed: NDArray[np.bool_]
+    """(rows, columns): the cells that differ from the reference."""
+
+
+class ChangeDetector:
+    """Compares frames with a reference frame, on a coarse grid of cells over the stored picture.
+
+    It learns to ignore restless cells: small spots that always change, such as an on-screen clock.
+    """
+
     def __init__(self, restless_cells: Sequence[int] = ()) -> None:
+        """`restless_cells` are those that an earlier detector had learnt."""
         self._inherited = list(restless_cells)
         self._scaler = VideoReformatter()
         self._reference: NDArray[np.uint8] = np.zeros((0, 0, 0), np.uint8)
-        self._habit: NDArray[np.float64] = np.zeros((0, 0))
-        self._stirred: NDArray[np.bool_] = np.zeros((0, 0), bool)
-        """The cells that have differed at any look since the last detection."""
-        self._looked: tuple[float, NDArray[np.uint8], NDArray[np.bool_]] | None = None
+        self._activity: NDArray[np.float64] = np.zeros((0, 0))
+        """(rows, columns): for how many seconds each cell has lately been part of small changes."""
+        self._ever_changed: NDArray[np.bool_] = np.zeros((0, 0), bool)
+        """(rows, columns): the cells that have differed in any comparison with this reference."""
+        self._latest: _Comparison | None = None
 
     def restless_cells(self) -> list[int]:
-        """Those that it has learnt to ignore."""
-        return self._inherited or np.flatnonzero(self._habit >= _HABIT_SECONDS).tolist()
+        """Returns the flat indices of the cells whose changes are ignored."""
+        return self._inherited or np.flatnonzero(self._activity >= _RESTLESS_SECONDS).tolist()
 
     def has_changed(self, frame: Frame) -> bool:
-        _, changed = self._look(frame)
-        return not _is_small(changed) or bool((self._habit[changed] < _HABIT_SECONDS).any())
+        """Returns whether the frame differs from the reference in more than a few restless cells."""
+        changed = self._compare(frame).changed
+        return not _is_small(changed) or bool((self._activity[changed] < _RESTLESS_SECONDS).any())
 
-    def remember(self, frame: Frame, seconds: float) -> None:
-        """This frame is detected, `seconds` after the last that was."""
-        self._reference, changed = self._look(frame)
-        stirred, self._stirred = self._stirred, np.zeros_like(changed)
-        if self._habit.shape != changed.shape:
-            self._habit = np.zeros(changed.shape)
-            self._habit.put(self._inherited, 2 * _HABIT_SECONDS, mode="clip")
+    def set_reference(self, frame: Frame, seconds: float) -> None:
+        """Makes `frame` the reference. It comes `seconds` after the previous reference."""
+        comparison = self._compare(frame)
+        self._reference = comparison.cells
+        ever_changed, self._ever_changed = self._ever_changed, np.zeros_like(comparison.changed)
+        if self._activity.shape != comparison.changed.shape:
+            self._activity = np.zeros(comparison.changed.shape)
+            self._activity.put(self._inherited, 2 * _RESTLESS_SECONDS, mode="clip")
             self._inherited = []
-        self._habit *= math.exp(-seconds / _FORGETTING_SECONDS)
-        if _is_small(stirred):
-            around = cv2.dilate(stirred.view(np.uint8), np.ones((3, 3), np.uint8))
-            # One change after a long stillness is no habit.
-            self._habit += around * np.where(self._habit < _HABIT_SECONDS, min(seconds, 1), seconds)
+        self._activity *= math.exp(-seconds / _DECAY_SECONDS)
+        if _is_small(ever_changed):
+            around = cv2.dilate(ever_changed.view(np.uint8), np.ones((3, 3), np.uint8))
+            # One change after a long stillness must not make a cell restless.
+            self._activity += around * np.where(self._activity < _RESTLESS_SECONDS, min(seconds, 1), seconds)
 
-    def _look(self, frame: Frame) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-        """The frame's (3, rows, columns) cells, and which of them differ from the reference."""
-        if self._looked is None or self._looked[0] != frame.pts:
-            cells = self._cells(frame)
+    def _compare(self, frame: Frame) -> _Comparison:
+        """Compares the frame with the reference, or reuses the result if that was just done."""
+        if self._latest is None or self._latest.pts != frame.pts:
+            cells = self._to_cells(frame)
             if cells.shape == self._reference.shape:
-                changed = _differing(cells, self._reference)
-                self._stirred |= changed
+                changed = _changed_cells(cells, self._reference)
+                self._ever_changed |= changed
             else:
-                changed = self._stirred = np.ones(cells.shape[1:], bool)
-            self._looked = frame.pts, cells, changed
-        return self._looked[1:]
+                changed = self._ever_changed = np.ones(cells.shape[1:], bool)
+            self._latest = _Comparison(frame.pts, cells, changed)
+        return self._latest
 
-    def _cells(self, frame: Frame) -> NDArray[np.uint8]:
+    def _to_cells(self, frame: Frame) -> NDArray[np.uint8]:
+        """Returns each cell's mean Y, U and V, as (3, rows, columns)."""
         stored = frame.decoded.stored
         rows, columns = (math.ceil(side * _CELLS / max(stored)) for side in stored)
         size = columns * _CELL_PIXELS, rows * _CELL_PIXELS
@@ -76,10 +103,12 @@ class ChangeWatch:
         return np.array([cv2.resize(each, (columns, rows), interpolation=cv2.INTER_AREA) for each in planes])
 
 
-def _differing(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def _changed_cells(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Returns a (rows, columns) mask of where two (3, rows, columns) grids differ by more than noise."""
     signed = cells.astype(np.int16) - reference
-    some = np.sort(signed.reshape(3, -1)[:, ::7])
-    signed -= some[:, some.shape[1] // 2, None, None]  # Exposure and white balance drift.
+    # Subtracting each plane's median cancels a drift of exposure or white balance.
+    sample = np.sort(signed.reshape(3, -1)[:, ::7])
+    signed -= sample[:, sample.shape[1] // 2, None, None]
     # Brightness over a wider patch shows what is large but faint.
     wider = cv2.boxFilter(signed[0], -1, (4, 4), normalize=False) // 8
     difference = np.maximum(np.abs(signed).max(axis=0), np.abs(wider))

@@ -1,4 +1,4 @@
-"""A recorded source as a sequence of clips, each with the time at which it began."""
+"""Turns a recorded source into a sequence of clips, each with the time at which it began."""
 
 import logging
 import math
@@ -16,7 +16,7 @@ from av.container import InputContainer
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.sources import Kind, kind_of
 from tracklane.pipeline.video.errors import VideoError
-from tracklane.pipeline.video.folders import Listing, list_files
+from tracklane.pipeline.video.folders import FileListing, list_files
 from tracklane.pipeline.video.frames import declared_seconds
 from tracklane.pipeline.video.name_times import NamedTime, times_of_files
 from tracklane.pipeline.video.opening import open_video
@@ -24,14 +24,23 @@ from tracklane.pipeline.video.opening import open_video
 log = logging.getLogger(__name__)
 
 DEFAULT_FPS = 25.0
-"""Of still frames whose names hold no times."""
+"""The rate of still frames whose names hold no times, unless the user gives one."""
 _TICKS_PER_SECOND = 1000
+"""The time base of a playlist of still frames."""
 _ROUNDING_SECONDS = 2.0
 """Names give times to the second, so consecutive files may seem to overlap by this much."""
 _MAX_PRE_ROLL_SECONDS = 15.0
-"""Recorders start a clip a little before its event, which may be before the last clip's end."""
+"""The longest overlap of consecutive clips. Recorders start a clip a little before its event."""
 _SAME_FORMAT = {".jpeg": ".jpg", ".tiff": ".tif"}
 _TIME_DIGITS = re.compile(r"\d{4,}(?:[-_.:T /]?\d{2,})*")
+
+
+class Still(NamedTuple):
+    """One picture file in a folder of frames."""
+
+    file: Path
+    seconds: float
+    """Its time since the folder's first frame."""
 
 
 class Clip(NamedTuple):
@@ -39,25 +48,29 @@ class Clip(NamedTuple):
 
     location: str
     name: str = ""
-    """Its path within the source's folder. Empty for a URL, which may hold a password."""
+    """The path within the source's folder. Empty for a URL, which may hold a password."""
     start: float | None = None
-    """Unix seconds, if names say so."""
-    stills: Sequence[tuple[Path, float]] = ()
-    """Each frame's file, and its seconds since the first."""
+    """When the clip began, in Unix seconds, if the names of files say so."""
+    stills: Sequence[Still] = ()
+    """The frames in playing order, if the clip is a folder of frames."""
+    rate_is_assumed: bool = False
+    """Whether the still frames play at `DEFAULT_FPS`, as neither the user nor their names give a rate."""
 
     def open(self, threads: int = 1) -> AbstractContextManager[tuple[InputContainer, VideoStream]]:
+        """Opens the clip for the length of a `with` block, as `open_video` does."""
         return open_video(self.location, threads, playlist=_playlist(self.stills) if self.stills else None)
 
 
 def clips_of(location: str, fps: float | None = None, timed: bool = True) -> list[Clip]:
-    """In playing order. Still frames are taken at `fps`, else at the times in their names.
+    """Returns a source's clips in playing order. Still frames are taken at `fps`, else at their names' times.
 
-    If the clips are to be `timed`, names that leave a time in doubt are refused. Else names give the order.
+    If `timed`, the times in the names give the order, and names that leave a time in doubt raise `UserError`.
+    Otherwise those times are ignored, and the files follow the natural order of their names.
     """
     if kind_of(location) is not Kind.PATH:
         return [Clip(location)]
     listing = list_files(location)
-    times = _times(listing, location) if timed else None
+    times = _start_times(listing, location) if timed else None
     if listing.are_stills:
         return [_clip_of_stills(listing, times, fps)]
     clips = [Clip(str(file), listing.name_of(file)) for file in listing.files]
@@ -65,35 +78,64 @@ def clips_of(location: str, fps: float | None = None, timed: bool = True) -> lis
 
 
 def check_overlaps(location: str, lengths: Sequence[tuple[Clip, float]]) -> None:
-    """Refuses clips that one camera cannot have recorded. Each comes with its seconds, in playing order."""
+    """Raises `UserError` for clips that one camera cannot have recorded, and warns of short overlaps.
+
+    `lengths` pairs each clip with its seconds, in playing order.
+    """
+    if repeated := _repeated_seconds(location, lengths):
+        log.warning("The files of %s overlap by %.0f s in all, which are counted twice.", location, repeated)
+
+
+def are_consecutive(clips: Sequence[Clip]) -> bool:
+    """Returns whether one camera can have recorded these timed clips. It opens each, to learn its length."""
+    lengths = [(clip, _length(clip)) for clip in clips]
+    try:
+        _repeated_seconds("", [(clip, seconds) for clip, seconds in lengths if seconds])
+    except UserError:
+        return False
+    return True
+
+
+def warn_of_assumed_rate(camera: str) -> None:
+    """Tells the user that a camera's still frames play at `DEFAULT_FPS`."""
+    log.warning(
+        "%s: its pictures are taken as %g a second. For another rate, give --fps.", camera, DEFAULT_FPS
+    )
+
+
+def _repeated_seconds(location: str, lengths: Sequence[tuple[Clip, float]]) -> float:
+    """Returns the total of the short overlaps between clips. Raises `UserError` at a long one."""
     repeated = 0.0
     for (earlier, seconds), (later, later_seconds) in pairwise(lengths):
         if earlier.start is None or later.start is None:
-            return
+            return 0.0
         overlap = earlier.start + seconds - later.start
         tolerated = max(_ROUNDING_SECONDS, min(_MAX_PRE_ROLL_SECONDS, min(seconds, later_seconds) / 2))
         if overlap > tolerated or earlier.start == later.start:
             raise UserError(_overlap_message(location, earlier, later))
         if overlap > _ROUNDING_SECONDS:
             repeated += overlap
-    if repeated:
-        log.warning("The files of %s overlap by %.0f s in all, which are counted twice.", location, repeated)
+    return repeated
 
 
-def _overlap_message(location: str, *clips: Clip) -> str:
-    root = clips[0].location.removesuffix(clips[0].name)
-    patterns = [root + _TIME_DIGITS.sub("*", clip.name) for clip in clips]
-    if patterns[0] == patterns[1]:
-        patterns = [f"{root}*1.mp4", f"{root}*2.mp4"]
+def _overlap_message(location: str, earlier: Clip, later: Clip) -> str:
+    """Explains an overlap, and suggests a pattern for each of the two cameras' files."""
+    root = earlier.location.removesuffix(earlier.name)
+    first, second = (root + _TIME_DIGITS.sub("*", clip.name) for clip in (earlier, later))
+    if first == second:
+        first, second = f"{root}*1.mp4", f"{root}*2.mp4"
     return (
-        f"In {location}, the times of {clips[0].name} and {clips[1].name} overlap, so they are not one "
+        f"In {location}, the times of {earlier.name} and {later.name} overlap, so they are not one "
         "camera's consecutive recordings. "
-        f"Give each camera its own files, as in 'a={patterns[0]}' 'b={patterns[1]}'"
+        f"Give each camera its own files, as in 'a={first}' 'b={second}'"
     )
 
 
-def _times(listing: Listing, location: str) -> list[NamedTime] | None:
-    """Of all files, or None if none has one and their names' order is all that there is to know."""
+def _start_times(listing: FileListing, location: str) -> list[NamedTime] | None:
+    """Returns the time in each file's name, or None if no name holds one.
+
+    Raises `UserError` if only some do, or if files without times lie in several folders.
+    """
     times = times_of_files(listing.files, listing.root)
     unnamed = [listing.name_of(file) for file, time in zip(listing.files, times, strict=True) if not time]
     if not unnamed:
@@ -113,44 +155,58 @@ def _times(listing: Listing, location: str) -> list[NamedTime] | None:
 
 
 def _in_order_of_time(clips: list[Clip], times: list[NamedTime]) -> list[Clip]:
-    timed, free_from = [], -math.inf
+    """Returns the clips with their start times set, sorted by them."""
+    timed = []
+    free_from = -math.inf  # Where the clips so far end, in the first pass of an hour that comes twice.
     for time, clip in sorted(zip(times, clips, strict=True), key=lambda pair: pair[0]):
         start = time.first
-        # When the clocks go back, an hour's names come twice. What does not fit the first is of the second.
+        # When the clocks go back, an hour's names come twice. A clip goes in the first pass if it fits.
         if time.second != time.first:
             if start < free_from:
                 start = time.second
             else:
-                free_from = start + max(_seconds(clip) - _ROUNDING_SECONDS, 1)
+                free_from = start + max(_length(clip) - _ROUNDING_SECONDS, 1)
         timed.append(clip._replace(start=start))
     return sorted(timed, key=lambda clip: clip.start or 0)
 
 
-def _seconds(clip: Clip) -> float:
+def _length(clip: Clip) -> float:
+    """Returns the seconds that the clip's headers state, or 0 if they cannot be read."""
     with suppress(VideoError), clip.open() as (container, stream):
         return declared_seconds(container, stream) or 0
     return 0
 
 
-def _clip_of_stills(listing: Listing, times: list[NamedTime] | None, fps: float | None) -> Clip:
+def _clip_of_stills(listing: FileListing, times: list[NamedTime] | None, fps: float | None) -> Clip:
+    """Returns a folder's still frames as one clip. Raises `UserError` if their formats differ."""
     files = listing.files
     formats = Counter(_SAME_FORMAT.get(file.suffix.lower(), file.suffix.lower()) for file in files)
     if len(formats) > 1:
+        commonest = max(formats, key=lambda suffix: formats[suffix])
         raise UserError(
             f"{listing.root} holds pictures of several formats ({', '.join(sorted(formats))}). "
-            f"Give one format's, as in '{listing.root}/*{formats.most_common(1)[0][0]}'"
+            f"Give one format's, as in '{listing.root}/*{commonest}'"
         )
-    seconds, start = [number / (fps or DEFAULT_FPS) for number in range(len(files))], None
+    seconds = [number / (fps or DEFAULT_FPS) for number in range(len(files))]
+    start = None
     if times:
-        pairs = sorted(zip((time.first for time in times), files, strict=True), key=lambda pair: pair[0])
-        files, start = [file for _, file in pairs], pairs[0][0]
-        if not fps and pairs[-1][0] > start:
-            seconds = [moment - start for moment in _spread_over_seconds([time for time, _ in pairs])]
-    return Clip(str(listing.root), listing.root.name, start, list(zip(files, seconds, strict=True)))
+        time_of = {file: time.first for file, time in zip(files, times, strict=True)}
+        files = sorted(files, key=lambda file: time_of[file])
+        moments = [time_of[file] for file in files]
+        start = moments[0]
+        if not fps and moments[-1] > start:
+            seconds = [moment - start for moment in _spread_over_seconds(moments)]
+    return Clip(
+        location=str(listing.root),
+        name=listing.root.name,
+        start=start,
+        stills=[Still(file, at) for file, at in zip(files, seconds, strict=True)],
+        rate_is_assumed=fps is None and start is None,
+    )
 
 
 def _spread_over_seconds(times: list[float]) -> list[float]:
-    """Frames whose names give the same time share the second that follows, or what is left of it."""
+    """Spreads equal times evenly over the second that follows, or up to the next time if that is sooner."""
     groups = [(time, len(list(equal))) for time, equal in groupby(times)]
     ends = [time for time, _ in groups[1:]] + [math.inf]
     return [
@@ -160,11 +216,11 @@ def _spread_over_seconds(times: list[float]) -> list[float]:
     ]
 
 
-def _playlist(stills: Sequence[tuple[Path, float]]) -> bytes:
-    """A script for FFmpeg's concat format, which then reads the files as one video."""
+def _playlist(stills: Sequence[Still]) -> bytes:
+    """Returns a script in FFmpeg's concat format that plays the still frames as one video."""
     # FFmpeg would stop for good at an empty file. One that is broken is only a damaged frame.
-    usable = [(file, at) for file, at in stills if file.is_file() and file.stat().st_size]
-    ticks = [round(at * _TICKS_PER_SECOND) for _, at in usable]
+    usable = [still for still in stills if still.file.is_file() and still.file.stat().st_size]
+    ticks = [round(still.seconds * _TICKS_PER_SECOND) for still in usable]
     lines = ["ffconcat version 1.0"]
     for (file, _), tick, following in zip(usable, ticks, [*ticks[1:], 0], strict=False):
         if re.search(r"[\r\n]", str(file)):

@@ -1,4 +1,4 @@
-"""One connection to a live source, in a thread that takes its packets as they come."""
+"""One connection to a live source, in a thread that queues its packets as they come."""
 
 import contextlib
 import queue
@@ -13,126 +13,173 @@ from typing import Any, NamedTuple
 import av
 from av.container import InputContainer
 
-from tracklane.pipeline.video import diagnosis, network
 from tracklane.pipeline.video.clips import Clip
 from tracklane.pipeline.video.errors import PasswordRefused, VideoError
-from tracklane.pipeline.video.frames import frame_rate, seconds_of
-from tracklane.pipeline.video.logins import Logins
-from tracklane.pipeline.video.network import Address
+from tracklane.pipeline.video.frames import VideoPacket, frame_rate, seconds_of
+from tracklane.pipeline.video.looping import usual_interval
+from tracklane.pipeline.video.network import diagnosis, timeouts
+from tracklane.pipeline.video.network.address import Address
+from tracklane.pipeline.video.network.logins import LoginThrottle
 from tracklane.pipeline.video.opening import fetch_snapshot, is_snapshot, open_video, read_failure
 from tracklane.pipeline.video.timeline import Timeline
 
-_MAX_PACKETS = 1000
-_TICK_SECONDS = 0.5
+_MAX_QUEUED_PACKETS = 1000
+"""With this many waiting for the decoder, a camera's packets are dropped and a file's are held back."""
+_POLL_SECONDS = 0.5
 
-Opened = tuple[InputContainer, av.VideoStream]
 
+class ReceivedPacket(NamedTuple):
+    """One compressed frame from a live source."""
 
-class Arrival(NamedTuple):
     connection: "Connection"
-    packet: "av.Packet[av.VideoStream]"
+    packet: VideoPacket
     time: float
+    """When it arrived, in Unix seconds."""
     lost_before: int
+    """How many packets were dropped just before it, because the queue was full."""
 
 
-class End(NamedTuple):
+class ConnectionEnded(NamedTuple):
+    """The last item that a connection queues."""
+
     connection: "Connection"
     error: Exception | None
+    """None if the stream simply ended."""
+
+
+PacketQueue = queue.SimpleQueue[ReceivedPacket | ConnectionEnded]
 
 
 class Connection(threading.Thread):
-    """Queues a source's packets, and then an `End`. Left in the socket, they would grow old unseen."""
+    """A thread that opens a source and queues its packets, followed by a `ConnectionEnded`.
+
+    Packets that were left in the socket would grow old unseen. In the queue, each has its time of arrival.
+    """
 
     stream: av.VideoStream
+    """Set once the source is open."""
     file = ""
     """The name of the clip, for a file that is played as a live camera."""
     after: float | None = None
-    """The timestamp after which that file goes on."""
+    """The timestamp, in seconds, after which that file resumes."""
+    is_stills = False
+    """Whether the source is a folder of still frames."""
 
-    def __init__(self, out: "queue.SimpleQueue[Arrival | End]") -> None:
+    def __init__(self, out: PacketQueue) -> None:
         super().__init__(daemon=True)
         self.finite = False
-        """The source has a length, so its end is no fault."""
+        """Whether the source has a length, so that its end is no fault."""
         self.paced = False
-        """It comes as fast as it is asked for, so it is held to its timestamps."""
+        """Whether the source delivers as fast as it is read, and so must be held to its timestamps."""
         self.unstamped = False
-        self.knocking = False
-        """It is asking whether anything answers, and has not begun a handshake."""
+        """Whether the source's timestamps mean nothing, so that frames are timed by their arrival."""
+        self.probing = False
+        """Whether the thread is still checking that the camera answers, and has not begun a handshake."""
         self.overdue = False
-        """Its handshake has taken so long that the camera was reported offline."""
-        self.dialled = time.monotonic()
-        self.last_heard = 0.0
-        """On the monotonic clock. 0 before the first packet."""
+        """Whether the handshake has taken so long that the camera was reported offline."""
+        self.created = time.monotonic()
+        self.last_packet_time = 0.0
+        """When the latest packet came, on the monotonic clock. 0 before the first."""
         self.closed = threading.Event()
+        """Set this to end the thread and release the source."""
         self._out = out
 
     def run(self) -> None:
         try:
             with ExitStack() as stack:
-                self._receive(*self._open(stack))
+                container, stream = self._open(stack)
+                self._receive(container, stream)
         except Exception as error:
-            self._out.put(End(self, error))
+            self._out.put(ConnectionEnded(self, error))
         finally:
             del self._out  # What is left in it refers to us, and that cycle would hold the codec's pictures.
 
-    def _open(self, stack: ExitStack) -> Opened:
-        """Opens the source on the `stack`."""
+    def restart_timeline(self, timeline: Timeline) -> None:
+        """Prepares a timeline for the timestamps of this connection, which must be open."""
+        timeline.restart(frame_rate(self.stream), may_jump=True)
+
+    def _open(self, stack: ExitStack) -> tuple[InputContainer, av.VideoStream]:
+        """Opens the source, and leaves it to the `stack` to close it."""
         raise NotImplementedError
 
-    def _packets(self, container: InputContainer) -> Iterator["av.Packet[av.VideoStream]"]:
+    def _packets(self, container: InputContainer) -> Iterator[VideoPacket]:
         return container.demux(self.stream)
 
     def _receive(self, container: InputContainer, stream: av.VideoStream) -> None:
-        self.stream, snapshot = stream, is_snapshot(container)
-        self.finite = self.finite or (bool(container.duration) and not snapshot)
+        """Queues the packets of an open source and then its end, and waits to be closed."""
+        self.stream = stream
+        snapshot = is_snapshot(container)
+        if container.duration and not snapshot:
+            self.finite = True
         self.paced = self.finite or container.format.name == "hls"
         self.unstamped = snapshot or container.format.name == "mpjpeg"
         try:
             self._demux(container)
-            self._out.put(End(self, None))
+            self._out.put(ConnectionEnded(self, None))
         except av.FFmpegError as error:
-            self._out.put(End(self, read_failure(error)))
+            self._out.put(ConnectionEnded(self, read_failure(error)))
         except VideoError as error:
-            self._out.put(End(self, error))
+            self._out.put(ConnectionEnded(self, error))
         self.closed.wait()  # Another thread decodes with this container's codec.
 
     def _demux(self, container: InputContainer) -> None:
+        """Queues packets until the source ends or the connection is closed."""
         stream = self.stream
         if self.after is not None and stream.time_base:
-            with contextlib.suppress(av.FFmpegError):  # Then it is decoded up to there.
+            with contextlib.suppress(av.FFmpegError):  # A file that cannot seek is decoded up to there.
                 container.seek(int(self.after / float(stream.time_base)), stream=stream)
-        schedule, began, lost = Timeline(), time.monotonic(), 0
-        schedule.restart(frame_rate(stream), may_jump=True)
+        timeline = Timeline()
+        self.restart_timeline(timeline)
+        began = time.monotonic()
+        lost = 0
         for packet in self._packets(container):
-            # When a read times out, FFmpeg hands over the frame that it was holding, and waits again.
-            silence = time.monotonic() - self.last_heard
-            if not self.paced and self.last_heard and silence >= network.TIMEOUT_SECONDS:
+            if self.paced:
+                self._wait_until_due(packet, timeline, began)
+            elif self.last_packet_time and self._silence() >= timeouts.SILENCE_SECONDS:
+                # When a read times out, FFmpeg hands over the frame that it was holding, and waits again.
                 raise av.ExitError(0, "")
-            stamp = seconds_of(packet.dts, packet.time_base)
-            if self.paced and (stamp is None or self.after is None or stamp > self.after):
-                self.closed.wait(began + schedule.advance(stamp) - time.monotonic())
-            while self.paced and self._out.qsize() >= _MAX_PACKETS and not self.closed.wait(_TICK_SECONDS):
-                pass
             if self.closed.is_set():
                 return
-            self.last_heard = time.monotonic()
-            if self._out.qsize() >= _MAX_PACKETS:
+            self.last_packet_time = time.monotonic()
+            if self._out.qsize() >= _MAX_QUEUED_PACKETS:
                 lost += 1
             elif packet.size or self.finite:  # An empty one gets the last pictures out of the codec.
-                self._out.put(Arrival(self, packet, time.time(), lost))
+                self._out.put(ReceivedPacket(self, packet, time.time(), lost))
                 lost = 0
+
+    def _wait_until_due(self, packet: VideoPacket, timeline: Timeline, began: float) -> None:
+        """Holds a packet back until its time since `began` has come, and the queue has room."""
+        stamp = seconds_of(packet.dts, packet.time_base)
+        if stamp is None or self.after is None or stamp > self.after:
+            self.closed.wait(began + timeline.advance(stamp) - time.monotonic())
+        while self._out.qsize() >= _MAX_QUEUED_PACKETS and not self.closed.is_set():
+            self.closed.wait(_POLL_SECONDS)
+
+    def _silence(self) -> float:
+        """Returns the seconds since the latest packet."""
+        return time.monotonic() - self.last_packet_time
 
 
 class LocalConnection(Connection):
     """Reads a device, or makes one pass through a clip at its own speed."""
 
-    def __init__(self, out: "queue.SimpleQueue[Arrival | End]", clip: Clip, after: float | None) -> None:
+    def __init__(self, out: PacketQueue, clip: Clip, after: float | None) -> None:
         super().__init__(out)
-        self.file, self.after = clip.name, after
-        self.finite = bool(clip.stills) or (bool(clip.name) and Path(clip.location).is_file())
+        self.file = clip.name
+        self.after = after
+        self.is_stills = bool(clip.stills)
+        self.finite = self.is_stills or (bool(clip.name) and Path(clip.location).is_file())
         self._clip = clip
+        self._still_interval = usual_interval(clip.stills)
 
-    def _open(self, stack: ExitStack) -> Opened:
+    def restart_timeline(self, timeline: Timeline) -> None:
+        if self._still_interval:
+            # We wrote these timestamps, so a long gap is real, as in a time lapse.
+            timeline.restart(1 / self._still_interval, may_jump=False)
+        else:
+            super().restart_timeline(timeline)
+
+    def _open(self, stack: ExitStack) -> tuple[InputContainer, av.VideoStream]:
         return stack.enter_context(self._clip.open())
 
 
@@ -141,45 +188,50 @@ class CameraConnection(Connection):
 
     def __init__(
         self,
-        out: "queue.SimpleQueue[Arrival | End]",
-        logins: Logins,
-        knock: Address | None,
-        watched: bool,
+        out: PacketQueue,
+        logins: LoginThrottle,
+        *,
+        probe_first: Address | None,
+        read_timeout: bool,
         snapshot_fps: float,
     ) -> None:
-        """With an address to `knock` at, it logs in only once that has answered. See also `open_video`."""
+        """With `probe_first`, it logs in only once that address answers. `read_timeout` is `open_video`'s."""
         super().__init__(out)
-        self.knocking = knock is not None
-        self._logins, self._knock, self._watched, self._interval = logins, knock, watched, 1 / snapshot_fps
+        self.probing = probe_first is not None
+        self._logins = logins
+        self._probe_first = probe_first
+        self._read_timeout = read_timeout
+        self._snapshot_interval = 1 / snapshot_fps
 
-    def _open(self, stack: ExitStack) -> Opened:
-        if self._knock:
-            diagnosis.knock(self._knock)
-            self.knocking = False
+    def _open(self, stack: ExitStack) -> tuple[InputContainer, av.VideoStream]:
+        if self._probe_first:
+            diagnosis.check_reachable(self._probe_first)
+            self.probing = False
         with self._logins.attempt(self.closed) as url:
-            return stack.enter_context(open_video(url, watched=self._watched, patient=True))
+            return stack.enter_context(open_video(url, read_timeout=self._read_timeout, slow_handshake=True))
 
-    def _packets(self, container: InputContainer) -> Iterator["av.Packet[av.VideoStream]"]:
+    def _packets(self, container: InputContainer) -> Iterator[VideoPacket]:
         packets = container.demux(self.stream)
         if not is_snapshot(container):
             return packets
         with contextlib.suppress(av.FFmpegError):
-            if len(first := list(islice((each for each in packets if each.size), 2))) > 1:
-                return chain(first, packets)  # The pictures follow each other in one endless reply.
+            first_two = list(islice((each for each in packets if each.size), 2))
+            if len(first_two) == 2:  # The pictures follow each other in one endless reply.
+                return chain(first_two, packets)
         return self._snapshots()
 
-    def _snapshots(self) -> Iterator["av.Packet[av.VideoStream]"]:
+    def _snapshots(self) -> Iterator[VideoPacket]:
+        """Fetches a snapshot URL at a steady rate, and yields each picture as a packet."""
         due = time.monotonic()
         while not self.closed.wait(due - time.monotonic()):
-            due = max(due + self._interval, time.monotonic())
+            due = max(due + self._snapshot_interval, time.monotonic())
             try:
                 with self._logins.attempt(self.closed) as url:
-                    picture: Any = av.Packet(fetch_snapshot(url))
+                    packet: Any = av.Packet(fetch_snapshot(url))
             except VideoError as error:
                 # A camera that is busy for a moment refuses single pictures, which is no outage.
-                silence = time.monotonic() - self.last_heard
-                if isinstance(error, PasswordRefused) or silence > network.TIMEOUT_SECONDS:
+                if isinstance(error, PasswordRefused) or self._silence() > timeouts.SILENCE_SECONDS:
                     raise
             else:
-                picture.is_keyframe = True
-                yield picture
+                packet.is_keyframe = True
+                yield packet

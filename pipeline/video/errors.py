@@ -1,10 +1,10 @@
-"""Why a source cannot be read. Unlike FFmpeg's errors, these never quote the source or its password."""
+"""Errors that say why a source cannot be read. Unlike FFmpeg's, they never quote its URL or password."""
 
 from tracklane.engines.errors import UserError
 
 
 class VideoError(UserError):
-    """Its message is a clause about the source, such as "it holds no video"."""
+    """A source cannot be read. The message is a clause about it, such as "it holds no video"."""
 
 
 class PasswordRefused(VideoError):

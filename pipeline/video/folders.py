@@ -7,43 +7,50 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from natsort import natsorted, ns
+
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.redaction import redact
 
 ANNOTATED = ".annotated.mp4"
-"""Ends the names of the videos that we write. In a folder they are no recordings."""
+"""The suffix of the annotated videos that Tracklane writes. They are not taken for recordings."""
 STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 MAX_FILES = 1_000_000
+"""The most files that one source may hold."""
 _VIDEO_SUFFIXES = {
-    *(".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v"),
-    *(".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"),
-    *(".webm", ".wmv"),
-}
-# Hidden files, and the bins and thumbnail folders of file servers and of Windows.
-_NOT_THE_USERS = re.compile(r"[.@#$].*|__MACOSX|lost\+found|System Volume Information")
+    ".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v",
+    ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob",
+    ".webm", ".wmv",
+}  # fmt: skip
+# Hidden folders, and the bins and thumbnail folders of file servers and of Windows.
+_SYSTEM_FOLDER = re.compile(r"[.@#$].*|__MACOSX|lost\+found|System Volume Information")
 _WILDCARD = re.compile(r"[*?[]")
 
 
-class Listing(NamedTuple):
+class FileListing(NamedTuple):
     """The files of a recorded source, in the natural order of their paths."""
 
     root: Path
     """The folder that holds them all."""
     files: list[Path]
     are_stills: bool = False
-    """They are the frames of one video. Stills that lie beside videos are thumbnails, and are left out."""
+    """Whether the files are one video's frames. Stills beside videos are thumbnails, and are left out."""
 
     def name_of(self, file: Path) -> str:
+        """Returns a file's path relative to `root`."""
         return str(file).removeprefix(os.path.join(self.root, ""))  # noqa: PTH118  (`relative_to` is slow.)
 
 
-def list_files(location: str) -> Listing:
-    """`location` is a file, a folder with any depth of sub-folders, or a pattern that matches either."""
+def list_files(location: str) -> FileListing:
+    """Lists the videos at `location`, or its still frames if it has no videos.
+
+    `location` is a file, a folder with any depth of sub-folders, or a pattern that matches either.
+    """
     path = Path(location).absolute()
     if path.is_dir():
         root, found = path, _walk([path])
     elif path.exists():
-        return Listing(path.parent, [path])
+        return FileListing(path.parent, [path])
     else:
         root = next(parent for parent in path.parents if parent.is_dir())
         pattern = str(path.relative_to(root))
@@ -62,13 +69,11 @@ def list_files(location: str) -> Listing:
             stills.add(file)
     if not (videos or stills):
         raise UserError(f"{location} holds no video files, and no pictures.")
-    from natsort import natsorted, ns
-
-    return Listing(root, natsorted(videos or stills, alg=ns.PATH | ns.IGNORECASE), not videos)
+    return FileListing(root, natsorted(videos or stills, alg=ns.PATH | ns.IGNORECASE), are_stills=not videos)
 
 
 def _walk(starts: list[Path]) -> Iterator[Path]:
-    """Follows links, but enters no folder twice."""
+    """Yields the files at or under `starts`, except hidden ones. Follows links, but no folder twice."""
 
     def refuse(error: OSError) -> None:
         raise UserError(f"Cannot list the folder {error.filename}: {error.strerror}.")
@@ -83,5 +88,5 @@ def _walk(starts: list[Path]) -> Iterator[Path]:
                 folders.clear()
                 continue
             seen.add(real)
-            folders[:] = sorted(name for name in folders if not _NOT_THE_USERS.fullmatch(name))
+            folders[:] = sorted(name for name in folders if not _SYSTEM_FOLDER.fullmatch(name))
             yield from (Path(folder, name) for name in files if not name.startswith("."))

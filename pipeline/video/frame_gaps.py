@@ -1,6 +1,7 @@
-"""Notices that H.264 has lost a whole frame. FFmpeg says nothing, and paints on over an older picture.
+"""Notices that an H.264 stream has lost a whole frame.
 
-Frames that others refer to are numbered in their headers (ITU-T H.264, 7.3.2.1.1 and 7.4.3).
+FFmpeg reports nothing then, and predicts from an older picture. But reference frames are numbered in their
+slice headers, by `frame_num` (ITU-T H.264, 7.3.2.1.1 and 7.4.3), so a loss shows as a skipped number.
 """
 
 import contextlib
@@ -8,87 +9,125 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-import av
+from tracklane.pipeline.video.frames import VideoPacket
 
-_SLICE, _KEY_SLICE, _SEQUENCE = 1, 5, 7
+# Types of NAL unit.
+_SLICE = 1
+_IDR_SLICE = 5
+_SPS = 7
+
 _HIGH_PROFILES = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244}
+"""The profiles whose sequence parameter set (SPS) has chroma format, bit depths and scaling lists."""
 _HEADER_BYTES = 4096
+"""How much of each packet is searched for its first slice."""
+_AVCC_HEADER_BYTES = 8
+"""Where the first SPS starts in the extradata of MP4 and Matroska."""
 _START_CODE = re.compile(b"\0\0\1")
 
 
-class _Bits:
-    """Raises `ValueError` past the end."""
+class _BitReader:
+    """Reads the fields of a NAL unit's payload. Raises `ValueError` past its end."""
 
     def __init__(self, data: bytes) -> None:
-        plain = data.replace(b"\0\0\3", b"\0\0")
-        self._bits, self._at = f"{int.from_bytes(plain):0{8 * len(plain)}b}", 0
+        unescaped = data.replace(b"\0\0\3", b"\0\0")
+        self._bits = f"{int.from_bytes(unescaped):0{8 * len(unescaped)}b}"
+        self._position = 0
 
     def fixed(self, count: int) -> int:
-        self._at += count
-        return int(self._bits[self._at - count : self._at], 2)
+        """Reads an unsigned number of `count` bits."""
+        self._position += count
+        return int(self._bits[self._position - count : self._position], 2)
 
     def golomb(self) -> int:
-        return self.fixed(2 * (self._bits.index("1", self._at) - self._at) + 1) - 1
+        """Reads an unsigned Exp-Golomb code."""
+        zeros = self._bits.index("1", self._position) - self._position
+        return self.fixed(2 * zeros + 1) - 1
+
+    def signed_golomb(self) -> int:
+        code = self.golomb()
+        return (code + 1) // 2 if code % 2 else -(code // 2)
 
 
-class FrameGaps:
+class FrameGapDetector:
+    """Follows the frame numbers in one H.264 stream's packets."""
+
     def __init__(self, extradata: bytes | None) -> None:
         header = extradata or b""
-        self._length_bytes = (header[4] & 3) + 1 if len(header) > 8 and header[0] == 1 else 0
-        """Of the prefix of each unit, as in MP4. Else start codes part them."""
-        self._number_bits = 0
-        self._reference: int | None = None
-        self._stamp: int | None = None
-        self._step = math.inf
-        self._read([header[8:]] if self._length_bytes else self._units(header))
+        is_avcc = len(header) > _AVCC_HEADER_BYTES and header[0] == 1
+        self._length_bytes = (header[4] & 3) + 1 if is_avcc else 0
+        """The size of the length before each NAL unit, as in MP4. 0 if start codes separate the units."""
+        self._frame_num_bits = 0
+        self._last_reference: int | None = None
+        """The number of the latest reference frame."""
+        self._last_pts: int | None = None
+        self._pts_step = math.inf
+        self._parse([header[_AVCC_HEADER_BYTES:]] if is_avcc else self._nal_units(header))
 
-    def follows_a_gap(self, packet: "av.Packet[av.VideoStream]", reordered: bool) -> bool:
-        """Some cameras number their frames wrongly, so where it can, the timestamp must show the gap too."""
-        stamp, usual = packet.pts, self._step
-        if stamp is not None and self._stamp is not None:
-            self._step = stamp - self._stamp
-        self._stamp = stamp
-        skipped = self._read(self._units(bytes(memoryview(packet)[:_HEADER_BYTES])))
-        return skipped and (reordered or self._step > 1.5 * usual)
+    def follows_a_gap(self, packet: VideoPacket, reordered: bool) -> bool:
+        """Takes the packets in order, and returns whether a frame is missing before this one.
 
-    def _units(self, data: bytes) -> Iterator[bytes]:
+        Some cameras number their frames wrongly. So the timestamps must show the gap too, unless the stream
+        is `reordered` by B-frames.
+        """
+        pts, usual_step = packet.pts, self._pts_step
+        if pts is not None and self._last_pts is not None:
+            self._pts_step = pts - self._last_pts
+        self._last_pts = pts
+        skipped = self._parse(self._nal_units(bytes(memoryview(packet)[:_HEADER_BYTES])))
+        return skipped and (reordered or self._pts_step > 1.5 * usual_step)
+
+    def _nal_units(self, data: bytes) -> Iterator[bytes]:
+        """Yields the data from the start of each NAL unit onwards."""
         if not self._length_bytes:
             yield from (data[code.end() :] for code in _START_CODE.finditer(data))
-        while self._length_bytes and data:
-            length, data = int.from_bytes(data[: self._length_bytes]), data[self._length_bytes :]
+            return
+        while data:
+            length = int.from_bytes(data[: self._length_bytes])
+            data = data[self._length_bytes :]
             yield data
             data = data[length:]
 
-    def _read(self, units: Iterable[bytes]) -> bool:
-        """Up to the first slice. True if its number skips one."""
+    def _parse(self, units: Iterable[bytes]) -> bool:
+        """Reads NAL units up to the first slice, and returns whether that skips a frame number."""
         with contextlib.suppress(ValueError):  # The decoder will see what is broken.
             for unit in filter(None, units):
-                kind, is_reference = unit[0] & 31, bool(unit[0] >> 5)
-                if kind == _SEQUENCE:
-                    self._number_bits = _number_bits(_Bits(unit[1:512]))
-                elif kind in (_SLICE, _KEY_SLICE) and self._number_bits:
-                    bits = _Bits(unit[1:16])
-                    for _ in ("first block", "slice type", "parameter set"):
-                        bits.golomb()
-                    number, before = bits.fixed(self._number_bits), self._reference
-                    wrap = 2**self._number_bits
-                    self._reference = number if is_reference else (number - 1) % wrap
-                    return kind == _SLICE and before is not None and (number - before) % wrap > 1
+                unit_type = unit[0] & 31
+                if unit_type == _SPS:
+                    self._frame_num_bits = _read_frame_num_bits(_BitReader(unit[1:512]))
+                elif unit_type in (_SLICE, _IDR_SLICE) and self._frame_num_bits:
+                    bits = _BitReader(unit[1:16])
+                    bits.golomb()  # first_mb_in_slice
+                    bits.golomb()  # slice_type
+                    bits.golomb()  # pic_parameter_set_id
+                    number = bits.fixed(self._frame_num_bits)
+                    before, wrap = self._last_reference, 2**self._frame_num_bits
+                    is_reference = bool(unit[0] >> 5)
+                    self._last_reference = number if is_reference else (number - 1) % wrap
+                    return unit_type == _SLICE and before is not None and (number - before) % wrap > 1
         return False
 
 
-def _number_bits(bits: _Bits) -> int:
-    profile = bits.fixed(24) >> 16
-    bits.golomb()
+def _read_frame_num_bits(sps: _BitReader) -> int:
+    """Reads from a sequence parameter set how many bits a slice's frame number has."""
+    profile = sps.fixed(24) >> 16
+    sps.golomb()  # seq_parameter_set_id
     if profile in _HIGH_PROFILES:
-        full_colour = bits.golomb() == 3
-        if full_colour:
-            bits.fixed(1)
-        bits.golomb(), bits.golomb(), bits.fixed(1)
-        for table in range((12 if full_colour else 8) * bits.fixed(1)):
-            scale = 8
-            for _ in range((16 if table < 6 else 64) * bits.fixed(1)):
-                change = bits.golomb()
-                if not (scale := (scale + (change + 1) // 2 * (1 if change % 2 else -1)) % 256):
-                    break
-    return min(bits.golomb() + 4, 16)
+        is_444 = sps.golomb() == 3
+        if is_444:
+            sps.fixed(1)  # separate_colour_plane_flag
+        sps.golomb()  # bit_depth_luma_minus8
+        sps.golomb()  # bit_depth_chroma_minus8
+        sps.fixed(1)  # qpprime_y_zero_transform_bypass_flag
+        if sps.fixed(1):  # seq_scaling_matrix_present_flag
+            for index in range(12 if is_444 else 8):
+                if sps.fixed(1):  # seq_scaling_list_present_flag
+                    _skip_scaling_list(sps, 16 if index < 6 else 64)
+    return min(sps.golomb() + 4, 16)
+
+
+def _skip_scaling_list(sps: _BitReader, size: int) -> None:
+    scale = 8
+    for _ in range(size):
+        scale = (scale + sps.signed_golomb()) % 256
+        if not scale:
+            return

@@ -1,8 +1,8 @@
-"""Decoded frames, and what a video stream says of itself."""
+"""Decoded video frames, the software decoder that makes them, and readers of a stream's headers."""
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import av
 import numpy as np
@@ -15,40 +15,63 @@ from tracklane.engines.manifest import MAX_PIXELS, Size
 from tracklane.pipeline.domain.status import Keyframe, Place
 from tracklane.pipeline.video.timestamps import BestEffortTimestamps
 
-PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}  # FFmpeg counts a picture's padding too.
+VideoPacket: TypeAlias = "av.Packet[av.VideoStream]"
+"""A compressed frame. Quoted, because `Packet` is generic only in PyAV's type stubs."""
+
+PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}
+"""The codec option that refuses oversized pictures. It leaves room, since FFmpeg counts padding too."""
 
 
 class Decoded(NamedTuple):
+    """One picture as it leaves a decoder, before it has a place on the camera's timeline."""
+
     image: av.VideoFrame
-    """From a GPU, it is already scaled down."""
+    """The pixels. Those from a GPU are already scaled down."""
     stored: Size
-    """Of the source's picture, before it is turned."""
+    """The size of the picture in the source, before any rotation or scaling."""
     quarter_turns: int
     """How often the stored picture must be turned anticlockwise to stand upright."""
     stamp: float | None
-    """Seconds, as the stream states them."""
+    """The timestamp that the stream states, in seconds. It may be missing, repeat or jump."""
     damaged: bool = False
-    """It did not decode cleanly, or is built on a picture that did not."""
+    """Whether the picture failed to decode cleanly, or is predicted from one that did so."""
 
 
 def seconds_of(ticks: int | None, time_base: Fraction | AVRational | None) -> float | None:
-    """None if either is unset. PyAV 18 gives an unset time base as None, and 19 as 0."""
+    """Converts a timestamp to seconds. Returns None if it or its time base is unset.
+
+    PyAV 18 gives an unset time base as None, and PyAV 19 as 0.
+    """
     return float(ticks * time_base) if ticks is not None and time_base else None
 
 
 def codec_options(name: str) -> dict[str, Any]:
-    # Unless told to give up, the JPEG decoder passes a broken picture off as whole.
-    return {"flags2": "+export_mvs", **PIXEL_LIMIT, **({"err_detect": "explode"} if name == "mjpeg" else {})}
+    """Returns the options for the software decoder called `name`. They make it export motion vectors."""
+    options = {"flags2": "+export_mvs", **PIXEL_LIMIT}
+    if name == "mjpeg":  # Unless told to give up, this decoder passes a broken picture off as whole.
+        options["err_detect"] = "explode"
+    return options
+
+
+def create_codec(name: str, extra_options: dict[str, str] | None = None) -> av.VideoCodecContext:
+    """Returns a single-threaded software decoder that belongs to no stream."""
+    codec = av.CodecContext.create(name, "r")
+    assert isinstance(codec, av.VideoCodecContext)
+    codec.options = {**codec_options(name), **(extra_options or {})}
+    codec.thread_count = 1
+    return codec
 
 
 class SoftwareDecoder:
+    """Decodes one video stream's packets on the CPU. The other decoders extend it."""
+
     def __init__(self, stream: av.VideoStream) -> None:
         self._stream = stream
         self._timestamps = BestEffortTimestamps()
         self.codec = stream.codec_context
 
-    def decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[Decoded]:
-        """An empty packet, or none, ends the stream."""
+    def decode(self, packet: "VideoPacket | None") -> list[Decoded]:
+        """Returns the pictures that a packet completes. An empty packet, or None, drains the codec."""
         return [
             Decoded(
                 image,
@@ -60,7 +83,7 @@ class SoftwareDecoder:
         ]
 
     def reset(self) -> None:
-        """The next packet is a keyframe after a loss."""
+        """Discards the codec's state after packets were skipped. The next packet must be a keyframe."""
         self.codec.flush_buffers()
 
     def _seconds(self, ticks: int | None) -> float | None:
@@ -69,21 +92,23 @@ class SoftwareDecoder:
 
 @dataclass(frozen=True)
 class Frame:
+    """One decoded picture of a camera or recording, with its time and its link to the frame before."""
+
     decoded: Decoded
     pts: float
-    """Seconds into the stream. Always rising, across reconnects and consecutive files too."""
+    """Seconds since the stream began. It always rises, across reconnects and consecutive files too."""
     first: bool
-    """Nothing links this frame to the one before: the source was opened, or frames were dropped."""
+    """Whether the frame follows a break: the source was just opened, or frames were dropped."""
     reordered: bool
-    """The codec's vectors need not point to the frame before: there are B-frames, or some were skipped."""
+    """Whether motion vectors may point elsewhere than the frame before, due to B-frames or skipped frames."""
     arrived: float = 0.0
-    """Unix seconds, for a live source."""
+    """When a live source's packet arrived, in Unix seconds. 0 for a recording."""
     place: Place | None = None
-    """For a file that is played as a live camera."""
+    """The file and timestamp of the frame, if files are looped as a live camera."""
     fingerprint: int = 0
-    """Of a live camera's packet. By it, two decoders know that they mean the same frame."""
+    """A checksum of a live camera's packet, by which two decoders recognise the same frame."""
     keyframe: Keyframe | None = None
-    """Set where a recording's decoding could start."""
+    """How to resume a recording at this frame. None unless decoding can start here."""
 
     @property
     def image(self) -> av.VideoFrame:
@@ -95,14 +120,15 @@ class Frame:
 
     @property
     def size(self) -> Size:
-        """Of the upright source picture."""
+        """The size of the source's picture, turned upright, in pixels."""
         return self.decoded.stored.turned(self.quarter_turns)
 
     def scaled(
         self, scaler: VideoReformatter, size: Size, pixel_format: str, rough: bool = False
     ) -> NDArray[np.uint8]:
-        """The upright picture at `size`. Scaling and colour conversion are one pass.
+        """Returns the upright picture at `size`: (height, width, 3) for `rgb24`, (height, width) for `gray`.
 
+        Scaling and colour conversion are one pass.
         `rough` is twice as fast, but puts the right of the picture up to two of its pixels too far left.
         """
         height, width = size.turned(self.quarter_turns)
@@ -111,6 +137,7 @@ class Frame:
         return np.ascontiguousarray(self.upright(small.to_ndarray()), np.uint8)
 
     def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """Rotates an array whose first two axes are the stored picture's rows and columns."""
         return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
 
 
@@ -120,17 +147,20 @@ def view_buffer(buffer: Any, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
-    """One plane of a planar picture, without a copy."""
-    plane, depth = image.planes[index], np.uint8 if image.format.components[0].bits <= 8 else np.uint16
+    """Returns one plane of a planar picture without a copy: (height, width) of uint8, or uint16 if deeper."""
+    plane = image.planes[index]
+    depth = np.uint8 if image.format.components[0].bits <= 8 else np.uint16
     return view_buffer(plane, depth).reshape(plane.height, -1)[:, : plane.width]
 
 
 def frame_rate(stream: av.VideoStream) -> float | None:
+    """Returns the stream's nominal frames per second, if FFmpeg can tell."""
     rate = stream.guessed_rate or stream.average_rate
     return float(rate) if rate else None
 
 
 def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
+    """Returns the stream's length according to the headers, or None if they state none."""
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     start = float((stream.start_time or 0) * (stream.time_base or 0))

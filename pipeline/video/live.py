@@ -8,73 +8,96 @@ import av
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec
-from tracklane.pipeline.video.connection import Arrival, Connection
-from tracklane.pipeline.video.damage import DamageWatch
-from tracklane.pipeline.video.frames import Frame, SoftwareDecoder, frame_rate
+from tracklane.pipeline.video.connection import Connection, ReceivedPacket
+from tracklane.pipeline.video.damage import ResilientDecoder
+from tracklane.pipeline.video.deblocking import AdaptiveDeblockingDecoder
+from tracklane.pipeline.video.frames import Frame, SoftwareDecoder
 from tracklane.pipeline.video.nvdec import Nvdec, open_decoder
 from tracklane.pipeline.video.receiver import Receiver
-from tracklane.pipeline.video.shortcuts import LiveDecoder
 from tracklane.pipeline.video.timeline import Timeline
 
 MAX_DELAY_SECONDS = 2.0
 """Packets that waited longer than this for the decoder are dropped, up to the next keyframe."""
 UNDECODABLE_SECONDS = 2.0
-"""After so long with nothing but errors we connect again, since the camera may name another codec now."""
-_MIN_UNDECODABLE = 5
+"""After this long with nothing but errors we connect again, since the camera may have changed its codec."""
+_MIN_UNDECODABLE_PACKETS = 5
+"""How many errors there must be in that time."""
 KEYFRAME_SECONDS = 30.0
+"""After this long without a keyframe or a picture we connect again."""
 _FINGERPRINT_BYTES = 512
+"""How much of a packet's end makes its fingerprint. A connection may put headers of its own in front."""
 
 
 class LiveStream:
-    """Yields frames until its receiver is stopped, and an error each time that the source fails."""
+    """Yields a live source's frames until its receiver is stopped, and an error each time that it fails."""
 
     def __init__(
         self,
         receiver: Receiver,
         nvdec: Nvdec | None = None,
         model_input: Callable[[], InputSpec] | None = None,
+        *,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        """With `model_input`, the frames need only be right once scaled to it."""
+        """Prepares to decode. Nothing is opened until the iteration begins.
+
+        Args:
+            receiver: The source's packets.
+            nvdec: If given, a GPU decodes.
+            model_input: If given, frames need only be right once scaled to it, which can be faster.
+            clock: Returns the Unix seconds by which a packet's delay is judged.
+        """
         self.frames = 0
-        """That the source sent, decoded or not."""
+        """How many frames the source has sent, whether they were decoded or not."""
         self.dropped = 0
-        self._receiver, self._nvdec, self._model_input = receiver, nvdec, model_input
+        """How many frames were lost, late or undecodable. The caller may reset it."""
+        self._receiver = receiver
+        self._nvdec = nvdec
+        self._model_input = model_input
+        self._clock = clock
         self._timeline = Timeline()
         self._connection: Connection | None = None
-        self._watch: DamageWatch | None = None
+        self._decoder: ResilientDecoder | None = None
         self._synchronised = False
+        """Whether the decoder has had every packet since a keyframe."""
         self._first = True
-        self._last_frame_time = self._hopeful_since = 0.0
-        self._harmless_errors = 0
+        """Whether the next frame follows a break."""
+        self._last_frame_time = 0.0
+        self._last_progress_time = 0.0
+        """When the latest new connection, keyframe or decodable packet arrived, in Unix seconds."""
+        self._errors_at_progress = 0
+        """The decoder's count of damaged packets when it last started or gave a picture."""
 
     def __iter__(self) -> Iterator[Frame | UserError]:
         for item in self._receiver:
             if isinstance(item, UserError):
-                self._connection = self._watch = None
+                self._connection = self._decoder = None
                 yield item
             else:
                 yield from self._decode(item)
 
-    def _decode(self, arrival: Arrival) -> Iterator[Frame]:
-        connection, packet, arrived, lost = arrival
+    def _decode(self, received: ReceivedPacket) -> Iterator[Frame]:
+        """Yields the frames that a packet completes."""
+        connection, packet, arrived = received.connection, received.packet, received.time
         if connection is not self._connection:
-            self._connection, self._watch, self._synchronised = connection, None, False
-            self._timeline.restart(frame_rate(connection.stream), may_jump=True)
-            self._hopeful_since = arrived
-        self.frames += 1 + lost
-        self.dropped += lost
-        if not (watch := self._synchronise(arrival)):
+            self._connection = connection
+            self._decoder = None
+            self._synchronised = False
+            self._last_progress_time = arrived
+            connection.restart_timeline(self._timeline)
+        self.frames += 1 + received.lost_before
+        self.dropped += received.lost_before
+        if not (decoder := self._synchronise(received)):
             return
-        errors = watch.damaged_packets
-        decoded = watch.decode(packet)
-        self.dropped += not decoded and watch.damaged_packets > errors
-        if decoded:
-            self._hopeful_since, self._harmless_errors = arrived, watch.damaged_packets
-        else:
-            failing = watch.damaged_packets - self._harmless_errors >= _MIN_UNDECODABLE
-            if arrived - self._hopeful_since > (UNDECODABLE_SECONDS if failing else KEYFRAME_SECONDS):
-                self._receiver.hang_up(connection, "its pictures cannot be decoded")
-        # A connection may put headers of its own in front of a picture.
+        errors_before = decoder.damaged_packets
+        decoded = decoder.decode(packet)
+        if not decoded:
+            if decoder.damaged_packets > errors_before:
+                self.dropped += 1
+            self._disconnect_if_undecodable(received, decoder)
+            return
+        self._last_progress_time = arrived
+        self._errors_at_progress = decoder.damaged_packets
         fingerprint = zlib.crc32(memoryview(packet)[-_FINGERPRINT_BYTES:]) if packet.size else 0
         for each in decoded:
             if connection.after is not None and each.stamp is not None and each.stamp <= connection.after:
@@ -83,31 +106,55 @@ class LiveStream:
             stamp = (each.stamp or 0.0) if self._first else each.stamp  # RTSP omits its first, which is 0.
             pts = self._timeline.advance(None if connection.unstamped else stamp, elapsed)
             place = (connection.file, each.stamp) if connection.file and each.stamp is not None else None
-            first, self._first, self._last_frame_time = self._first, False, arrived
-            yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, arrived, place, fingerprint)
+            first, self._first = self._first, False
+            self._last_frame_time = arrived
+            yield Frame(
+                decoded=each,
+                pts=pts,
+                first=first,
+                reordered=decoder.has_b_frames,
+                arrived=arrived,
+                place=place,
+                fingerprint=fingerprint,
+            )
 
-    def _synchronise(self, arrival: Arrival) -> DamageWatch | None:
-        """None before the first keyframe and after a loss, where a decoder can only invent its pictures."""
-        connection, packet, arrived, lost = arrival
-        late = time.time() - arrived > MAX_DELAY_SECONDS
-        if self._synchronised and not (lost or late):
-            return self._watch
+    def _disconnect_if_undecodable(self, received: ReceivedPacket, decoder: ResilientDecoder) -> None:
+        """Ends a connection whose packets have given no picture for too long."""
+        if received.connection.is_stills:  # Starting again would never get past the broken pictures.
+            return
+        failing = decoder.damaged_packets - self._errors_at_progress >= _MIN_UNDECODABLE_PACKETS
+        if received.time - self._last_progress_time > (UNDECODABLE_SECONDS if failing else KEYFRAME_SECONDS):
+            self._receiver.disconnect(received.connection, "its pictures cannot be decoded")
+
+    def _synchronise(self, received: ReceivedPacket) -> ResilientDecoder | None:
+        """Returns the decoder for a packet, or None to drop the packet.
+
+        Late packets are dropped. So is everything before the first keyframe, and from a loss up to the next
+        keyframe, where a decoder could only invent its pictures.
+        """
+        connection, packet, arrived = received.connection, received.packet, received.time
+        late = self._clock() - arrived > MAX_DELAY_SECONDS
+        if self._synchronised and not received.lost_before and not late:
+            return self._decoder
         self._synchronised = packet.is_keyframe and not late
         if not self._synchronised:
-            self.dropped += bool(self._watch and packet.size)
+            if self._decoder and packet.size:
+                self.dropped += 1
             if packet.is_keyframe:
-                self._hopeful_since = arrived
-            elif arrived - self._hopeful_since > KEYFRAME_SECONDS:
-                self._receiver.hang_up(connection, f"it sent no keyframe within {KEYFRAME_SECONDS:g} s")
+                self._last_progress_time = arrived
+            elif arrived - self._last_progress_time > KEYFRAME_SECONDS:
+                self._receiver.disconnect(connection, f"it sent no keyframe within {KEYFRAME_SECONDS:g} s")
             return None
-        if self._watch:
-            self._watch.reset()
+        if self._decoder:
+            self._decoder.reset()
         else:
-            self._watch = DamageWatch(connection.stream, self._open_decoder(connection.stream))
-        self._first, self._hopeful_since, self._harmless_errors = True, arrived, self._watch.damaged_packets
-        return self._watch
+            self._decoder = ResilientDecoder(connection.stream, self._open_decoder(connection.stream))
+        self._first = True
+        self._last_progress_time = arrived
+        self._errors_at_progress = self._decoder.damaged_packets
+        return self._decoder
 
     def _open_decoder(self, stream: av.VideoStream) -> SoftwareDecoder:
         if self._model_input and not self._nvdec and stream.codec_context.name == "h264":
-            return LiveDecoder(stream, self._model_input)
+            return AdaptiveDeblockingDecoder(stream, self._model_input)
         return open_decoder(stream, self._nvdec, live=True)

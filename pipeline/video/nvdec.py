@@ -1,11 +1,11 @@
-"""Decoding on an NVIDIA GPU. Frames are scaled there, so that only small pictures reach the host."""
+"""Decodes video on an NVIDIA GPU, and scales it there so that only small pictures reach the host."""
 
 from __future__ import annotations
 
 import ctypes
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import av
 from av.bitstream import BitStreamFilterContext
@@ -14,20 +14,18 @@ from av.codec.hwaccel import HWAccel
 from tracklane.engines import gpus
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec, Size
-from tracklane.pipeline.video.frames import Decoded, SoftwareDecoder
+from tracklane.pipeline.video.frames import Decoded, SoftwareDecoder, VideoPacket
 from tracklane.pipeline.video.nvdec_load import balancer_for
-
-if TYPE_CHECKING:
-    Packet = av.Packet[av.VideoStream]
 
 log = logging.getLogger(__name__)
 
 _SEQUENCE_HEADER = {"h264": 7, "hevc": 33}
-"""The codecs that go to the GPU, and the type of the unit that states a stream's size."""
+"""The codecs that go to the GPU, each with the type of the NAL unit that states a stream's size."""
 _MAX_PACKETS_WITHOUT_A_FRAME = 40
 
 
 def is_present() -> bool:
+    """Returns whether this machine has an NVIDIA GPU and the driver's video library."""
     try:
         ctypes.CDLL("libnvcuvid.so.1")  # A container has it only with the driver capability `video`.
     except OSError:
@@ -36,25 +34,34 @@ def is_present() -> bool:
 
 
 def is_wanted(choice: str) -> bool:
-    """`choice` is that of --decoder."""
+    """Returns whether to use NVDEC, given --decoder. Raises `UserError` if it is demanded but absent."""
     if choice == "nvdec" and not is_present():
         raise UserError("NVDEC needs an NVIDIA GPU and its driver's libnvcuvid. See `tracklane doctor`.")
     return choice != "software" and is_present()
 
 
 class Nvdec(NamedTuple):
+    """The settings for decoding on a GPU."""
+
     device: int
+    """The GPU's index."""
     model_input: Callable[[], InputSpec]
+    """Returns the detector's current input, which decides how far frames are scaled down."""
 
 
 def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None, live: bool = False) -> SoftwareDecoder:
-    """Only a `live` stream leaves a full GPU. A recording must give the same pictures on every run."""
+    """Returns a GPU decoder if `nvdec` is given and can take the stream's codec, else a software one.
+
+    Only a `live` stream leaves a full GPU. A recording must give the same pictures on every run.
+    """
     if nvdec and stream.codec_context.name in _SEQUENCE_HEADER:
-        return SpillingDecoder(stream, nvdec) if live else NvdecDecoder(stream, nvdec)
+        return BalancedNvdecDecoder(stream, nvdec) if live else NvdecDecoder(stream, nvdec)
     return SoftwareDecoder(stream)
 
 
 def open_codec(stream: av.VideoStream, size: Size, device: int) -> av.VideoCodecContext:
+    """Creates FFmpeg's cuvid decoder for a stream, which scales each picture to `size`."""
+
     def create(primary: str) -> av.CodecContext:
         gpu = HWAccel("cuda", str(device), allow_software_fallback=False, options={"primary_ctx": primary})
         return av.CodecContext.create(f"{stream.codec_context.name}_cuvid", "r", gpu)
@@ -71,8 +78,11 @@ def open_codec(stream: av.VideoStream, size: Size, device: int) -> av.VideoCodec
 
 
 class NvdecDecoder(SoftwareDecoder):
-    """The GPU's frames say nothing of the source's size or rotation. So whenever a keyframe brings a new
-    header, that one frame is also decoded in software. A stream that the GPU refuses stays in software."""
+    """Decodes a stream on the GPU, and falls back to the CPU for good if the GPU refuses it.
+
+    The GPU's frames say nothing of the source's size or rotation. So whenever a keyframe brings a new
+    sequence header, that one frame is also decoded in software.
+    """
 
     def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
         super().__init__(stream)
@@ -81,13 +91,18 @@ class NvdecDecoder(SoftwareDecoder):
         self._header_filter = f"filter_units=pass_types={unit}"
         self._headers: BitStreamFilterContext | None = None
         self._header: bytes | None = None
-        self._codec: av.VideoCodecContext | None = None
-        self._source = Size(0, 0), 0
-        self._refused = self._stamped = False
-        self._unproven: list[Packet | None] | None = None
-        """What the codec was given, until it returns a frame. It may refuse a stream a few packets late."""
+        self._gpu_codec: av.VideoCodecContext | None = None
+        self._stored = Size(0, 0)
+        self._quarter_turns = 0
+        self._refused = False
+        self._has_timestamps = False
+        self._replay: list[VideoPacket | None] | None = None
+        """The packets that a new GPU codec has taken, kept for the CPU until the GPU returns a frame.
 
-    def decode(self, packet: Packet | None) -> list[Decoded]:
+        The GPU may refuse a stream a few packets late.
+        """
+
+    def decode(self, packet: VideoPacket | None) -> list[Decoded]:
         frames: list[Decoded] = []
         try:
             if (
@@ -96,25 +111,28 @@ class NvdecDecoder(SoftwareDecoder):
                 and self._uses_gpu()
                 and self._starts_sequence(packet)
             ):
-                self._unproven = []
-                frames = self._wrap(self._codec.decode(None)) if self._codec else []
-                self._open(packet)
-            return frames + (self._on_gpu(packet) if self._codec else super().decode(packet))
+                self._replay = []
+                frames = self._to_decoded(self._gpu_codec.decode(None)) if self._gpu_codec else []
+                self._open_gpu_codec(packet)
+            return frames + (self._decode_on_gpu(packet) if self._gpu_codec else super().decode(packet))
         except av.FFmpegError as error:
-            if self._unproven is None:
+            if self._replay is None:
                 raise
             log.warning("The GPU cannot decode a stream (%s), so the CPU does.", error.strerror)
-            packets, self._unproven, self._codec, self._refused = [*self._unproven, packet], None, None, True
+            packets = [*self._replay, packet]
+            self._replay = self._gpu_codec = None
+            self._refused = True
             return frames + [frame for each in packets for frame in SoftwareDecoder.decode(self, each)]
 
     def reset(self) -> None:
         super().reset()
-        self._codec = self._header = self._unproven = None
+        self._gpu_codec = self._header = self._replay = None
 
     def _uses_gpu(self) -> bool:
         return not self._refused
 
-    def _starts_sequence(self, packet: Packet) -> bool:
+    def _starts_sequence(self, packet: VideoPacket) -> bool:
+        """Returns whether this keyframe is the first, or has another sequence header than the last."""
         try:
             self._headers = self._headers or BitStreamFilterContext(self._header_filter, self._stream)
             header = b"".join(map(bytes, self._headers.filter(av.Packet(bytes(packet)))))
@@ -125,62 +143,69 @@ class NvdecDecoder(SoftwareDecoder):
         self._header = header or self._header or b""
         return is_new
 
-    def _open(self, packet: Packet) -> None:
+    def _open_gpu_codec(self, packet: VideoPacket) -> None:
+        """Decodes a keyframe in software to learn its size and rotation, and opens the GPU's codec."""
         probed = [*super().decode(packet), *super().decode(None)]
         super().reset()
         if not probed:
             raise av.InvalidDataError(0, "its keyframe holds no picture")
         stored, turns = probed[-1].stored, probed[-1].quarter_turns
         content = self._nvdec.model_input().place(stored.turned(turns)).content.turned(turns)
-        self._source = stored, turns
-        self._codec = open_codec(self._stream, Size(*map(min, content, stored)), self._nvdec.device)
+        self._stored, self._quarter_turns = stored, turns
+        size = Size(min(content.height, stored.height), min(content.width, stored.width))
+        self._gpu_codec = open_codec(self._stream, size, self._nvdec.device)
 
-    def _on_gpu(self, packet: Packet | None) -> list[Decoded]:
-        assert self._codec is not None
+    def _decode_on_gpu(self, packet: VideoPacket | None) -> list[Decoded]:
+        assert self._gpu_codec is not None
         if packet is not None and packet.size:
-            self._stamped = packet.pts is not None
-        images = self._codec.decode(packet)
-        if images or self._unproven is None:
-            self._unproven = None
-        elif len(self._unproven) < _MAX_PACKETS_WITHOUT_A_FRAME:
-            self._unproven.append(packet)
+            self._has_timestamps = packet.pts is not None
+        images = self._gpu_codec.decode(packet)
+        if images or self._replay is None:
+            self._replay = None
+        elif len(self._replay) < _MAX_PACKETS_WITHOUT_A_FRAME:
+            self._replay.append(packet)
         else:
             raise av.InvalidDataError(0, "it returns no frames")
-        return self._wrap(images)
+        return self._to_decoded(images)
 
-    def _wrap(self, images: list[av.VideoFrame]) -> list[Decoded]:
+    def _to_decoded(self, images: list[av.VideoFrame]) -> list[Decoded]:
         # Where packets have no timestamps, the GPU invents its own.
         return [
-            Decoded(image, *self._source, self._seconds(image.pts if self._stamped else None))
+            Decoded(
+                image,
+                self._stored,
+                self._quarter_turns,
+                self._seconds(image.pts if self._has_timestamps else None),
+            )
             for image in images
         ]
 
 
-class SpillingDecoder(NvdecDecoder):
+class BalancedNvdecDecoder(NvdecDecoder):
     """Decodes a live stream on the GPU, but on the CPU for as long as the GPU's decoder is full."""
 
     def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
         super().__init__(stream, nvdec)
         self._balancer = balancer_for(nvdec.device)
-        self._spilled = False
+        self._on_cpu = False
         if self._balancer.is_full():
-            self._change_sides()
+            self._switch_device()
 
-    def decode(self, packet: Packet | None) -> list[Decoded]:
-        held: list[Decoded] = []
+    def decode(self, packet: VideoPacket | None) -> list[Decoded]:
+        drained: list[Decoded] = []
         can_move = packet is not None and packet.is_keyframe and not self._refused
-        if can_move and self._balancer.should_move(on_gpu=not self._spilled):
-            held = super().decode(None)
+        if can_move and self._balancer.should_move(on_gpu=not self._on_cpu):
+            drained = super().decode(None)
             self.reset()
-            self._change_sides()
-        return held + super().decode(packet)
+            self._switch_device()
+        return drained + super().decode(packet)
 
     def _uses_gpu(self) -> bool:
-        return super()._uses_gpu() and not self._spilled
+        return super()._uses_gpu() and not self._on_cpu
 
-    def _change_sides(self) -> None:
-        self._spilled = not self._spilled
-        if self._spilled:
+    def _switch_device(self) -> None:
+        self._on_cpu = not self._on_cpu
+        if self._on_cpu:
             log.warning("The decoder of GPU %d is full, so the CPU decodes a camera.", self._nvdec.device)
         else:
             log.info("The decoder of GPU %d has room again, and takes a camera back.", self._nvdec.device)

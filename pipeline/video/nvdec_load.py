@@ -10,14 +10,16 @@ import time
 
 from tracklane.engines import gpus
 
-FULL, HAS_ROOM = 0.9, 0.6
-"""Shares of the time in which NVDEC is busy. The gap between them keeps a stream from going to and fro."""
+FULL_LOAD = 0.9
+"""Streams leave the GPU when NVDEC is busy for this share of the time."""
+LOAD_WITH_ROOM = 0.6
+"""Streams come back at this share. The gap to `FULL_LOAD` keeps a stream from going to and fro."""
 SETTLE_SECONDS = 2.0
-"""The driver's figure takes a moment to show a move, so one stream moves at a time."""
+"""The least time between two moves, since the driver's figure takes a moment to show one."""
 
 
 class NvdecBalancer:
-    """Shared by a process's live streams on one GPU. Each asks at its keyframes."""
+    """Moves a process's live streams between one GPU and the CPU, one at a time. Each asks at keyframes."""
 
     def __init__(self, device: int) -> None:
         self._device = device
@@ -26,18 +28,21 @@ class NvdecBalancer:
 
     def is_full(self) -> bool:
         load = gpus.decoder_load(self._device)
-        return load is not None and load >= FULL
+        return load is not None and load >= FULL_LOAD
 
     def should_move(self, on_gpu: bool) -> bool:
-        """Whether the asking stream is to change sides now."""
+        """Returns whether the calling stream is to switch between GPU and CPU at this keyframe."""
         with self._lock:
             if time.monotonic() - self._last_move < SETTLE_SECONDS:
                 return False
             load = gpus.decoder_load(self._device)
-            if load is None or not (load >= FULL if on_gpu else load <= HAS_ROOM):
+            if load is None:
                 return False
-            self._last_move = time.monotonic()
-            return True
+            move = load >= FULL_LOAD if on_gpu else load <= LOAD_WITH_ROOM
+            if move:
+                self._last_move = time.monotonic()
+            return move
 
 
 balancer_for = functools.cache(NvdecBalancer)
+"""Returns this process's one balancer for the GPU with the given index."""

@@ -1,160 +1,200 @@
-"""Keeps a live source's packets coming, through whatever happens to its connection."""
+"""Keeps a live source's packets coming, by reconnecting whenever its connection fails or stalls."""
 
 import math
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.sources import kind_of, readings
 from tracklane.pipeline.domain.status import Place
-from tracklane.pipeline.video import network
-from tracklane.pipeline.video.clips import Clip, clips_of
-from tracklane.pipeline.video.connection import Arrival, CameraConnection, Connection, End, LocalConnection
-from tracklane.pipeline.video.diagnosis import no_answer
+from tracklane.pipeline.video.connection import (
+    CameraConnection,
+    Connection,
+    ConnectionEnded,
+    LocalConnection,
+    PacketQueue,
+    ReceivedPacket,
+)
 from tracklane.pipeline.video.errors import StillWaiting, VideoError
-from tracklane.pipeline.video.logins import Logins
-from tracklane.pipeline.video.network import Address
+from tracklane.pipeline.video.looping import ClipLoop
+from tracklane.pipeline.video.network import timeouts
+from tracklane.pipeline.video.network.address import Address
+from tracklane.pipeline.video.network.logins import LoginThrottle
 
 REDIAL_SECONDS = 1.5
-"""Between attempts. One that hangs does not hold up the next, so a camera that is back is found at once."""
+"""The time between attempts to connect."""
 STALL_SECONDS = 2.5
-"""A connection that is silent so long gets a rival. It gives way if only that brings packets."""
+"""After this much silence a second connection is opened. It takes over if only it brings packets."""
 SNAPSHOT_FPS = 5.0
-"""How often a snapshot URL is fetched, unless the camera has an `fps`."""
+"""How many times a second a snapshot URL is fetched, unless the camera has an `fps`."""
 _MIN_SNAPSHOT_FPS = 0.5
-"""Less would look like a stall."""
+"""The lowest rate of snapshots. A lower one would look like a stall."""
 _HEAD_START_SECONDS = 0.2
+"""How long a stalled connection still has to recover once its replacement has brought a packet."""
 _MAX_HANDSHAKES = 3
-"""At a time, lest a slow camera be kept busy with them."""
-_MAX_UNWATCHED = 6
-"""Connections. They cost far less, but a camera can keep one that we have closed waiting for ever."""
-_TICK_SECONDS = 0.5
+"""How many handshakes may be under way at once, so that a slow camera is not kept busy with them."""
+_MAX_WITHOUT_READ_TIMEOUT = 6
+"""How many live threads may do without a read timeout.
+
+They cost far less, but a camera can keep such a thread waiting for ever after we have closed it.
+"""
+_POLL_SECONDS = 0.5
 
 
 class Receiver:
-    """Yields packets until it is stopped, and an error in their place each time that the source fails."""
+    """Yields a live source's packets until it is stopped, and an error each time that the source fails.
+
+    An attempt to connect that hangs does not hold up the next, so a camera that is back is found at once.
+    Several connections may therefore be open. The first to bring a packet is used, and the others are closed.
+    """
 
     def __init__(self, camera: Camera, stop: threading.Event, place: Place | None = None) -> None:
-        """Files go on from `place`."""
-        self._camera, self._stop, self._place = camera, stop, place
-        self._queue: queue.SimpleQueue[Arrival | End] = queue.SimpleQueue()
-        self._clips: deque[Clip] = deque()
-        self._logins: Logins | None = None
-        """Of a camera on the network."""
+        """Files that are looped as a camera resume after the frame at `place`."""
+        self._camera = camera
+        self._stop = stop
+        self._queue = PacketQueue()
+        self._clips = ClipLoop(camera.name, camera.options.fps, place)
+        self._logins: LoginThrottle | None = None
+        """Set only for a camera on the network."""
         self._open: list[Connection] = []
-        self._unwatched: list[Connection] = []
+        """The connections that we have not closed, the oldest first."""
+        self._without_read_timeout: list[Connection] = []
         self._current: Connection | None = None
-        self._dial_at = self._last_arrival = self._last_heard = 0.0
-        self._packets = 0
+        """The connection whose packets are yielded."""
+        self._current_has_frames = False
+        self._connect_at = 0.0
+        """When to open the next connection, on the monotonic clock. Each packet puts it off."""
+        self._last_arrival = 0.0
+        """The arrival of the packet that was last yielded, in Unix seconds."""
+        self._last_packet_time = 0.0
+        """The current connection's `last_packet_time` when a packet was last yielded."""
 
-    def __iter__(self) -> Iterator[Arrival | UserError]:
+    def __iter__(self) -> Iterator[ReceivedPacket | UserError]:
         try:
             while not self._stop.is_set():
-                if self._queue.empty() and time.monotonic() >= self._dial_at and self._may_dial():
-                    yield from self._note_silence()
+                if self._queue.empty() and time.monotonic() >= self._connect_at and self._may_connect():
+                    yield from self._check_timeouts()
                     try:
-                        self._dial()
+                        self._connect()
                     except UserError as error:
                         yield error
-                left = self._dial_at - time.monotonic()
+                left = self._connect_at - time.monotonic()
                 try:
-                    item = self._queue.get(timeout=left if 0 < left < _TICK_SECONDS else _TICK_SECONDS)
+                    item = self._queue.get(timeout=left if 0 < left < _POLL_SECONDS else _POLL_SECONDS)
                 except queue.Empty:
                     continue
-                if not item.connection.closed.is_set():
-                    yield from self._arrive(item) if isinstance(item, Arrival) else self._end(*item)
+                if item.connection.closed.is_set():
+                    continue
+                if isinstance(item, ReceivedPacket):
+                    yield from self._on_packet(item)
+                else:
+                    yield from self._on_end(item.connection, item.error)
         finally:
             for connection in self._open:
                 connection.closed.set()
 
-    def hang_up(self, connection: Connection, reason: str) -> None:
-        self._queue.put(End(connection, VideoError(reason)))
+    def disconnect(self, connection: Connection, reason: str) -> None:
+        """Ends a connection as if it had failed for `reason`. Another is then opened."""
+        self._queue.put(ConnectionEnded(connection, VideoError(reason)))
 
-    def _may_dial(self) -> bool:
-        return not self._open or (bool(self._logins) and not any(each.paced for each in self._open))
+    def _may_connect(self) -> bool:
+        """Returns whether to open another connection. Only a camera that sends in real time gets several."""
+        if not self._open:
+            return True
+        return self._logins is not None and not any(each.paced for each in self._open)
 
-    def _note_silence(self) -> Iterator[UserError]:
-        """Gives up a stream that has stopped. A handshake is only reported at first, as it may be slow."""
+    def _check_timeouts(self) -> Iterator[UserError]:
+        """Ends connections that have been silent for too long, and reports a slow handshake once."""
         for connection in self._open:
-            silence = time.monotonic() - max(connection.dialled, connection.last_heard)
-            patience = network.TIMEOUT_SECONDS if connection.last_heard else network.HANDSHAKE_SECONDS
-            if silence > patience:
-                self.hang_up(connection, no_answer(patience))
-            elif silence > network.TIMEOUT_SECONDS and not connection.overdue:
+            silence = time.monotonic() - max(connection.created, connection.last_packet_time)
+            limit = timeouts.SILENCE_SECONDS if connection.last_packet_time else timeouts.HANDSHAKE_SECONDS
+            if silence > limit:
+                self.disconnect(connection, timeouts.no_answer(limit))
+            elif silence > timeouts.SILENCE_SECONDS and not connection.overdue:
                 connection.overdue = True
-                yield StillWaiting(no_answer(network.TIMEOUT_SECONDS))
+                yield StillWaiting(timeouts.no_answer(timeouts.SILENCE_SECONDS))
 
-    def _dial(self) -> None:
-        self._dial_at = time.monotonic() + REDIAL_SECONDS
-        spellings = readings(self._camera.source)
-        on_network = kind_of(spellings[0]).on_network
-        if connection := self._to_camera(spellings) if on_network else self._to_next_clip(spellings[0]):
+    def _connect(self) -> None:
+        """Starts a connection to the camera or the device, or to the next of the looped files."""
+        self._connect_at = time.monotonic() + REDIAL_SECONDS
+        locations = readings(self._camera.source)
+        if kind_of(locations[0]).on_network:
+            connection = self._camera_connection(locations)
+        else:
+            clip, after = self._clips.next_clip(locations[0])
+            connection = LocalConnection(self._queue, clip, after)
+        if connection:
             self._open.append(connection)
             connection.start()
 
-    def _to_camera(self, spellings: list[str]) -> Connection | None:
-        self._logins = self._logins or Logins(self._camera.name, spellings)
+    def _camera_connection(self, urls: list[str]) -> Connection | None:
+        """Returns a new connection, not yet started, or None while too many handshakes are under way."""
+        if self._logins is None:
+            self._logins = LoginThrottle(self._camera.name, urls)
         if not self._open:
             self._logins.check()
-        handshakes = sum(not (each.last_heard or each.knocking) for each in self._open)
-        if handshakes >= _MAX_HANDSHAKES:
+        handshakes = [each for each in self._open if not each.last_packet_time and not each.probing]
+        if len(handshakes) >= _MAX_HANDSHAKES:
             return None
-        # While one hangs, another is begun only if the camera answers at all.
-        knock = Address.of(spellings[0]) if handshakes else None
-        self._unwatched = [each for each in self._unwatched if each.is_alive()]
-        watched = sum(not each.knocking for each in self._unwatched) >= _MAX_UNWATCHED
-        snapshot_fps = max(self._camera.options.fps or SNAPSHOT_FPS, _MIN_SNAPSHOT_FPS)
-        connection = CameraConnection(self._queue, self._logins, knock, watched, snapshot_fps)
-        if not watched:
-            self._unwatched.append(connection)
+        self._without_read_timeout = [each for each in self._without_read_timeout if each.is_alive()]
+        may_hang = [each for each in self._without_read_timeout if not each.probing]
+        read_timeout = len(may_hang) >= _MAX_WITHOUT_READ_TIMEOUT
+        connection = CameraConnection(
+            self._queue,
+            self._logins,
+            # While one handshake hangs, another is begun only if the camera answers at all.
+            probe_first=Address.of(urls[0]) if handshakes else None,
+            read_timeout=read_timeout,
+            snapshot_fps=max(self._camera.options.fps or SNAPSHOT_FPS, _MIN_SNAPSHOT_FPS),
+        )
+        if not read_timeout:
+            self._without_read_timeout.append(connection)
         return connection
 
-    def _to_next_clip(self, location: str) -> Connection:
-        self._clips = self._clips or deque(clips_of(location, self._camera.options.fps, timed=False))
-        after = None
-        if self._place and self._place[0] in (clip.name for clip in self._clips):
-            name, after = self._place
-            while self._clips[0].name != name:
-                self._clips.popleft()
-        self._place = None
-        return LocalConnection(self._queue, self._clips.popleft(), after)
-
-    def _arrive(self, arrival: Arrival) -> Iterator[Arrival | UserError]:
-        gap = min(arrival.time - self._last_arrival, network.TIMEOUT_SECONDS)  # The clock may have been set.
-        if arrival.connection is not self._current:
-            if stalled := self._current:
+    def _on_packet(self, received: ReceivedPacket) -> Iterator[ReceivedPacket | UserError]:
+        """Passes a packet on and makes its connection the current one, unless a stalled one has recovered."""
+        connection = received.connection
+        # The gap is capped because the wall clock may have been set.
+        gap = min(received.time - self._last_arrival, timeouts.SILENCE_SECONDS)
+        if connection is not self._current:
+            stalled = self._current
+            if stalled:
                 time.sleep(_HEAD_START_SECONDS)
-                if stalled.last_heard > self._last_heard:
-                    self._close(arrival.connection)
+                if stalled.last_packet_time > self._last_packet_time:
+                    self._close(connection)
                     return
-            self._current, self._packets = arrival.connection, 0
+            self._current = connection
+            self._current_has_frames = False
             gap = 0
             if stalled:
                 yield VideoError("the stream stalled")
         for other in [each for each in self._open if each is not self._current]:
             self._close(other)
-        self._last_arrival, self._last_heard = arrival.time, arrival.connection.last_heard
-        self._packets += bool(arrival.packet.size)
-        self._dial_at = time.monotonic() + max(STALL_SECONDS, 2 * gap)  # Some cameras are that slow.
-        yield arrival
+        self._last_arrival = received.time
+        self._last_packet_time = connection.last_packet_time
+        if received.packet.size:
+            self._current_has_frames = True
+        self._connect_at = time.monotonic() + max(STALL_SECONDS, 2 * gap)  # Some cameras are that slow.
+        yield received
 
-    def _end(self, connection: Connection, error: Exception | None) -> Iterator[UserError]:
+    def _on_end(self, connection: Connection, error: Exception | None) -> Iterator[UserError]:
+        """Closes a connection that has ended, plans the next, and yields the reason if it is a fault."""
         # While an earlier attempt is likely to succeed, a later one's failure says nothing.
         decisive = all(each.overdue for each in self._open[: self._open.index(connection)])
         was_current = connection is self._current
         self._close(connection)
         if not isinstance(error, UserError | None):
             raise error
-        if not error and connection.finite and ((was_current and self._packets) or connection.after):
-            self._dial_at = -math.inf
+        played = (was_current and self._current_has_frames) or connection.after
+        if not error and connection.finite and played:
+            self._connect_at = -math.inf
             return
-        if was_current or self._clips:
-            self._dial_at = min(self._dial_at, time.monotonic() + REDIAL_SECONDS / 3)
-        if decisive:  # A connection that is cut ends like a file.
+        if was_current or self._clips.is_mid_pass:
+            self._connect_at = min(self._connect_at, time.monotonic() + REDIAL_SECONDS / 3)
+        if decisive:  # A connection that is cut ends like a file, without an error.
             yield error or VideoError("it holds no frames" if connection.finite else "the stream ended")
 
     def _close(self, connection: Connection) -> None:

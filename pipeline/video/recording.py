@@ -1,4 +1,4 @@
-"""Reads files: every frame that they hold, as fast as the caller takes them."""
+"""Reads recorded video: every frame that the files hold, as fast as the caller takes them."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,34 +12,38 @@ from av.video.frame import PictureType
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.status import Keyframe
 from tracklane.pipeline.video.clips import Clip, check_overlaps, clips_of
-from tracklane.pipeline.video.damage import DamageWatch
+from tracklane.pipeline.video.damage import ResilientDecoder
+from tracklane.pipeline.video.deblocking import NO_DEBLOCKING, can_skip_deblocking
 from tracklane.pipeline.video.errors import VideoError
 from tracklane.pipeline.video.frames import Frame, declared_seconds, frame_rate
 from tracklane.pipeline.video.nvdec import Nvdec, open_decoder
 from tracklane.pipeline.video.opening import is_snapshot
-from tracklane.pipeline.video.shortcuts import NO_DEBLOCKING, can_skip_deblocking
 from tracklane.pipeline.video.timeline import Timeline, may_jump
 
-# Headers and timestamps of intact files disagree by a few frames.
 _MISSING_SECONDS_TOLERATED = 0.5
-_WHOLE = PictureType.I, PictureType.NONE
-"""A rolling refresh has keyframes that are not. A GPU does not say."""
+"""How far a file may fall short of its stated length. Even in intact files the two differ by a few frames."""
+_SELF_CONTAINED = PictureType.I, PictureType.NONE
+"""The types of keyframe that need no other frame. A rolling refresh has others, and a GPU gives no type."""
 
 
 class SourceFacts(NamedTuple):
-    """What a source's headers say."""
+    """A source's length and start time, according to its headers and the names of its files."""
 
     seconds: float | None
-    """None for a stream without an end."""
+    """The length. None for a stream without an end."""
     frames: int | None
     created: float | None
-    """Unix seconds."""
+    """When the recording began, in Unix seconds."""
 
 
 def probe(location: str, fps: float | None = None, timed: bool = True) -> SourceFacts:
-    """Raises `VideoError` unless one of the source's clips can be opened. The rest is as for `clips_of`."""
+    """Reads the headers of a source's clips. The arguments are those of `clips_of`.
+
+    Raises `VideoError` if no clip can be opened, and `UserError` if their times overlap too far.
+    """
     readable: list[tuple[Clip, SourceFacts]] = []
-    errors, clips = [], clips_of(location, fps, timed)
+    errors = []
+    clips = clips_of(location, fps, timed)
     for clip in clips:
         try:
             with clip.open() as (container, stream):
@@ -53,19 +57,21 @@ def probe(location: str, fps: float | None = None, timed: bool = True) -> Source
     if not readable:
         raise errors[0]
     check_overlaps(location, [(clip, facts.seconds or 0) for clip, facts in readable])
-    first, created = clips[0], readable[0][1].created
+    first = clips[0]
+    _, first_facts = readable[0]
+    created = first_facts.created
     # A folder's metadata is often of when it was exported.
     if first.start is not None and (len(clips) > 1 or created is None):
         created = first.start
     return SourceFacts(
-        sum(facts.seconds or 0 for _, facts in readable) or None,
-        sum(facts.frames or 0 for _, facts in readable) or None,
-        created,
+        seconds=sum(facts.seconds or 0 for _, facts in readable) or None,
+        frames=sum(facts.frames or 0 for _, facts in readable) or None,
+        created=created,
     )
 
 
 class Recording:
-    """A file, or a folder's files as one video. What is wrong with them is noted in `faults`."""
+    """The frames of a file, or of a folder's files as one video. Iterate over it once."""
 
     def __init__(
         self,
@@ -76,16 +82,30 @@ class Recording:
         start: Keyframe | None = None,
         fps: float | None = None,
     ) -> None:
-        """With `model_input`, the frames need only be right once scaled to it. `fps` is of still frames."""
+        """Lists the source's files, without decoding any.
+
+        Args:
+            location: A file, a folder, a pattern or a URL.
+            threads: How many threads decode.
+            model_input: If given, frames need only be right once scaled to it, which can be faster.
+            nvdec: If given, a GPU decodes.
+            start: The keyframe at which to resume.
+            fps: The rate of a folder of still frames.
+        """
         self.faults = list(start.faults if start else ())
+        """A sentence for each file so far that was unreadable, truncated or damaged."""
         self._clips = clips_of(location, fps)
-        first = self._clips[0]
-        self.rate_is_assumed = bool(first.stills) and fps is None and first.start is None
-        self._threads, self._model_input, self._nvdec, self._start = threads, model_input, nvdec, start
+        self.rate_is_assumed = self._clips[0].rate_is_assumed
+        """Whether the source is still frames that play at `DEFAULT_FPS` for want of another rate."""
+        self._threads = threads
+        self._model_input = model_input
+        self._nvdec = nvdec
+        self._start = start
         self._timeline = Timeline(start.pts if start else 0.0)
 
     def __iter__(self) -> Iterator[Frame]:
-        start, names = self._start, [clip.name for clip in self._clips]
+        start = self._start
+        names = [clip.name for clip in self._clips]
         if start and start.file not in names:
             raise VideoError(f"{start.file}, in which it had stopped, is gone")
         began = self._clips[0].start or 0
@@ -98,57 +118,75 @@ class Recording:
                         stream.codec_context.options |= NO_DEBLOCKING
                     yield from self._decode(container, stream, clip, start)
             except VideoError as error:
-                self._note_fault(clip, f"could not be read to its end: {error}")
+                self._add_fault(clip, f"could not be read to its end: {error}")
             start = None
 
-    def _note_fault(self, clip: Clip, fault: str) -> None:
+    def _add_fault(self, clip: Clip, fault: str) -> None:
         subject = clip.name if len(self._clips) > 1 or clip.stills else "the file"
         self.faults.append(f"{subject} {fault}")
 
     def _decode(
         self, container: InputContainer, stream: av.VideoStream, clip: Clip, start: Keyframe | None
     ) -> Iterator[Frame]:
+        """Yields one clip's frames, from the keyframe `start` if there is one, and records its faults."""
         self._timeline.restart(frame_rate(stream), may_jump(container))
-        watch = DamageWatch(stream, open_decoder(stream, self._nvdec))
+        decoder = ResilientDecoder(stream, open_decoder(stream, self._nvdec))
         # Counting packets is exact in every format, which seeking is not, and costs little beside decoding.
         skipped = start.packet if start else 0
-        keyframes: dict[int | None, int] = {}
+        keyframe_packets: dict[int | None, int] = {}  # The number of each keyframe's packet, by its PTS.
         frames = last_tick = packets = 0
         for number, packet in itertools.islice(enumerate(container.demux(stream)), skipped, None):
             last_tick = max(last_tick, (packet.pts or packet.dts or 0) + (packet.duration or 0))
             if packet.size:
                 packets = number + 1
             if packet.is_keyframe and packet.pts is not None:
-                keyframes[packet.pts] = number
-            for each in watch.decode(packet):
-                source = keyframes.pop(each.image.pts, None)
-                if start and skipped and not frames and source != skipped:
+                keyframe_packets[packet.pts] = number
+            for each in decoder.decode(packet):
+                key_packet = keyframe_packets.pop(each.image.pts, None)
+                if start and skipped and not frames and key_packet != skipped:
                     continue  # It is shown before the keyframe.
                 if start and not frames:
-                    watch.damaged_packets = start.damaged_packets
-                pts, keyframe = self._timeline.advance(each.stamp), None
-                if first := not (frames or skipped):
-                    source = 0
-                if source is not None and each.image.pict_type in _WHOLE and not each.damaged:
-                    keyframe = Keyframe(clip.name, source, pts, tuple(self.faults), watch.damaged_packets)
-                yield Frame(each, pts, first, watch.decoder.codec.has_b_frames, keyframe=keyframe)
+                    decoder.damaged_packets = start.damaged_packets
+                pts = self._timeline.advance(each.stamp)
+                first = not frames and not skipped
+                if first:
+                    key_packet = 0
+                keyframe = None
+                if key_packet is not None and each.image.pict_type in _SELF_CONTAINED and not each.damaged:
+                    keyframe = Keyframe(
+                        file=clip.name,
+                        packet=key_packet,
+                        pts=pts,
+                        faults=tuple(self.faults),
+                        damaged_packets=decoder.damaged_packets,
+                    )
+                yield Frame(each, pts, first=first, reordered=decoder.has_b_frames, keyframe=keyframe)
                 frames += 1
 
         if clip.stills:
-            if lost := len(clip.stills) - packets + watch.damaged_packets:
-                self._note_fault(clip, f"has {lost} pictures that are empty or broken")
-            return
-        reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
-        declared = declared_seconds(container, stream) or 0
-        # Matroska drops a cut-off frame silently, but states each stream's length to the frame.
-        slack = 0 if "DURATION" in stream.metadata else _MISSING_SECONDS_TOLERATED
-        if declared - reached > max(slack, 1.5 / (frame_rate(stream) or 1)):
-            self._note_fault(clip, f"is truncated: it ends after {reached:.1f} s of {declared:.1f} s")
-        elif damaged := watch.damaged_packets:
-            self._note_fault(clip, f"is truncated or damaged: {damaged} of its packets are lost or broken")
+            if lost := len(clip.stills) - packets + decoder.damaged_packets:
+                self._add_fault(clip, f"has {lost} pictures that are empty or broken")
+        elif fault := _find_fault(container, stream, last_tick, decoder.damaged_packets):
+            self._add_fault(clip, fault)
+
+
+def _find_fault(
+    container: InputContainer, stream: av.VideoStream, last_tick: int, damaged_packets: int
+) -> str | None:
+    """Says what is wrong with a video whose packets ended at `last_tick` of its time base, if anything."""
+    reached = float((last_tick - (stream.start_time or 0)) * (stream.time_base or 0))
+    declared = declared_seconds(container, stream) or 0
+    # Matroska drops a cut-off frame silently, but states each stream's length to the frame.
+    slack = 0 if "DURATION" in stream.metadata else _MISSING_SECONDS_TOLERATED
+    if declared - reached > max(slack, 1.5 / (frame_rate(stream) or 1)):
+        return f"is truncated: it ends after {reached:.1f} s of {declared:.1f} s"
+    if damaged_packets:
+        return f"is truncated or damaged: {damaged_packets} of its packets are lost or broken"
+    return None
 
 
 def _creation_time(container: InputContainer) -> float | None:
+    """Returns the creation time in the container's metadata, in Unix seconds, if it is plausible."""
     try:
         created = datetime.fromisoformat(container.metadata.get("creation_time", ""))
     except ValueError:

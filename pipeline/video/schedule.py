@@ -1,46 +1,54 @@
-"""Chooses the frames to detect."""
+"""Chooses the frames on which the detector runs."""
 
 import math
 
 from tracklane.pipeline.domain.cameras import DetectEvery
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.status import ResumePoint
-from tracklane.pipeline.video.change import ChangeWatch
+from tracklane.pipeline.video.change import ChangeDetector
 from tracklane.pipeline.video.frames import Frame
 
 AUTO_INTERVAL_SECONDS = 1 / 3
-"""While the picture changes."""
-LONGEST_GAP_SECONDS = 5.0
-_LOOK_SECONDS = 0.1
+"""The time between detections while the picture changes, with `detect_every: auto`."""
+MAX_INTERVAL_SECONDS = 5.0
+"""The time between detections in a still scene."""
+_CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
-_SURPRISE = 0.15
-"""So much more of the picture than lately is unexplained by motion: a cut, a light, something looming."""
-_SURPRISE_SECONDS = 2.0
+_SPIKE_SHARE = 0.15
+"""A rise in the share of the picture that motion cannot explain, as from a cut, a light or a near object."""
+_BASELINE_SECONDS = 2.0
+"""The time constant with which the recent peak of that share decays."""
 
 
 class Schedule:
-    """Sees only the video, never the clock, so a file's choice is the same on every run and machine."""
+    """Decides which of one camera's frames go to the detector.
+
+    It sees only the video, never the clock, so a file's choice is the same on every run and machine.
+    """
 
     def __init__(self, detect_every: DetectEvery, start: ResumePoint | None = None) -> None:
         self._detect_every = detect_every
-        self.watch = ChangeWatch(start.restless_cells if start else ())
+        self.watch = ChangeDetector(start.restless_cells if start else ())
         self.frames_undetected = start.frames_undetected if start else 0
         self._due = start is None
         self._unconfirmed = False
-        """The last detections may hold something new, which a second look must confirm."""
-        self._pts = self._detected_pts = self._looked_pts = start.keyframe.pts if start else 0.0
-        self._usually_unexplained: float | None = None
+        """Whether the last detections may hold something new, which another detection must confirm."""
+        self._pts = self._detected_pts = self._checked_pts = start.keyframe.pts if start else 0.0
+        self._baseline_unexplained: float | None = None
 
     @property
     def overdue(self) -> bool:
+        """Whether a detection is due and has not been made."""
         return self._due
 
     def is_due(self, frame: Frame, motion: MotionField | None) -> bool:
-        """Takes every frame in order. Once due, it stays so until `detected` is called.
+        """Takes every frame in order, and returns whether to detect it.
 
-        A damaged frame is never due: the detector would see things in it.
+        Once a detection is due, it stays so until `detected` is called. A damaged frame is never chosen,
+        because the detector would see things in it that are not there.
         """
-        step, self._pts = frame.pts - self._pts, frame.pts
+        step = frame.pts - self._pts
+        self._pts = frame.pts
         self.frames_undetected += 1
         self._due |= frame.first
         if self._detect_every != "auto":
@@ -48,29 +56,34 @@ class Schedule:
         elif motion is None:
             self._due = True
         elif not self._due:
-            self._due = self._needs_detecting(frame, step, self._is_surprising(motion, step))
+            self._due = self._needs_detecting(frame, step, self._has_spike(motion, step))
         return self._due and not frame.decoded.damaged
 
     def detected(self, frame: Frame) -> None:
+        """Records that `frame` was sent to the detector."""
         if self._detect_every == "auto":
             self._unconfirmed = self.watch.has_changed(frame)
-            self.watch.remember(frame, frame.pts - self._detected_pts)
-        self._due, self.frames_undetected, self._detected_pts = False, 0, frame.pts
+            self.watch.set_reference(frame, frame.pts - self._detected_pts)
+        self._due = False
+        self.frames_undetected = 0
+        self._detected_pts = frame.pts
 
-    def _needs_detecting(self, frame: Frame, step: float, surprising: bool) -> bool:
-        nearest = frame.pts + 0.45 * step  # The frame nearest to a time; of two that are as near, the later.
+    def _needs_detecting(self, frame: Frame, step: float, spike: bool) -> bool:
+        """Applies the `auto` rule to a frame that comes `step` seconds after the one before."""
+        # Just under half a step picks the frame nearest to a deadline, and the later of two that are as near.
+        nearest = frame.pts + 0.45 * step
         waited = nearest - self._detected_pts
-        if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else LONGEST_GAP_SECONDS):
+        if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else MAX_INTERVAL_SECONDS):
             return True
-        if surprising or (
-            not self._unconfirmed and nearest - max(self._looked_pts, self._detected_pts) > _LOOK_SECONDS
-        ):
-            self._looked_pts = frame.pts
+        since_check = nearest - max(self._checked_pts, self._detected_pts)
+        if spike or (not self._unconfirmed and since_check > _CHECK_SECONDS):
+            self._checked_pts = frame.pts
             return self.watch.has_changed(frame)
         return False
 
-    def _is_surprising(self, motion: MotionField, step: float) -> bool:
+    def _has_spike(self, motion: MotionField, step: float) -> bool:
+        """Returns whether motion explains much less of this frame than of recent ones."""
         unexplained = motion.unexplained
-        usual = unexplained if self._usually_unexplained is None else self._usually_unexplained
-        self._usually_unexplained = max(unexplained, usual * math.exp(-step / _SURPRISE_SECONDS))
-        return unexplained - usual > _SURPRISE
+        baseline = unexplained if self._baseline_unexplained is None else self._baseline_unexplained
+        self._baseline_unexplained = max(unexplained, baseline * math.exp(-step / _BASELINE_SECONDS))
+        return unexplained - baseline > _SPIKE_SHARE

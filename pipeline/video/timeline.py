@@ -1,4 +1,4 @@
-"""A stream's own time, and keeping its frames to a rate."""
+"""Gives a stream's frames times that always rise, and limits their rate."""
 
 import math
 from dataclasses import replace
@@ -9,11 +9,13 @@ from av.container import InputContainer
 from tracklane.pipeline.video.frames import Frame
 
 _JUMP_SECONDS = 10.0
-"""In a format whose clock may restart, such as MPEG-TS, FFmpeg's own tools take a longer gap for a jump."""
+"""A longer gap is a jump of the clock, in formats such as MPEG-TS that allow one. FFmpeg's tools agree."""
 _LIVE_JUMP_SECONDS = 2.0
+"""A live camera's clock has jumped if it gains more than this on ours from one frame to the next."""
 _PAUSE_SECONDS = 1.5
+"""A longer gap between two files is a real pause. Their names give times only to the second."""
 _DISORDER_SECONDS = 1.0
-"""A timestamp that is no further behind is out of order. Else the clock was set back."""
+"""A timestamp up to this far behind the last is out of order. Beyond it, the clock was set back."""
 
 
 class Timeline:
@@ -23,32 +25,37 @@ class Timeline:
         self._first_pts = first_pts
         self._pts: float | None = None
         self._stamp: float | None = None
-        self._step = 1 / 25
-        self._longest_step = math.inf
+        self._nominal_step = 1 / 25
+        self._max_step = math.inf
         self._ahead = 0.0
-        """Time that was given to frames without a usable stamp, which the next stamps make up for."""
+        """Seconds given to frames without a usable timestamp. Later frames make up for them."""
 
     def restart(self, rate: float | None, may_jump: bool) -> None:
-        """The next stamps come from a newly opened stream. Unless it `may_jump`, a gap in them is real."""
+        """Prepares for a new stream of `rate` frames a second. Unless it `may_jump`, gaps are real."""
         self._stamp, self._ahead = None, 0.0
-        self._longest_step = _JUMP_SECONDS if may_jump else math.inf
+        self._max_step = _JUMP_SECONDS if may_jump else math.inf
         if rate and rate <= 1000:
-            self._step = 1 / rate
+            self._nominal_step = 1 / rate
 
     def skip_to(self, pts: float) -> None:
-        """The next frame is there, if that is after a real pause. Names give times only to the second."""
+        """Puts the next frame at `pts`, if that is far enough ahead to be a real pause."""
         if pts - (self._pts or 0.0) > _PAUSE_SECONDS:
-            self._first_pts, self._pts = pts, None
+            self._first_pts = pts
+            self._pts = None
 
     def advance(self, stamp: float | None, elapsed: float | None = None) -> float:
-        """Of a live camera we also know the seconds that have `elapsed` since its last frame."""
-        step = usual = self._step if elapsed is None else max(elapsed, 1e-3)
-        longest = self._longest_step if elapsed is None else elapsed + _LIVE_JUMP_SECONDS
+        """Takes the next frame's timestamp, and returns its time on this timeline. Both are in seconds.
+
+        For a live camera, `elapsed` is the wall-clock time since its last frame.
+        """
+        step = usual = self._nominal_step if elapsed is None else max(elapsed, 1e-3)
+        max_step = self._max_step if elapsed is None else elapsed + _LIVE_JUMP_SECONDS
         if self._stamp is not None:
             rise = 0.0 if stamp is None else stamp - self._stamp
-            if 0 < rise <= longest:
+            if 0 < rise <= max_step:
                 step = max(rise - self._ahead, min(rise, usual) / 2)
-            self._ahead = self._ahead + step - rise if -_DISORDER_SECONDS < rise <= longest else 0.0
+            clock_is_continuous = -_DISORDER_SECONDS < rise <= max_step
+            self._ahead = self._ahead + step - rise if clock_is_continuous else 0.0
         if stamp is not None:
             self._stamp = stamp
         self._pts = self._first_pts if self._pts is None else self._pts + step
@@ -56,6 +63,7 @@ class Timeline:
 
 
 def may_jump(container: InputContainer) -> bool:
+    """Returns whether the container's format allows its timestamps to be discontinuous."""
     return av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
 
 
@@ -64,17 +72,20 @@ class FrameRateLimiter:
 
     def __init__(self, max_fps: float | None, next_pts: float = 0.0) -> None:
         self.next_pts = next_pts
+        """The time from which the next frame is let through, in seconds."""
         self._interval = 1 / max_fps if max_fps else 0.0
-        self._skipped = self._first = False
+        self._skipped = self._skipped_first = False
 
     def keep(self, frame: Frame) -> Frame | None:
+        """Returns None to skip the frame. A frame that follows skipped ones is marked as `reordered`."""
         if not self._interval:
             return frame
         if frame.pts < self.next_pts - min(self._interval / 4, 0.01):  # Timestamps jitter.
-            self._skipped, self._first = True, self._first or frame.first
+            self._skipped = True
+            self._skipped_first |= frame.first
             return None
         self.next_pts = max(self.next_pts, frame.pts - self._interval / 2) + self._interval
         if self._skipped:
-            frame = replace(frame, first=self._first or frame.first, reordered=True)
-        self._skipped = self._first = False
+            frame = replace(frame, first=self._skipped_first or frame.first, reordered=True)
+        self._skipped = self._skipped_first = False
         return frame

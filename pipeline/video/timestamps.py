@@ -1,4 +1,4 @@
-"""Chooses each decoded frame's timestamp, alike on every supported PyAV."""
+"""Chooses each decoded frame's timestamp, in the same way on every supported PyAV."""
 
 import math
 

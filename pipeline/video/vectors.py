@@ -1,4 +1,4 @@
-"""The motion vectors that a codec exports."""
+"""Turns the motion vectors that a codec exports into a motion field."""
 
 import functools
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from tracklane.pipeline.domain.motion import STEPS_PER_PICTURE, UNKNOWN, MotionF
 from tracklane.pipeline.video.frames import Frame, pixels_of, view_buffer
 
 Vectors = NDArray[np.void]
+"""(N,) of `_VECTOR`. The block at pixel (x, y) of the stored picture came from (dx, dy) / scale away."""
 
 # The fields of FFmpeg's AVMotionVector that we read. PyAV would describe them anew for every frame.
 _VECTOR = np.dtype(
@@ -27,13 +28,17 @@ _VECTOR = np.dtype(
     }
 )
 _MAX_CHECKED = 96
+"""How many of a frame's vectors are checked against its pixels."""
 _CHECKED_PIXELS = np.array([x + 1j * y for x in (-3, 0, 3) for y in (-3, 0, 3)], np.complex64)
+"""The pixels that are compared for each vector, as x + iy offsets from its block's centre."""
 _CLEARLY_BETTER = 0.6
+"""One match beats another if its error is below this share of the other's."""
 _MIN_OBJECTIONS = 6
+"""How many vectors must look too long before a frame's vectors are distrusted."""
 
 
 def read_vectors(frame: Frame) -> Vectors | None:
-    """About one for each cell of the motion field, if they all point backwards."""
+    """Returns about one vector for each cell of the motion field. None unless all point back in time."""
     image = frame.image
     # Among B-frames a vector may span several frames in either direction, and FFmpeg does not say how many.
     if frame.reordered or image.interlaced_frame or image.pict_type != PictureType.P:
@@ -42,10 +47,12 @@ def read_vectors(frame: Frame) -> Vectors | None:
     if (side_data := all_side_data.get(Type.MOTION_VECTORS)) is None:
         return None
     # Vectors come row by row, so taking one for each cell's width of macroblocks still reaches every cell.
-    return view_buffer(side_data, _VECTOR)[:: _layout(Size(image.height, image.width)).macroblocks_per_cell]
+    stride = _layout(Size(image.height, image.width)).macroblocks_per_cell
+    return view_buffer(side_data, _VECTOR)[::stride]
 
 
-def to_field(vectors: Vectors, frame: Frame) -> MotionField:
+def to_motion_field(vectors: Vectors, frame: Frame) -> MotionField:
+    """Returns the motion field of the upright picture that a frame's vectors describe."""
     image = frame.image
     layout = _layout(Size(image.height, image.width))
     cell = layout.row_start.take(vectors["y"], mode="clip") + layout.column.take(vectors["x"], mode="clip")
@@ -57,23 +64,25 @@ def to_field(vectors: Vectors, frame: Frame) -> MotionField:
     pairs = np.empty((len(vectors), 2), np.int16)
     pairs[:, 0], pairs[:, 1] = np.rint(x), np.rint(y)
     cells = np.full((*layout.grid, 2), UNKNOWN, np.int16)
+    # As one int32, a cell's x and y are scattered in a single step.
     cells.view(np.int32).put(cell, pairs.view(np.int32))
     return MotionField(np.ascontiguousarray(frame.upright(cells)))
 
 
-def span_one_frame(vectors: Vectors, previous: av.VideoFrame, image: av.VideoFrame) -> bool:
-    """With several reference frames a vector may point further back, and FFmpeg does not say.
+def point_to_previous_frame(vectors: Vectors, previous: av.VideoFrame, image: av.VideoFrame) -> bool:
+    """Returns whether most vectors of `image` span just one frame, judging by the pixels.
 
-    A few that do are outvoted in each box. Where many do, half of a vector fits the previous frame better
+    With several reference frames a vector may point further back, and FFmpeg does not say so. A few such
+    vectors are outvoted in each box. Where there are many, half of a vector fits the previous frame better
     than the whole.
     """
     scale = int(vectors["scale"][0])
     moving = np.flatnonzero(np.abs(vectors["dx"]) + np.abs(vectors["dy"]) >= scale)
     if len(moving) < _MIN_OBJECTIONS:
         return True
-    some = vectors[moving[:: len(moving) // _MAX_CHECKED + 1]]
-    places = (some["x"] + 1j * some["y"]).astype(np.complex64)[:, None] + _CHECKED_PIXELS
-    back = ((some["dx"] + 1j * some["dy"]) / scale).astype(np.complex64)[:, None]
+    sample = vectors[moving[:: len(moving) // _MAX_CHECKED + 1]]
+    places = (sample["x"] + 1j * sample["y"]).astype(np.complex64)[:, None] + _CHECKED_PIXELS
+    back = ((sample["dx"] + 1j * sample["dy"]) / scale).astype(np.complex64)[:, None]
     errors = _brightness(previous, np.stack([places + back, places + back / 2])) - _brightness(image, places)
     whole, half = errors.var(axis=-1) + 1  # Variance discounts a flickering light.
     objections = np.count_nonzero(half < _CLEARLY_BETTER * whole)
@@ -81,17 +90,21 @@ def span_one_frame(vectors: Vectors, previous: av.VideoFrame, image: av.VideoFra
 
 
 def _brightness(image: av.VideoFrame, places: NDArray[np.complex64]) -> NDArray[np.float32]:
+    """Samples the luma plane at `places`, given as x + iy in pixels. The result has their shape."""
     points = places.view(np.float32).reshape(-1, places.shape[-1], 2)
     found = cv2.remap(pixels_of(image, 0), points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
     return np.asarray(found, np.float32).reshape(places.shape)
 
 
 class _Layout(NamedTuple):
+    """How the pixels of a stored picture map to the cells of its motion field."""
+
     grid: Size
     macroblocks_per_cell: int
     row_start: NDArray[np.intp]
-    """For each row of pixels, the number of the first cell in its row."""
+    """(height,): for each row of pixels, the flat index of the first cell in that row."""
     column: NDArray[np.intp]
+    """(width,): for each column of pixels, its column of cells."""
 
 
 @functools.lru_cache(maxsize=64)

@@ -28,21 +28,27 @@ ENCODINGS = {
 
 
 def red_box(frame):
+    """Returns the red patch's (left, top, right, bottom) in the frame of this number, in pixels."""
     left = round(270 - 150 * math.cos(2 * math.pi * frame / FRAMES))
     return [left, 60, left + 100, 220]
 
 
 def overlap(first, second):
+    """Returns the IoU of two (left, top, right, bottom) boxes."""
     return iou(np.array([first], float), np.array([second], float))[0, 0]
 
 
 def texture(height, width, seed):
+    """Returns smooth noise for motion to be measured on: (height, width, 1) of uint8, below 70."""
     noise = np.random.default_rng(seed).integers(0, 70, (height // 6, width // 6), np.uint8)
     return cv2.resize(noise, (width, height))[..., None]
 
 
 def picture(frame, red=red_box):
-    """`red` gives the red patch's box in each frame. It may lie partly or wholly outside the picture."""
+    """Draws the frame of this number, as (HEIGHT, WIDTH, 3) RGB of uint8.
+
+    `red` gives the red patch's box in each frame. It may lie partly or wholly outside the picture.
+    """
     pixels = texture(HEIGHT, WIDTH, 0) + np.full(3, 90, np.uint8)
     for seed, (box, colour) in enumerate([(red(frame), (180, 0, 0)), (BLUE_BOX, (0, 0, 180))], 1):
         left, top, right, bottom = box
@@ -62,12 +68,16 @@ def write_clip(
     rate=RATE,
     **options,
 ):
-    """As a camera would encode it, unless `options` say otherwise."""
+    """Encodes the frames that `draw` gives, and returns `path`.
+
+    It encodes as a camera would, unless the codec's `options` say otherwise.
+    """
     container_options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", container_options=container_options) as container:
         stream = container.add_stream(codec, rate, {"bf": "0", "refs": "1", "g": "25", **options})
-        codec = stream.codec_context
-        (codec.height, codec.width), codec.pix_fmt = size, pixel_format
+        encoder = stream.codec_context
+        encoder.height, encoder.width = size
+        encoder.pix_fmt = pixel_format
         for frame in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(draw(frame), "rgb24")))
         container.mux(stream.encode())
@@ -75,7 +85,7 @@ def write_clip(
 
 
 def write_turned(video, path, quarter_turns):
-    """A copy with a rotation tag."""
+    """Copies a video to `path`, and tags the copy as turned anticlockwise."""
     with av.open(video) as source, av.open(path, "w") as target:
         stream = target.add_stream_from_template(source.streams.video[0])
         stream.set_display_rotation(90 * quarter_turns)
@@ -87,7 +97,8 @@ def write_turned(video, path, quarter_turns):
 
 
 def write_patch_model(folder):
-    import torch
+    """Writes and opens a bundle that finds the red and the blue patch by their colour."""
+    import torch  # noqa: PLC0415  (Most users of this module need no torch, which is slow to import.)
 
     class Patches(torch.nn.Module):
         def forward(self, pictures):
@@ -101,6 +112,7 @@ def write_patch_model(folder):
             return torch.stack(rows, 1)
 
         def extent(self, present):
+            """Returns where the ones in each row of (batch, length) begin and end."""
             places = torch.arange(present.shape[1])
             return (places + 1000 * (1 - present)).amin(1), ((places + 1) * present).amax(1)
 

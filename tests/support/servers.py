@@ -16,7 +16,7 @@ from tracklane.pipeline.transport.connection import Unreachable
 
 
 def wait_for(condition, seconds=60):
-    """The condition's first true value."""
+    """Polls `condition`, and returns its first true value. Fails after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
@@ -25,7 +25,7 @@ def wait_for(condition, seconds=60):
 
 
 def succeeds(call):
-    """Its result, or None while Redis is away."""
+    """Returns the result of `call`, or None if Redis cannot be reached."""
     with contextlib.suppress(redis.RedisError, Unreachable):
         return call()
 
@@ -36,7 +36,7 @@ def free_port():
 
 
 def free_udp_ports():
-    """An even one and the next, as RTP and RTCP take them."""
+    """Returns a free even UDP port and the next one, as RTP and RTCP need them."""
     while True:
         port = free_port() & ~1
         even, odd = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
@@ -53,6 +53,7 @@ def listening(port):
 
 @contextlib.contextmanager
 def running(*command, **options):
+    """Runs a program until the block ends, and yields its `Popen`."""
     process = subprocess.Popen(
         list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, **options
     )
@@ -64,32 +65,26 @@ def running(*command, **options):
 
 
 def certificate(folder, name="certificate", issuer=None, made_out_to="IP:127.0.0.1"):
-    """One for loopback, and its key. It is self-signed unless it has the two files of an `issuer`."""
-    files = folder / f"{name}.pem", folder / f"{name}-key.pem"
-    if not files[0].exists():
-        command = [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:prime256v1",
-            "-nodes",
-            "-subj",
-        ]
-        command += [f"/CN={name}", "-out", files[0], "-keyout", files[1]]
+    """Writes a certificate for loopback and its key, and returns the two paths.
+
+    It is self-signed, unless `issuer` is such a pair of paths.
+    """
+    public, key = folder / f"{name}.pem", folder / f"{name}-key.pem"
+    if not public.exists():
+        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+        command += ["-nodes", "-subj", f"/CN={name}", "-out", public, "-keyout", key]
         if made_out_to:
             command += ["-addext", f"subjectAltName={made_out_to}"]
         if issuer:
-            command += ["-CA", issuer[0], "-CAkey", issuer[1], "-addext", "basicConstraints=CA:FALSE"]
+            issuer_public, issuer_key = issuer
+            command += ["-CA", issuer_public, "-CAkey", issuer_key, "-addext", "basicConstraints=CA:FALSE"]
         subprocess.run(command, check=True, capture_output=True)
-    return files
+    return public, key
 
 
 @contextlib.contextmanager
 def redis_server(folder, *options, port=None, password=None):
-    """With a `password` it also speaks only TLS."""
+    """Runs a Redis server, and yields its URL. With a `password`, it also speaks only TLS."""
     port = port or free_port()
     program = shutil.which("redis-server") or "valkey-server"
     url, access = f"redis://127.0.0.1:{port}", ["--port", port]
@@ -106,19 +101,16 @@ def redis_server(folder, *options, port=None, password=None):
 
 @contextlib.contextmanager
 def redis_cluster(folder, size=3, password=None, replicas=False):
-    """With `replicas`, each node has one, which takes over a second after it is gone."""
+    """Runs a Redis Cluster of `size` primaries, and yields the first one's URL.
+
+    With `replicas`, each primary has a replica, which takes over a second after the primary is gone.
+    """
     with contextlib.ExitStack() as stack:
-        nodes, first = [], None
-        for number in range(size * (1 + replicas)):
+        nodes = []
+        for number in range(2 * size if replicas else size):
             bus = free_port()
-            options = [
-                "--cluster-enabled",
-                "yes",
-                "--cluster-port",
-                bus,
-                "--cluster-config-file",
-                f"{number}.conf",
-            ]
+            options = ["--cluster-enabled", "yes", "--cluster-port", bus]
+            options += ["--cluster-config-file", f"{number}.conf"]
             if replicas:
                 options += ["--cluster-node-timeout", 1000, "--repl-diskless-sync-delay", 0]
                 options += ["--dbfilename", f"{number}.rdb"]
@@ -128,25 +120,28 @@ def redis_cluster(folder, size=3, password=None, replicas=False):
                 slots = 16384 * number // size, 16384 * (number + 1) // size - 1
                 node.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
                 node.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
-            first = first or (url, bus)
-            node.execute_command("CLUSTER", "MEET", "127.0.0.1", urlsplit(first[0]).port, first[1])
+            if number == 0:
+                first_url, first_bus = url, bus
+            node.execute_command("CLUSTER", "MEET", "127.0.0.1", urlsplit(first_url).port, first_bus)
             nodes.append(node)
         wait_for(lambda: all("cluster_state:ok" in node.execute_command("CLUSTER", "INFO") for node in nodes))
         for primary, replica in zip(nodes, nodes[size:], strict=False):
             replica.execute_command("CLUSTER", "REPLICATE", primary.execute_command("CLUSTER", "MYID"))
         wait_for(lambda: all(node.info()["master_link_status"] == "up" for node in nodes[size:]))
-        slaves = len(nodes) - size
+        replica_count = len(nodes) - size
         wait_for(
-            lambda: all(node.execute_command("CLUSTER", "NODES").count("slave") == slaves for node in nodes)
+            lambda: all(
+                node.execute_command("CLUSTER", "NODES").count("slave") == replica_count for node in nodes
+            )
         )
-        yield first[0]
+        yield first_url
 
 
 @contextlib.contextmanager
 def rtsp_server(folder, port=None, password=None, **more):
-    """Anyone may publish. With a password, reading takes it and the user name `admin`.
+    """Runs MediaMTX as an RTSP server, and yields its URL. `more` are extra settings for it.
 
-    `more` are MediaMTX's settings.
+    Anyone may publish. With a password, reading takes it and the user name `admin`.
     """
     port = port or free_port()
     digest = base64.b64encode(hashlib.sha256((password or "").encode()).digest()).decode()
@@ -170,10 +165,9 @@ def rtsp_server(folder, port=None, password=None, **more):
 
 def publishing(video, url, transport="tcp"):
     """Plays a file into an RTSP server, endlessly and at its own speed."""
-    return running(
-        *("ffmpeg", "-v", "error", "-re", "-stream_loop", -1, "-i", video),
-        *("-map", 0, "-c", "copy", "-f", "rtsp", "-rtsp_transport", transport, url),
-    )
+    source = ["-re", "-stream_loop", -1, "-i", video]
+    output = ["-map", 0, "-c", "copy", "-f", "rtsp", "-rtsp_transport", transport, url]
+    return running("ffmpeg", "-v", "error", *source, *output)
 
 
 def ffmpeg(*arguments):

@@ -1,3 +1,5 @@
+"""The RTSP camera that the tests of live video share."""
+
 import pytest
 
 from tests.support.live import frames_of, watch

@@ -22,9 +22,10 @@ from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.config.intake import describe
 from tracklane.pipeline.domain.cameras import CameraOptions
-from tracklane.pipeline.video import diagnosis, network, receiver
+from tracklane.pipeline.video import receiver
 from tracklane.pipeline.video.errors import StillWaiting
 from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.network import diagnosis, timeouts
 from tracklane.pipeline.video.recording import Recording
 
 pytestmark = pytest.mark.timeout(60)
@@ -39,7 +40,7 @@ def udp_settings():
 
 @pytest.fixture(scope="module")
 def urls(tmp_path_factory, clip):
-    """Of one server, by protocol."""
+    """The URLs of one server, by protocol."""
     rtmp, srt = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_udp_ports()[0]}"
     settings = {"rtmp": True, "rtmpAddress": rtmp, "srt": True, "srtAddress": srt, **udp_settings()}
     settings["paths"] = {"locked": {"srtReadPassphrase": PASSPHRASE}, "all_others": {}}
@@ -54,6 +55,7 @@ def urls(tmp_path_factory, clip):
 
 
 def assert_plays(source, count=12):
+    """Checks that a source gives the test clip's frames, intact and at their rate."""
     frames = frames_of(watch(source), count)
     blue = frames[-1].scaled(VideoReformatter(), Size(HEIGHT, WIDTH), "rgb24")[290:330, 50:110]
     assert blue.mean(axis=(0, 1)) == pytest.approx([35, 35, 215], abs=7)
@@ -77,28 +79,29 @@ def test_a_camera_that_answers_a_request_for_tcp_with_udp(urls):
 
 def test_tcp_is_taken_where_both_are_offered(urls):
     packets = []
-    with Link(urls["rtsp"], lambda packet: packets.append(packet) or packet) as link:
+
+    def record(packet):
+        packets.append(packet)
+        return packet
+
+    with Link(urls["rtsp"], record) as link:
         frames_of(watch(f"{link.url}/camera"), 1)
     assert packets
 
 
 @pytest.mark.parametrize("password", [None, "right"])
 def test_a_handshake_that_takes_six_times_the_timeout(urls, password, monkeypatch):
-    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 0.5)
     monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.15)
     with Link(urls["rtsp"], password=password, delay=1.5 if password else 3) as link:
         items = iter(watch(f"{link.url}/camera".replace("//", "//admin:right@" if password else "//")))
         assert isinstance(next(items), StillWaiting)
-        assert all(isinstance(item, StillWaiting) for item in iter(lambda: _unless_frame(next(items)), None))
+        assert isinstance(next(item for item in items if not isinstance(item, StillWaiting)), Frame)
         assert link.handshakes <= (6 if password else 3)
 
 
-def _unless_frame(item):
-    return None if isinstance(item, Frame) else item
-
-
 def test_the_handshake_may_take_longer_than_users_report():
-    assert network.HANDSHAKE_SECONDS > 30 + network.TIMEOUT_SECONDS
+    assert timeouts.HANDSHAKE_SECONDS > 30 + timeouts.SILENCE_SECONDS
 
 
 @pytest.mark.parametrize(
@@ -194,7 +197,7 @@ def test_a_sha_256_digest_is_answered_or_named():
 
 @contextlib.contextmanager
 def snapshot_camera(pictures, states_length):
-    """Each request gets the next of `pictures`, or for None an error. Gives its URL, and the requests."""
+    """Serves the next of `pictures` to each request, or an error for None. Yields its URL and requests."""
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -234,17 +237,18 @@ def test_a_snapshot_url_is_a_live_camera(clip, path, states_length):
         frames = [next(items) for _ in range(7)]
     assert all(isinstance(frame, Frame) and not frame.decoded.damaged for frame in frames), frames
     assert [frame.first for frame in frames] == [True] + [False] * 6
-    assert all(a.pts < b.pts for a, b in pairwise(frames)) and len(asked) <= 3 + 20 * (
-        time.monotonic() - began
-    )
+    assert all(a.pts < b.pts for a, b in pairwise(frames))
+    # An upper bound on the rate, which a slow machine only makes easier to meet.
+    assert len(asked) <= 3 + 20 * (time.monotonic() - began)
     pixels = [frame.image.to_ndarray(format="gray").tobytes() for frame in frames]
     assert len(set(pixels)) == 3 and pixels[:4] == pixels[3:]
 
 
 def test_a_snapshot_that_is_refused_now_and_then_is_no_outage(clip):
-    ffmpeg("-i", clip, "-frames:v", 1, picture := Path("now.jpg"))
+    picture = Path("now.jpg")
+    ffmpeg("-i", clip, "-frames:v", 1, picture)
     with snapshot_camera([picture, picture, None], True) as (url, _):
-        assert all(isinstance(item, Frame) for item in islice(watch(f"{url}/now.jpg", fps=50), 8))
+        assert [type(item) for item in islice(watch(f"{url}/now.jpg", fps=50), 8)] == [Frame] * 8
 
 
 def test_tags_that_are_not_utf_8(clip):

@@ -1,4 +1,4 @@
-"""Folders as recorders write them."""
+"""Folders of clips and of still frames, named as recorders name them, played once and in a loop."""
 
 import os
 import shutil
@@ -14,7 +14,9 @@ from tests.support.servers import ffmpeg
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.intake import describe, split_argument
 from tracklane.pipeline.domain.cameras import CameraOptions
-from tracklane.pipeline.video import folders
+from tracklane.pipeline.video import folders, live, timeline
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.looping import ClipLoop
 from tracklane.pipeline.video.recording import Recording
 
 FRAMES = 3
@@ -41,7 +43,7 @@ def fill(file, *names):
 
 
 def starts(source="site"):
-    """When each clip is booked, in playing order."""
+    """Returns the local day and time at which each clip starts, in playing order."""
     camera = describe("door", source, CameraOptions())
     frames = list(Recording(camera.source))
     assert len(frames) == camera.expected_frames
@@ -65,7 +67,7 @@ def starts(source="site"):
         "202603/01/0800.mp4 202603/01/rec_093015.mp4 202603/02/0800.mp4",
     ],
 )
-def test_each_clip_is_booked_at_its_time(short, names):
+def test_each_clip_starts_at_the_time_in_its_name(short, names):
     fill(short, *names.split(), ".hidden/export.mp4", "@eaDir/preview.mp4", "out/door.annotated.mp4")
     Path("site/thumbnail.jpg").touch()
     assert starts() == ["01 08:00:00", "01 09:30:15", "02 08:00:00"]
@@ -130,7 +132,7 @@ def test_a_short_overlap_is_played_and_named(half_hour, caplog):
     assert len(starts()) == 2 and "overlap by 5 s" in caplog.text
 
 
-def test_a_bookmark_tells_files_of_one_name_apart(short):
+def test_a_resume_point_tells_files_of_one_name_apart(short):
     fill(short, "2026-03-01/080000.mp4", "2026-03-02/080000.mp4")
     second = list(Recording("site"))[FRAMES]
     assert [frame.pts for frame in Recording("site", start=second.keyframe)] == pytest.approx(
@@ -174,10 +176,7 @@ def test_a_folder_of_frames_is_a_recording(stills, clip, fps, rate):
 
 def test_frames_are_taken_at_the_times_in_their_names(stills):
     names = "080000-1", "080000-2", "080001-1", "080011-1", "090000-1"
-    for file in stills[len(names) :]:
-        file.unlink()
-    for file, name in zip(stills, names, strict=False):
-        file.rename(f"site/20260301_{name}.jpg")
+    keep_only(stills, [f"20260301_{name}" for name in names])
     assert describe("door", "site", CameraOptions()).start_time == datetime(2026, 3, 1, 8).timestamp()
     assert [frame.pts for frame in Recording("site")] == pytest.approx([0, 0.5, 1, 11, 3600])
 
@@ -202,3 +201,77 @@ def test_frames_of_two_formats_are_refused(stills):
 def test_a_folder_of_frames_loops(stills):
     frames = frames_of(watch("site", fps=100), 30)
     assert [round(frame.place[1] * 100) for frame in frames] == [number % 12 for number in range(30)]
+    assert [frame.pts for frame in frames] == pytest.approx([number / 100 for number in range(30)])
+
+
+def keep_only(stills, names):
+    """Renames the first of the still frames, and deletes the others."""
+    for file in stills[len(names) :]:
+        file.unlink()
+    for file, name in zip(stills, names, strict=False):
+        file.rename(f"site/{name}.jpg")
+
+
+def looped_names(count):
+    """Returns the names of the first clips that a loop of the folder plays."""
+    loop = ClipLoop("door", fps=None)
+    return [loop.next_clip("site")[0].name for _ in range(count)]
+
+
+def test_a_looped_folder_plays_in_the_order_of_its_times(short):
+    names = ["timer_20260301_080000.mp4", "motion_20260301_093015.mp4", "timer_20260302_080000.mp4"]
+    fill(short, *names)
+    frames = frames_of(watch("site"), 4 * FRAMES)
+    assert [frame.place[0] for frame in frames[::FRAMES]] == [*names, names[0]]
+    assert [frame.pts for frame in frames] == pytest.approx([n / RATE for n in range(4 * FRAMES)])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "a_20260301_090000.mp4 b_20260301_080000.mp4 export.mp4",
+        "ch01_20260301_080000.mp4 ch01_20260301_083000.mp4 ch02_20260301_081000.mp4",
+        "back/a.mp4 front/a.mp4",
+    ],
+)
+def test_a_looped_folder_whose_times_are_in_doubt_plays_in_the_order_of_its_names(half_hour, names):
+    names = names.split()
+    fill(half_hour, *names)
+    assert looped_names(2 * len(names)) == 2 * names
+
+
+def test_looped_frames_play_at_the_times_in_their_names(stills, caplog):
+    keep_only(stills, ["c_1772350200000", "a_1772350200100", "b_1772350200200", "a_1772350200400"])
+    once, looped = list(Recording("site")), frames_of(watch("site"), 6)
+    assert [frame.pts for frame in once] == pytest.approx([0, 0.1, 0.2, 0.4])
+    assert [frame.pts for frame in looped] == pytest.approx([0, 0.1, 0.2, 0.4, 0.5, 0.6], abs=1e-3)
+    assert [each.tobytes() for each in grey(looped)] == [each.tobytes() for each in grey(once + once[:2])]
+    assert "--fps" not in caplog.text
+
+
+def test_a_looped_time_lapse_is_no_jump_of_the_clock_and_gets_past_a_broken_frame(stills, monkeypatch):
+    monkeypatch.setattr(timeline, "_JUMP_SECONDS", 0.01)
+    monkeypatch.setattr(live, "KEYFRAME_SECONDS", 0.01)
+    stills[1].write_bytes(b"not a picture" * 50)
+    keep_only(stills, [1772350200000 + 50 * number for number in range(4)])
+    frames = list(islice(watch("site"), 3))
+    assert all(isinstance(frame, Frame) for frame in frames), frames
+    assert [frame.pts for frame in frames] == pytest.approx([0, 0.1, 0.15], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("clocks", "seconds"),
+    [
+        ("080000 080001 080002 080006 090000", [0, 1, 2, 6, 7]),
+        ("080000 080100 080200 120000", [0, 60, 120, 180]),
+    ],
+)
+def test_a_loop_leaves_out_the_pauses_between_frames(stills, clocks, seconds):
+    keep_only(stills, [f"20260301_{clock}" for clock in clocks.split()])
+    clip, _ = ClipLoop("door", fps=None).next_clip("site")
+    assert [still.seconds for still in clip.stills] == seconds
+
+
+def test_a_loop_says_once_that_it_assumes_a_rate(stills, caplog):
+    assert looped_names(3) == ["site"] * 3
+    assert caplog.messages == ["door: its pictures are taken as 25 a second. For another rate, give --fps."]

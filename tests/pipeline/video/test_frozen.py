@@ -1,3 +1,5 @@
+"""A frozen picture is noticed, and a still scene is not taken for one."""
+
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +12,18 @@ from tracklane.pipeline.video.recording import Recording
 
 @pytest.mark.parametrize(("noise", "clock", "frozen"), [(0, False, True), (0, True, True), (3, False, False)])
 def test_a_frozen_picture_is_told_from_a_still_scene(noise, clock, frozen):
-    still, chance = picture(0), np.random.default_rng(0)
+    still, rng = picture(0), np.random.default_rng(0)
 
     def draw(frame):
-        pixels = still + chance.integers(0, noise + 1, still.shape, np.uint8)
-        pixels[330:350, 540:630] = frame * 9 % 256 * clock
+        pixels = still + rng.integers(0, noise + 1, still.shape, np.uint8)
+        pixels[330:350, 540:630] = frame * 9 % 256 if clock else 0
         return pixels
 
     watch = FrozenWatch()
     seconds = [
         watch.seconds(frame) for frame in Recording(str(write_clip(Path("a.mp4"), 80, draw=draw, qp="24")))
     ]
-    assert seconds[-1] >= 2 if frozen else max(seconds) == 0
+    if frozen:
+        assert seconds[-1] >= 2
+    else:
+        assert max(seconds) == 0

@@ -1,3 +1,5 @@
+"""Motion from codec vectors and from optical flow matches how the test video's objects move."""
+
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from tests.support.patches import BLUE_BOX, FRAMES, HEIGHT, WIDTH, picture, red_
 from tests.support.servers import ffmpeg
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.recording import Recording
-from tracklane.pipeline.video.vectors import _VECTOR, read_vectors, to_field
+from tracklane.pipeline.video.vectors import _VECTOR, read_vectors, to_motion_field
 
 
 @pytest.mark.parametrize(
@@ -54,15 +56,15 @@ def test_vectors_that_skip_a_frame_are_not_believed():
         pixels[60:220, 20 + 4 * frame : 120 + 4 * frame] += grain[frame % 2] // 2
         return pixels
 
-    meter, believed, stated = MotionMeter(), [], []
+    meter, measured, stated = MotionMeter(), [], []
     for number, frame in enumerate(
         Recording(str(write_clip(Path("clip.mp4"), draw=draw, refs="4", g="99", crf="12")))
     ):
         field, box = meter.measure(frame), [20 + 4 * number, 60, 120 + 4 * number, 220]
         if 10 <= number < 90:
-            believed.append(shifts_under(field, box)[0, 0])
-            stated.append(shifts_under(to_field(read_vectors(frame), frame), box)[0, 0])
-    assert np.mean(stated) > 7 and np.mean(believed) == pytest.approx(4, abs=0.2)
+            measured.append(shifts_under(field, box)[0, 0])
+            stated.append(shifts_under(to_motion_field(read_vectors(frame), frame), box)[0, 0])
+    assert np.mean(stated) > 7 and np.mean(measured) == pytest.approx(4, abs=0.2)
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])

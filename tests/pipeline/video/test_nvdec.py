@@ -1,7 +1,7 @@
 """Decoding on the GPU against decoding in software: with a fake of its codec, and on a real one."""
 
 import itertools
-import threading
+import math
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,7 +26,7 @@ ON_GPU = nvdec.Nvdec(0, lambda: InputSpec("letterbox", (Size(320, 320),)))
 
 
 class FakeCodec:
-    """Like cuvid, it gives small NV12 frames that carry a timestamp and nothing else."""
+    """Stands in for FFmpeg's cuvid decoder, with small NV12 frames that carry only a timestamp."""
 
     def __init__(self, stream, size, device):
         self._size, self._codec = size, av.CodecContext.create(stream.codec_context.name, "r")
@@ -34,7 +34,7 @@ class FakeCodec:
         self._held = []
 
     def decode(self, packet):
-        """Its parser looks at a packet only when the next one comes."""
+        """Like cuvid's parser, this looks at a packet only when the next one comes."""
         ready, self._held = self._held, [packet]
         if packet is None or not packet.size:
             ready.append(packet)
@@ -55,6 +55,7 @@ def _codec(request, monkeypatch):
 
 
 def assert_same_video(path, stored_sizes):
+    """Checks the GPU's frames of a video against the CPU's, and returns them."""
     ours, theirs = list(recording := Recording(str(path), nvdec=ON_GPU)), list(Recording(str(path)))
     assert recording.faults == []
     assert [frame.size for frame in ours] == [frame.size for frame in theirs]
@@ -102,20 +103,20 @@ def test_what_the_gpu_cannot_decode_the_cpu_does(encoding):
     assert len(assert_same_video(write_clip(Path("a.mkv"), 30, **encoding), {(HEIGHT, WIDTH)})) == 30
 
 
-def test_a_live_stream_goes_on_after_a_loss(clip, monkeypatch):
-    monkeypatch.setattr("tracklane.pipeline.video.live.MAX_DELAY_SECONDS", 1)
-    stream, frames = LiveStream(receiver_of(clip), ON_GPU), []
-    for frame in itertools.islice(stream, 30):
-        frames.append(frame)
-        if len(frames) == 5:
-            threading.Event().wait(1.5)
-    assert frames[5].first and frames[5].pts - frames[4].pts > 0.5 and len(frames) >= 30
+def test_a_live_stream_goes_on_after_a_loss():
+    def clock():
+        """Makes the ninth packet late, and no other."""
+        return math.inf if stream.frames == 9 else 0
+
+    stream = LiveStream(receiver_of(write_clip(Path("a.mp4"), 30, g="12")), ON_GPU, clock=clock)
+    frames = list(itertools.islice(stream, 12))
+    assert [round(frame.pts * RATE) for frame in frames if frame.first] == [0, 12]
     assert {(frame.image.height, frame.image.width) for frame in frames} == {SMALL}
 
 
 @pytest.fixture
 def load(monkeypatch):
-    """What the driver reports of NVDEC: set its `value`."""
+    """The NVDEC load that the driver reports, which the test sets through its `value`."""
     reported = SimpleNamespace(value=0.0)
     monkeypatch.setattr(gpus, "decoder_load", lambda device: reported.value)
     nvdec_load.balancer_for.cache_clear()
@@ -124,7 +125,7 @@ def load(monkeypatch):
 
 
 def decode_under_load(path, load, loads, live=True):
-    """`loads` are by the number of the packet from which each holds. Returns the frames."""
+    """Decodes a video, and returns its frames. `loads` maps packet numbers to the load from there on."""
     load.value, frames = loads[0], []
     with open_video(str(path)) as (container, stream):
         decoder = nvdec.open_decoder(stream, ON_GPU, live)
@@ -147,7 +148,9 @@ def test_a_live_stream_leaves_a_full_gpu_and_comes_back_without_losing_a_frame(l
     assert on_gpu(frames) == [True] * 25 + [False] * 50 + [True] * 25
 
     meter, moved = MotionMeter(), 0
-    fields = [meter.measure(Frame(each, each.stamp, False, bool(encoding))) for each in frames]
+    fields = [
+        meter.measure(Frame(each, each.stamp, first=False, reordered=bool(encoding))) for each in frames
+    ]
     for number, field in enumerate(fields[1 : FRAMES // 2]):
         moved += shifts_under(field, red_box(number))[0, 0]
     assert moved == pytest.approx(red_box(FRAMES // 2 - 1)[0] - red_box(0)[0], rel=0.1)

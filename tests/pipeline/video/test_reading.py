@@ -1,3 +1,5 @@
+"""Reading video files: order, colour, faults, and when deblocking is skipped."""
+
 from pathlib import Path
 
 import numpy as np
@@ -7,18 +9,18 @@ from av.video.reformatter import VideoReformatter
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, picture, write_clip, write_turned
 from tests.support.servers import ffmpeg
 from tracklane.engines.manifest import InputSpec, Size
+from tracklane.pipeline.video.deblocking import AdaptiveDeblockingDecoder, can_skip_deblocking
 from tracklane.pipeline.video.opening import open_video
 from tracklane.pipeline.video.recording import Recording, probe
-from tracklane.pipeline.video.shortcuts import LiveDecoder, can_skip_deblocking
 
 ENCODINGS = {
     "b-frames.mp4": "-c:v libx264 -bf 3",
-    "ten-bit.mkv": "-c:v libx265 -pix_fmt yuv420p10le -x265-params log-level=none",
+    "ten-bit.mkv": "-c:v libx265 -preset ultrafast -pix_fmt yuv420p10le -x265-params log-level=none",
     "full-range.mp4": "-vf scale=out_range=pc:out_color_matrix=bt709 -color_range pc -colorspace bt709",
     "mjpeg.avi": "-c:v mjpeg -q:v 3",
     "no-timestamps.h264": "-c:v copy",
     "late-start.ts": "-c:v copy -output_ts_offset 1000",
-    "odd.webm": "-vf scale=639:359 -c:v libvpx -crf 6 -b:v 5M",
+    "odd.webm": "-vf scale=639:359 -c:v libvpx -deadline realtime -cpu-used 8 -crf 6 -b:v 5M",
     "longer-sound-first.mkv": "-f lavfi -i sine=d=7 -map 1:a -map 0:v -c:v copy",
 }
 
@@ -40,7 +42,9 @@ def test_every_frame_comes_in_order_and_in_true_colour(clip, name):
 def test_a_truncated_file_says_so(clip, suffix, share):
     ffmpeg("-i", clip, "-c", "copy", "-movflags", "+faststart", f"whole{suffix}")
     whole = Path(f"whole{suffix}").read_bytes()
-    Path(f"cut{suffix}").write_bytes(whole[: int(len(whole) * (share - 0.1 * (suffix == ".avi")))])
+    if suffix == ".avi":  # Cut well before the index at its end.
+        share -= 0.1
+    Path(f"cut{suffix}").write_bytes(whole[: int(len(whole) * share)])
     recording = Recording(f"cut{suffix}")
     assert 20 < len(list(recording)) < FRAMES
     assert "truncated" in recording.faults[0]
@@ -88,14 +92,14 @@ def test_deblocking_is_skipped_only_where_the_detector_cannot_tell(options, mode
     ],
     ids=str,
 )
-def test_a_live_stream_earns_that_by_its_first_group_and_loses_no_frame(options, turns, skipped):
+def test_a_live_stream_skips_deblocking_after_its_first_gop_and_loses_no_frame(options, turns, skipped):
     clip = write_clip(Path("clip.mp4"), **{"x264-params": "deblock=6,6", "qmin": "16", **options})
     clip = str(write_turned(clip, "turned.mp4", turns) if turns else clip)
     with open_video(clip) as (container, stream):
-        decoder = LiveDecoder(stream, lambda: InputSpec("letterbox", (Size(160, 160),)))
+        decoder = AdaptiveDeblockingDecoder(stream, lambda: InputSpec("letterbox", (Size(160, 160),)))
         live = [each for packet in container.demux(stream) for each in decoder.decode(packet)]
     exact = [frame.decoded for frame in Recording(clip)]
-    assert [each[1:] for each in live] == [each[1:] for each in exact]
+    assert [each._replace(image=None) for each in live] == [each._replace(image=None) for each in exact]
     errors = [
         np.abs(ours.image.to_ndarray().astype(int) - theirs.image.to_ndarray()).mean()
         for ours, theirs in zip(live, exact, strict=True)

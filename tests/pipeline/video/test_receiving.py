@@ -1,11 +1,12 @@
-"""Live sources, read as a camera's thread reads them."""
+"""Live sources under faults: slow decoding, silence, stalls, lost packets and bad timestamps."""
 
 import contextlib
 import gc
+import math
 import random
 import threading
-import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -18,22 +19,25 @@ from tests.support.network import Link
 from tests.support.patches import HEIGHT, RATE, WIDTH, write_clip
 from tests.support.servers import ffmpeg, free_port, publishing, running, wait_for
 from tracklane.engines.manifest import Size
-from tracklane.pipeline.video import live, network, receiver
+from tracklane.pipeline.video import live, receiver
 from tracklane.pipeline.video.connection import Connection
 from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.network import timeouts
 from tracklane.pipeline.video.recording import Recording
 
 pytestmark = pytest.mark.timeout(60)
 
 
-def test_a_decoder_that_falls_behind_drops_up_to_a_keyframe_and_counts(clip, monkeypatch):
-    monkeypatch.setattr(live, "MAX_DELAY_SECONDS", 0.5)
-    items = iter(stream := watch(clip))
-    frames_of(items, 5)
-    time.sleep(1)
-    (frame,) = frames_of(items, 1)
-    assert frame.first and frame.image.key_frame
-    assert stream.dropped >= 20 and frame.pts == pytest.approx((5 + stream.dropped) / RATE)
+def test_a_decoder_that_falls_behind_drops_up_to_a_keyframe_and_counts():
+    def clock():
+        """Makes packets 3 to 6 late, counting from 0. Among them is the keyframe 5."""
+        return math.inf if 3 < stream.frames <= 7 else 0
+
+    stream = live.LiveStream(receiver_of(write_clip(Path("a.mp4"), 15, g="5")), clock=clock)
+    frames = frames_of(stream, 5)
+    assert [round(frame.pts * RATE) for frame in frames] == [0, 1, 2, 10, 11]
+    assert [frame.first for frame in frames] == [True, False, False, True, False]
+    assert stream.dropped == 7
 
 
 def test_a_looped_folder_goes_on_from_a_place_and_past_a_broken_file():
@@ -52,7 +56,7 @@ def test_a_looped_folder_goes_on_from_a_place_and_past_a_broken_file():
 def test_mjpeg_over_http_is_live_and_timed_by_arrival(clip):
     url = f"http://127.0.0.1:{free_port()}/video"
     with running("ffmpeg", "-v", "error", "-re", "-i", clip, "-r", 5, "-f", "mpjpeg", "-listen", 1, url):
-        frames = frames_of(watch(url), 10)
+        frames = frames_of(watch(url), 6)
     assert frames[0].size == (HEIGHT, WIDTH)
     assert frames[-1].pts == pytest.approx(frames[-1].arrived - frames[0].arrived, abs=0.1)
 
@@ -62,7 +66,7 @@ def test_a_stopped_stream_is_freed_without_the_cycle_collector(clip, request):
     request.addfinalizer(gc.enable)
     arrivals = iter(receiver_of(clip))
     connection = weakref.ref(next(arrivals).connection)
-    time.sleep(0.2)
+    wait_for(lambda: connection()._out.qsize())  # What is left in the queue could form a cycle.
     del arrivals
     wait_for(lambda: connection() is None, 10)
 
@@ -72,7 +76,9 @@ def test_a_missing_device_is_an_ordinary_error():
 
 
 def test_a_silent_camera_times_out(server, monkeypatch):
-    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(receiver, "STALL_SECONDS", 0.6)
+    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.6)
     with Link(server) as link:
         link.fail("silent")
         items = iter(watch(f"{link.url}/camera"))
@@ -80,15 +86,35 @@ def test_a_silent_camera_times_out(server, monkeypatch):
         link.mend()
         frames_of(items, 1)
         link.fail("silent")
-        silenced = time.time()
-        *frames, error = until_error(items)
-        assert "no answer" in str(error)
-        assert all(frame.arrived < silenced + network.TIMEOUT_SECONDS for frame in frames)
+        assert "no answer" in first_error(items)
+
+
+def is_in_keyframe(packet):
+    """Returns whether an RTP packet is a fragment (FU-A) of an H.264 keyframe."""
+    return packet[12] & 31 == 28 and packet[13] & 31 == 5
+
+
+def test_the_frame_that_ffmpeg_holds_when_a_read_times_out_is_not_passed_off_as_new(server, monkeypatch):
+    monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(receiver, "STALL_SECONDS", 600)
+    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 600)
+    monkeypatch.setattr(receiver, "_MAX_WITHOUT_READ_TIMEOUT", 0)
+    stamps = set()
+
+    def stop_after_five_frames(packet):
+        if stamps or is_in_keyframe(packet):
+            stamps.add(packet[4:8])
+        return packet if len(stamps) <= 5 else None
+
+    with Link(server, stop_after_five_frames) as link:
+        *frames, error = until_error(watch(f"{link.url}/camera"))
+    assert "no answer" in str(error)
+    assert len(frames) == 4
 
 
 def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(server, monkeypatch):
-    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 0.5)
-    monkeypatch.setattr(network, "HANDSHAKE_SECONDS", 0.8)
+    monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(timeouts, "HANDSHAKE_SECONDS", 0.8)
     monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.2)
     others = set(threading.enumerate())
     with Link(server, lambda packet: packet[:1] + b"\x05" + packet[2:]) as link:  # Another payload type.
@@ -100,7 +126,9 @@ def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(serv
 
 
 def test_a_connection_that_hangs_does_not_hold_up_the_next(server, monkeypatch):
-    monkeypatch.setattr(network, "TIMEOUT_SECONDS", 600)
+    monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 600)
+    monkeypatch.setattr(receiver, "STALL_SECONDS", 1)
+    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.6)
     with Link(server) as link:
         link.fail("silent")
         threading.Timer(0.5, link.mend).start()
@@ -119,24 +147,22 @@ def test_a_slow_camera_is_not_taken_for_a_stalled_one(server, monkeypatch):
     with publishing(write_clip(Path("slow.mp4"), 20, rate=2, g="1"), f"{server}/slow"):
         items = iter(watch(f"{server}/slow"))
         frames_of(items, 4)
-        assert all(isinstance(item, Frame) and not item.first for item in islice(items, 3))
+        assert [isinstance(item, Frame) and not item.first for item in islice(items, 3)] == [True] * 3
 
 
 def test_with_packets_lost_every_trusted_frame_is_right(server, clip):
     def small(frame):
         return frame.scaled(VideoReformatter(), Size(45, 80), "rgb24").astype(int)
 
-    truth, chance = np.array([small(frame) for frame in Recording(str(clip))]), random.Random(1)
+    truth, rng = np.array([small(frame) for frame in Recording(str(clip))]), random.Random(1)
     keyframes = set()
 
     def lose(packet):  # From the middle of every other keyframe.
-        if in_keyframe := packet[12] & 31 == 28 and packet[13] & 31 == 5:
-            keyframes.add(packet[4:8])
-        return (
-            None
-            if in_keyframe and packet[13] == 5 and len(keyframes) % 2 and chance.random() < 0.5
-            else packet
-        )
+        if not is_in_keyframe(packet):
+            return packet
+        keyframes.add(packet[4:8])
+        in_middle = packet[13] == 5  # Neither the start bit nor the end bit is set.
+        return None if in_middle and len(keyframes) % 2 and rng.random() < 0.5 else packet
 
     with Link(server, lose) as link:
         frames = frames_of(watch(f"{link.url}/camera"), 70)
@@ -151,7 +177,13 @@ def test_timestamps_that_jump_and_stick_leave_time_true(server):
 
     def meddle(packet):
         number = stamps.setdefault(packet[4:8], len(stamps))
-        stamp = number * 3600 + (number > 35) * 10**8 - (number > 50) * 2 * 10**8 - (number % 7 == 3) * 3600
+        stamp = number * 3600
+        if number % 7 == 3:  # Repeats the frame before's.
+            stamp -= 3600
+        if number > 50:
+            stamp -= 10**8
+        elif number > 35:
+            stamp += 10**8
         return packet[:4] + (stamp % 2**32).to_bytes(4) + packet[8:]
 
     with Link(server, meddle) as link:
@@ -160,7 +192,7 @@ def test_timestamps_that_jump_and_stick_leave_time_true(server):
     assert frames[-1].pts == pytest.approx(frames[-1].arrived - frames[0].arrived, abs=0.5)
 
 
-def test_a_stream_that_turns_undecodable_is_dialled_again(server, monkeypatch):
+def test_a_stream_that_turns_undecodable_is_reconnected(server, monkeypatch):
     monkeypatch.setattr(live, "UNDECODABLE_SECONDS", 0.3)
     with Link(server) as link:
         items = iter(watch(f"{link.url}/camera"))
@@ -171,8 +203,8 @@ def test_a_stream_that_turns_undecodable_is_dialled_again(server, monkeypatch):
         assert not frames_of(items, 1)[0].decoded.damaged
 
 
-def test_every_kind_of_stream_arrives_in_true_colour(server, clip):
-    kinds = {
+def test_every_encoding_arrives_in_true_colour(server, clip):
+    encodings = {
         "b-frames": "-c:v libx264 -bf 3 -g 25 -pix_fmt yuvj420p",
         "ten-bit": "-c:v libx265 -preset ultrafast -g 25 -pix_fmt yuv420p10le -x265-params log-level=none",
         "mjpeg": "-c:v mjpeg -huffman default -force_duplicated_matrix 1 -q:v 4 -pix_fmt yuvj420p",
@@ -180,11 +212,12 @@ def test_every_kind_of_stream_arrives_in_true_colour(server, clip):
         "sound-first": "-f lavfi -i sine=d=2 -map 1:a -map 0:v -c:v copy -c:a aac",
     }
     with contextlib.ExitStack() as stack:
-        for name, options in kinds.items():
+        for name, options in encodings.items():
             ffmpeg("-t", 2, "-i", clip, *options.split(), f"{name}.mkv")
             stack.enter_context(publishing(f"{name}.mkv", f"{server}/{name}"))
-        for name in kinds:
-            frames = frames_of(watch(f"{server}/{name}"), 8)
+        with ThreadPoolExecutor(len(encodings)) as pool:  # Each waits up to a second for a keyframe.
+            received = list(pool.map(lambda name: frames_of(watch(f"{server}/{name}"), 8), encodings))
+        for name, frames in zip(encodings, received, strict=True):
             blue = frames[-1].scaled(VideoReformatter(), Size(HEIGHT, WIDTH), "rgb24")[290:330, 50:110]
             assert blue.mean(axis=(0, 1)) == pytest.approx([35, 35, 215], abs=7), name
             assert not frames[-1].decoded.damaged and frames[-1].pts == pytest.approx(7 / RATE, abs=0.2), name

@@ -1,3 +1,5 @@
+"""Which frames are chosen for the detector, in busy and in still scenes."""
+
 from pathlib import Path
 
 import cv2
@@ -18,6 +20,7 @@ def busy(frame):
 
 
 def chosen(setting="auto", frames=50, rate=30, **options):
+    """Returns the numbers of the frames that are detected in a clip written with these options."""
     clip = write_clip(Path("clip.mkv"), frames, rate=rate, preset="veryfast", **options)
     meter, schedule, numbers = MotionMeter(), Schedule(setting), []
     for number, frame in enumerate(Recording(str(clip))):
@@ -44,7 +47,8 @@ def test_a_still_scene_is_detected_rarely_despite_noise_and_keyframes():
 def test_something_large_and_faint_shows_through_noise_and_drifting_exposure():
     def draw(frame):
         pixels = STILL + np.random.default_rng(frame).normal(frame / 10, 6, (HEIGHT, WIDTH, 1))
-        pixels[100:220, 400:440] += 12 * (frame >= 50)
+        if frame >= 50:
+            pixels[100:220, 400:440] += 12
         return pixels.clip(0, 255).astype(np.uint8)
 
     _, _, first, *_ = chosen(frames=60, draw=draw)
@@ -61,7 +65,8 @@ def test_a_clock_in_the_picture_is_learnt_but_hides_nothing_else():
         cv2.putText(
             pixels, f"12:00:0{frame // 10 % 10}", (500, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255,) * 3, 2
         )
-        pixels[200:216, 400:408] *= frame < 400
+        if frame >= 400:
+            pixels[200:216, 400:408] = 0
         return pixels
 
     numbers = chosen(frames=410, rate=10, draw=draw)
@@ -72,7 +77,8 @@ def test_a_clock_in_the_picture_is_learnt_but_hides_nothing_else():
 def test_something_small_in_a_still_scene_is_detected_at_once_and_then_again(colour):
     def draw(frame):
         pixels = np.full((HEIGHT, WIDTH, 3), 127, np.uint8)
-        pixels[100 : 116 * (frame >= 50), 300:308] = colour
+        if frame >= 50:
+            pixels[100:116, 300:308] = colour
         return pixels
 
     _, _, first, second = chosen(frames=100, draw=draw)

@@ -1,3 +1,5 @@
+"""Frame times rise whatever the timestamps, and the frame rate limit is met."""
+
 from itertools import pairwise
 
 import numpy as np
@@ -18,11 +20,12 @@ def times(stamps, elapsed=None, may_jump=False):
 
 
 @given(
-    st.lists(st.none() | st.integers(-1000, 1000).map(lambda ticks: ticks / 10)), st.none() | st.floats(0, 9)
+    st.lists(st.none() | st.integers(-1000, 1000).map(lambda ticks: ticks / 10), min_size=2),
+    st.none() | st.floats(0, 9),
 )
 def test_time_rises_whatever_the_timestamps(stamps, elapsed):
     found = times(stamps, elapsed)
-    assert all(earlier < later for earlier, later in pairwise(found)) and found[:1] in ([], [0])
+    assert found[0] == 0 and all(earlier < later for earlier, later in pairwise(found))
 
 
 @pytest.mark.parametrize("elapsed", [None, 1 / 25])
@@ -34,9 +37,9 @@ def test_time_rises_whatever_the_timestamps(stamps, elapsed):
         lambda n: 7,
         lambda n: n // 2 * 2 / 25,
         lambda n: n // 25,
-        lambda n: n / 25 - 500 * (n > 20),
-        lambda n: n / 25 + 500 * (n > 20),
-        lambda n: n / 25 + 500 * (n == 20),
+        lambda n: n / 25 - (500 if n > 20 else 0),
+        lambda n: n / 25 + (500 if n > 20 else 0),
+        lambda n: n / 25 + (500 if n == 20 else 0),
         lambda n: (n ^ 1 if 10 <= n < 20 else n) / 25,
     ],
     ids=[
@@ -63,8 +66,11 @@ def test_a_varying_rate_and_a_recordings_real_gaps_are_kept():
 
 @given(st.floats(0.5, 40), st.sampled_from([10, 25, 30]), st.integers(0, 9))
 def test_max_fps_is_met_despite_jitter(max_fps, rate, seed):
-    thinner, jitter = FrameRateLimiter(max_fps), np.random.default_rng(seed).uniform(0, 0.008, 20 * rate)
-    kept = [thinner.keep(Frame(None, n / rate + late, n == 1, False)) for n, late in enumerate(jitter)]
+    limiter, jitter = FrameRateLimiter(max_fps), np.random.default_rng(seed).uniform(0, 0.008, 20 * rate)
+    kept = [
+        limiter.keep(Frame(None, n / rate + late, first=n == 1, reordered=False))
+        for n, late in enumerate(jitter)
+    ]
     frames = [frame for frame in kept if frame]
     assert len(frames) == pytest.approx(20 * min(max_fps, rate), rel=0.05, abs=1)
     assert len(frames) <= 20 * max_fps + 1 and sum(frame.first for frame in frames) == 1

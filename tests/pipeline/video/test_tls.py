@@ -9,15 +9,22 @@ from pathlib import Path
 import pytest
 
 from tests.support.live import first_error, frames_of, watch
+from tests.support.patches import write_clip
 from tests.support.servers import certificate, free_port, publishing, rtsp_server
 from tracklane.pipeline.config.file import load_config
 from tracklane.pipeline.config.intake import describe
 from tracklane.pipeline.domain.cameras import CameraOptions
-from tracklane.pipeline.video import tls
 from tracklane.pipeline.video.errors import StillWaiting
 from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.network import tls
 
 pytestmark = pytest.mark.timeout(60)
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    """A clip with frequent keyframes, because each of the many connections here waits for one."""
+    return write_clip(tmp_path_factory.mktemp("video") / "clip.mp4", g="5")
 
 
 def fingerprint(file):
@@ -26,7 +33,7 @@ def fingerprint(file):
 
 @contextlib.contextmanager
 def camera(folder, clip, files):
-    """Its URLs by protocol."""
+    """Runs a camera with the certificate and key in `files`, and yields its URLs by protocol."""
     hosts = {name: f"127.0.0.1:{free_port()}" for name in ("rtsps", "rtmp", "rtmps", "hls")}
     settings = {f"{name}Address": host for name, host in hosts.items()}
     for name in ("rtsp", "rtmp", "hls"):
@@ -86,7 +93,9 @@ def test_the_systems_authorities_are_trusted(site, monkeypatch):
 def test_a_fingerprint_holds_for_the_connection_that_carries_the_password(site, tmp_path, monkeypatch):
     """The right certificate is shown when it is looked at, and another to FFmpeg."""
     seen = certificate(tmp_path)[0]
-    monkeypatch.setattr(tls, "_remembered", lambda _: tls._Pinned(seen.read_text(), "127.0.0.1"))
+    monkeypatch.setattr(
+        tls, "_fetch_pinned_once", lambda _: tls._PinnedCertificate(seen.read_text(), "127.0.0.1")
+    )
     assert "fingerprint given" in first_error(watch(f"{site[0]['rtsps']}#fingerprint={fingerprint(seen)}"))
 
 

@@ -1,4 +1,4 @@
-"""A camera's address, and plain requests to it that carry no password."""
+"""A camera's parsed URL, and simple requests to the camera that carry no password."""
 
 import socket
 import ssl
@@ -8,13 +8,11 @@ from urllib.parse import urlsplit
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.redaction import TLS_SETTING, secret_spans
 from tracklane.pipeline.domain.sources import TLS_SCHEMES, Kind, kind_of, parse_fingerprint
+from tracklane.pipeline.video.network import timeouts
 
-TIMEOUT_SECONDS = 5.0
-"""A camera that is silent so long is offline."""
-HANDSHAKE_SECONDS = 60.0
-"""How long an attempt to connect goes on. Some cameras and recorders take half a minute to start a stream."""
 _DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322, "rtmp": 1935, "rtmps": 443, "http": 80, "https": 443}
-_MAX_HEAD_LINES, _MAX_LINE_BYTES = 100, 8192
+_MAX_HEAD_LINES = 100
+_MAX_LINE_BYTES = 8192
 
 
 class Trust(NamedTuple):
@@ -22,25 +20,26 @@ class Trust(NamedTuple):
 
     ca_file: str | None = None
     fingerprint: bytes | None = None
+    """The SHA-256 digest of the only certificate that is accepted."""
     insecure: bool = False
 
 
 class Address(NamedTuple):
-    """A camera's expanded URL, taken apart."""
+    """The parts of a camera's URL, with its `${VARIABLE}`s filled in."""
 
     url: str
-    """What FFmpeg opens. It may hold a password."""
+    """The URL that FFmpeg opens, without our `#` setting. It may hold a password."""
     kind: Kind
     host: str
     port: int
     credentials: str
     """`user:password`, percent-encoded, or empty."""
     trust: Trust | None
-    """None without TLS."""
+    """Which certificate to accept. None if the protocol has no TLS."""
 
     @classmethod
     def of(cls, location: str) -> "Address":
-        """Raises `UserError`, in words that name the part that is wrong but do not quote it."""
+        """Parses a URL. Raises a `UserError` that names the faulty part but does not quote it."""
         setting = TLS_SETTING.search(location)
         url = location[: setting.start()] if setting else location
         try:
@@ -53,16 +52,19 @@ class Address(NamedTuple):
         trust = None
         if parts.scheme in TLS_SCHEMES and setting:
             fingerprint = parse_fingerprint(setting["fingerprint"]) if setting["fingerprint"] else None
-            trust = Trust(setting["ca"], fingerprint, bool(setting["insecure"]))
+            trust = Trust(ca_file=setting["ca"], fingerprint=fingerprint, insecure=bool(setting["insecure"]))
         elif parts.scheme in TLS_SCHEMES:
             trust = Trust()
         elif setting:
             raise UserError(f"only {', '.join(TLS_SCHEMES)} have a certificate, and {parts.scheme} has none")
-        return cls(url, kind_of(url), parts.hostname, port, parts.netloc.rpartition("@")[0], trust)
+        credentials, _, _ = parts.netloc.rpartition("@")
+        return cls(
+            url=url, kind=kind_of(url), host=parts.hostname, port=port, credentials=credentials, trust=trust
+        )
 
     @property
     def secrets(self) -> list[str]:
-        """Its passwords, whether in the credentials, the path or the query."""
+        """The URL's passwords, whether in the credentials, the path or the query."""
         return [self.url[start:end] for start, end in secret_spans(self.url)]
 
     @property
@@ -70,15 +72,15 @@ class Address(NamedTuple):
         return self.url.replace(f"{self.credentials}@", "", 1) if self.credentials else self.url
 
     def connect(self, context: ssl.SSLContext | None = None) -> socket.socket:
-        """Over TCP, and with a `context` over TLS."""
-        plain = socket.create_connection((self.host, self.port), TIMEOUT_SECONDS)
+        """Opens a TCP connection to the camera, with TLS if there is a `context`."""
+        plain = socket.create_connection((self.host, self.port), timeouts.SILENCE_SECONDS)
         if context is None:
             return plain
         with plain:  # Wrapping takes its descriptor over.
             return context.wrap_socket(plain, server_hostname=self.host)
 
-    def ask(self, request: str, context: ssl.SSLContext | None = None) -> list[str]:
-        """The status line and headers of the reply to a request such as `OPTIONS *`, in RTSP or HTTP."""
+    def request(self, request: str, context: ssl.SSLContext | None = None) -> list[str]:
+        """Sends an RTSP or HTTP request such as `OPTIONS *`. Returns the reply's status line and headers."""
         version = "RTSP/1.0" if self.kind is Kind.RTSP else "HTTP/1.0"
         host = f"[{self.host}]" if ":" in self.host else self.host
         head: list[str] = []

@@ -1,4 +1,7 @@
-"""Says which part of a camera's URL to check. For most mistakes FFmpeg has only "Input/output error"."""
+"""Works out why a camera cannot be reached, and which part of its URL the user should check.
+
+For most mistakes FFmpeg says only "Input/output error".
+"""
 
 import contextlib
 import errno
@@ -10,33 +13,41 @@ from urllib.parse import urlsplit
 import av
 
 from tracklane.pipeline.domain.sources import Kind
-from tracklane.pipeline.video import network, tls
 from tracklane.pipeline.video.errors import PasswordRefused, StillWaiting, VideoError
-from tracklane.pipeline.video.network import Address
+from tracklane.pipeline.video.network import timeouts, tls
+from tracklane.pipeline.video.network.address import Address
 
 # The FFmpeg of PyAV 19.1 answers SHA digest challenges. That of 18 answers only MD5.
 KNOWS_SHA_DIGESTS = av.library_versions["libavformat"] >= (63, 16)
 _SHA_DIGEST = re.compile(r'algorithm="?(SHA[\w-]*)', re.IGNORECASE)
 _UNREACHABLE = errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN
-
-
-def no_answer(seconds: float) -> str:
-    return f"no answer within {seconds:g} s: check the camera's address, power and network"
+_STATUS_OF_ERROR = (
+    (av.HTTPBadRequestError, 400),
+    (av.HTTPUnauthorizedError, 401),
+    (av.HTTPForbiddenError, 403),
+    (av.HTTPNotFoundError, 404),
+    (av.HTTPClientError, 499),
+    (av.HTTPServerError, 500),
+)
+"""FFmpeg's errors and the statuses that they stand for, the most specific first."""
 
 
 def explain(address: Address, error: Exception) -> VideoError:
-    """Why a connection could not be opened. To find that out, it may connect again, without the password."""
-    if found := _plain_cause(address, error):
-        return found
+    """Returns the reason why opening a camera failed with `error`.
+
+    To find it out, this may connect to the camera again, without the password.
+    """
+    if cause := _known_cause(address, error):
+        return cause
     try:
         socket.getaddrinfo(address.host, address.port)
         tls.check_certificate(address)
-    except VideoError as refusal:
-        return refusal
-    except (OSError, UnicodeError) as second:
-        if found := _plain_cause(address, second):
-            return found
-    if address.kind is Kind.RTMP:  # It has no way to say what was wrong.
+    except VideoError as certificate_error:
+        return certificate_error
+    except (OSError, UnicodeError) as probe_error:
+        if cause := _known_cause(address, probe_error):
+            return cause
+    if address.kind is Kind.RTMP:  # RTMP has no way to say what was wrong.
         if address.secrets:
             return PasswordRefused("it hung up: check the path, the user name and the password")
         return VideoError("it hung up: check the path, and whether it needs a password")
@@ -47,23 +58,23 @@ def explain(address: Address, error: Exception) -> VideoError:
     return VideoError(f"the connection failed ({getattr(error, 'strerror', None) or 'it was cut'})")
 
 
-def knock(address: Address) -> None:
-    """Returns once the camera answers anything at all, which takes no login. Else raises `VideoError`."""
+def check_reachable(address: Address) -> None:
+    """Raises `VideoError` unless the camera answers at all. This uses up no login."""
     context = tls.unchecked_context() if address.trust else None
     try:
         if address.kind in (Kind.RTSP, Kind.HTTP):
-            address.ask("OPTIONS *", context)
+            address.request("OPTIONS *", context)
         elif address.kind is Kind.RTMP:
             address.connect(context).close()
     except (OSError, UnicodeError) as error:
         if isinstance(error, TimeoutError):
-            raise StillWaiting(no_answer(network.TIMEOUT_SECONDS)) from None
-        if found := _plain_cause(address, error):
-            raise found from None
+            raise StillWaiting(timeouts.no_answer(timeouts.SILENCE_SECONDS)) from None
+        if cause := _known_cause(address, error):
+            raise cause from None
 
 
-def refusal(address: Address, status: int) -> VideoError:
-    """For a status of RTSP or HTTP from 400 up. 499 stands for any other of a client's errors."""
+def explain_status(address: Address, status: int) -> VideoError:
+    """Returns the reason behind an RTSP or HTTP status from 400 up. 499 stands for any other 4xx."""
     if status == 401:
         return PasswordRefused(_why_unauthorised(address))
     if status == 403:
@@ -77,17 +88,11 @@ def refusal(address: Address, status: int) -> VideoError:
     return VideoError("it reports an error of its own: check the path, and how many viewers it allows")
 
 
-def _plain_cause(address: Address, error: Exception) -> VideoError | None:
-    for kind, status in (
-        (av.HTTPBadRequestError, 400),
-        (av.HTTPUnauthorizedError, 401),
-        (av.HTTPForbiddenError, 403),
-        (av.HTTPNotFoundError, 404),
-        (av.HTTPClientError, 499),
-        (av.HTTPServerError, 500),
-    ):
-        if isinstance(error, kind):
-            return refusal(address, status)
+def _known_cause(address: Address, error: Exception) -> VideoError | None:
+    """Returns the reason if the type of `error` is enough to tell it, else None."""
+    for error_type, status in _STATUS_OF_ERROR:
+        if isinstance(error, error_type):
+            return explain_status(address, status)
     if isinstance(error, socket.gaierror | UnicodeError):
         return VideoError(
             "its host name is not known: check the part between the password or // and the path"
@@ -95,7 +100,7 @@ def _plain_cause(address: Address, error: Exception) -> VideoError | None:
     if isinstance(error, ConnectionRefusedError):
         return VideoError(f"Connection refused: check the host, and the port ({address.port})")
     if isinstance(error, av.ExitError | TimeoutError):
-        return VideoError(no_answer(network.TIMEOUT_SECONDS))
+        return VideoError(timeouts.no_answer(timeouts.SILENCE_SECONDS))
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLCertVerificationError):
         return VideoError(f"it does not speak TLS on port {address.port}: check the port, or leave out the s")
     if isinstance(error, OSError) and error.errno in _UNREACHABLE:
@@ -115,11 +120,14 @@ def _why_unauthorised(address: Address) -> str:
 
 
 def _sha_digest(address: Address) -> str | None:
-    """The algorithm of the last digest that the camera offers, which is the one that FFmpeg takes."""
+    """Asks the camera how to log in, and returns the digest's algorithm if that is a SHA.
+
+    Of several digests only the last counts, because FFmpeg takes that one.
+    """
     parts = urlsplit(address.url_without_credentials)
     request = f"DESCRIBE {parts.geturl()}" if address.kind is Kind.RTSP else f"GET {parts.path or '/'}"
     with contextlib.suppress(OSError, VideoError):
-        head = address.ask(request, tls.context_for(address))
+        head = address.request(request, tls.context_for(address))
         digests = [line for line in head if re.match(r"www-authenticate:\s*digest", line, re.IGNORECASE)]
         if digests and (found := _SHA_DIGEST.search(digests[-1])):
             return found[1].upper()
