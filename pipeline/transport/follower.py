@@ -38,11 +38,12 @@ class Follower:
         self._cursors: dict[Stream, _Cursor] = {}
         self._verify_at = 0.0
 
-    def start_after(self, entries: Mapping[Stream, Entry]) -> None:
-        """Skips each of these streams up to and including the given entry."""
+    def start_after(self, entries: Mapping[Stream, Entry | None]) -> None:
+        """Skips each of these streams up to and including the given entry, if one is given."""
         for stream, entry in entries.items():
-            self._cursors[stream] = _Cursor(entry.id)
-            self._cursors[stream].advance([entry])
+            if entry:
+                self._cursors[stream] = _Cursor(entry.id)
+                self._cursors[stream].advance([entry])
 
     def read(self, streams: Collection[Stream], count: int, wait: float = 0.0) -> Batch:
         """Up to `count` new entries of each stream. `wait` is as for `ResultReader.read_new`."""
@@ -70,6 +71,7 @@ class Follower:
         self._verify_at = time.monotonic() + _VERIFY_SECONDS
 
     def _rewind(self, stream: Stream, cursor: _Cursor) -> None:
+        """Goes back to the newest entry that was read before, or else to the beginning."""
         seen = set(cursor.seen)
         for entry in self._reader.backwards(stream, cursor.id):
             if hash(entry) in seen:

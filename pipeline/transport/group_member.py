@@ -76,13 +76,14 @@ class GroupMember:
         """False while it holds back entries: those of a consumer that may be dead, or of a lost group."""
         return not (self._unsettled or self._backlogged or self._must_rejoin)
 
-    def start_after(self, entries: Mapping[Stream, Entry]) -> None:
-        """Makes a new group skip each stream up to and including the given entry.
+    def start_after(self, entries: Mapping[Stream, Entry | None]) -> None:
+        """Makes a new group skip each stream up to and including the given entry, if one is given.
 
         A group that any of the streams has is not new, and skips nothing.
         """
         if not any(self._group.name in names for names in group_names(self._client, list(entries))):
-            self._group.create({stream: entry.id for stream, entry in entries.items()}, make_streams=())
+            positions = {stream: entry.id for stream, entry in entries.items() if entry}
+            self._group.create(positions, make_streams=())
 
     def join(self, streams: Iterable[Stream], expected: Collection[Stream]) -> None:
         """Joins the group on these streams, making it at the oldest entry where it is missing.

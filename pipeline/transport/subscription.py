@@ -65,7 +65,9 @@ class Subscription:
         self._list_at = self._scan_at = 0.0
         self._pause = _MIN_PAUSE_SECONDS
         self._batch_limit = _MIN_BATCH
-        self._last_size = self._streams_behind = 0
+        self._last_size = 0
+        self._streams_behind = 0
+        """How many streams gave all that the last read asked of them, and so probably have more."""
         self._last_read_at = 0.0
 
         listed = self._discover()
@@ -134,14 +136,13 @@ class Subscription:
             expected = {stream for name, stream in self._streams.items() if name in listed}
             self._member.join(self._streams.values(), expected)
 
-    def _last_skipped(self, start: Start, listed: set[str]) -> dict[Stream, Entry]:
-        """The newest entry of each stream that comes before `start`."""
+    def _last_skipped(self, start: Start, listed: set[str]) -> dict[Stream, Entry | None]:
+        """The newest entry of each stream that comes before `start`, if there is one."""
         skipped, streams = {}, self._streams.values()
         for stream, newest in zip(streams, self._reader.newest(streams, 2), strict=True):
             is_current = stream.camera in listed or not self._follows_all
             earlier = newest[1:] if start is Start.LATEST and is_current else newest
-            if earlier:
-                skipped[stream] = earlier[0]
+            skipped[stream] = earlier[0] if earlier else None
         return skipped
 
     def _next_count(self) -> int:

@@ -103,6 +103,13 @@ def test_where_reading_starts(client, consumer):
     assert consumer.cameras() == ["door", "later"]
 
 
+def test_a_group_that_has_had_no_message_yet_is_not_new(client, consumer):
+    publish(client, [])
+    assert not frames(consumer.events(group="g", start="now", timeout=0))
+    publish(client, [0], "later")
+    assert frames(consumer.events(group="g", start="now", timeout=0)) == [0]
+
+
 @with_and_without_group
 def test_cameras_that_appear_later_are_read_from_their_first_message(client, consumer, group):
     everything = consumer.events(group=group, timeout=0)
