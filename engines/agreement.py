@@ -1,4 +1,4 @@
-"""How alike two runs of a detector are."""
+"""Measures how alike the raw outputs of two runs of a detector are."""
 
 from collections.abc import Iterable
 
@@ -6,25 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 Candidates = NDArray[np.float32]
-"""One picture's rows of a bundle's output."""
+"""One picture's output of a bundle's graph, (N, 6): corners in pixels, score and class index."""
 
 _COMPARED = 30
+"""How many of each run's best candidates are looked for in the other run."""
 _SLACK_PIXELS = 4
+"""Added to a box's sides, so that a tiny box is not judged by a fraction of a pixel."""
 _TIED_LOGITS = 1e-3
+"""Scores count as tied when their logits are typically closer than this."""
 
 
 def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak: float) -> float:
-    """From 0 to 1: how closely each run's best candidates occur in the other, weighted by their scores.
+    """Returns how closely each run's best candidates occur in the other, from 0 to 1, weighted by score.
 
-    The best are compared however low they score, so pictures without a known object still test something.
-    Classes count from the score `weak` on. Below it the best class is a toss-up.
+    `found` and `expected` hold one array for each picture. The best candidates are compared however low they
+    score, so pictures without a known object still test something. Classes count only from the score `weak`
+    on, since below it the best class is a matter of chance.
     """
     matched = total = 0.0
-    for pair in zip(found, expected, strict=True):
-        if not all(np.isfinite(rows[:, 4]).all() for rows in pair):
+    for actual, reference in zip(found, expected, strict=True):
+        if not (np.isfinite(actual[:, 4]).all() and np.isfinite(reference[:, 4]).all()):
             return 0.0
-        tied = _is_tied(pair[1][:, 4])
-        for rows, others in (pair, pair[::-1]):
+        tied = _is_tied(reference[:, 4])
+        for rows, others in ((actual, reference), (reference, actual)):
             best = rows[np.argsort(-rows[:, 4])[:_COMPARED], None]
             sides = np.tile(np.abs(best[..., 2:4] - best[..., :2]), 2) + _SLACK_PIXELS
             # For small differences, this is the IoU.
@@ -32,7 +36,8 @@ def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak:
             likeness = (1 - np.abs(best[..., 4] - others[:, 4])).clip(0)
             if not tied:
                 likeness *= np.nan_to_num(closeness).clip(0)
-                likeness *= (best[..., 5] == others[:, 5]) | (best[..., 4] < weak)
+                class_fits = (best[..., 5] == others[:, 5]) | (best[..., 4] < weak)
+                likeness = np.where(class_fits, likeness, 0)
             weights = best[:, 0, 4].astype(np.float64) ** 2 + 1e-9
             matched += float(weights @ likeness.max(axis=1))
             total += float(weights.sum())
@@ -40,7 +45,10 @@ def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak:
 
 
 def _is_tied(scores: NDArray[np.float32]) -> bool:
-    """Where the best scores are all alike, as an untrained model's are, rounding decides whose they are."""
+    """Returns whether the best scores are all alike, as an untrained model's are.
+
+    Rounding then decides which boxes come first, so only the scores can be compared.
+    """
     best = np.sort(scores)[-_COMPARED:].astype(np.float64).clip(1e-30, 1 - 1e-9)
     best = best[best > best[-1] / 10]  # Rows of zeros that fill up an output are no tie.
     return len(best) > 4 and bool(np.median(np.diff(np.log(best / (1 - best)))) < _TIED_LOGITS)

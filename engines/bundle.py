@@ -24,12 +24,15 @@ TOP_CANDIDATES = 1000
 
 
 def checksum(path: Path) -> str:
+    """Returns the SHA-256 of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """An opened bundle. Its manifest has been read, but its other files are verified only when used."""
+
     folder: Path
     manifest: Manifest
     digest: str
@@ -37,6 +40,7 @@ class Bundle:
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
+        """Reads the manifest in `folder`. Raises `UserError` if it is missing, damaged or too new."""
         path = folder / MANIFEST_FILE
         if not path.is_file():
             raise UserError(f"{folder} is not a model bundle: it has no {MANIFEST_FILE}.")
@@ -52,20 +56,21 @@ class Bundle:
 
     @property
     def graph(self) -> Path:
+        """The path of the ONNX graph."""
         return self.folder / GRAPH_FILE
 
     @property
     def has_graph(self) -> bool:
-        """Else it has only weights, for the torch back end."""
+        """Whether there is an ONNX graph. A bundle without one runs only on the torch back end."""
         return GRAPH_FILE in self.manifest.checksums
 
     def teacher(self) -> "Bundle":
-        """Of a student."""
+        """Opens the copy of its teacher that a student's bundle holds."""
         self.verify(f"{TEACHER_FOLDER}/{MANIFEST_FILE}")
         return Bundle.open(self.folder / TEACHER_FOLDER)
 
     def verify(self, prefix: str = "") -> None:
-        """Refuses the bundle unless its files whose paths start with `prefix` are as they were written."""
+        """Raises `ModelError` unless each file whose path starts with `prefix` has its recorded checksum."""
         for name, expected in self.manifest.checksums.items():
             path = self.folder / name
             if name.startswith(prefix) and not (path.is_file() and checksum(path) == expected):

@@ -105,6 +105,6 @@ def _open_reference(bundle: Bundle, graph: onnx.ModelProto | None) -> Callable[[
         bundle.verify(GRAPH_FILE)
         return Reference(graph or bundle.graph).run
     module = load_torch_module(bundle)
-    import torch
+    import torch  # noqa: PLC0415  (only a model without a graph needs it)
 
     return torch.inference_mode()(lambda pictures: np.asarray(module(torch.tensor(pictures))))

@@ -1,4 +1,4 @@
-"""Where a student's detections differ from its teacher's, in one picture."""
+"""Finds where a student model's detections differ from its teacher's, in one picture."""
 
 from typing import NamedTuple
 
@@ -11,36 +11,54 @@ _SAME_OBJECT_IOU = 0.5
 
 
 class Comparison(NamedTuple):
+    """One picture's detections, sorted by whether the student and the teacher agree on them."""
+
     agreed: Detections
+    """The student's detections that the teacher has too."""
     missed: Detections
-    """The teacher reports them, and the student does not."""
+    """The teacher's detections that the student lacks (false negatives)."""
     invented: Detections
-    """The student reports them, and the teacher sees nothing there, not even faintly."""
+    """The student's detections where the teacher sees nothing, not even faintly (false positives)."""
 
     @property
     def objects(self) -> float:
-        """The mean of what each reports."""
+        """The number of objects in the picture, as the mean of the two models' counts."""
         return len(self.agreed) + (len(self.missed) + len(self.invented)) / 2
 
 
 def pair_up(first: Detections, second: Detections) -> tuple[list[int], list[int]]:
-    """The rows of each that show the same objects. The closest pairs are taken first."""
-    overlaps = iou(first.boxes, second.boxes) * (first.labels[:, None] == second.labels)
-    ones, others = [], []
+    """Matches detections that have the same class and place, greedily by IoU.
+
+    Returns the matched row numbers of `first` and those of `second`, pair by pair.
+    """
+    overlaps = np.where(first.labels[:, None] == second.labels, iou(first.boxes, second.boxes), 0)
+    first_rows, second_rows = [], []
     while overlaps.max(initial=0) >= _SAME_OBJECT_IOU:
-        one, other = divmod(int(overlaps.argmax()), len(second))
-        overlaps[one] = overlaps[:, other] = 0
-        ones.append(one)
-        others.append(other)
-    return ones, others
+        row, column = divmod(int(overlaps.argmax()), len(second))
+        overlaps[row] = overlaps[:, column] = 0
+        first_rows.append(row)
+        second_rows.append(column)
+    return first_rows, second_rows
 
 
 def compare(
     student: Detections, student_confident: float, teacher: Detections, teacher_confident: float
 ) -> Comparison:
-    reported, sure = student[student.scores >= student_confident], teacher.scores >= teacher_confident
-    shared, found = np.zeros(len(reported), bool), np.zeros(sure.sum(), bool)
-    ours, theirs = pair_up(reported, teacher[sure])
-    shared[ours] = found[theirs] = True
-    shared[np.flatnonzero(~shared)[pair_up(reported[~shared], teacher[~sure])[0]]] = True
-    return Comparison(reported[shared], teacher[sure][~found], reported[~shared])
+    """Compares a student's detections with its teacher's. Each reports those from its `confident` score on.
+
+    A faint detection of the teacher's confirms one of the student's, but is never counted as missed.
+    """
+    reported = student[student.scores >= student_confident]
+    is_confident = teacher.scores >= teacher_confident
+    expected, faint = teacher[is_confident], teacher[~is_confident]
+
+    confirmed = np.zeros(len(reported), bool)
+    found = np.zeros(len(expected), bool)
+    student_rows, teacher_rows = pair_up(reported, expected)
+    confirmed[student_rows] = True
+    found[teacher_rows] = True
+
+    unconfirmed = np.flatnonzero(~confirmed)
+    faintly_seen, _ = pair_up(reported[unconfirmed], faint)
+    confirmed[unconfirmed[faintly_seen]] = True
+    return Comparison(agreed=reported[confirmed], missed=expected[~found], invented=reported[~confirmed])

@@ -1,4 +1,4 @@
-"""The one value that passes from inference onward."""
+"""`Detections`, the one type in which a detector's results pass from inference to everything after it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +13,19 @@ from tracklane.engines.colours import SIGNATURE_LENGTH
 
 @dataclass(frozen=True)
 class Detections:
-    """What was found in one picture, as parallel arrays. An empty picture is an ordinary value."""
+    """The objects found in one picture, as parallel arrays. Having none is an ordinary value.
+
+    Indexing with a mask or with row numbers filters all the arrays together.
+    """
 
     boxes: Floats
     """(N, 4) left, top, right, bottom, as fractions of the picture's width and height."""
     scores: Floats
+    """(N,) from 0 to 1."""
     labels: NDArray[np.str_]
+    """(N,) class names."""
     colours: NDArray[np.uint8]
-    """(N, SIGNATURE_LENGTH), as `engines.colours` makes them."""
+    """(N, SIGNATURE_LENGTH) colour signatures, as `engines.colours` makes them."""
 
     def __post_init__(self) -> None:
         shapes = self.boxes.shape, self.labels.shape, self.colours.shape
@@ -29,18 +34,20 @@ class Detections:
 
     @classmethod
     def of(cls, boxes: Any = (), scores: Any = (), labels: Any = (), colours: bytes = b"") -> "Detections":
-        """From lists or arrays of any numeric type. Without `colours`, they are unknown."""
+        """Builds detections from lists or arrays of any numeric type.
+
+        `colours` holds the bytes of the signatures. Without it they are all zero, which stands for unknown.
+        """
+        signatures = colours or bytes(len(scores) * SIGNATURE_LENGTH)
         return cls(
-            np.asarray(boxes, np.float64).reshape(-1, 4),
-            np.asarray(scores, np.float64),
-            np.asarray(labels, np.str_),
-            np.frombuffer(colours or bytes(len(scores) * SIGNATURE_LENGTH), np.uint8).reshape(
-                -1, SIGNATURE_LENGTH
-            ),
+            boxes=np.asarray(boxes, np.float64).reshape(-1, 4),
+            scores=np.asarray(scores, np.float64),
+            labels=np.asarray(labels, np.str_),
+            colours=np.frombuffer(signatures, np.uint8).reshape(-1, SIGNATURE_LENGTH),
         )
 
     def only(self, classes: Sequence[str]) -> "Detections":
-        """Those of these classes. No classes stands for all."""
+        """Returns the detections of these classes, or all of them if `classes` is empty."""
         return self[np.isin(self.labels, classes)] if classes else self
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""What is stored: its version, and writing that a crash cannot leave half done."""
+"""Helpers for stored files: checking their format number, and writing them safely against crashes."""
 
 import contextlib
 import os
@@ -13,11 +13,13 @@ from tracklane.engines.errors import UserError
 
 
 class _Versioned(msgspec.Struct):
+    """The one field that every stored JSON document has."""
+
     format: int
 
 
 def format_of(text: bytes) -> int:
-    """Of stored JSON. It is read first, since a later release's other fields may differ."""
+    """Returns the `format` number of stored JSON. Read it first: later formats may have other fields."""
     return msgspec.json.decode(text, type=_Versioned).format
 
 
@@ -40,7 +42,7 @@ def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
 
 
 def write_to_cache(path: Path, content: bytes) -> None:
-    """Writes atomically, if it can. A read-only or full cache costs time, but must not end a run."""
+    """Writes a file atomically, if it can. A read-only or full cache costs time, but must not end a run."""
     with contextlib.suppress(OSError):
         write_atomically(path, content)
 
@@ -55,7 +57,10 @@ def cache_lock(path: Path) -> Iterator[None]:
 
 
 def move_durably(moves: Mapping[Path, Path]) -> None:
-    """Flushes all, or a power cut could leave a new name on an empty file. Then renames them in order."""
+    """Renames each source to its target, in order.
+
+    All are flushed to disk first, or a power cut could leave a new name on an empty file.
+    """
     for source, target in moves.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         with source.open("rb") as file:

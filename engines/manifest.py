@@ -1,4 +1,4 @@
-"""What a bundle says about its model."""
+"""The manifest, in which a bundle describes its model: labels, input sizes, thresholds and origin."""
 
 import math
 from collections.abc import Iterable
@@ -11,11 +11,14 @@ from tracklane.engines.errors import UserError, suggestion
 
 BUNDLE_FORMAT = 1
 MIN_SIDE, MAX_SIDE = 32, 4096
+"""The bounds of a model's input height and width, in pixels."""
 MAX_PIXELS = 70_000_000
-"""Of a video's picture: twice 8K."""
+"""The most pixels that a video frame may have, which is twice 8K."""
 
 
 class Size(NamedTuple):
+    """A picture's size in pixels, height first."""
+
     height: int
     width: int
 
@@ -23,37 +26,42 @@ class Size(NamedTuple):
         return f"{self.height}x{self.width}"
 
     def turned(self, quarter_turns: int) -> "Size":
+        """Returns the size after rotating the picture by this many quarter turns."""
         return Size(self.width, self.height) if quarter_turns % 2 else self
 
 
 class Placement(NamedTuple):
-    """How a picture enters a model: scaled to `content`, at the top left of an input of `size`."""
+    """How a picture enters a model: it is scaled to `content`, at the top left of an input of `size`."""
 
     size: Size
     content: Size
 
 
 class InputSpec(Struct, frozen=True):
+    """The input sizes that a model runs at, and how a picture is fitted into them."""
+
     fit: Literal["letterbox", "stretch"]
+    """Letterboxing keeps a picture's aspect ratio and pads it. Stretching fills the input."""
     sizes: tuple[Size, ...]
-    """The buckets that pictures of all shapes share, so that few engines are compiled."""
+    """The input sizes (buckets) that pictures of all shapes share, so that few engines are compiled."""
     padding: int = 0
     """The grey level right of and below a letterboxed picture."""
     step: int | None = None
-    """The graph takes other sizes too, whose sides are multiples of this."""
+    """The graph also takes other sizes whose sides are multiples of this. None if it takes no others."""
     largest: Size | None = None
+    """The largest size that the graph takes, if it has a limit of its own."""
     batched: bool = True
-    """Else the graph takes one picture at a time."""
+    """Whether the graph takes several pictures at once."""
 
     def with_size(self, size: Size) -> "InputSpec":
-        """For pictures of all shapes at this one size."""
+        """Returns a copy whose only size is `size`. Raises `UserError` if the graph does not take it."""
         largest = self.largest or Size(MAX_SIDE, MAX_SIDE)
         if size not in self.sizes:
             if not self.step:
                 raise UserError(f"This model's graph takes only {self.sizes[0]}. Export it again for {size}.")
             if any(
-                side % self.step or not MIN_SIDE <= side <= most
-                for side, most in zip(size, largest, strict=True)
+                side % self.step or not MIN_SIDE <= side <= limit
+                for side, limit in zip(size, largest, strict=True)
             ):
                 rule = f"multiples of {self.step} " if self.step > 1 else ""
                 raise UserError(
@@ -62,6 +70,7 @@ class InputSpec(Struct, frozen=True):
         return replace(self, sizes=(size,))
 
     def place(self, picture: Size) -> Placement:
+        """Chooses the input size for a picture, and the size to scale the picture to."""
         if self.fit == "stretch":
             aspect = picture.width / picture.height
             nearest = min(self.sizes, key=lambda size: abs(math.log(size.width / size.height / aspect)))
@@ -76,25 +85,30 @@ class InputSpec(Struct, frozen=True):
 
 
 class Thresholds(Struct, frozen=True):
-    """Scores mean different things in different models, so each bundle carries its own."""
+    """A model's score thresholds. Scores mean different things in each model, so each has its own."""
 
     weak: float
-    """Lower scores are discarded. From here on, a detection can keep a track alive."""
+    """The lowest score that is kept. Such a detection can keep a track alive."""
     confident: float
-    """From here on it is reported, and becomes a track when it is seen again."""
+    """The lowest score that is reported. Such a detection becomes a track when it is seen again."""
     certain: float
-    """From here on it becomes a track at once."""
+    """The lowest score at which a detection becomes a track at once."""
     nms_iou: float = field(name="overlap")
-    """Of two boxes of one class with a higher IoU, the weaker is suppressed."""
+    """The IoU above which the weaker of two boxes of one class is suppressed."""
 
 
 class Scoring(Struct, frozen=True, forbid_unknown_fields=True):
-    """AP rewards every guess, so it is measured with far laxer thresholds than tracking uses."""
+    """The settings with which a model's AP is measured.
+
+    AP rewards every guess, so they are far laxer than the thresholds that tracking uses.
+    """
 
     least: float
+    """The lowest score that is kept."""
     overlap: float
+    """The IoU threshold of non-maximum suppression."""
     most: int
-    """Detections in a picture."""
+    """The most detections that are kept in one picture."""
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -102,47 +116,55 @@ class Build(Struct, frozen=True, kw_only=True):
 
     backend: str
     precision: str | None
-    """None for the fastest floating point of the machine that runs it."""
+    """None stands for the fastest floating point of the machine that runs the bundle."""
     target: str = ""
-    """What the engines run on, where they are tied to a library version and GPU."""
+    """The library version and GPU that the engines are tied to, if any."""
     checked: bool = True
-    """Else they could not run where they were built, and are checked when they are first loaded."""
+    """Whether the engines could be checked where they were built. If not, their first load checks them."""
 
 
 class Teacher(Struct, frozen=True):
     """The model that labelled a student's footage. The student's bundle holds a copy of it."""
 
     digest: str
+    """The `Bundle.digest` of the teacher."""
     agreement: float
-    """Between the two, on the footage that was held out."""
+    """How well the student agreed with the teacher on the held-out footage, from 0 to 1."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
+    """The content of a bundle's `manifest.json`."""
+
     format: int = BUNDLE_FORMAT
     name: str
     origin: str
+    """Where the model came from, such as a file's name or a Hugging Face name."""
     importer: str
-    """The one that wrote the bundle and can open it in torch."""
+    """The name of the importer that wrote the bundle, and that can load it in torch."""
     labels: tuple[str, ...]
-    """By class index. An empty label marks an index that is not in use."""
+    """The class names, by class index. An empty label marks an index that is not in use."""
     input: InputSpec
     thresholds: Thresholds
     repeats_boxes: bool = True
-    """The model was trained to have overlapping boxes suppressed. Its published accuracy counts on that."""
+    """Whether the model gives duplicate boxes, so that its published accuracy relies on suppressing them."""
     scoring: Scoring | None = None
-    """What its authors measure it with, where that is known."""
+    """The settings with which the model's authors measure its AP, where they are known."""
     proposes: bool = False
-    """The graph computes boxes between its layers, which takes more digits than bf16 has."""
+    """Whether the graph computes region proposals between its layers, which needs more digits than bf16."""
     build: Build | None = None
     teacher: Teacher | None = None
     checksums: dict[str, str] = {}
-    """SHA-256 by path within the bundle."""
+    """The SHA-256 of every other file, by its path within the bundle."""
 
     def build_for(self, backend: str) -> Build | None:
+        """Returns what was built, if it was built for this back end."""
         return self.build if self.build and self.build.backend == backend else None
 
     def resolve_classes(self, wanted: Iterable[str]) -> tuple[str, ...]:
-        """The model's own spelling of each wanted class. Letter case and `_` for a space do not matter."""
+        """Returns the model's own spelling of each wanted class, matched as by `plain_label`.
+
+        Raises `UserError` for a class that the model does not have.
+        """
         known = {plain_label(label): label for label in self.labels if label}
         resolved = []
         for name in wanted:
@@ -154,4 +176,5 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 
 def plain_label(label: str) -> str:
+    """Normalises a class name for comparison: letter case and `_` for a space do not matter."""
     return label.strip().casefold().replace("_", " ")

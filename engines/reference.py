@@ -37,7 +37,7 @@ class Reference:
 
 
 def _load_in_onnx_runtime(source: Path | bytes) -> _Session:
-    import onnxruntime
+    import onnxruntime  # noqa: PLC0415  (optional)
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised as well.
@@ -50,7 +50,7 @@ def _load_in_onnx_runtime(source: Path | bytes) -> _Session:
 
 
 def _load_in_openvino(source: Path | bytes) -> _Session:
-    import openvino
+    import openvino  # noqa: PLC0415  (heavy, and needed only without ONNX Runtime)
 
     core = openvino.Core()
     settings = {

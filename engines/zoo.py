@@ -28,7 +28,8 @@ class OnnxDownload:
 
         The file gets its name only once its checksum is right, so several processes may fetch at once.
         """
-        import pooch
+        # It and its HTTP client are heavy, and a cached model needs neither.
+        import pooch  # type: ignore[import-untyped]  # noqa: PLC0415
 
         pooch.get_logger().setLevel("WARNING")
         file_name = self.url.rpartition("/")[2]

@@ -27,18 +27,18 @@ class Candidate(NamedTuple):
         """Imports the back end and loads the model, without any check."""
         # Each back end's library is heavy or optional, so only the chosen one is imported.
         if self.backend == "openvino":
-            from tracklane.engines.backends.openvino.runner import OpenVinoRunner
+            from tracklane.engines.backends.openvino.runner import OpenVinoRunner  # noqa: PLC0415
 
             return OpenVinoRunner(bundle, self.precision)
         if self.gpu is None:
-            from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner
+            from tracklane.engines.backends.torch.cpu_runner import TorchCpuRunner  # noqa: PLC0415
 
             return TorchCpuRunner(bundle)
         if self.backend == "torch":
-            from tracklane.engines.backends.torch.cuda_runner import TorchCudaRunner
+            from tracklane.engines.backends.torch.cuda_runner import TorchCudaRunner  # noqa: PLC0415
 
             return TorchCudaRunner(bundle, self.gpu, self.precision)
-        from tracklane.engines.backends.tensorrt.runner import TensorRtRunner
+        from tracklane.engines.backends.tensorrt.runner import TensorRtRunner  # noqa: PLC0415
 
         return TensorRtRunner(bundle, self.gpu, self.precision)
 

@@ -1,4 +1,4 @@
-"""One GPU, through PyCUDA."""
+"""Access to a GPU through PyCUDA, for the TensorRT back end."""
 
 import functools
 import importlib
@@ -11,7 +11,7 @@ from tracklane.engines.gpus import gpu_name
 
 
 class Gpu:
-    """Retains the primary context, which is the one that TensorRT uses. A new one would not be."""
+    """One GPU and its CUDA context. That is the primary context, since TensorRT uses no other."""
 
     def __init__(self, device: int) -> None:
         self.name = gpu_name(device)
@@ -24,7 +24,7 @@ class Gpu:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Each thread needs this around every call to CUDA or TensorRT."""
+        """Makes the GPU's context current. Each thread needs this around every call to CUDA or TensorRT."""
         self._context.push()
         try:
             yield
@@ -33,4 +33,4 @@ class Gpu:
 
 
 open_gpu = functools.cache(Gpu)
-"""A context is kept for the life of the process: TensorRT's own state lives in it."""
+"""Returns the `Gpu` of a device number. It lasts as long as the process, since it holds TensorRT's state."""

@@ -20,14 +20,15 @@ log = logging.getLogger(__name__)
 
 
 class _CandidateFailed(UserError):
-    def __init__(self, message: str, lost: Sequence[Candidate]) -> None:
-        """`lost` are the candidates that the failure rules out."""
+    """A candidate did not load, build or pass its check. `ruled_out` are all that this excludes."""
+
+    def __init__(self, message: str, ruled_out: Sequence[Candidate]) -> None:
         super().__init__(message)
-        self.lost = lost
+        self.ruled_out = ruled_out
 
 
 class FallbackRunner:
-    """A runner that checks each engine at its first use, and turns to the next candidate when one fails.
+    """A `Runner` that checks each engine at its first use, and tries the next candidate if one fails.
 
     Sizes that already run stay on their engines. The attributes are those of the newest candidate.
     """
@@ -39,20 +40,24 @@ class FallbackRunner:
     max_batch: int
 
     def __init__(self, bundle: Bundle, candidates: Sequence[Candidate]) -> None:
-        self._bundle, self._remaining = bundle, list(candidates)
+        self._bundle = bundle
+        self._remaining = list(candidates)
         self._verdicts = {each: VerdictFile(bundle, each) for each in candidates}
-        # With nothing else left, the user may as well learn whether the cause has been mended.
+        # If all have failed before, the user may as well learn whether the cause has been mended.
         self._retrying = all(verdict.read().failure for verdict in self._verdicts.values())
         self._faulted_backend: str | None = None
+        """The first back end that met an unexpected error on a GPU in this process."""
         self._closed = False
         self._ready: dict[Size, Runner] = {}
         self._preparing: dict[Size, Runner] = {}
         self._size_locks = defaultdict[Size, threading.Lock](threading.Lock)
         self._switching = threading.Lock()
+        """Guards the current candidate and the opened runners. It is never held during a build."""
         self._opened: list[Runner] = []
         self._open_next()
 
     def prepare(self, size: Size) -> None:
+        """Builds and checks the engine for `size`, on the first remaining candidate that succeeds."""
         with self._size_locks[size]:
             while size not in self._ready:
                 failure = None  # The last one's traceback may hold GPU memory.
@@ -88,7 +93,7 @@ class FallbackRunner:
         return self._runner_for(size).layer_precisions(size)
 
     def close(self) -> None:
-        """Does not wait for a build in progress, whose thread frees the rest when it ends."""
+        """Frees the runners without waiting for a build in progress, whose thread frees the rest."""
         with self._switching:
             self._closed = True
             self._close_unused()
@@ -99,6 +104,7 @@ class FallbackRunner:
         return self._ready[size]
 
     def _open_next(self) -> None:
+        """Opens the first remaining candidate that loads, and makes it the current one."""
         while True:
             candidate = self._remaining[0]
             verdict = self._verdicts[candidate]
@@ -111,16 +117,21 @@ class FallbackRunner:
                 break
             except _CandidateFailed as failure:
                 self._rule_out(failure)
-        self._candidate, self._runner = candidate, runner
+        self._candidate = candidate
+        self._runner = runner
         self._opened.append(runner)
-        self.description, self.precision, self.on_gpu = runner.description, runner.precision, runner.on_gpu
-        self.lanes, self.max_batch = runner.lanes, runner.max_batch
+        self.description = runner.description
+        self.precision = runner.precision
+        self.on_gpu = runner.on_gpu
+        self.lanes = runner.lanes
+        self.max_batch = runner.max_batch
         if (build := self._bundle.manifest.build) and build.backend != candidate.backend:
             log.info(
                 "The bundle's engines are for %s, so %s runs its graph.", build.backend, candidate.backend
             )
 
     def _build_and_check(self, candidate: Candidate, runner: Runner, size: Size) -> None:
+        """Compiles the engine for `size`, and checks it unless it has passed before."""
         verdict = self._verdicts[candidate]
         if size in verdict.read().passed:
             with self._attempt(candidate):
@@ -132,14 +143,18 @@ class FallbackRunner:
                 return
             # Without a graph, torch on the CPU is the reference itself.
             if self._bundle.has_graph or runner.on_gpu:
-                from tracklane.engines.checks import Checker
+                # It loads onnx and OpenCV, which a start with a cached verdict does without.
+                from tracklane.engines.checks import Checker  # noqa: PLC0415
 
                 Checker.on_samples(self._bundle, runner).check(runner, size)
             verdict.record_pass(size)
 
     @contextlib.contextmanager
     def _attempt(self, candidate: Candidate, opening: bool = False) -> Iterator[None]:
-        """Raises `_CandidateFailed` for a failure that is remembered, or that happens within."""
+        """Runs the block as a use of `candidate`, and records its failure in the verdict cache.
+
+        Raises `_CandidateFailed` if the block fails, or at once if a failure is remembered.
+        """
         if not self._retrying and (cause := self._verdicts[candidate].read().failure):
             same = [each for each in self._same_backend(candidate) if self._failure_of(each) == cause]
             raise _CandidateFailed(f"{candidate} failed before, and is skipped: {cause}", [candidate, *same])
@@ -148,23 +163,25 @@ class FallbackRunner:
         except ModelError:
             raise
         except Exception as error:  # Each back end has errors of its own.
-            cause, transient = cause_of(error), is_transient(error)
-            # fp32 needs the same libraries, and more memory.
-            lost = [candidate, *self._same_backend(candidate)] if opening or transient else [candidate]
+            cause = cause_of(error)
+            transient = is_transient(error)
+            # The same back end in fp32 needs the same libraries, and more memory.
+            ruled_out = [candidate, *self._same_backend(candidate)] if opening or transient else [candidate]
             # After a fault on a GPU, CUDA may fail everything else that this process asks of it.
-            innocent = candidate.gpu is not None and self._faulted_backend not in (None, candidate.backend)
-            if not (transient or innocent):
-                for each in lost:
+            on_gpu = candidate.gpu is not None
+            after_gpu_fault = on_gpu and self._faulted_backend not in (None, candidate.backend)
+            if not (transient or after_gpu_fault):
+                for each in ruled_out:
                     self._verdicts[each].record_failure(cause, lapses=not isinstance(error, CheckFailed))
-            if candidate.gpu is not None and not (opening or isinstance(error, UserError)):
+            if on_gpu and not (opening or isinstance(error, UserError)):
                 self._faulted_backend = self._faulted_backend or candidate.backend
-            raise _CandidateFailed(f"{candidate} failed: {cause}", lost) from error
+            raise _CandidateFailed(f"{candidate} failed: {cause}", ruled_out) from error
 
     def _failure_of(self, candidate: Candidate) -> str:
         return self._verdicts[candidate].read().failure
 
     def _same_backend(self, candidate: Candidate) -> list[Candidate]:
-        """The remaining candidates that differ from it only in precision."""
+        """Returns the remaining candidates that differ from this one only in precision."""
         return [
             each
             for each in self._remaining
@@ -172,14 +189,15 @@ class FallbackRunner:
         ]
 
     def _rule_out(self, failure: _CandidateFailed) -> None:
-        """Raises `UserError` if that would leave no candidate."""
-        remaining = [each for each in self._remaining if each not in failure.lost]
+        """Drops the candidates that a failure excludes. Raises `UserError` if none would remain."""
+        remaining = [each for each in self._remaining if each not in failure.ruled_out]
         if not remaining:
             raise UserError(f"Cannot run {self._bundle.manifest.name}: {failure}") from failure.__cause__
         self._remaining = remaining
         log.warning("%s falls back to %s. %s", self._bundle.manifest.name, remaining[0], str(failure))
 
     def _close_unused(self) -> None:
+        """Closes each opened runner that no size runs on, or is going to."""
         used = list(self._preparing.values())
         if not self._closed:
             used += self._ready.values()

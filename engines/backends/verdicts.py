@@ -23,24 +23,26 @@ from msgspec.structs import replace
 from tracklane.engines import gpus
 from tracklane.engines.backends.candidates import Candidate
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.files import cache_lock, write_to_cache
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import cache_lock, check_format, write_to_cache
 from tracklane.engines.manifest import Size
 from tracklane.engines.store import cache_folder
 
 VERDICT_FORMAT = 1
 RETRY_SECONDS = 24 * 3600
-"""An error may have a cause that no version shows, such as a missing system library. So it lapses."""
+"""How long an error is remembered. Its cause, such as a missing system library, may show in no version."""
 _LIBRARIES = {
     "tensorrt": ("tensorrt", "tensorrt_rtx", "pycuda"),
     "torch": ("torch", "transformers", "timm"),
     "openvino": ("openvino",),
 }
+"""The modules on whose installed copies each back end's verdicts depend."""
 _watching_for_crash = threading.Lock()
-"""A process has one fault handler."""
+"""Held while crashes are recorded for a verdict, since a process has only one fault handler."""
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    """What is known of one candidate with one model."""
+    """The outcome of trying one candidate with one model."""
 
     format: int = VERDICT_FORMAT
     model: str
@@ -49,15 +51,17 @@ class Verdict(Struct, frozen=True, kw_only=True):
     gpu: str | None
     """The card's name, or None for the CPU."""
     environment: str
+    """A digest of the hardware, the driver and the installed libraries."""
     passed: tuple[Size, ...] = ()
     """The input sizes whose engines passed the check."""
     failure: str = ""
+    """The cause of the failure, or "" if there was none."""
     retry_at: float | None = None
     """When the failure lapses, in Unix seconds. None for as long as the environment stays the same."""
 
 
 class VerdictFile:
-    """One verdict in the cache. Where that cannot be written, nothing is remembered."""
+    """One verdict's file in the cache. Where that cannot be written, nothing is remembered."""
 
     def __init__(self, bundle: Bundle, candidate: Candidate) -> None:
         gpu = None if candidate.gpu is None else gpus.gpu_name(candidate.gpu)
@@ -72,6 +76,7 @@ class VerdictFile:
         self._path = _folder() / f"{hashlib.sha256(identity).hexdigest()[:20]}.json"
 
     def read(self) -> Verdict:
+        """Returns the stored verdict, or a blank one if there is none."""
         return _read(self._path) or self._untried
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
@@ -82,6 +87,7 @@ class VerdictFile:
         self._write(replace(self._untried, passed=tuple({*self.read().passed, size})))
 
     def record_failure(self, cause: str, lapses: bool) -> None:
+        """Stores a failure. One that `lapses` is forgotten after `RETRY_SECONDS`."""
         retry_at = time.time() + RETRY_SECONDS if lapses else None
         self._write(replace(self._untried, failure=cause, retry_at=retry_at))
 
@@ -91,12 +97,12 @@ class VerdictFile:
 
     @contextlib.contextmanager
     def watch_for_crash(self) -> Iterator[None]:
-        """Counts a segmentation fault or an abort within as a failure, for the process that comes next."""
+        """Makes a segmentation fault or an abort in the block a failure for the next process."""
         with _watching_for_crash, contextlib.ExitStack() as stack:
             if not self._path.exists():
                 self._write(self._untried)
             with contextlib.suppress(OSError):
-                report = stack.enter_context(_crash_report(self._path).open("ab"))
+                report = stack.enter_context(_crash_log(self._path).open("ab"))
                 stack.callback(_restore_fault_handler, faulthandler.is_enabled())
                 faulthandler.enable(report)
             yield
@@ -105,11 +111,11 @@ class VerdictFile:
         write_to_cache(self._path, msgspec.json.encode(verdict))
         # Emptied and not removed, since another worker may have it open.
         with contextlib.suppress(OSError):
-            _crash_report(self._path).write_bytes(b"")
+            _crash_log(self._path).write_bytes(b"")
 
 
 def remembered_failures() -> list[Verdict]:
-    """The failures, with any model, that hold for this machine as it is now."""
+    """Lists the failures, with any model, that apply to this machine in its present state."""
     verdicts = filter(None, map(_read, sorted(_folder().glob("*.json"))))
     return [
         verdict
@@ -124,21 +130,25 @@ def _folder() -> Path:
     return cache_folder() / "verdicts"
 
 
-def _crash_report(verdict_file: Path) -> Path:
+def _crash_log(verdict_file: Path) -> Path:
+    """Returns the file for the traceback of a crash. It is empty unless one has happened."""
     return verdict_file.with_suffix(".crash")
 
 
 def _read(path: Path) -> Verdict | None:
-    """None for one that is missing, damaged, or from a later release."""
+    """Reads a verdict, taking in any crash and dropping a failure that has lapsed.
+
+    Returns None for one that is missing, damaged, or from a later release.
+    """
     try:
         verdict = msgspec.json.decode(path.read_bytes(), type=Verdict)
-    except (OSError, ValueError):
-        return None
-    if verdict.format != VERDICT_FORMAT:
+        check_format(verdict.format, VERDICT_FORMAT, f"The verdict {path}")
+    except (OSError, ValueError, UserError):
         return None
     with contextlib.suppress(OSError):
-        if (crash := _crash_report(path).stat()).st_size:
-            cause = f"It crashed the process, as {_crash_report(path)} shows."
+        crash = _crash_log(path).stat()
+        if crash.st_size:
+            cause = f"It crashed the process, as {_crash_log(path)} shows."
             verdict = replace(verdict, passed=(), failure=cause, retry_at=crash.st_mtime + RETRY_SECONDS)
     if verdict.retry_at is not None and verdict.retry_at <= time.time():
         return replace(verdict, failure="", retry_at=None)
@@ -152,15 +162,17 @@ def _restore_fault_handler(was_enabled: bool) -> None:
 
 
 def _environment(backend: str, gpu: str | None) -> str:
-    """A digest of the hardware, the driver, and the installed copies of Tracklane and the back end."""
+    """Returns a digest of the hardware, the driver, and the installed Tracklane and back end."""
     hardware = _cpu() if gpu is None else (gpu, gpus.driver_version())
     libraries = [_installation(name) for name in ("tracklane.engines", *_LIBRARIES[backend])]
     return hashlib.sha256(repr((hardware, libraries)).encode()).hexdigest()[:20]
 
 
 def _installation(module: str) -> tuple[str, int] | None:
-    """Where and when a module was installed. Its distribution's name, and so its version, is not to be had:
-    TensorRT alone comes under half a dozen."""
+    """Returns where and when a module was installed, or None if it is not.
+
+    That stands in for its version, which takes its distribution's name: TensorRT alone has half a dozen.
+    """
     spec = importlib.util.find_spec(module)
     if spec is None or spec.origin is None:
         return None
@@ -170,7 +182,7 @@ def _installation(module: str) -> tuple[str, int] | None:
 
 @functools.cache
 def _cpu() -> tuple[str, ...]:
-    """The first core's model and instruction sets, where Linux tells them."""
+    """Returns the first core's model and instruction sets, where Linux tells them."""
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as file:
         first_core = itertools.takewhile(str.strip, file)
         return tuple(line for line in first_core if line.startswith(("model name", "flags", "Features")))

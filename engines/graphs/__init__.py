@@ -1,1 +1,1 @@
-"""Edits of ONNX graphs: their shapes, their precision, and the parts that every importer adds."""
+"""Work on ONNX graphs: exporting them, editing their shapes and precision, and running them in torch."""

@@ -5,7 +5,9 @@ import onnx
 from tracklane.engines.bundle import GRAPH_INPUT, GRAPH_OUTPUT
 from tracklane.engines.graphs.edit import OPSET, parse_nodes, set_nodes
 
-IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+# For red, green and blue, on the scale of 0 to 255.
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
 
 _NORMALISATIONS = {
     "0-1": "$full = Constant <value = float {255}> () $pixels = Div ($planes, $full)",
@@ -23,7 +25,11 @@ _NORMALISATIONS = {
 }
 
 
-def normalising(normalise: str, pixels: str) -> list[onnx.NodeProto]:
+def normalising_nodes(normalise: str, pixels: str) -> list[onnx.NodeProto]:
+    """Returns nodes that turn a bundle's input into the tensor named `pixels`.
+
+    That is float32 (batch, 3, height, width), scaled as the `--normalise` value `normalise` says.
+    """
     # The cast comes first, since TensorRT cannot transpose uint8.
     text = f"""
         $floats = Cast <to = 1> ({GRAPH_INPUT})
@@ -36,9 +42,10 @@ def normalising(normalise: str, pixels: str) -> list[onnx.NodeProto]:
 
 
 def best_class(classes: str, count: int, rank: int) -> str:
-    """Text that gives `$best` and `$label` from scores with `count` classes along axis 1.
+    """Returns ONNX text for the best score, `$best`, and its class index, `$label`.
 
-    The best class is found by comparison: ArgMax would cost OpenVINO an eighth of a small network.
+    `classes` names a tensor of `rank` dimensions with `count` scores along axis 1. The best class is found by
+    comparison, since ArgMax would cost OpenVINO an eighth of a small network's time.
     """
     return f"""
         $class_axis = Constant <value = int64[1] {{1}}> ()
@@ -58,13 +65,17 @@ def assemble(
     sides: tuple[int | str, int | str],
     batch: int | str,
 ) -> onnx.ModelProto:
+    """Makes a bundle's graph from `nodes` and the weights of `network`.
+
+    `sides` are the input's height and width. They and `batch` are numbers if fixed, and names if dynamic.
+    """
     describe = onnx.helper.make_tensor_value_info
     graph = onnx.helper.make_graph(
-        [],
-        "detector",
-        [describe(GRAPH_INPUT, onnx.TensorProto.UINT8, [batch, *sides, 3])],
-        [describe(GRAPH_OUTPUT, onnx.TensorProto.FLOAT, [batch, "candidates", 6])],
-        network.initializer,
+        nodes=[],
+        name="detector",
+        inputs=[describe(GRAPH_INPUT, onnx.TensorProto.UINT8, [batch, *sides, 3])],
+        outputs=[describe(GRAPH_OUTPUT, onnx.TensorProto.FLOAT, [batch, "candidates", 6])],
+        initializer=network.initializer,
     )
     set_nodes(graph, nodes)
     return onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", OPSET)])
@@ -77,10 +88,10 @@ def keep_top(model: onnx.ModelProto, count: int) -> None:
         node.output[:] = ["top_candidates" if name == GRAPH_OUTPUT else name for name in node.output]
     text = f"""
         $score_column = Constant <value = int64[1] {{4}}> ()
-        $most = Constant <value = int64[1] {{{count}}}> ()
+        $limit = Constant <value = int64[1] {{{count}}}> ()
         $row = Constant <value = int64[3] {{1, 1, 6}}> ()
         $present = Shape <start = 1, end = 2> ($candidates)
-        $count = Min ($present, $most)
+        $count = Min ($present, $limit)
         $scores = Gather <axis = 2> ($candidates, $score_column)
         $best, $rows = TopK <axis = 1> ($scores, $count)
         $cells = Expand ($rows, $row)

@@ -1,4 +1,4 @@
-"""From a torch module with a bundle's input and output to the bundle's graph."""
+"""Exports a torch module as a bundle's ONNX graph."""
 
 import logging
 import warnings
@@ -13,6 +13,9 @@ from tracklane.engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs.edit import OPSET
 from tracklane.engines.manifest import InputSpec
+from tracklane.engines.reference import Reference
+
+_MIN_AGREEMENT = 0.99
 
 
 def export_graph(
@@ -23,13 +26,15 @@ def export_graph(
     expected: NDArray[np.float32],
     weak: float,
 ) -> None:
-    """For any batch, and any size that `spec` allows. On `pictures` it must give what was `expected`."""
-    from tracklane.engines.reference import Reference
+    """Writes `module` into `folder` as a graph for any batch, and for any size that `spec` allows.
 
+    The module must have a bundle's input and output. Raises `UserError` unless the graph's results on
+    `pictures` agree with `expected`. `weak` is as for `agreement`.
+    """
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    free: dict[int, object] = {0: torch.export.Dim.DYNAMIC}
+    dynamic_axes: dict[int, object] = {0: torch.export.Dim.DYNAMIC}
     if spec.step:
-        free |= dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
+        dynamic_axes |= dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
@@ -37,12 +42,13 @@ def export_graph(
             input_names=[GRAPH_INPUT],
             output_names=[GRAPH_OUTPUT],
             opset_version=OPSET,
-            dynamic_shapes=(free,),
+            dynamic_shapes=(dynamic_axes,),
             verbose=False,
         )
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # They hold the paths of this machine.
     program.save(folder / GRAPH_FILE, external_data=False)
-    if (measured := agreement(Reference(folder / GRAPH_FILE).run(pictures), expected, weak)) < 0.99:
+    measured = agreement(Reference(folder / GRAPH_FILE).run(pictures), expected, weak)
+    if measured < _MIN_AGREEMENT:
         raise UserError(f"its exported graph differs from its results in torch (agreement {measured:.3f}).")

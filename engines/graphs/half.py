@@ -6,15 +6,20 @@ from onnx import TensorProto
 
 from tracklane.engines.graphs.edit import LEARNED_OPERATORS, add_constant, constants_of, needed_for, set_nodes
 
-# Inputs that are float32 whatever the data is, or whose values are positions that float16 would blur.
 _FLOAT_INPUTS = {("Resize", 1), ("Resize", 2)}
+"""The inputs, by operator and position, that are float32 whatever the data is."""
 _LOOK_UPS = ("GatherElements", "GridSample")
+"""The operators whose second input holds positions, which float16 would blur."""
 _FLOAT_OPERATORS = {"Cast", "GridSample", "Log", "NonMaxSuppression", "Range"}
+"""The operators that stay in float32 wherever they are."""
 
 
 def to_half(model: onnx.ModelProto) -> None:
-    """The network computes in float16. What comes before its first layer or after its last stays in
-    float32: normalisation, position codes and box coordinates need the digits."""
+    """Converts a graph, in place, so that its network computes in float16.
+
+    What comes before its first layer or after its last stays in float32: normalisation, position encodings
+    and box coordinates need the digits.
+    """
     graph = model.graph
     inferred = onnx.shape_inference.infer_shapes(model).graph
     types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.value_info, *graph.output)}
@@ -23,9 +28,11 @@ def to_half(model: onnx.ModelProto) -> None:
         {name: onnx.helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in constants.items()}
     )
     inner = _between_layers(graph) - _positions(graph)
-    nodes, converted = [], set[str]()
+    nodes = []
+    converted = set[str]()
 
     def as_type(name: str, wanted: int) -> str:
+        """Returns the name of a tensor in the wanted floating-point type, converting it the first time."""
         if types.get(name) not in (TensorProto.FLOAT, TensorProto.FLOAT16) or types[name] == wanted:
             return name
         if (new := f"{name}/as{wanted}") not in converted:
@@ -51,7 +58,7 @@ def to_half(model: onnx.ModelProto) -> None:
 
 
 def _between_layers(graph: onnx.GraphProto) -> set[str]:
-    """The first outputs of the nodes that are a layer, or both follow and feed one, or quantise for one."""
+    """Returns the tensors that are computed by a layer, between two, or in quantising for one."""
     layers = [node.output[0] for node in graph.node if node.op_type in LEARNED_OPERATORS]
     after = set(layers)
     for node in needed_for(graph.node, layers):
@@ -62,7 +69,10 @@ def _between_layers(graph: onnx.GraphProto) -> set[str]:
 
 
 def _positions(graph: onnx.GraphProto) -> set[str]:
-    """What leads from a layer to the places at which features are looked up, as a region proposal does."""
+    """Returns the tensors that lead from a layer to the positions at which features are looked up.
+
+    Region proposals are an example.
+    """
     found = {node.input[1] for node in graph.node if node.op_type in _LOOK_UPS}
     for node in reversed(graph.node):
         if node.op_type in (*LEARNED_OPERATORS, "Shape"):

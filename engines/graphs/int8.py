@@ -17,26 +17,27 @@ from tracklane.engines.graphs.edit import add_constant, constants_of, set_nodes
 
 
 class Range(Struct, frozen=True):
-    """Where a tensor's values are clipped."""
+    """What calibration found of one tensor: the limits at which its values are clipped, and their means."""
 
     low: float
     high: float
     means: tuple[float, ...]
-    """By channel."""
+    """The mean of each channel, for correcting the bias of the convolutions that read the tensor."""
 
 
 Ranges = dict[str, Range]
-"""By tensor. A convolution runs in INT8 if its input is here."""
+"""The range of each quantised tensor, by name. A convolution runs in INT8 if its input is here."""
 RANGES_FILE = "int8.json"
 
 
 def read_ranges(bundle: Bundle) -> Ranges:
+    """Reads the calibrated ranges of a bundle that was built in INT8."""
     bundle.verify(RANGES_FILE)
     return msgspec.json.decode((bundle.folder / RANGES_FILE).read_bytes(), type=Ranges)
 
 
 def convolutions_by_input(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
-    """Those that can be quantised."""
+    """Returns the convolutions that can be quantised, by the name of their input tensor."""
     weights = constants_of(graph)
     found: dict[str, list[onnx.NodeProto]] = {}
     for node in graph.node:
@@ -46,7 +47,10 @@ def convolutions_by_input(graph: onnx.GraphProto) -> dict[str, list[onnx.NodePro
 
 
 def activation_steps(limits: Range, signed: bool) -> tuple[np.float32, np.int8 | np.uint8]:
-    """Scale and zero point. TensorRT takes only signed values around 0; CPUs are fastest with unsigned."""
+    """Returns the scale and zero point that quantise a tensor.
+
+    TensorRT takes only `signed` values around 0, whereas CPUs are fastest with unsigned ones.
+    """
     if signed:
         return np.float32(max(-limits.low, limits.high, 1e-3) / 127), np.int8(0)
     scale = max(limits.high - limits.low, 1e-3) / 255
@@ -56,7 +60,10 @@ def activation_steps(limits: Range, signed: bool) -> tuple[np.float32, np.int8 |
 def rounded_layer(
     node: onnx.NodeProto, constants: dict[str, NDArray[Any]], limits: Range, signed: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
-    """A convolution's scale for each output channel, its weights as multiples of that, and its bias."""
+    """Quantises a convolution's weights, given the range of its input.
+
+    Returns each output channel's scale, the weights rounded to multiples of that, and the corrected bias.
+    """
     weights = constants[node.input[1]]
     # CPUs without VNNI add two products in 16 bits, which only 7-bit weights cannot overflow.
     steps = 127 if signed else 63
@@ -71,12 +78,15 @@ def rounded_layer(
 
 
 def to_int8(model: onnx.ModelProto, ranges: Ranges, signed: bool) -> None:
+    """Quantises, in place, each convolution whose input has a range. `signed` is for TensorRT."""
     graph = model.graph
-    weights, convolutions = constants_of(graph), convolutions_by_input(graph)
+    weights = constants_of(graph)
+    convolutions = convolutions_by_input(graph)
     quantised = {node.output[0] for name in ranges for node in convolutions[name]}
     nodes: list[onnx.NodeProto] = []
 
     def round_trip(name: str, scale: Any, zero: Any) -> str:
+        """Adds nodes that quantise and dequantise a tensor, and returns the name of the result."""
         steps = [add_constant(graph, f"{name}/scale", scale), add_constant(graph, f"{name}/zero", zero)]
         axis: Any = {"axis": 0} if np.ndim(scale) else {}
         nodes.append(onnx.helper.make_node("QuantizeLinear", [name, *steps], [f"{name}/q"], **axis))

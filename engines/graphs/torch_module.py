@@ -16,29 +16,39 @@ from tracklane.engines.graphs.torch_operators import HOST_INPUTS, OPERATORS, Att
 
 
 class _Step(NamedTuple):
+    """One node of the graph, with its attributes decoded. One `on_host` does not depend on the pixels."""
+
     node: onnx.NodeProto
     attributes: Attributes
     on_host: bool
 
 
 class OnnxModule(torch.nn.Module):
-    """Only the convolutions' weights are parameters. So in float16 the boxes are still decoded in float32."""
+    """A bundle's ONNX graph as a torch module.
+
+    Only the convolutions' weights are parameters, so in float16 the boxes are still decoded in float32.
+    """
 
     recordable = True
 
     def __init__(self, graph: onnx.GraphProto) -> None:
         super().__init__()
-        self._input, self._output = graph.input[0].name, graph.output[0].name
+        self._input = graph.input[0].name
+        self._output = graph.output[0].name
         constants = constants_of(graph)
-        of_convolutions = {name for node in graph.node if node.op_type == "Conv" for name in node.input[1:]}
-        self._weight_names = sorted(of_convolutions & constants.keys())
+        convolution_weights = {
+            name for node in graph.node if node.op_type == "Conv" for name in node.input[1:]
+        }
+        self._weight_names = sorted(convolution_weights & constants.keys())
         self.weights = torch.nn.ParameterList(
             torch.tensor(constants.pop(name)) for name in self._weight_names
         )
         self._constants = {**constants, "": None}  # An empty name stands for an input that is left out.
-        self._steps, host_names = [], set(self._constants)
+        self._steps = []
+        host_names = set(self._constants)
         for node in graph.node:
-            if on_host := node.op_type == "Shape" or host_names.issuperset(node.input):
+            on_host = node.op_type == "Shape" or host_names.issuperset(node.input)
+            if on_host:
                 host_names.update(node.output)
             if node.output[0] not in constants:
                 attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
@@ -48,12 +58,15 @@ class OnnxModule(torch.nn.Module):
             raise UserError(f"The torch back end cannot run this model's {names}. Use --backend openvino.")
         self._last_use = {name: n for n, step in enumerate(self._steps) for name in step.node.input}
         self._by_shape: dict[torch.Size, tuple[dict[str, Any], dict[str, torch.Tensor]]] = {}
+        """For each input shape, the values computed on the host, and the copies of them on the device."""
 
     def forward(self, pictures: torch.Tensor) -> Any:
+        """Maps uint8 RGB (batch, height, width, 3) to float32 candidates (batch, N, 6)."""
         host, uploaded = self._by_shape.setdefault(pictures.shape, (dict(self._constants), {}))
         values = {self._input: pictures, **dict(zip(self._weight_names, self.weights, strict=True))}
 
         def argument(node: onnx.NodeProto, index: int, name: str) -> Any:
+            """Returns one input of a node, uploading a host value the first time that the device needs it."""
             if name in values:
                 return values[name]
             if not name or index >= HOST_INPUTS.get(node.op_type, len(node.input)):
@@ -64,9 +77,8 @@ class OnnxModule(torch.nn.Module):
 
         for n, (node, attributes, on_host) in enumerate(self._steps):
             if not on_host:
-                result = OPERATORS[node.op_type](
-                    attributes, *(argument(node, *each) for each in enumerate(node.input))
-                )
+                arguments = (argument(node, index, name) for index, name in enumerate(node.input))
+                result = OPERATORS[node.op_type](attributes, *arguments)
                 values.update(
                     zip(node.output, result if isinstance(result, tuple) else [result], strict=True)
                 )

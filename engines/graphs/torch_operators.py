@@ -15,7 +15,7 @@ Attributes = dict[str, Any]
 HOST_INPUTS = dict.fromkeys(
     ("Expand", "ReduceMax", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze"), 1
 )
-"""From this position on, an operator's inputs are shapes or axes, and come as NumPy arrays."""
+"""By operator, the position from which its inputs are shapes or axes, and so come as NumPy arrays."""
 _TYPES = {
     TensorProto.FLOAT: torch.float32,
     TensorProto.INT64: torch.int64,
@@ -25,6 +25,7 @@ _TYPES = {
 
 
 def _padding(attributes: Attributes) -> list[int]:
+    """Returns the padding of rows and of columns, which must be the same on both sides."""
     pads: list[int] = attributes.get("pads", [0, 0, 0, 0])
     if pads[:2] != pads[2:] or attributes.get("auto_pad", b"NOTSET") != b"NOTSET":
         raise UserError("The torch back end cannot run this model's uneven padding. Use --backend openvino.")
@@ -37,6 +38,7 @@ def _conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Any = None) -
 
 
 def _pooling(attributes: Attributes) -> dict[str, Any]:
+    """Translates the attributes of a pooling node into torch's keyword arguments."""
     return {
         "kernel_size": attributes["kernel_shape"],
         "stride": attributes.get("strides", 1),

@@ -1,8 +1,7 @@
-"""Class names as people keep them: typed as a list, one a line, or in a data set's YAML or JSON file."""
+"""Reads class names as people keep them: typed as a list, one a line, or in a YAML or JSON file."""
 
 import csv
 import itertools
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -10,41 +9,54 @@ from typing import Any
 import yaml
 
 from tracklane.engines.errors import UserError
+from tracklane.engines.text import decode_text
 
 MAX_LABEL_BYTES = 2**20
-_FILE_SUFFIXES = {".csv", ".json", ".labels", ".names", ".tsv", ".txt", ".yaml", ".yml"}
+_YAML_SUFFIXES = {".json", ".yaml", ".yml"}
+_FILE_SUFFIXES = {".csv", ".labels", ".names", ".tsv", ".txt", *_YAML_SUFFIXES}
+_MAX_PATH_BYTES = 4095
+_MAX_FILE_NAME_BYTES = 255
 _NUMBERED = re.compile(r"(\d{1,9})(?:\.0)?[\s:]+(.+)")
 
 
 def read_labels(given: str) -> tuple[str, ...]:
-    """`given` is a file, or else the names with commas between them."""
+    """Returns the class names in the file `given`, or else in `given` itself, with commas between them."""
     path = Path(given).expanduser()
-    if len(given) > 4096 or not (
-        path.suffix.lower() in _FILE_SUFFIXES or (len(path.name) < 255 and path.exists())
-    ):
+    if not _is_file_name(path):
         return _from_text(given)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_LABEL_BYTES + 1)
         if len(data) > MAX_LABEL_BYTES:
             raise UserError(f"it is larger than {MAX_LABEL_BYTES // 2**20} MB.")
-        text = data.decode(json.detect_encoding(data))
-        return (
-            labels_from_yaml(text) if path.suffix.lower() in (".json", ".yaml", ".yml") else _from_text(text)
-        )
-    except (OSError, UnicodeError, UserError, csv.Error) as error:
-        cause = (
-            "it is not UTF-8 text." if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
-        )
-        raise UserError(f"Cannot read the labels in {given}: {cause}") from None
+        text = decode_text(data)
+        return labels_from_yaml(text) if path.suffix.lower() in _YAML_SUFFIXES else _from_text(text)
+    except UnicodeError:
+        cause = "it is not UTF-8 text."
+    except OSError as error:
+        cause = str(error.strerror)
+    except (UserError, csv.Error) as error:
+        cause = str(error)
+    raise UserError(f"Cannot read the labels in {given}: {cause}")
+
+
+def _is_file_name(path: Path) -> bool:
+    """Returns whether the user means a file. A list of names may be too long even to look for."""
+    if len(bytes(path)) > _MAX_PATH_BYTES:
+        return False
+    if path.suffix.lower() in _FILE_SUFFIXES:
+        return True
+    return all(len(part) <= _MAX_FILE_NAME_BYTES for part in bytes(path).split(b"/")) and path.exists()
 
 
 def labels_from_yaml(text: str) -> tuple[str, ...]:
-    """A list or a mapping from numbers, by itself or under `names`. JSON and Python literals are YAML too."""
+    """Parses class names: a list or a mapping from numbers, by itself or under `names`.
+
+    JSON and Python literals are YAML too.
+    """
     try:
-        names: Any = yaml.load(
-            text.expandtabs(2), yaml.BaseLoader
-        )  # Every value stays text: a class may be called `no`.
+        # With this loader every value stays text: a class may be called `no`.
+        names: Any = yaml.load(text.expandtabs(2), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         raise UserError("the class names are not valid YAML or JSON.") from None
     if isinstance(names, dict):
@@ -57,9 +69,11 @@ def labels_from_yaml(text: str) -> tuple[str, ...]:
 
 
 def _from_text(text: str) -> tuple[str, ...]:
+    """Parses class names: one row of them, one a line, or a table of numbers and names."""
     lines = [line for line in text.splitlines() if not line.lstrip().startswith(("#", "```"))]
     table = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
-    rows = [cells for row in table if (cells := [cell.strip() for cell in row if cell.strip()])]
+    stripped = ([cell.strip() for cell in row if cell.strip()] for row in table)
+    rows = [cells for cells in stripped if cells]
     if not rows:
         raise UserError("no class names are given.")
     if len(rows) == 1:
@@ -67,7 +81,8 @@ def _from_text(text: str) -> tuple[str, ...]:
     # Rows before the numbered ones are a title.
     numbered = list(itertools.dropwhile(lambda pair: pair is None, map(_number_and_name, rows)))
     names = dict(filter(None, numbered))
-    if len(names) == len(numbered) > 1 and min(names) <= 1 and max(names) - min(names) + 1 == len(names):
+    all_numbered = len(names) == len(numbered) > 1
+    if all_numbered and min(names) <= 1 and max(names) - min(names) + 1 == len(names):
         return tuple(names[number] for number in sorted(names))
     if wide := next((row for row in rows if len(row) > 1), None):
         raise UserError(f"the row {wide} is not one name, and the rows are not numbered without gaps.")
@@ -75,6 +90,7 @@ def _from_text(text: str) -> tuple[str, ...]:
 
 
 def _number_and_name(cells: list[str]) -> tuple[int, str] | None:
+    """Returns a row's class number and name, which may come in either order, if it has them."""
     for ordered in (cells[:2], cells[1::-1]):
         if match := _NUMBERED.fullmatch(" ".join(ordered)):
             return int(match[1]), match[2]

@@ -1,4 +1,4 @@
-"""ONNX files of the YOLO families: finds out which layout a file has, and makes a bundle's graph of it."""
+"""Imports ONNX files of the YOLO families: works out a file's layout, and makes a bundle's graph of it."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from tracklane.engines.bundle import GRAPH_FILE, Bundle
 from tracklane.engines.detector import fit_batch
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs import edit
-from tracklane.engines.graphs.ends import assemble, normalising
-from tracklane.engines.graphs.unfix import unfix
+from tracklane.engines.graphs.dynamic_shapes import make_dynamic
+from tracklane.engines.graphs.ends import assemble, normalising_nodes
 from tracklane.engines.importers import ultralytics, yolox
 from tracklane.engines.importers.coco import COCO_LABELS
 from tracklane.engines.importers.hints import Hints
@@ -35,16 +35,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PADDING = 114
-_USUAL_SIZE = Size(640, 640)
+"""The grey level with which these families pad their training pictures."""
+_DEFAULT_SIZE = Size(640, 640)
+_MIN_AGREEMENT = 0.999
 _MIN_AGREEMENT_WHEN_CROPPED = 0.6
-"""Padding sways a network a little. A grid that was cut wrongly moves every box."""
-_FLAGS = f"--layout {'|'.join(LAYOUTS)}, --labels FILE and --normalise {'|'.join(NORMALISATIONS)}"
+"""The bar once padding is cut off. That sways a network a little, but a grid cut wrongly moves every box."""
+_OPTIONS = f"--layout {'|'.join(LAYOUTS)}, --labels FILE and --normalise {'|'.join(NORMALISATIONS)}"
 
 
 def export(source: str, folder: Path, hints: Hints) -> Manifest:
-    file = _File(source, hints)
+    """Converts the ONNX file at `source` into a bundle's graph in `folder`."""
+    file = _OnnxFile(source, hints)
     if file.layout == "yolox":
-        model, spec = yolox.convert(file.model, len(file.labels), file.normalise), file.input_spec(True)
+        model = yolox.convert(file.model, len(file.labels), file.normalise)
+        spec = file.input_spec(dynamic_size=True)
     else:
         model, spec = _most_flexible(file)
     onnx.save(model, folder / GRAPH_FILE)
@@ -61,32 +65,33 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
 
 def load_module(bundle: Bundle) -> torch.nn.Module:
     """Loads the bundle's graph as a torch module."""
-    from tracklane.engines.graphs.torch_module import OnnxModule
+    from tracklane.engines.graphs.torch_module import OnnxModule  # noqa: PLC0415  (`export` needs no torch)
 
     bundle.verify(GRAPH_FILE)
     return OnnxModule(onnx.load(bundle.graph).graph)
 
 
-class _File:
-    """What is known of the user's file, from its graph, its metadata and the hints."""
+class _OnnxFile:
+    """The user's ONNX file, and what its graph, its metadata and the hints say about it."""
 
     def __init__(self, source: str, hints: Hints) -> None:
         self.model = _load(source)
         self._metadata = {item.key: item.value for item in self.model.metadata_props}
         inputs, outputs = edit.inputs_of(self.model.graph), self.model.graph.output
-        self._found = (
+        self._shapes = (
             f"it takes {list(map(edit.shape_of, inputs))} and gives {list(map(edit.shape_of, outputs))}"
         )
         if (task := self._metadata.get("task", "detect")) != "detect":
             raise UserError(f"it is a {task!r} model. Export one whose task is 'detect'.")
         match list(map(edit.shape_of, inputs)), outputs:
             case [[batch, 3, height, width]], [_]:
-                self.batch, self.fixed_size = batch, bool(height and width)
+                self.batch = batch  # 0 if it is dynamic.
+                self.fixed_size = bool(height and width)
             case _:
                 raise UserError(
-                    f"{self._found}. A detector must take [batch, 3, height, width] and give one output."
+                    f"{self._shapes}. A detector must take [batch, 3, height, width] and give one output."
                 )
-        stated = ast.literal_eval(self._metadata.get("imgsz", "None")) or _USUAL_SIZE
+        stated = ast.literal_eval(self._metadata.get("imgsz", "None")) or _DEFAULT_SIZE
         self.size = Size(height, width) if self.fixed_size else Size(*stated)
         self.stride = max(32, int(float(self._metadata.get("stride", 32))))
         blank = np.zeros((self.batch or 1, 3, *self.size), np.float32)
@@ -100,20 +105,32 @@ class _File:
         classes = f"{len(self.labels)} classes, the first {self.labels[0]!r}"
         log.info("Read as %s with %s pixels and %s.", self.layout, self.normalise, classes)
 
-    def input_spec(self, free_size: bool, batched: bool = True) -> InputSpec:
-        """A free size gets the buckets that 16:9 and 4:3 pictures fill, so they do not pay for a square."""
+    def input_spec(self, dynamic_size: bool, batched: bool = True) -> InputSpec:
+        """Returns the bundle's input sizes.
+
+        A dynamic size adds those that 16:9 and 4:3 pictures fill, so that they do not pay for a square.
+        """
 
         def fitted(side: float, limit: int) -> int:
             return min(limit, math.ceil(side / self.stride) * self.stride)
 
-        sizes, (height, width) = {self.size}, self.size
-        for ratio in (9 / 16, 3 / 4) if free_size else ():
-            sizes |= {Size(fitted(width * ratio, height), width), Size(height, fitted(height * ratio, width))}
-        largest = self.size if self.fixed_size and self.layout != "yolox" else None
-        step = self.stride if free_size else None
-        return InputSpec("letterbox", tuple(sorted(sizes)), _PADDING, step, largest, batched)
+        height, width = self.size
+        sizes = {self.size}
+        if dynamic_size:
+            for ratio in (9 / 16, 3 / 4):
+                sizes.add(Size(fitted(width * ratio, height), width))
+                sizes.add(Size(height, fitted(height * ratio, width)))
+        return InputSpec(
+            fit="letterbox",
+            sizes=tuple(sorted(sizes)),
+            padding=_PADDING,
+            step=self.stride if dynamic_size else None,
+            largest=self.size if self.fixed_size and self.layout != "yolox" else None,
+            batched=batched,
+        )
 
     def _layout(self, given: str | None, shape: tuple[int, ...], labels: tuple[str, ...] | None) -> str:
+        """Returns the `given` layout or else the recognised one, if one picture's output `shape` fits it."""
         layout = given
         if len(shape) == 2 and not given:
             if yolox.find_heads(self.model.graph):
@@ -121,21 +138,26 @@ class _File:
             elif labels:
                 layout = ultralytics.layout_of(shape, len(labels), self._metadata)
         if layout is None or len(shape) != 2:
-            raise UserError(f"its layout is not recognised: {self._found}. Describe it with {_FLAGS}.")
-        fits = {"yolov8": 4 < shape[0] < shape[1], "nms-free": shape[1] == 6}.get(
-            layout, 5 < shape[1] < shape[0]
-        )
+            raise UserError(f"its layout is not recognised: {self._shapes}. Describe it with {_OPTIONS}.")
+        rows, columns = shape
+        if layout == "yolov8":
+            fits = 4 < rows < columns
+        elif layout == "nms-free":
+            fits = columns == 6
+        else:
+            fits = 5 < columns < rows
         if not fits:
-            raise UserError(f"it does not have the layout {layout}: {self._found}.")
+            raise UserError(f"it does not have the layout {layout}: {self._shapes}.")
         return layout
 
     def _labels(
         self, given: tuple[str, ...] | None, named: tuple[str, ...] | None, shape: tuple[int, ...]
     ) -> tuple[str, ...]:
-        labels, count = (
-            given or named,
-            ultralytics.class_count_of(self.layout, shape) or (named and len(named)),
-        )
+        """Returns the class names: those `given` by the user, else `named` in the file, else COCO's."""
+        labels = given or named
+        count = ultralytics.class_count_of(self.layout, shape)
+        if count is None and named:
+            count = len(named)
         if labels is None and self.layout == "yolox" and count == len(COCO_LABELS):
             log.info("The file names no classes, so COCO's 80 are assumed. If it has others, give --labels.")
             return COCO_LABELS
@@ -149,7 +171,7 @@ class _File:
 
 
 def _load(source: str) -> onnx.ModelProto:
-    """In float32 and at the bundles' operator set."""
+    """Loads an ONNX file, converted to float32 and to the operator set of bundles."""
     try:
         model = onnx.load(source, format="protobuf")
     except DecodeError as error:
@@ -173,13 +195,14 @@ def _load(source: str) -> onnx.ModelProto:
     return converted
 
 
-def _most_flexible(file: _File) -> tuple[onnx.ModelProto, InputSpec]:
-    """Frees the batch and the size, as far as the result still agrees with the file as it was."""
+def _most_flexible(file: _OnnxFile) -> tuple[onnx.ModelProto, InputSpec]:
+    """Returns a bundle's graph whose batch and size are dynamic, as far as it then agrees with the file."""
 
     def wrapped(model: onnx.ModelProto, spec: InputSpec, batch: int | str) -> onnx.ModelProto:
+        """Gives the network a bundle's input and output."""
         graph = model.graph
-        nodes = [*normalising(file.normalise, edit.inputs_of(graph)[0].name), *graph.node]
-        nodes += ultralytics.decoding(file.layout, graph.output[0].name, len(file.labels))
+        nodes = [*normalising_nodes(file.normalise, edit.inputs_of(graph)[0].name), *graph.node]
+        nodes += ultralytics.decoding_nodes(file.layout, graph.output[0].name, len(file.labels))
         return assemble(graph, nodes, ("height", "width") if spec.step else file.size, batch)
 
     spec = file.input_spec(not file.fixed_size)
@@ -187,15 +210,23 @@ def _most_flexible(file: _File) -> tuple[onnx.ModelProto, InputSpec]:
     as_exported = Reference(wrapped(file.model, spec, file.batch or "batch"))
     expected = [as_exported.outputs(picture[None].repeat(file.batch or 1, 0))[0][0] for picture in pictures]
     if not all(rows[:, 4].min() >= 0 and rows[:, 4].max() <= 1.001 for rows in expected):
-        raise UserError(f"read as {file.layout}, its scores are not between 0 and 1. Check {_FLAGS}.")
+        raise UserError(f"read as {file.layout}, its scores are not between 0 and 1. Check {_OPTIONS}.")
 
-    for free_size, batched in ((True, True), (True, False), (False, True), (False, False)):
-        spec, model = file.input_spec(free_size, batched), copy.deepcopy(file.model)
+    for dynamic_size, batched in ((True, True), (True, False), (False, True), (False, False)):
+        spec = file.input_spec(dynamic_size, batched)
+        model = copy.deepcopy(file.model)
         if file.batch or file.fixed_size:
-            anchors = 3 if file.layout == "yolov5" else 1
-            unfix(model, file.batch or 1, file.size, file.stride, free_size and file.fixed_size, anchors)
-        if _agrees(graph := wrapped(model, spec, "batch" if batched else 1), spec, pictures, expected):
-            if not (free_size and batched):
+            make_dynamic(
+                model,
+                batch=file.batch or 1,
+                size=file.size,
+                stride=file.stride,
+                dynamic_size=dynamic_size and file.fixed_size,
+                anchors=3 if file.layout == "yolov5" else 1,
+            )
+        graph = wrapped(model, spec, "batch" if batched else 1)
+        if _agrees(graph, spec, pictures, expected):
+            if not (dynamic_size and batched):
                 log.info("Its graph is tied to %s.", f"the size {file.size}" if batched else "a batch of one")
             return graph, spec
     if file.batch != 1:
@@ -206,15 +237,18 @@ def _most_flexible(file: _File) -> tuple[onnx.ModelProto, InputSpec]:
 def _agrees(
     model: onnx.ModelProto, spec: InputSpec, pictures: np.ndarray, expected: list[np.ndarray]
 ) -> bool:
-    weak, (height, width) = ultralytics.THRESHOLDS.weak, pictures.shape[1:3]
+    """Returns whether a graph gives the `expected` results, and runs at the smallest sizes of `spec`."""
+    weak = ultralytics.THRESHOLDS.weak
+    _, height, width, _ = pictures.shape
     try:
         reference = Reference(model)
         found = reference.outputs(pictures)[0] if spec.batched else reference.run(pictures)
         # The samples are wide, so the lowest bucket of full width cuts off only padding.
         cropped = reference.run(pictures[:, : min(size.height for size in spec.sizes if size.width == width)])
+        # The narrowest bucket cuts into the picture, so it only has to run.
         reference.run(pictures[:1, :, : min(size.width for size in spec.sizes if size.height == height)])
         return (
-            agreement(found, expected, weak) > 0.999
+            agreement(found, expected, weak) > _MIN_AGREEMENT
             and agreement(cropped, expected, weak) > _MIN_AGREEMENT_WHEN_CROPPED
         )
     except Exception:  # ONNX Runtime's errors have no common base.

@@ -1,4 +1,4 @@
-"""The layouts in which Ultralytics exports its detectors. Their boxes are already in pixels."""
+"""Decodes the output layouts in which Ultralytics exports its detectors. Their boxes are in pixels."""
 
 import onnx
 
@@ -12,7 +12,7 @@ THRESHOLDS = Thresholds(weak=0.1, confident=0.35, certain=0.5, nms_iou=0.6)
 
 
 def layout_of(shape: tuple[int, ...], class_count: int, metadata: dict[str, str]) -> str | None:
-    """From one picture's output shape. None unless the metadata leaves a single choice."""
+    """Returns the layout that fits one picture's output shape, or None unless the metadata settles it."""
     rows, columns = shape
     if "RT" in metadata.get("head", "") or "detr" in metadata.get("description", "").lower():
         return None  # Its boxes are fractions of the picture.
@@ -24,10 +24,15 @@ def layout_of(shape: tuple[int, ...], class_count: int, metadata: dict[str, str]
 
 
 def class_count_of(layout: str, shape: tuple[int, ...]) -> int | None:
-    return {"yolov8": shape[0] - 4, "nms-free": None}.get(layout, shape[1] - 5)
+    """Returns the number of classes that one picture's output shape implies, if the layout shows it."""
+    rows, columns = shape
+    if layout == "nms-free":
+        return None
+    return rows - 4 if layout == "yolov8" else columns - 5
 
 
-def decoding(layout: str, output: str, class_count: int) -> list[onnx.NodeProto]:
+def decoding_nodes(layout: str, output: str, class_count: int) -> list[onnx.NodeProto]:
+    """Returns nodes that turn the network's tensor named `output` into a bundle's output."""
     if layout == "nms-free":
         return [onnx.helper.make_node("Identity", [output], [GRAPH_OUTPUT])]
     if layout == "yolov5":

@@ -1,4 +1,4 @@
-"""YOLOX, as its own `export_onnx.py` writes it: BGR 0-255 in, boxes not yet decoded out.
+"""Converts YOLOX as its own `export_onnx.py` writes it: BGR 0-255 in, and boxes not yet decoded out.
 
 The file has one batch and picture size, but only its last few nodes depend on them. We cut the graph at
 the heads and decode the boxes there, so that a wide camera does not pay for a square input.
@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from tracklane.engines.bundle import GRAPH_OUTPUT
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs.edit import OPSET, inputs_of, needed_for, parse_nodes
-from tracklane.engines.graphs.ends import assemble, best_class, normalising
+from tracklane.engines.graphs.ends import assemble, best_class, normalising_nodes
 from tracklane.engines.manifest import Thresholds
 
 THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.4, nms_iou=0.5)
@@ -19,10 +19,11 @@ _STRIDES = (8, 16, 32)
 
 
 def find_heads(graph: onnx.GraphProto) -> list[list[str]] | None:
-    """Each level's box, objectness and class tensors by name, if the graph ends as YOLOX's does."""
+    """Returns the names of each level's box, objectness and class tensors, if the graph is YOLOX's."""
     producers = {name: node for node in graph.node for name in node.output}
 
     def sources(names: list[str], operator: str) -> list[str]:
+        """Returns the inputs of the node that computes the first of `names`, if it is this operator."""
         node = producers.get(names[0]) if names else None
         return list(node.input) if node and node.op_type == operator else []
 
@@ -32,6 +33,7 @@ def find_heads(graph: onnx.GraphProto) -> list[list[str]] | None:
 
 
 def convert(original: onnx.ModelProto, class_count: int, normalise: str) -> onnx.ModelProto:
+    """Returns a bundle's graph, for any batch and size, made from a YOLOX export."""
     network = original.graph
     if (heads := find_heads(network)) is None:
         raise UserError(
@@ -39,7 +41,7 @@ def convert(original: onnx.ModelProto, class_count: int, normalise: str) -> onnx
             "One made with --decode_in_inference takes --layout yolov5 --normalise bgr-0-255."
         )
     _fold_focus(network)
-    nodes = [*normalising(normalise, inputs_of(network)[0].name), *network.node]
+    nodes = [*normalising_nodes(normalise, inputs_of(network)[0].name), *network.node]
     for head, stride in zip(heads, _STRIDES, strict=True):
         nodes += _decode_level(head, stride, class_count)
     nodes += parse_nodes(f"""
@@ -50,16 +52,18 @@ def convert(original: onnx.ModelProto, class_count: int, normalise: str) -> onnx
 
 
 def _fold_focus(graph: onnx.GraphProto) -> None:
-    """YOLOX starts by stacking each 2x2 block of pixels as 12 channels, which is slow on every back end.
+    """Replaces YOLOX's Focus layer, which is slow on every back end, with an equal convolution.
 
-    That and the 3x3 convolution after it are exactly one 6x6 convolution with stride 2.
+    Focus stacks each 2x2 block of pixels as 12 channels. That and the 3x3 convolution after it equal one
+    6x6 convolution with stride 2.
     """
     stem = next(node for node in graph.node if node.op_type == "Conv")
     weights = next((tensor for tensor in graph.initializer if tensor.name == stem.input[1]), None)
     if weights is None or weights.dims[1:] != [12, 3, 3]:
         return
     # The order of the stack is read off a block whose values are their own positions.
-    pixels, stack = inputs_of(graph)[0], onnx.helper.make_empty_tensor_value_info(stem.input[0])
+    pixels = inputs_of(graph)[0]
+    stack = onnx.helper.make_empty_tensor_value_info(stem.input[0])
     focus = onnx.helper.make_graph(
         needed_for(graph.node, [stack.name]), "focus", [pixels], [stack], graph.initializer
     )
@@ -75,7 +79,7 @@ def _fold_focus(graph: onnx.GraphProto) -> None:
 
 
 def _decode_level(head: list[str], stride: int, class_count: int) -> list[onnx.NodeProto]:
-    """Nodes that turn one head into `level<stride>`, (batch, 6, cells)."""
+    """Returns nodes that turn one head's tensors into `level<stride>`, (batch, 6, cells)."""
     box, objectness, classes = head
     text = f"""
         $zero = Constant <value = int64 {{0}}> ()

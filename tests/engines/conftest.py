@@ -1,10 +1,12 @@
+"""Fixtures for the tests of the engines."""
+
 import pytest
 
 
 @pytest.fixture
 def fake_gpu(monkeypatch, tmp_path, tiny_yolo, patch_model):
-    """It has an empty cache, so the bundles are imported before it."""
-    from tests.support.fake_gpu import fake_gpus
+    """Two fake GPUs with an empty cache. The bundles that tests use are imported before it is emptied."""
+    from tests.support.fake_gpu import fake_gpus  # noqa: PLC0415  (it loads torch)
 
     with fake_gpus(monkeypatch, tmp_path / "cache") as fakes:
         yield fakes

@@ -1,3 +1,5 @@
+"""The measure of how alike two runs of a detector are."""
+
 import numpy as np
 import pytest
 

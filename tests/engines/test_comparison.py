@@ -1,3 +1,5 @@
+"""Comparing a student's detections with its teacher's."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +12,7 @@ items = st.lists(
 
 
 def found(*rows):
-    """Boxes ten steps wide, by the step that they start at."""
+    """Detections from rows of left edge, score and label. Each box is ten steps wide."""
     boxes = [[step / 100, 0, step / 100 + 0.1, 0.1] for step, _, _ in rows]
     return Detections.of(boxes, [row[1] for row in rows], [row[2] for row in rows])
 

@@ -46,11 +46,11 @@ def checks(monkeypatch):
     """The description of each runner that has been checked."""
     checked, check = [], Checker.check
 
-    def note(self, runner, size):
+    def record_and_check(self, runner, size):
         checked.append(runner.description)
         return check(self, runner, size)
 
-    monkeypatch.setattr(Checker, "check", note)
+    monkeypatch.setattr(Checker, "check", record_and_check)
     return checked
 
 

@@ -1,3 +1,5 @@
+"""Box arithmetic, fitting pictures to input sizes, colour signatures and blending."""
+
 from types import SimpleNamespace
 
 import numpy as np

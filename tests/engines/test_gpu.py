@@ -35,7 +35,7 @@ def test_auto_takes_the_gpu_and_agrees_with_the_cpu(bundle, shared_data):
         pictures = crowd(shared_data, content, 5)
         results = (Detector(bundle.manifest, each).detect(pictures, size) for each in (runner, reference))
         for found, expected in zip(*results, strict=True):
-            assert_agree(found, expected, sure, least_iou=0.9, score_margin=0.03)
+            assert_agree(found, expected, sure, min_iou=0.9, score_margin=0.03)
 
 
 def test_lanes_record_and_replay_at_once_without_mixing_rows(bundle, shared_data):

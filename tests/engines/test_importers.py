@@ -64,10 +64,8 @@ def test_nothing_is_guessed_but_the_flags_describe_a_bare_file():
             get_bundle("m.onnx", hints)
     assert_same_as(network, get_bundle("m.onnx", Hints(layout="yolov8", labels=LABELS)), Size(160, 256))
 
-    spec = (
-        bundle := get_bundle("m.onnx", Hints(layout="yolov8", labels=LABELS, normalise="imagenet"))
-    ).manifest.input
-    pictures = fit_batch(spec, sample_pictures()[:1], Size(160, 256))
+    bundle = get_bundle("m.onnx", Hints(layout="yolov8", labels=LABELS, normalise="imagenet"))
+    pictures = fit_batch(bundle.manifest.input, sample_pictures()[:1], Size(160, 256))
     normalised = (pictures / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     expected = network.candidates((255 * normalised).astype(np.float32))
     assert agreement(TorchCpuRunner(bundle).run(pictures), expected, 0) > 0.999
@@ -75,7 +73,8 @@ def test_nothing_is_guessed_but_the_flags_describe_a_bare_file():
 
 def test_a_half_precision_export_and_another_task(tiny_yolo_file):
     path, network = tiny_yolo_file
-    to_half(model := onnx.load(path))
+    model = onnx.load(path)
+    to_half(model)
     onnx.save(model, "half.onnx")
     bundle = get_bundle("half.onnx")
     pictures = fit_batch(bundle.manifest.input, sample_pictures(), Size(160, 256))
@@ -142,6 +141,11 @@ def test_the_real_time_detrs_match_transformers(hub_cache, model_type, name):
 def test_labels_as_people_save_them(name, text, encoding):
     Path(name).write_bytes(text.encode(encoding))
     assert read_labels(name) == read_labels("cat, traffic light,no") == ("cat", "traffic light", "no")
+
+
+@pytest.mark.parametrize("names", [["行人和自行车"] * 20, ["person"] * 50 + ["tv/monitor"], ["cat"] * 2000])
+def test_a_list_too_long_for_a_file_name_is_read_as_a_list(names):
+    assert read_labels(",".join(names)) == tuple(names)
 
 
 @pytest.mark.parametrize(

@@ -40,10 +40,10 @@ def test_detr_matches_transformers(detr, size):
     reference = Detections.of(theirs["boxes"].clip(0, 1), theirs["scores"], labels)
 
     (exact,) = Detector(detr.manifest, TorchCpuRunner(detr)).detect([picture], size)
-    assert_agree(exact, reference, sure=0.98, least_iou=0.999, score_margin=1e-3)
+    assert_agree(exact, reference, sure=0.98, min_iou=0.999, score_margin=1e-3)
     # OpenVINO computes in bfloat16 where the CPU has it.
     (fast,) = Detector(detr.manifest, open_runner(detr, "openvino")).detect([picture], size)
-    assert_agree(fast, reference, sure=0.98, least_iou=0.9, score_margin=0.05)
+    assert_agree(fast, reference, sure=0.98, min_iou=0.9, score_margin=0.05)
 
 
 def test_the_yolox_graph_matches_the_original_file(shared_data, yolox):
@@ -76,7 +76,7 @@ def test_yolox_on_openvino_matches_torch(yolox):
         Detector(yolox.manifest, runner).detect_image(picture)
         for runner in (open_runner(yolox, "openvino"), TorchCpuRunner(yolox))
     )
-    assert_agree(found, reference, sure=0.5, least_iou=0.9, score_margin=0.05)
+    assert_agree(found, reference, sure=0.5, min_iou=0.9, score_margin=0.05)
 
 
 def test_lanes_and_batch_rows_do_not_mix(patch_model):

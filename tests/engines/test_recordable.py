@@ -12,7 +12,7 @@ from tracklane.engines.samples import sample_pictures
 
 
 class HostTraffic(TorchFunctionMode):
-    """Notes values sent to the device. Reading one back fails by itself, since `meta` tensors have none."""
+    """Records values sent to the device. Reading one back fails by itself, as `meta` tensors have none."""
 
     def __init__(self):
         super().__init__()

@@ -51,7 +51,7 @@ only_fake = pytest.mark.parametrize("cuda", ["fake"], indirect=True)
 
 
 def pictures(bundle, count):
-    """No two are alike."""
+    """A batch of `count` pictures, of which no two are alike."""
     batch = fit_batch(bundle.manifest.input, sample_pictures(), SIZE)
     return np.stack([np.roll(batch[number % 4], 37 * (number // 4), axis=0) for number in range(count)])
 
@@ -61,8 +61,8 @@ def run_once(bundle, device=None):
         return runner.run(pictures(bundle, 2))
 
 
-@pytest.mark.parametrize(("precision", "least"), [("fp32", 0.999), ("fp16", 0.97), ("int8", 0.85)])
-def test_a_built_engine_gives_the_best_rows_of_the_reference(cuda, tiny_yolo, precision, least):
+@pytest.mark.parametrize(("precision", "min_agreement"), [("fp32", 0.999), ("fp16", 0.97), ("int8", 0.85)])
+def test_a_built_engine_gives_the_best_rows_of_the_reference(cuda, tiny_yolo, precision, min_agreement):
     footage = str(demo_video()) if precision == "int8" else None
     bundle = build_bundle(tiny_yolo, Path("out"), "tensorrt", precision, SIZE, footage)
     with closing(open_runner(bundle, "tensorrt")) as runner:
@@ -71,7 +71,7 @@ def test_a_built_engine_gives_the_best_rows_of_the_reference(cuda, tiny_yolo, pr
             batch = pictures(bundle, count)
             rows = runner.run(batch)
             assert rows.shape == (count, TOP_CANDIDATES, 6)
-            assert agreement(rows, Reference(bundle.graph).run(batch), 1) > least
+            assert agreement(rows, Reference(bundle.graph).run(batch), 1) > min_agreement
 
 
 def test_lanes_keep_their_batches_apart(cuda, tiny_yolo):

@@ -32,6 +32,7 @@ print(json.dumps({name: describe(name) for name in sys.argv[2:]} | {"": module._
 
 
 def surface(owner, prefix=""):
+    """Yields the dotted name and the value of each public class, member and method of a module."""
     for name, member in (owner.__members__ if isinstance(owner, enum.EnumType) else vars(owner)).items():
         is_ours = not inspect.ismodule(owner) or getattr(member, "__module__", None) == owner.__name__
         if is_ours and (name == "__init__" or not name.startswith("_")):

@@ -1,11 +1,15 @@
+"""Compares two sets of detections of one picture."""
+
+import numpy as np
+
 from tracklane.engines.boxes import iou
 
 
-def assert_agree(found, reference, sure, least_iou, score_margin):
-    """Whatever either is sure of, the other has too."""
+def assert_agree(found, reference, sure, min_iou, score_margin):
+    """Asserts that each detection of either set that scores at least `sure` is in the other too."""
     assert (reference.scores >= sure).any()
     for first, second in ((found, reference), (reference, found)):
         first = first[first.scores >= sure]
-        overlap = iou(first.boxes, second.boxes) * (first.labels[:, None] == second.labels)
-        assert (overlap.max(axis=1, initial=0) > least_iou).all(), overlap.max(axis=1)
+        overlap = np.where(first.labels[:, None] == second.labels, iou(first.boxes, second.boxes), 0)
+        assert (overlap.max(axis=1, initial=0) > min_iou).all(), overlap.max(axis=1)
         assert (abs(second.scores[overlap.argmax(axis=1)] - first.scores) < score_margin).all()

@@ -13,15 +13,20 @@ import numpy as np
 
 
 class Misuse(AssertionError):
+    """A call that a real GPU would refuse, or get wrong."""
+
     pass
 
 
 def require(condition, complaint):
+    """Raises `Misuse` unless the condition holds."""
     if not condition:
         raise Misuse(complaint)
 
 
 class FakeCuda:
+    """The `pycuda.driver` module of a machine whose device memory is NumPy arrays."""
+
     event_flags = SimpleNamespace(BLOCKING_SYNC=1)
 
     def __init__(self):
@@ -65,17 +70,19 @@ class FakeCuda:
         return array
 
     def memcpy_htod_async(self, dest, src, stream):
-        host, device = self._ends(src, dest)
+        host, device = self._transfer_buffers(src, dest)
         stream.pending.append(lambda: np.copyto(device, host))
 
     def memcpy_dtoh_async(self, dest, src, stream):
-        host, device = self._ends(dest, src)
+        host, device = self._transfer_buffers(dest, src)
         host[:] = 255
         stream.pending.append(lambda: np.copyto(host, device))
 
     # What follows is for the fake TensorRT and the tests.
 
     def launch(self, handle, source, source_shape, target, compute):
+        """Queues `compute` on a stream, from the pictures at address `source` to the address `target`."""
+
         def kernel():
             pictures = self._bytes(source, np.prod(source_shape)).reshape(source_shape)
             result = compute(pictures).view(np.uint8).ravel()
@@ -88,6 +95,7 @@ class FakeCuda:
         require(self._stack(), "this thread has no current context")
 
     def leaks(self):
+        """Returns the sorts of resource that are still held."""
         found = {
             "device": self._memory,
             "pinned": self._pinned,
@@ -104,7 +112,8 @@ class FakeCuda:
         require(count <= self._memory[int(address)].size, "the device buffer is too small")
         return self._memory[int(address)][:count]
 
-    def _ends(self, host, address):
+    def _transfer_buffers(self, host, address):
+        """Returns the host's and the device's bytes of a copy, after checking both."""
         self.need_context()
         require(id(host if host.base is None else host.base) in self._pinned, "the host memory is not pinned")
         require(host.flags.c_contiguous, "the host memory is not contiguous")

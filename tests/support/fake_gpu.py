@@ -16,6 +16,7 @@ from tracklane.engines.backends.torch import cuda_runner as torch_cuda_runner
 
 
 def install_tensorrt(monkeypatch, driver):
+    """Puts the fake in place of `tensorrt`, running on `driver` and with no faults."""
     monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt)
     for name, value in (("_cuda", driver), ("_faults", set()), ("_builds", [])):
         monkeypatch.setattr(fake_tensorrt, name, value)

@@ -40,7 +40,7 @@ _BUILD_ERRORS = {
 
 
 def _during_build():
-    """A test may replace it."""
+    """Called in the middle of each build. A test may replace it."""
 
 
 def _need_context():
@@ -171,7 +171,11 @@ class ICudaEngine:
 
     def create_engine_inspector(self):
         graph, inspector = onnx.shape_inference.infer_shapes(self._model).graph, EngineInspector()
-        halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == 10}
+        halves = {
+            value.name
+            for value in graph.value_info
+            if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+        }
         quantised = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
         inspector._engine = weakref.proxy(self)
         inspector._types = [
@@ -187,21 +191,19 @@ class EngineInspector:
 
     def get_layer_information(self, layer_index, format):
         """Only the tensors have types here, as in a fused layer, which lists no weights."""
-        kind, context = (
-            "Float" if "stays_fp32" in _faults else self._types[layer_index],
-            self.execution_context,
-        )
-        least, _, most = self._engine._shapes
-        if least != most and not (context and context._shape):
-            kind = "N/A due to dynamic shapes"
-        tensor = {"Name": "a name with half and int8 in it", "Format/Datatype": kind}
+        data_type = "Float" if "stays_fp32" in _faults else self._types[layer_index]
+        context = self.execution_context
+        smallest, _, largest = self._engine._shapes
+        if smallest != largest and not (context and context._shape):
+            data_type = "N/A due to dynamic shapes"
+        tensor = {"Name": "a name with half and int8 in it", "Format/Datatype": data_type}
         return json.dumps({"LayerType": "kgen", "Inputs": [tensor], "Outputs": [tensor]})
 
 
 class IExecutionContext:
     def set_input_shape(self, name, shape):
-        least, _, most = self._engine.get_tensor_profile_shape(name, 0)
-        fits = all(low <= side <= high for low, side, high in zip(least, shape, most, strict=True))
+        smallest, _, largest = self._engine.get_tensor_profile_shape(name, 0)
+        fits = all(low <= side <= high for low, side, high in zip(smallest, shape, largest, strict=True))
         self._shape = tuple(shape) if fits else None
         return fits
 
@@ -239,9 +241,11 @@ class IExecutionContext:
 
 
 def _launch_on_real_gpu(handle, source, shape, target, compute):
+    """Does what `FakeCuda.launch` does, on a real GPU's memory and at once."""
     require(
         ctypes.CDLL("libcuda.so.1").cuStreamSynchronize(ctypes.c_void_p(handle)) == 0, "that is no stream"
     )
-    _cuda.memcpy_dtoh(pictures := np.empty(shape, np.uint8), source)
+    pictures = np.empty(shape, np.uint8)
+    _cuda.memcpy_dtoh(pictures, source)
     _cuda.memcpy_htod(target, compute(pictures))
     _cuda.Context.synchronize()

@@ -24,7 +24,7 @@ class FakeTorch:
     def __getattr__(self, name):
         return getattr(torch, name)
 
-    def device(self, kind, number):
+    def device(self, device_type, number):
         return torch.device("cpu")
 
     def empty(self, shape, dtype, pin_memory):
@@ -37,6 +37,8 @@ class FakeTorch:
 
 
 class FakeTorchCuda:
+    """The `torch.cuda` module. Its public attributes let a test cause faults and see what happened."""
+
     def __init__(self):
         self.available = True
         self.kernel_error = ""
@@ -104,6 +106,8 @@ class FakeTorchCuda:
 
 
 class _Graph(TorchDispatchMode):
+    """A CUDA graph, which records operators while it is entered."""
+
     def __init__(self, cuda):
         super().__init__()
         self._cuda, self._operators = cuda, []

@@ -9,6 +9,8 @@ STRIDES = (8, 16, 32)
 
 
 class TinyYolo(nn.Module):
+    """A three-level detector whose output has one of the layouts of `--layout`, or is "nms-free, tied"."""
+
     def __init__(self, layout):
         super().__init__()
         torch.manual_seed(0)
@@ -67,7 +69,7 @@ class TinyYolo(nn.Module):
 
     @torch.no_grad()
     def candidates(self, pictures):
-        """What a bundle's graph should give, worked out from the network itself."""
+        """Returns what a bundle's graph should give for these pictures, from the network itself."""
         output = self(torch.tensor(pictures).permute(0, 3, 1, 2) / 255)
         if self.layout.startswith("nms-free"):
             return output.numpy()
@@ -79,6 +81,7 @@ class TinyYolo(nn.Module):
 
 
 def write_tiny_yolo(path, layout, batch=1, metadata=True):
+    """Exports a network for one batch of 256x256 pictures, and returns the network."""
     network, example = TinyYolo(layout).eval(), torch.zeros(batch, 3, 256, 256)
     network(example)
     model = torch.onnx.export(network, (example,), opset_version=18, verbose=False).model_proto

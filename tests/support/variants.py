@@ -1,4 +1,4 @@
-"""Other models than the patches' own, made from it, and what a change of model must keep."""
+"""Altered copies of a bundle, and the assertion that a change of model lost nothing."""
 
 import shutil
 from itertools import pairwise
@@ -14,6 +14,7 @@ from tracklane.engines.bundle import GRAPH_FILE, write_manifest
 
 
 def write_variant(model, name, spoil=None, **changes):
+    """Copies a bundle to the folder `name`, with `changes` to its manifest. `spoil` edits its graph."""
     folder = shutil.copytree(model.folder, Path(name).absolute(), dirs_exist_ok=True)
     if spoil:
         graph = onnx.load(folder / GRAPH_FILE)
@@ -24,12 +25,14 @@ def write_variant(model, name, spoil=None, **changes):
 
 
 def give_no_numbers(graph):
+    """Makes a graph's whole output NaN."""
     graph.node[-1].output[0] = "sound"
     graph.initializer.append(onnx.helper.make_tensor("nan", onnx.TensorProto.FLOAT, [], [float("nan")]))
     graph.node.append(onnx.helper.make_node("Mul", ["sound", "nan"], [graph.output[0].name]))
 
 
 def assert_no_gap(messages):
+    """Asserts that the messages of the patch clip miss no frame, and that the red patch kept its ID."""
     assert numbers(messages) == list(range(len(messages)))
     assert all(b["pts"] - a["pts"] == pytest.approx(1 / RATE, abs=1e-3) for a, b in pairwise(messages))
     assert len({item["id"] for each in messages for item in with_label(each, "red")}) == 1

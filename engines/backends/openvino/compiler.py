@@ -1,4 +1,4 @@
-"""OpenVINO's engine is its own portable format. A CPU compiles that on first use, and caches the result."""
+"""Converts a bundle's graph to OpenVINO's portable format, which each CPU compiles on first use."""
 
 import onnx
 import openvino
@@ -9,7 +9,7 @@ from tracklane.engines.graphs.int8 import read_ranges, to_int8
 
 
 def compile_engine(bundle: Bundle, precision: str | None) -> None:
-    """Writes it into the bundle's folder."""
+    """Writes the OpenVINO model into the bundle's folder, quantised if `precision` is "int8"."""
     model = onnx.load(bundle.graph)
     if precision == "int8":
         to_int8(model, read_ranges(bundle), signed=False)

@@ -1,4 +1,4 @@
-"""The CPU back end."""
+"""Runs a bundle on the CPU with OpenVINO."""
 
 import contextlib
 import threading
@@ -17,20 +17,20 @@ from tracklane.engines.store import cache_folder
 
 ENGINE_FILE = "engines/openvino.xml"
 _PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "u8": "int8", "i8": "int8"}
-_HEAVY_LAYERS = ("Convolution", "FullyConnected", "MatMul")
+_COMPUTE_LAYERS = ("Convolution", "FullyConnected", "MatMul")
 
 
 class OpenVinoRunner:
-    """Each lane has its own cores and takes a batch's pictures in turn.
+    """A `Runner` on the CPU, in which each lane has its own cores and takes a batch's pictures in turn.
 
-    On a CPU that is as fast as a batched engine, and engines of one fixed shape beat dynamic ones.
+    On a CPU that is as fast as a batched engine, and engines of one fixed shape beat dynamic ones. Given a
+    `precision`, it runs the bundle's graph in that, whatever was built.
     """
 
     on_gpu = False
     max_batch = 8
 
     def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
-        """With a `precision`, it runs the bundle's graph in that, whatever was built."""
         build = None if precision else bundle.manifest.build_for("openvino")
         bundle.verify("engines/openvino." if build else GRAPH_FILE)
         self._graph = bundle.folder / (ENGINE_FILE if build else GRAPH_FILE)
@@ -39,22 +39,24 @@ class OpenVinoRunner:
         cores = joblib.cpu_count(only_physical_cores=False)
         self.lanes: int = min(cores, max(2, cores // 4))
         native = _PRECISIONS[self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()]
-        native = "fp32" if bundle.manifest.proposes else native
-        self.precision = precision or (build and build.precision) or native
+        if bundle.manifest.proposes:
+            native = "fp32"
+        built = build.precision if build else None
+        self.precision = precision or built or native
         if self.precision == "fp16" and not has_fp16():
             self.precision = native  # The bundle was built on another CPU.
-        floats = native if self.precision == "int8" else self.precision
+        float_precision = native if self.precision == "int8" else self.precision
         self._settings = {
             "CACHE_DIR": _compile_cache(),
             "NUM_STREAMS": self.lanes,
             "INFERENCE_NUM_THREADS": cores,
-            "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
+            "INFERENCE_PRECISION_HINT": float_precision.replace("fp", "f"),
             "ENABLE_CPU_PINNING": False,  # The decoder shares these cores.
         }
         self.description = f"openvino on the CPU ({self.precision})"
         self._engines: dict[Size, Any] = {}
         self._compiling = threading.Lock()
-        self._lane = threading.local()
+        self._thread_state = threading.local()
 
     def prepare(self, size: Size) -> None:
         if size in self._engines:
@@ -67,7 +69,8 @@ class OpenVinoRunner:
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
         size = Size(*pictures.shape[1:3])
-        requests = vars(self._lane).setdefault("requests", {})
+        # An inference request must not be shared, so each thread has its own for each size.
+        requests = vars(self._thread_state).setdefault("requests", {})
         if size not in requests:
             self.prepare(size)
             requests[size] = self._engines[size].create_infer_request()
@@ -77,15 +80,18 @@ class OpenVinoRunner:
     def layer_precisions(self, size: Size) -> Counter[str]:
         self.prepare(size)
         layers = [layer.get_rt_info() for layer in self._engines[size].get_runtime_model().get_ops()]
-        heavy = (layer for layer in layers if layer["layerType"].astype(str) in _HEAVY_LAYERS)
-        return Counter(_PRECISIONS.get(layer["runtimePrecision"].astype(str), "other") for layer in heavy)
+        computing = (layer for layer in layers if layer["layerType"].astype(str) in _COMPUTE_LAYERS)
+        return Counter(_PRECISIONS.get(layer["runtimePrecision"].astype(str), "other") for layer in computing)
 
     def close(self) -> None:
-        """It holds nothing on a GPU."""
+        """Does nothing, since this runner holds nothing on a GPU."""
 
 
 def _compile_cache() -> str:
-    """The folder, or "" for no cache: OpenVINO refuses to compile when it cannot make the folder."""
+    """Returns the folder for compiled models, or "" for none.
+
+    OpenVINO refuses to compile if it is given a folder that it cannot make.
+    """
     folder = cache_folder() / "openvino"
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -94,11 +100,15 @@ def _compile_cache() -> str:
 
 
 def _set_up_numpy(core: Any) -> None:
-    """The bindings do that in their first inference, and deadlock if two threads get there together."""
+    """Runs a trivial model, which makes OpenVINO's bindings set up NumPy.
+
+    They do that in their first inference, and deadlock if two threads get there together.
+    """
     pixel = openvino.opset13.parameter([1], np.uint8)
     model = openvino.Model([openvino.opset13.convert(pixel, np.float32)], [pixel])
     core.compile_model(model, "CPU")(np.zeros(1, np.uint8))
 
 
 def has_fp16() -> bool:
+    """Returns whether this CPU computes in float16."""
     return "FP16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -1,5 +1,8 @@
-"""Builds TensorRT engines. The precision is in the graph and the network strongly typed, which is the one
-way that TensorRT 10, TensorRT 11 and TensorRT-RTX share."""
+"""Builds TensorRT engines.
+
+The precision is put into the graph and the network is strongly typed, which is the one way that
+TensorRT 10, TensorRT 11 and TensorRT-RTX share.
+"""
 
 import functools
 import hashlib
@@ -25,11 +28,13 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PRECISION = "fp16"
 ANY_RTX_GPU = "any RTX GPU"
-_USUAL_BATCH, _MAX_BATCH = 8, 16
+"""The target of an engine that TensorRT-RTX builds without a GPU."""
+_OPTIMAL_BATCH = 8
+_MAX_BATCH = 16
 
 
 class Library:
-    """TensorRT, or else TensorRT-RTX, which can build without a GPU."""
+    """The installed TensorRT, or else TensorRT-RTX, with the logger that its calls need."""
 
     def __init__(self) -> None:
         module = tensorrt_module()
@@ -46,6 +51,8 @@ class Library:
         severity = self.api.ILogger.Severity
 
         class Logger(self.api.ILogger):  # type: ignore[name-defined,misc]
+            """Logs TensorRT's messages, and keeps its latest error."""
+
             error = ""
 
             def log(self, level: Any, message: str) -> None:
@@ -56,30 +63,36 @@ class Library:
         self.logger = Logger()
 
     def target(self, gpu: str) -> str:
+        """Returns what an engine built for this GPU is tied to, as `Build.target` stores it."""
         return f"{self.name} for {gpu}"
 
     def last_error(self) -> str:
+        """Returns the latest error that TensorRT logged, and forgets it."""
         cause, self.logger.error = self.logger.error, ""
         return cause or "it gave no reason"
 
 
 library = functools.cache(Library)
-"""TensorRT keeps the first logger that it is given for the life of the process."""
+"""Returns the process's one `Library`. TensorRT keeps the first logger that it is given for good."""
 
 
 def engine_file(size: Size) -> str:
+    """Returns the path, within a bundle, of the engine for `size`."""
     return f"engines/tensorrt-{size}.engine"
 
 
 def max_batch(bundle: Bundle) -> int:
+    """Returns the largest batch that the bundle's engines are built for."""
     return _MAX_BATCH if bundle.manifest.input.batched else 1
 
 
 def cache_file(*identity: object, suffix: str) -> Path:
+    """Returns the path in the cache of the engine or timing file that `identity` describes."""
     return cache_folder() / "tensorrt" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}{suffix}"
 
 
 def engine_graph(bundle: Bundle, size: Size, precision: str) -> onnx.ModelProto:
+    """Returns the bundle's graph as TensorRT builds it: for one size, in `precision`, best rows only."""
     bundle.verify(GRAPH_FILE)
     model = onnx.load(bundle.graph)
     set_shape(model.graph.input[0], ["batch" if bundle.manifest.input.batched else 1, *size, 3])
@@ -92,7 +105,10 @@ def engine_graph(bundle: Bundle, size: Size, precision: str) -> onnx.ModelProto:
 
 
 def compile_engine(bundle: Bundle, size: Size, precision: str, gpu: str) -> bytes:
-    """For batches of 1 to `max_batch`. The context of `gpu` must be current, unless it is `ANY_RTX_GPU`."""
+    """Builds and serialises an engine for batches of 1 to `max_batch` pictures of `size`.
+
+    `gpu` is the GPU's name. Its context must be current, unless it is `ANY_RTX_GPU`.
+    """
     tensorrt = library()
     trt = tensorrt.api
     builder = trt.Builder(tensorrt.logger)
@@ -102,16 +118,18 @@ def compile_engine(bundle: Bundle, size: Size, precision: str, gpu: str) -> byte
         cause = " ".join(str(parser.get_error(0)).split()) if parser.num_errors else tensorrt.last_error()
         raise UserError(f"{tensorrt.name} cannot read {bundle.manifest.name}: {cause}")
 
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    most = max_batch(bundle)
-    profile.set_shape(GRAPH_INPUT, *((batch, *size, 3) for batch in (1, min(_USUAL_BATCH, most), most)))
+    largest = max_batch(bundle)
+    optimal = min(_OPTIMAL_BATCH, largest)
+    profile = builder.create_optimization_profile()
+    profile.set_shape(GRAPH_INPUT, (1, *size, 3), (optimal, *size, 3), (largest, *size, 3))
+    config = builder.create_builder_config()
     config.add_optimization_profile(profile)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # Lets the layers' precision be checked.
     config.clear_flag(trt.BuilderFlag.TF32)  # It would round float32 to the digits of float16.
     timings_file = cache_file(tensorrt.target(gpu), suffix=".timings")
     timings = config.create_timing_cache(timings_file.read_bytes() if timings_file.exists() else b"")
     if timings is None or not config.set_timing_cache(timings, False):
-        timings = config.create_timing_cache(b"")
+        timings = config.create_timing_cache(b"")  # The cached one is damaged, or does not fit.
         config.set_timing_cache(timings, False)
 
     plan = builder.build_serialized_network(network, config)

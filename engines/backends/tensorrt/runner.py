@@ -1,4 +1,4 @@
-"""The TensorRT back end: finds or builds an engine for each picture size."""
+"""Runs a bundle on a GPU with TensorRT."""
 
 import logging
 import threading
@@ -20,15 +20,21 @@ log = logging.getLogger(__name__)
 
 
 class TensorRtRunner:
+    """A `Runner` that takes each input size's engine from the bundle or the cache, or else builds it.
+
+    Given a `precision`, it builds the bundle's graph in that, whatever engines the bundle has.
+    """
+
     on_gpu = True
     lanes = LANES
 
     def __init__(self, bundle: Bundle, device: int, precision: str | None = None) -> None:
-        """With a `precision`, it builds the bundle's graph in that, whatever engines the bundle has."""
-        self._bundle, self._library = bundle, tensorrt.library()
+        self._bundle = bundle
+        self._library = tensorrt.library()
         self._gpu = open_gpu(device)
         self._build = None if precision else bundle.manifest.build_for("tensorrt")
-        self.precision = precision or (self._build and self._build.precision) or tensorrt.DEFAULT_PRECISION
+        built = self._build.precision if self._build else None
+        self.precision = precision or built or tensorrt.DEFAULT_PRECISION
         self.description = f"{self._library.name} on {self._gpu.name} ({self.precision})"
         self.max_batch = tensorrt.max_batch(bundle)
         self._target = self._library.target(self._gpu.name)
@@ -45,7 +51,8 @@ class TensorRtRunner:
                     self._sessions[size] = self._from_bundle(size) or self._from_cache(size)
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
-        self.prepare(size := Size(*pictures.shape[1:3]))
+        size = Size(*pictures.shape[1:3])
+        self.prepare(size)
         return self._sessions[size].run(pictures)
 
     def layer_precisions(self, size: Size) -> Counter[str]:
@@ -54,11 +61,13 @@ class TensorRtRunner:
 
     def close(self) -> None:
         while self._sessions:
-            self._sessions.popitem()[1].close()
+            _, session = self._sessions.popitem()
+            session.close()
         with self._gpu.current():
             del self._runtime
 
     def _from_bundle(self, size: Size) -> Session | None:
+        """Loads the bundle's own engine for `size`, if it has one that runs here."""
         build, name = self._build, tensorrt.engine_file(size)
         if build is None or name not in self._bundle.manifest.checksums:
             return None
@@ -71,6 +80,7 @@ class TensorRtRunner:
         return session
 
     def _from_cache(self, size: Size) -> Session:
+        """Loads the cached engine for `size`, or builds, checks and caches one."""
         path = tensorrt.cache_file(self._bundle.digest, self._target, size, self.precision, suffix=".engine")
         with cache_lock(path):  # Workers on GPUs of one kind build once between them.
             if path.exists() and (session := self._load(path.read_bytes())):
@@ -85,12 +95,13 @@ class TensorRtRunner:
             return session
 
     def _load(self, plan: bytes) -> Session | None:
+        """Loads a serialised engine. Returns None if TensorRT refuses it."""
         with self._loading, self._gpu.current():
             engine = self._runtime.deserialize_cuda_engine(plan)
         return None if engine is None else Session(self._gpu, engine, self.description, self.precision)
 
     def _check(self, session: Session, size: Size) -> None:
-        """No two builds are alike, so an earlier engine's verdict does not cover a new one."""
+        """Checks a new engine. No two builds are alike, so no earlier verdict covers it."""
         try:
             Checker.on_samples(self._bundle, session).check(session, size)
         except BaseException:

@@ -17,6 +17,7 @@ from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
 
 LANES = 2
+"""How many batches are in flight at once, so that one's transfer overlaps another's compute."""
 # The inspector's words differ between versions: "Row major linear FP16 format", "Half", "Int8".
 _STATED_TYPE = re.compile(r'"[^"]*type"\s*:\s*"([^"]*)"', re.IGNORECASE)
 _PRECISION_WORDS = {
@@ -30,7 +31,8 @@ class _Lane:
     """Everything that one batch in flight needs, allocated once for the largest batch."""
 
     def __init__(self, cuda: Any, engine: Any, shape: tuple[int, ...]) -> None:
-        self._cuda, self._engine = cuda, engine
+        self._cuda = cuda
+        self._engine = engine
         self._context = engine.create_execution_context()
         if self._context is None:
             raise UserError(f"TensorRT cannot start the engine: {library().last_error()}")
@@ -41,13 +43,13 @@ class _Lane:
         self._host_out = cuda.pagelocked_empty(
             tuple(self._context.get_tensor_shape(GRAPH_OUTPUT)), np.float32
         )
-        self._device_in, self._device_out = (
-            cuda.mem_alloc(host.nbytes) for host in (self._host_in, self._host_out)
-        )
+        self._device_in = cuda.mem_alloc(self._host_in.nbytes)
+        self._device_out = cuda.mem_alloc(self._host_out.nbytes)
         _ensure(self._context.set_tensor_address(GRAPH_INPUT, int(self._device_in)))
         _ensure(self._context.set_tensor_address(GRAPH_OUTPUT, int(self._device_out)))
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Uploads a batch, runs the engine on it, and waits for a copy of its output."""
         host_in, host_out = self._host_in[: len(pictures)], self._host_out[: len(pictures)]
         host_in[:] = pictures
         _ensure(self._context.set_input_shape(GRAPH_INPUT, pictures.shape))
@@ -61,13 +63,16 @@ class _Lane:
         return np.array(host_out)
 
     def describe_layers(self) -> list[str]:
-        """Each layer as JSON. Under dynamic shapes, only a context with its shapes set knows the types."""
+        """Returns each layer's description, as JSON."""
+        # Under dynamic shapes, only a context with its shapes set knows the types.
         _ensure(self._context.set_input_shape(GRAPH_INPUT, self._host_in.shape))
-        inspector, json = self._engine.create_engine_inspector(), library().api.LayerInformationFormat.JSON
+        json = library().api.LayerInformationFormat.JSON
+        inspector = self._engine.create_engine_inspector()
         inspector.execution_context = self._context
         return [inspector.get_layer_information(index, json) for index in range(self._engine.num_layers)]
 
     def free(self) -> None:
+        """Releases the lane's memory. The GPU's context must be current."""
         del self._context, self._engine
         self._device_in.free()
         self._device_out.free()
@@ -75,42 +80,47 @@ class _Lane:
 
 
 class Session:
-    """A runner for the engine's one picture size."""
+    """A `Runner` for one loaded engine, and so for one input size."""
 
     on_gpu = True
     lanes = LANES
 
     def __init__(self, gpu: Gpu, engine: Any, description: str, precision: str) -> None:
-        self.description, self.precision = description, precision
-        self._gpu, self._engine = gpu, engine
+        self.description = description
+        self.precision = precision
+        self._gpu = gpu
+        self._engine = engine
         self._idle: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
         with gpu.current():
-            largest = tuple(engine.get_tensor_profile_shape(GRAPH_INPUT, 0)[2])
+            _smallest, _optimal, largest = engine.get_tensor_profile_shape(GRAPH_INPUT, 0)
             for _ in range(LANES):
-                self._idle.put(_Lane(gpu.cuda, engine, largest))
+                self._idle.put(_Lane(gpu.cuda, engine, tuple(largest)))
         self.max_batch: int = largest[0]
 
     def prepare(self, size: Size) -> None:
-        """It is ready."""
+        """Does nothing, since the engine is already built."""
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
         with self._lane() as lane:
             return lane.run(pictures)
 
     def layer_precisions(self, size: Size) -> Counter[str]:
-        """Each layer counts for the narrowest type among its tensors and weights."""
+        """Counts each layer under the narrowest type among its tensors and weights."""
         with self._lane() as lane:
             descriptions = lane.describe_layers()
         layers = Counter[str]()
         for description in descriptions:
             types = " ".join(_STATED_TYPE.findall(description)).lower()
-            layers.update([name for name, words in _PRECISION_WORDS.items() if re.search(words, types)][:1])
+            for precision, words in _PRECISION_WORDS.items():  # The narrowest comes first.
+                if re.search(words, types):
+                    layers[precision] += 1
+                    break
         if self.precision == "fp32":
             del layers["int8"]  # Some versions describe the uint8 pictures and 8-bit masks so.
         return layers
 
     def close(self) -> None:
-        """Waits for the batches in flight."""
+        """Waits for the batches in flight, and frees the engine."""
         with self._gpu.current():
             for _ in range(LANES):
                 self._idle.get().free()
@@ -118,6 +128,7 @@ class Session:
 
     @contextmanager
     def _lane(self) -> Iterator[_Lane]:
+        """Borrows an idle lane, with the GPU's context current."""
         lane = self._idle.get()
         try:
             with self._gpu.current():
@@ -127,6 +138,6 @@ class Session:
 
 
 def _ensure(succeeded: bool) -> None:
-    """TensorRT reports a failure only by its return value and its log."""
+    """Raises if a TensorRT call failed, which it tells only by its return value and its log."""
     if not succeeded:
         raise RuntimeError(f"TensorRT failed: {library().last_error()}")

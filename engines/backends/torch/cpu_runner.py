@@ -1,4 +1,4 @@
-"""The torch back end on a CPU, in float32."""
+"""Runs a bundle on the CPU with torch."""
 
 from collections import Counter
 
@@ -14,6 +14,8 @@ _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16"}
 
 
 class TorchCpuRunner:
+    """A `Runner` that calls the model's torch module on the CPU, in float32."""
+
     description = "torch on the CPU (fp32)"
     precision = "fp32"
     on_gpu = False
@@ -26,7 +28,7 @@ class TorchCpuRunner:
             self.max_batch = 1
 
     def prepare(self, size: Size) -> None:
-        """There is nothing to compile."""
+        """Does nothing, since there is nothing to compile."""
 
     @torch.inference_mode()
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -36,4 +38,4 @@ class TorchCpuRunner:
         return Counter(_PRECISIONS[weight.dtype] for weight in self._module.parameters() if weight.ndim > 1)
 
     def close(self) -> None:
-        """It holds nothing on a GPU."""
+        """Does nothing, since this runner holds nothing on a GPU."""

@@ -1,4 +1,4 @@
-"""The torch back end on a GPU: CUDA graphs, by default in FP16."""
+"""Runs a bundle on a GPU with torch, as CUDA graphs and by default in float16."""
 
 import logging
 import queue
@@ -22,7 +22,7 @@ _capture_lock = threading.Lock()
 """Held while a CUDA graph is captured, and for all that would ruin a capture from another thread: a second
 capture, synchronising the device, and freeing device memory. It covers every model in the process."""
 _spare_streams = defaultdict[int, list[torch.cuda.Stream]](list)
-"""By GPU, from closed runners. torch caches memory by stream, so streams are reused and never destroyed."""
+"""The streams of closed runners, by GPU. torch caches memory by stream, so they are reused, not destroyed."""
 
 
 def require_gpu(device: int) -> None:
@@ -39,7 +39,7 @@ def require_gpu(device: int) -> None:
 
 
 class _Recording(NamedTuple):
-    """A pass of one shape, and the buffers that it always uses."""
+    """A forward pass for one input shape, ready to replay, and the buffers that it always uses."""
 
     replay: Callable[[], object]
     host_in: torch.Tensor
@@ -61,7 +61,10 @@ class _Lane:
 
 
 class TorchCudaRunner(TorchCpuRunner):
-    """Replays recorded passes, since launching a detector's kernels from Python takes longer than they do."""
+    """A `Runner` that replays forward passes recorded as CUDA graphs.
+
+    Launching a detector's kernels from Python would take longer than they run.
+    """
 
     on_gpu = True
     lanes = 2
@@ -71,9 +74,11 @@ class TorchCudaRunner(TorchCpuRunner):
         require_gpu(device)
         super().__init__(bundle)
         build = bundle.manifest.build_for("torch")
-        self.precision = precision or (build and build.precision) or "fp16"
+        built = build.precision if build else None
+        self.precision = precision or built or "fp16"
         self.description = f"torch on {gpus.gpu_name(device)} ({self.precision})"
-        self._number, self._device = device, torch.device("cuda", device)
+        self._device_number = device
+        self._device = torch.device("cuda", device)
         if self.precision == "fp32":
             torch.backends.cudnn.allow_tf32 = False  # It would round float32 to the digits of float16.
         dtype = torch.float32 if self.precision == "fp32" else torch.float16
@@ -110,17 +115,17 @@ class TorchCudaRunner(TorchCpuRunner):
         with _capture_lock:
             for lane in lanes:
                 lane.recordings.clear()
-                _spare_streams[self._number].append(lane.stream)
+                _spare_streams[self._device_number].append(lane.stream)
             del self._module
             torch.cuda.empty_cache()
 
     def _record(self, lane: _Lane, shape: tuple[int, ...]) -> _Recording:
+        """Records a pass for `shape`. Where that cannot be done, its `replay` calls the module."""
         with _capture_lock:
             device_in = torch.zeros(shape, dtype=torch.uint8, device=self._device)
             example = self._forward(device_in)  # Libraries choose kernels and allocate on the first pass.
-            host_in, host_out = (
-                torch.empty(like.shape, dtype=like.dtype, pin_memory=True) for like in (device_in, example)
-            )
+            host_in = torch.empty(device_in.shape, dtype=device_in.dtype, pin_memory=True)
+            host_out = torch.empty(example.shape, dtype=example.dtype, pin_memory=True)
             if self._module.recordable:
                 try:
                     graph = torch.cuda.CUDAGraph()
@@ -131,10 +136,15 @@ class TorchCudaRunner(TorchCpuRunner):
                     log.warning("Batches of %d run without a CUDA graph: %s", shape[0], cause_of(error))
                     lane.memory = torch.cuda.graph_pool_handle()
             return _Recording(
-                lambda: example.copy_(self._forward(device_in)), host_in, device_in, example, host_out
+                replay=lambda: example.copy_(self._forward(device_in)),
+                host_in=host_in,
+                device_in=device_in,
+                device_out=example,
+                host_out=host_out,
             )
 
     def _forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        """Runs the module, and keeps each picture's `TOP_CANDIDATES` best rows."""
         rows: torch.Tensor = self._module(pictures).float()
         if rows.shape[1] <= TOP_CANDIDATES:
             return rows
