@@ -71,9 +71,9 @@ class Tracker:
         )
 
     @classmethod
-    def restore(cls, state: TrackerState, least_id: int = 1) -> "Tracker":
-        """Returns a tracker that continues from a saved state, and gives no new ID below `least_id`."""
-        tracker = cls(max(state.next_id, least_id))
+    def restore(cls, state: TrackerState, min_id: int = 1) -> "Tracker":
+        """Returns a tracker that continues from a saved state, and gives no new ID below `min_id`."""
+        tracker = cls(max(state.next_id, min_id))
         tracker._tracks = from_columns(state.columns, len(state.labels))
         tracker._tracks["class_index"] = tracker._class_indices_of(state.labels)
         tracker._ego_motion = np.frombuffer(state.camera, EGO_MOTION).copy()
