@@ -19,8 +19,11 @@ from tracklane.engines.store import get_bundle
 from tracklane.pipeline.diagnostics.capacity import measure_rate
 
 
-def plain(name, dtype):
-    """With the preprocessing on the GPU, which is the faster of the two ways that transformers offers."""
+def transformers_detector(name, dtype):
+    """Returns a function that detects with plain transformers.
+
+    It preprocesses on the GPU, which is the faster of the two ways that transformers offers.
+    """
     processor = AutoImageProcessor.from_pretrained(name)
     network = AutoModelForObjectDetection.from_pretrained(name, dtype=dtype).cuda()
 
@@ -50,12 +53,10 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.5)
     arguments = parser.parse_args()
     bundle = get_bundle(arguments.model)
-    runner, size = (
-        open_runner(bundle, arguments.backend, 0),
-        bundle.manifest.input.place(Size(1080, 1920)).size,
-    )
+    runner = open_runner(bundle, arguments.backend, 0)
+    size = bundle.manifest.input.place(Size(1080, 1920)).size
     samples = fit_batch(bundle.manifest.input, sample_pictures(), size)
-    peers = [plain(arguments.model, dtype) for dtype in (torch.float32, torch.float16)]
+    peers = [transformers_detector(arguments.model, dtype) for dtype in (torch.float32, torch.float16)]
     alike = agreement(runner.run(samples), peers[0](samples), bundle.manifest.thresholds.weak)
     print(f"{bundle.manifest.name} at {size}, {runner.description}, agreement with transformers {alike:.3f}")
     print("batch  transformers fp32  transformers fp16  tracklane  x the faster")

@@ -20,6 +20,7 @@ import psutil
 from peers import DATA, HERE, peer_command
 
 from tests.support.servers import publishing, rtsp_server, running, wait_for
+from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import connect
 from tracklane.pipeline.transport.registry import Registry
@@ -30,16 +31,19 @@ MAX_DELAY_SECONDS = 0.25
 SETTLING_SECONDS = 6
 
 
-class Trial(NamedTuple):
+class Measurement(NamedTuple):
+    """The figures of one attempt with some number of cameras. Rates are a second, and delays in seconds."""
+
     slowest_rate: float
     dropped: int
     delays: list[float]
     detections: float
-    """A second, for each camera."""
+    """Detections a second, for each camera."""
     cores: float
     megabytes: float
 
     def holds(self, rate):
+        """Whether every camera kept up with the video's frame `rate`, with no drops and little delay."""
         on_time = np.percentile(self.delays, 95) <= MAX_DELAY_SECONDS
         return on_time and not self.dropped and self.slowest_rate > 0.99 * rate
 
@@ -53,7 +57,7 @@ class Trial(NamedTuple):
 
 
 def watch(processes, seconds):
-    """When it began, the cores that they used, and their resident memory."""
+    """Watches processes once they have settled. Returns the start time, their cores and their megabytes."""
     time.sleep(SETTLING_SECONDS)
     began, cpu = time.time(), sum(sum(process.cpu_times()[:2]) for process in processes)
     time.sleep(seconds)
@@ -62,6 +66,7 @@ def watch(processes, seconds):
 
 
 def try_tracklane(url, count, scratch, seconds, options):
+    """Measures `tracklane run` on `count` copies of one camera."""
     names = [f"c{number}" for number in range(count)]
     command = [sys.executable, "-P", "-m", "tracklane", "run", *(f"{name}={url}" for name in names)]
     command += ["--classes", "person", "--state-dir", scratch, *options]
@@ -77,7 +82,7 @@ def try_tracklane(url, count, scratch, seconds, options):
             dropped = sum(status.frames_dropped for status in statuses())
             window = int(1000 * began), int(1000 * (began + seconds))
             streams = [
-                [(int(entry.split(b"-")[0]) / 1000, json.loads(fields[b"data"])) for entry, fields in entries]
+                [(StreamId.parse(entry).seconds, json.loads(fields[b"data"])) for entry, fields in entries]
                 for entries in (client.xrange(keys.tracks(name), *window) for name in names)
             ]
         finally:
@@ -85,11 +90,16 @@ def try_tracklane(url, count, scratch, seconds, options):
             run.communicate()
     delays = [published - message["time"] for stream in streams for published, message in stream]
     detections = np.mean([len({message["detected_frame"] for _, message in each}) - 1 for each in streams])
-    return Trial(min(map(len, streams)) / seconds, dropped, delays, detections / seconds, cores, megabytes)
+    return Measurement(
+        min(map(len, streams)) / seconds, dropped, delays, detections / seconds, cores, megabytes
+    )
 
 
 def try_loop(url, count, scratch, seconds, model, stride, rate):
-    """A process for each camera. OpenCV does not say when frames arrive, so its quickest counts as 0."""
+    """Measures the baseline loop, with a process for each camera.
+
+    OpenCV does not say when frames arrive, so the quickest frame counts as having no delay.
+    """
     files = [scratch / f"c{number}.jsonl" for number in range(count)]
     with contextlib.ExitStack() as stack:
         commands = [
@@ -107,16 +117,17 @@ def try_loop(url, count, scratch, seconds, model, stride, rate):
         behind, watched = published - np.arange(len(published)) / rate, published >= began
         rates.append(watched.sum() / seconds)
         delays += (behind - behind.min())[watched].tolist()
-    return Trial(min(rates), 0, delays, np.mean(rates) / stride, cores, megabytes)
+    return Measurement(min(rates), 0, delays, np.mean(rates) / stride, cores, megabytes)
 
 
-def most_held(who, attempt, counts, rate):
+def find_max_cameras(who, attempt, counts, rate):
+    """Tries rising numbers of cameras, and prints the largest that is held."""
     held = 0
     for count in counts:
         with tempfile.TemporaryDirectory() as scratch:
-            trial = attempt(count, Path(scratch))
-        print(f"{who}, {count} cameras: {trial}", flush=True)
-        if not trial.holds(rate):
+            measurement = attempt(count, Path(scratch))
+        print(f"{who}, {count} cameras: {measurement}", flush=True)
+        if not measurement.holds(rate):
             break
         held = count
     print(f"{who} holds {held}.", flush=True)
@@ -140,14 +151,14 @@ def main():
         rtsp_server(Path(folder)) as server,
         publishing(arguments.video, url := f"{server}/camera"),
     ):
-        most_held(
+        find_max_cameras(
             "Tracklane",
             lambda count, scratch: try_tracklane(url, count, scratch, seconds, ["--model", model, *options]),
             itertools.chain([1], itertools.count(arguments.start)),
             rate,
         )
         for stride in arguments.strides:
-            most_held(
+            find_max_cameras(
                 f"The loop at stride {stride}",
                 lambda count, scratch, stride=stride: try_loop(
                     url, count, scratch, seconds, model, stride, rate

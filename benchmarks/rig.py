@@ -11,7 +11,7 @@ from tests.support.patches import write_clip, write_patch_model
 
 @contextlib.contextmanager
 def patch_rig():
-    """A scratch folder, the model and the clip."""
+    """Yields a scratch folder, the folder of the model's bundle, and the clip's path."""
     os.environ["PATH"] += f"{os.pathsep}{Path(__file__).parents[1] / '.tools/bin'}"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

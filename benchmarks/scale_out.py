@@ -11,17 +11,21 @@ from rig import patch_rig
 from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
 from tests.support.servers import ffmpeg, publishing, redis_cluster, rtsp_server, wait_for
-from tracklane.pipeline.transport.heartbeats import STAGES
+from tracklane.pipeline.domain.heartbeats import STAGES
+from tracklane.pipeline.domain.stream_ids import StreamId
 
 
 def published_times(client, name):
-    return [int(entry.split(b"-")[0]) / 1000 for entry, _ in client.xrange(f"tracklane:{{{name}}}:tracks")]
+    """When each of a camera's messages was published, in Unix seconds."""
+    return [StreamId.parse(entry).seconds for entry, _ in client.xrange(f"tracklane:{{{name}}}:tracks")]
 
 
 def describe(fleet, label):
+    """Watches the fleet for ten seconds, and prints its rates."""
     before = fleet.statuses()
     psutil.cpu_percent()
-    time.sleep(seconds := 10)
+    seconds = 10
+    time.sleep(seconds)
     busy, after = psutil.cpu_percent(), fleet.statuses()
     rates = [(after[name].frames - before[name].frames) / seconds for name in before]
     passes = [(after[name].frames_detected - before[name].frames_detected) / seconds for name in before]
@@ -36,6 +40,7 @@ def describe(fleet, label):
 
 
 def is_even(fleet, cameras):
+    """Whether both decoders and both trackers hold nearly half of the cameras."""
     shares = [share for role in ("decoder", "tracker") for share in fleet.shares(role)]
     time.sleep(0.5)
     return len(shares) == 4 and min(map(len, shares)) >= 0.45 * cameras

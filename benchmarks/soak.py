@@ -25,6 +25,7 @@ PERIODS = 6
 
 
 def flap(client, name, link, stop, resumed):
+    """Breaks and mends one camera's link until `stop`, and records how soon its results resume."""
     chance = random.Random(name)
 
     def arrived_since(moment):
@@ -32,7 +33,8 @@ def flap(client, name, link, stop, resumed):
         return json.loads(fields[b"data"])["time"] > moment
 
     while not stop.wait(chance.uniform(0.5, 4)):
-        link.fail(fault := chance.choice(FAULTS))
+        fault = chance.choice(FAULTS)
+        link.fail(fault)
         time.sleep(0.1 if fault == "stalled" else chance.uniform(0.1, 8))  # A stalled camera takes new calls.
         link.mend()
         back = time.time()
@@ -41,6 +43,7 @@ def flap(client, name, link, stop, resumed):
 
 
 def come_and_go(client, clip, stop):
+    """Adds and removes a camera every few seconds until `stop`."""
     registry = Registry(client)
     while not stop.is_set():
         camera = registry.add(Camera(name="visitor", source=str(clip), live=True))
@@ -48,8 +51,8 @@ def come_and_go(client, clip, stop):
         registry.remove(camera)
 
 
-def holdings(run):
-    """By process: megabytes, threads and open files. One that is started again shows as another."""
+def resource_use(run):
+    """Each process's megabytes, threads and open files, by stage and PID, so a restart shows as another."""
     found = {}
     for each in (psutil.Process(run.process.pid), *run.children()):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -95,7 +98,7 @@ def main():
         samples = defaultdict(list)
         deadline = time.monotonic() + 60 * arguments.minutes
         while time.monotonic() < deadline:
-            for process, figures in holdings(run).items():
+            for process, figures in resource_use(run).items():
                 samples[process].append(figures)
             time.sleep(1)
         stop.set()

@@ -11,50 +11,61 @@ from msgspec import Struct
 
 from tracklane.pipeline.cluster.balance import assign
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.heartbeats import CameraHolderHeartbeat, Heartbeat, HeldCamera, RunHeartbeat
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
-from tracklane.pipeline.transport.heartbeats import Heartbeat, Holding
 from tracklane.pipeline.transport.leases import Lease, renew_all
 from tracklane.pipeline.transport.registry import Registry
 
 _RETRY_SECONDS = 0.5
+"""The time between two attempts to take one camera."""
 _MEASURING_SECONDS = 2.0
+"""The seconds of video over which a camera's load is measured."""
 _LOAD_MEMORY = 0.8
 """A load falls by no more than this factor at a time, so a camera's outage does not move others."""
 _MAX_STARTS = 128
-"""At a time. Then the leases that are held get their turn."""
+"""The most cameras that are started in one step, so that the held leases are renewed in time."""
 
 
 class Scope(Struct, frozen=True):
-    """A camera given to `tracklane run` is that run's alone. Those added by command are shared."""
+    """The cameras that a worker may take.
+
+    A camera given to `tracklane run` is that run's alone. Cameras added by command are shared.
+    """
 
     owner: str | None = None
+    """The ID of the worker's run, or None for `tracklane stage`."""
     shared_since: int = 0
-    """A run on files leaves alone the shared cameras that were there before it."""
+    """Shared cameras added before this time are left alone, as by a run on files. Redis's microseconds."""
     workers: int = 1
-    """How many of this stage the run has. The first to start must not take the others' recordings."""
+    """How many workers of this stage the run has, so that the first does not take all the recordings."""
 
     def includes(self, camera: Camera) -> bool:
         return camera.owner == self.owner if camera.owner else camera.added >= self.shared_since
 
 
 class Roster:
-    """The cameras in a scope that have work left, with their run's defaults."""
+    """Lists the cameras in a scope that have work left, with their run's defaults applied."""
 
     def __init__(self, servers: Servers, scope: Scope, restores: bool = False) -> None:
         self.registry = Registry(servers.results, restores)
+        self.run: RunHeartbeat | None = None
+        """The last heartbeat of the scope's run that `read_run` found."""
         self._servers, self._scope = servers, scope
         self._defaults = None if scope.owner else CameraOptions()
         self._listed: dict[str, Camera] | None = None
         self._cameras: dict[str, Camera] = {}
 
-    def read_defaults(self) -> None:
-        for run in heartbeats.working(self._servers.queues, "run") if self._scope.owner else ():
-            if run.id == self._scope.owner and run.defaults != self._defaults:
-                self._defaults, self._listed = run.defaults, None
+    def read_run(self) -> None:
+        """Reads the heartbeat of the scope's run, which holds the cameras' defaults."""
+        if run := heartbeats.find_run(self._servers.queues, self._scope.owner):
+            self.run = run
+            if run.defaults != self._defaults:
+                self._defaults = run.defaults
+                self._listed = None
 
     def cameras(self) -> dict[str, Camera]:
-        """The very same object until one is touched. Empty until the defaults have been read."""
+        """The cameras by name: the same object until one changes, and empty until the run is read."""
         if (listed := self.registry.cameras()) is not self._listed and self._defaults is not None:
             self._listed = listed
             self._cameras = {
@@ -72,85 +83,94 @@ class Session(Protocol):
 
     @property
     def lease(self) -> Lease | None:
-        """None while it gets ready to take the camera over from another worker."""
+        """The camera's lease, or None while the session prepares to take it over from another worker."""
 
     @property
     def broken(self) -> bool:
-        """It cannot go on, and whoever takes the camera next starts from what Redis holds."""
+        """Whether the session cannot go on. The next one starts from what Redis holds."""
 
     def suits(self, camera: Camera) -> bool:
-        """It need not start again for these settings."""
+        """Whether the session can go on with these settings, without a restart."""
 
     def progress(self) -> tuple[float, float]:
         """The work done so far, and the seconds of video that it was for."""
 
     def halt(self) -> None:
-        """Begins to close, so that many can at once."""
+        """Begins to close without waiting, so that many sessions can close at once."""
 
     def close(self, gone: bool) -> None:
-        """`gone`: the camera was removed or has ended, rather than passing to another worker."""
+        """Ends the session. `gone` means that the camera was removed or has ended, and is not moving."""
 
 
 S = TypeVar("S", bound=Session)
 
 
 class Ownership(Generic[S]):
+    """Takes one worker's share of the cameras, and keeps a session and a lease for each."""
+
     def __init__(
         self,
         servers: Servers,
         scope: Scope,
-        report: Heartbeat,
+        heartbeat: CameraHolderHeartbeat,
         start: Callable[[Camera, bool], S | None],
-        starters: int = 1,
+        start_threads: int = 1,
     ) -> None:
-        """`start` is told whether to take the camera over. Else it returns None for one that is held.
+        """`start(camera, take_over)` opens a session, and is called by up to `start_threads` at once.
 
-        So many `starters` call it at once.
+        Without `take_over`, it returns None for a camera that another worker holds.
         """
-        self._starters = starters
+        self._start_threads = start_threads
         self.sessions: dict[str, S] = {}
         self.cameras: dict[str, Camera] = {}
-        """Those in scope that have work left, whoever holds them."""
+        """The cameras in scope that have work left, whoever holds them."""
         self._roster = Roster(servers, scope, restores=True)
         self.registry = self._roster.registry
-        self._scope, self._report, self._start = scope, report, start
-        self._others: list[Heartbeat] = []
+        self._scope = scope
+        self._heartbeat = heartbeat
+        self._start = start
+        self._others: list[CameraHolderHeartbeat] = []
         self._share: set[str] | None = None
+        """The live cameras that this worker should hold, or None if that must be computed again."""
         self._not_before: dict[str, float] = {}
         self._loads: dict[str, float] = {}
         self._measured_since: dict[str, tuple[float, float]] = {}
 
     @property
     def workers(self) -> int:
-        return max(self._scope.workers, 1 + len(self._helpers()))
+        """How many workers share the cameras, this one included."""
+        return max(self._scope.workers, 1 + len(self._peers()))
 
     @property
     def handing_over(self) -> bool:
-        """Others could take live cameras from this worker without a gap."""
-        return bool(self._helpers()) and any(each.camera.live for each in self.sessions.values())
+        """Whether this worker has live cameras that another could take over without a gap."""
+        return bool(self._peers()) and any(each.camera.live for each in self.sessions.values())
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
-        """Renews the leases. `others` are the stage's other workers."""
-        self._others, self._share = list(others), None
+        """Renews the leases and updates the heartbeat. `others` are the stage's other workers."""
+        self._others = [other for other in others if isinstance(other, CameraHolderHeartbeat)]
+        self._share = None
         held = {name: lease for name, session in self.sessions.items() if (lease := session.lease)}
         renewed = renew_all(list(held.values()))
         self._drop([name for name, kept in zip(held, renewed, strict=True) if not kept])
         self._measure_loads()
-        self._describe()
-        self._roster.read_defaults()
+        self._update_heartbeat()
+        self._roster.read_run()
 
     def refresh(self) -> None:
         """Lets go of cameras that are gone or have new settings, and of sessions that broke."""
         if (cameras := self._roster.cameras()) is not self.cameras:
-            self.cameras, self._not_before, self._share = cameras, {}, None
+            self.cameras = cameras
+            self._not_before = {}
+            self._share = None
         self._drop([name for name, session in self.sessions.items() if self._is_over(session)])
 
     def claim(self, recordings: float = _MAX_STARTS) -> None:
-        """Takes its share of the live cameras, and of the recordings at most so many more."""
-        if not self._report.accepting:
+        """Takes this worker's share of the live cameras, and up to `recordings` more recordings."""
+        if not self._heartbeat.accepting:
             return
         if self._share is None:
-            self._share = self._work_out_share()
+            self._share = self._compute_share()
             self._drop(
                 [name for name, each in self.sessions.items() if not (each.lease or name in self._share)]
             )
@@ -163,7 +183,8 @@ class Ownership(Generic[S]):
     def release_all(self) -> None:
         self._drop(list(self.sessions))
 
-    def _helpers(self) -> list[Heartbeat]:
+    def _peers(self) -> list[CameraHolderHeartbeat]:
+        """The other workers with the same scope that accept cameras."""
         return [other for other in self._others if other.owner == self._scope.owner and other.accepting]
 
     def _is_gone(self, camera: Camera) -> bool:
@@ -173,37 +194,39 @@ class Ownership(Generic[S]):
         camera = session.camera
         return session.broken or self._is_gone(camera) or not session.suits(self.cameras[camera.name])
 
-    def _work_out_share(self) -> set[str]:
-        self._describe()
+    def _compute_share(self) -> set[str]:
+        self._update_heartbeat()
         live = {name for name, camera in self.cameras.items() if camera.live}
-        peers = [self._report]
+        peers = [self._heartbeat]
         for other in self._others:
             if other.owner == self._scope.owner:
                 peers.append(other)
             else:
                 live -= other.live.keys()
-        return assign(live, peers)[self._report.id]
+        return assign(live, peers)[self._heartbeat.id]
 
     def _take(self, names: Iterable[str], room: float = _MAX_STARTS) -> None:
+        """Starts sessions for up to `room` of these cameras."""
         now = time.monotonic()
         due = (name for name in names if now >= self._not_before.get(name, 0))
-        while room > 0 and (some := list(itertools.islice(due, math.ceil(room)))):
-            self._not_before.update(dict.fromkeys(some, now + _RETRY_SECONDS))
-            holdings = {
-                name: [each.live[name] for each in self._others if name in each.live] for name in some
+        while room > 0 and (group := list(itertools.islice(due, math.ceil(room)))):
+            self._not_before.update(dict.fromkeys(group, now + _RETRY_SECONDS))
+            held_elsewhere = {
+                name: [each.live[name] for each in self._others if name in each.live] for name in group
             }
             # On a busy machine, each start spends most of its time waiting for its turn.
-            with ThreadPoolExecutor(self._starters) as pool:
+            with ThreadPoolExecutor(self._start_threads) as pool:
                 starts = {
-                    name: pool.submit(self._start, self.cameras[name], bool(holdings[name])) for name in some
+                    name: pool.submit(self._start, self.cameras[name], bool(held_elsewhere[name]))
+                    for name in group
                 }
             for name, start in starts.items():
                 if not start.exception() and (session := start.result()):
                     self.sessions[name] = session
-                    self._loads[name] = max((holding.load for holding in holdings[name]), default=0)
+                    self._loads[name] = max((held.load for held in held_elsewhere[name]), default=0)
                     room -= 1
             for start in starts.values():
-                start.result()
+                start.result()  # A failure is raised only once the other sessions are recorded.
 
     def _measure_loads(self) -> None:
         for name, session in self.sessions.items():
@@ -216,15 +239,16 @@ class Ownership(Generic[S]):
                 self._loads[name] = round(max(load, _LOAD_MEMORY * self._loads[name]), 3)
                 self._measured_since[name] = work, seconds
 
-    def _describe(self) -> None:
-        self._report.cameras = sum(bool(session.lease) for session in self.sessions.values())
-        self._report.live = {
-            name: Holding(self._loads[name], session.lease.token if session.lease else None)
+    def _update_heartbeat(self) -> None:
+        self._heartbeat.cameras = sum(1 for session in self.sessions.values() if session.lease)
+        self._heartbeat.live = {
+            name: HeldCamera(self._loads[name], session.lease.token if session.lease else None)
             for name, session in self.sessions.items()
             if session.camera.live
         }
 
     def _drop(self, names: Sequence[str]) -> None:
+        """Closes these cameras' sessions and releases their leases."""
         # All are forgotten first. Should Redis fail below, their leases expire.
         sessions = [self.sessions.pop(name) for name in names]
         for name, session in zip(names, sessions, strict=True):

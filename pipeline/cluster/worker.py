@@ -1,4 +1,4 @@
-"""The life of a stage's process: its loop, its report, and riding out Redis outages."""
+"""The main loop of a worker: it steps a stage, announces its heartbeat and rides out Redis outages."""
 
 import contextlib
 import logging
@@ -10,39 +10,46 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.heartbeats import Heartbeat, WorkerHeartbeat
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
-from tracklane.pipeline.transport.heartbeats import Heartbeat
 
 log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 1.0
 _SILENT_SECONDS = 10.0
+"""A worker that could not announce its heartbeat for this long is not ready."""
 _HUNG_SECONDS = 120.0
+"""A worker whose loop has not turned for this long is hung."""
 _HANDOVER_SECONDS = 15.0
+"""The longest that a stopping worker waits for others to take over."""
 
 
 class Stage(Protocol):
-    report: Heartbeat
+    """What `Worker` needs of the decoder, inference and tracker stages."""
+
+    @property
+    def heartbeat(self) -> WorkerHeartbeat:
+        """What the worker announces after each `beat`."""
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
-        """Called once a second, with the reports of this stage's other workers."""
+        """Does the upkeep of each second, given the heartbeats of this stage's other workers."""
 
     def handing_over(self) -> bool:
-        """It is to stop, but by going on a little it can spare its cameras a gap."""
+        """Whether a stopping worker should go on a little, to spare its cameras a gap."""
 
     def step(self) -> float:
         """Does the work that is waiting. Returns the seconds until the next step."""
 
     def drain(self) -> None:
-        """Finishes what is in hand, and gives back what it holds."""
+        """Finishes the work in progress, and releases what the worker holds."""
 
     def cameras(self) -> Sequence[Camera]:
-        """Those that this worker's metrics cover."""
+        """The cameras that this worker's metrics cover."""
 
 
 class StopSignal(threading.Event):
-    """Set by Ctrl-C or SIGTERM."""
+    """An event that Ctrl-C, SIGTERM or SIGHUP sets. `received` lists the signals' numbers."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,6 +65,8 @@ class StopSignal(threading.Event):
 
 
 class Worker:
+    """Runs one stage until it is told to stop."""
+
     def __init__(self, stage: Stage, servers: Servers) -> None:
         self._stage = stage
         self._servers = servers
@@ -66,35 +75,40 @@ class Worker:
         self._in_outage = False
 
     def trouble(self) -> str | None:
+        """Why the worker cannot do its work, or None if it can."""
         return "Redis is not answering" if time.monotonic() - self._last_beat > _SILENT_SECONDS else None
 
     def is_hung(self) -> bool:
         return time.monotonic() - self._last_turn > _HUNG_SECONDS
 
     def run(self, stop: threading.Event) -> None:
+        """Works until `stop` is set, then hands its cameras over and drains."""
         while not stop.is_set():
             stop.wait(self._turn(_BEAT_SECONDS))
-        self._stage.report.accepting = False
+        self._stage.heartbeat.accepting = False
         self._turn(0)  # Our successor may have come since the last beat.
         deadline = time.monotonic() + _HANDOVER_SECONDS
         while self._stage.handing_over() and not self._in_outage and time.monotonic() < deadline:
             time.sleep(max(0, self._turn(_BEAT_SECONDS / 5)))
         with contextlib.suppress(*REDIS_ERRORS):  # What cannot be given back expires.
             self._stage.drain()
-            heartbeats.retire(self._servers.queues, self._stage.report)
+            heartbeats.retire(self._servers.queues, self._stage.heartbeat)
 
     def _turn(self, beat_seconds: float) -> float:
-        """Returns the seconds until the next."""
-        report, self._last_turn = self._stage.report, time.monotonic()
+        """Steps the stage, after a beat if the last was `beat_seconds` ago. Returns the seconds to pause."""
+        heartbeat = self._stage.heartbeat
+        self._last_turn = time.monotonic()
         try:
             if self._last_turn - self._last_beat >= beat_seconds:
-                everyone = heartbeats.working(self._servers.queues, report.role)
-                self._stage.beat([other for other in everyone if other.id != report.id])
-                heartbeats.announce(self._servers.queues, report)
+                everyone = heartbeats.working(self._servers.queues, heartbeat.role)
+                self._stage.beat([other for other in everyone if other.id != heartbeat.id])
+                heartbeats.announce(self._servers.queues, heartbeat)
                 self._last_beat = time.monotonic()
-            pause, self._in_outage = self._stage.step(), False
+            pause = self._stage.step()
         except REDIS_ERRORS as error:
             if not self._in_outage:
-                log.warning("The %s is waiting for Redis: %s", report.role, error)
-            pause, self._in_outage = _BEAT_SECONDS / 2, True
+                log.warning("The %s is waiting for Redis: %s", heartbeat.role, error)
+            self._in_outage = True
+            return _BEAT_SECONDS / 2
+        self._in_outage = False
         return pause

@@ -1,4 +1,4 @@
-"""Between a configuration's cameras and the list in Redis, in both directions."""
+"""Turns a configuration's cameras into the list in Redis, and that list back into a configuration."""
 
 import logging
 from collections import defaultdict
@@ -11,9 +11,8 @@ from msgspec.structs import asdict, replace
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Manifest
 from tracklane.engines.store import get_bundle
-from tracklane.pipeline.config.file import CameraSection
-from tracklane.pipeline.config.intake import describe
-from tracklane.pipeline.domain.cameras import MAX_CAMERAS, MAX_MODELS, Camera, CameraOptions
+from tracklane.pipeline.config.file import CameraSection, Config
+from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera, CameraOptions
 from tracklane.pipeline.domain.sources import Kind, kind_of, stored_form
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
@@ -22,8 +21,12 @@ from tracklane.pipeline.transport.results import KEEP_UNREAD, exceeds_retention
 
 log = logging.getLogger(__name__)
 
+_PROBE_THREADS = 16
+"""Sources are probed in parallel, so that cameras that do not answer time out together."""
+
 
 def section_of(camera: Camera) -> CameraSection:
+    """The section of a configuration file that would give this camera."""
     return CameraSection(
         **asdict(camera.options),
         source=camera.source,
@@ -36,28 +39,32 @@ def section_of(camera: Camera) -> CameraSection:
 def cameras_of(
     sections: Mapping[str, CameraSection], listed: Mapping[str, Camera] | None = None, here: bool = True
 ) -> list[Camera]:
-    """Checks each source, unless its camera is `listed` with it. `here` is as for `describe`."""
+    """Turns sections into cameras, and probes each source unless its camera is already `listed` with it.
 
-    if len(sections) > MAX_CAMERAS:
-        raise UserError(f"{len(sections)} cameras are given, and {MAX_CAMERAS} are the most.")
+    `here` says whether the decoder runs on this machine, as for `describe`.
+    """
+    # It loads the video libraries, which the other users of this module do not need.
+    from tracklane.pipeline.config.intake import describe  # noqa: PLC0415
 
     def camera_of(name: str) -> Camera:
         section = sections[name]
-        options, camera = section.over(CameraOptions()), (listed or {}).get(name)
+        options = section.over(CameraOptions())
+        camera = listed.get(name) if listed else None
         if not (camera and _is_same_video(section, camera)):
             camera = describe(
                 name, section.source, options, section.loop, start_time=section.start_time, here=here
             )
-        return replace(camera, options=options, shapes=section.shapes.checked(), configured=True)
+        return replace(camera, options=options, shapes=section.shapes.checked())
 
-    with ThreadPoolExecutor(16) as pool:  # Cameras that do not answer time out together.
+    with ThreadPoolExecutor(_PROBE_THREADS) as pool:
         return list(pool.map(camera_of, sections))
 
 
-def check_models(options: Iterable[CameraOptions], common: Manifest | None, here: bool = True) -> None:
+def check_models(options: Iterable[CameraOptions], default: Manifest | None, here: bool = True) -> None:
     """Refuses a model that cannot be opened, and a class that a camera's model lacks.
 
-    Unless inference runs `here`, a path may be one that only its workers have.
+    `default` is the default model's manifest, if it is known. Unless inference runs `here`, a path may be one
+    that only its workers have.
     """
     classes = defaultdict[str | None, set[str]](set)
     for each in options:
@@ -67,52 +74,81 @@ def check_models(options: Iterable[CameraOptions], common: Manifest | None, here
     for model, wanted in classes.items():
         if model and (here or Path(model).exists() or not Path(model).is_absolute()):
             get_bundle(model).manifest.resolve_classes(sorted(wanted))
-        elif common and not model:
-            common.resolve_classes(sorted(wanted))
+        elif default and not model:
+            default.resolve_classes(sorted(wanted))
 
 
 def check_running(servers: Servers, options: Iterable[CameraOptions], owner: str | None = None) -> None:
-    """`check_models` for what is running: `owner`'s run, or any."""
-    serving = (
-        each for each in heartbeats.working(servers.queues, "inference") if owner in (None, each.owner)
-    )
-    worker = next(serving, None)
-    check_models(
-        options, worker.model.manifest if worker and worker.model else None, bool(worker and worker.owner)
-    )
+    """Calls `check_models` with the default model that is being served, in `owner`'s run or else in any."""
+    workers = heartbeats.working(servers.queues, "inference")
+    if worker := next((each for each in workers if owner in (None, each.owner)), None):
+        check_models(options, worker.default_model.manifest, here=worker.owner is not None)
+    else:
+        check_models(options, None, here=False)
 
 
 def run_defaults(servers: Servers, camera: Camera) -> CameraOptions:
-    """Those of the run that plays it, if one does."""
+    """The default options of the run that serves a camera, which are empty if no run does."""
     runs = (run for run in heartbeats.working(servers.queues, "run") if camera.owner in (None, run.id))
     return next((run.defaults for run in runs), CameraOptions())
 
 
 def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
+    """Checks and adds a camera that belongs to no run and no file, for `camera add` or the web view."""
     (camera,) = cameras_of({name: section}, here=False)
     check_running(servers, [camera.options.over(run_defaults(servers, camera))])
     if exceeds_retention(camera):
         log.warning(
             "%s has %d frames, and Redis keeps %d. Read them through a consumer group, for which it waits.",
-            *(name, camera.expected_frames, KEEP_UNREAD),
+            name,
+            camera.expected_frames,
+            KEEP_UNREAD,
         )
-    Registry(servers.results).add(replace(camera, configured=False))
+    Registry(servers.results).add(camera)
 
 
-def follow(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> list[str]:
-    """Makes `owner`'s configured cameras these. They replace those of their names that a command added.
+def apply_config(servers: Servers, config: Config) -> list[str]:
+    """Makes the shared cameras match a configuration, and returns a sentence for each change."""
+    registry = Registry(servers.results)
+    cameras = cameras_of(config.cameras, registry.cameras(), here=False)
+    cameras = [camera.with_defaults(config.defaults) for camera in cameras]
+    check_running(servers, [camera.options for camera in cameras])
+    return reconcile_cameras(registry, cameras, None)
 
-    Returns what changed, in words.
+
+def running_config(servers: Servers) -> Config:
+    """The cameras and settings that are running, as a configuration."""
+    runs = {run.id: run for run in heartbeats.working(servers.queues, "run")}
+    sections = {}
+    for name, camera in Registry(servers.results).cameras().items():
+        if camera.ended or (camera.owner and camera.owner not in runs):
+            continue
+        # The file has one set of defaults, so with several runs each camera gets its own run's.
+        if camera.owner and len(runs) > 1:
+            sections[name] = section_of(camera.with_defaults(runs[camera.owner].defaults))
+        else:
+            sections[name] = section_of(camera)
+    defaults = next(iter(runs.values())).defaults if len(runs) == 1 else CameraOptions()
+    models: list[str | None] = [run.default_model.name for run in runs.values() if run.default_model]
+    models += [worker.default_model_name for worker in heartbeats.working(servers.queues, "inference")]
+    return Config(models[0] if models else None, defaults, sections)
+
+
+def reconcile_cameras(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> list[str]:
+    """Adds, changes and removes cameras until those from `owner`'s configuration file are these.
+
+    They replace cameras of the same names that a command added. Returns a sentence for each change.
     """
-    listed, changes = registry.cameras(), []
+    listed = registry.cameras()
+    changes = []
 
-    def gives_way(old: Camera) -> bool:
+    def may_replace(old: Camera) -> bool:
         return old.ended or old.owner is None or (old.owner == owner and old.configured)
 
     for camera in cameras:
-        if camera.name in listed and not gives_way(listed[camera.name]):
+        if camera.name in listed and not may_replace(listed[camera.name]):
             raise UserError(f"A `tracklane run` was given another camera named {camera.name!r}.")
-    wanted = {camera.name: replace(camera, owner=owner) for camera in cameras}
+    wanted = {camera.name: replace(camera, owner=owner, configured=True) for camera in cameras}
     for name, old in listed.items():
         if old.configured and old.owner == owner and name not in wanted:
             registry.remove(old)
@@ -124,13 +160,14 @@ def follow(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> 
         if before and before.live and camera.live and before.source == camera.source:
             registry.update(before, camera)
         else:
-            registry.add(replace(camera, ended=False), may_replace=gives_way)
+            registry.add(replace(camera, ended=False), may_replace=may_replace)
         changes.append(f"{'Changed' if before else 'Added'} {name}.")
     return changes
 
 
 def _is_same_video(section: CameraSection, camera: Camera) -> bool:
-    return (stored_form(section.source), section.loop) == (
-        camera.source,
-        section_of(camera).loop,
-    ) and section.start_time in (None, camera.start_time)
+    return (
+        stored_form(section.source) == camera.source
+        and section.loop == section_of(camera).loop
+        and section.start_time in (None, camera.start_time)
+    )

@@ -1,4 +1,4 @@
-"""About how many 1080p30 cameras this machine carries, from a few seconds of each stage's real work."""
+"""Estimates how many 1080p30 cameras this machine carries, from a few seconds of each stage's real work."""
 
 import math
 import tempfile
@@ -22,33 +22,42 @@ from tracklane.pipeline.video.nvdec import Nvdec
 from tracklane.pipeline.video.recording import Recording
 from tracklane.pipeline.video.schedule import AUTO_INTERVAL_SECONDS
 
-CAMERA, RATE = Size(1080, 1920), 30
-_FRAMES = 60
+CAMERA_SIZE = Size(1080, 1920)
+_CAMERA_FPS = 30
+_CLIP_FRAMES = range(137, 197)
+"""The frames of the demo's footage that are decoded."""
+_CLIP_REPEATS = 5
 _SECONDS = 2.0
-_REST_SECONDS = 0.001
+_OVERHEAD_SECONDS = 0.001
 """An allowance of CPU time for each frame's tracking and its trips through Redis."""
 _HEADROOM = 0.8
+"""The fraction of the measured capacity that is promised."""
 _MAX_STREAMS = 16
 
 
 class Rate(NamedTuple):
+    """How fast some work goes: items a second, and seconds of CPU time for each item."""
+
     per_second: float
     cpu_seconds: float
-    """For each item."""
 
 
 class Capacity(NamedTuple):
+    """How many cameras a machine carries, and the name of the part that limits that."""
+
     cameras: float
     limit: str
 
 
 def detection_rate(detector: Detector, batch: int) -> Rate:
-    size, content = detector.manifest.input.place(CAMERA)
+    """Measures the pictures a second that a detector handles, in batches of this size."""
+    size, content = detector.manifest.input.place(CAMERA_SIZE)
     pictures: list[Pixels] = [scale(sample_pictures()[1], content)] * batch
     return measure_rate(lambda: len(detector.detect(pictures, size)), detector.runner.lanes)
 
 
 def with_audits(student: Rate, teacher: Rate) -> Rate:
+    """A student's detection rate once its teacher's routine audits are paid for."""
     share = AUTO_INTERVAL_SECONDS / AUDIT_SECONDS[0]
     return Rate(
         1 / (1 / student.per_second + share / teacher.per_second),
@@ -57,38 +66,43 @@ def with_audits(student: Rate, teacher: Rate) -> Rate:
 
 
 def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:
-    """With the motion of every frame, and the scaling of those that would be detected."""
-    content = spec.place(CAMERA).content
+    """Measures the frames a second that are decoded, with their motion and the scaling for the detector."""
+    content = spec.place(CAMERA_SIZE).content
     with tempfile.TemporaryDirectory() as folder:
         clip = _write_clip(Path(folder, "clip.h264"))
 
-        def play() -> int:
+        def decode_clip() -> int:
             meter, scaler = MotionMeter(), VideoReformatter()
             for number, frame in enumerate(Recording(str(clip), nvdec=nvdec)):
                 meter.measure(frame)
-                if number % round(RATE * AUTO_INTERVAL_SECONDS) == 0:
+                if number % round(_CAMERA_FPS * AUTO_INTERVAL_SECONDS) == 0:
                     frame.scaled(scaler, content, "rgb24")
             return number + 1
 
-        return measure_rate(play, min(joblib.cpu_count(), _MAX_STREAMS))
+        return measure_rate(decode_clip, min(joblib.cpu_count(), _MAX_STREAMS))
 
 
-def estimate(detection: Rate, decoding: Rate, on_gpus: tuple[int, int]) -> Capacity:
-    """`on_gpus` counts the GPUs that detect and that decode, each as fast as the one that was measured."""
+def estimate(detection: Rate, decoding: Rate, detecting_gpus: int, decoding_gpus: int) -> Capacity:
+    """The capacity that these rates allow, if each GPU is as fast as the one that was measured.
+
+    A count of 0 GPUs means that the CPU does that work.
+    """
     cpu_seconds = (
-        RATE * (decoding.cpu_seconds + _REST_SECONDS) + detection.cpu_seconds / AUTO_INTERVAL_SECONDS
+        _CAMERA_FPS * (decoding.cpu_seconds + _OVERHEAD_SECONDS)
+        + detection.cpu_seconds / AUTO_INTERVAL_SECONDS
     )
-    detecting, decoders = (count or math.inf for count in on_gpus)
+    detecting = detecting_gpus or math.inf
+    decoders = decoding_gpus or math.inf
     cameras, limit = min(
         (joblib.cpu_count() / cpu_seconds, "the CPU"),
         (detecting * detection.per_second * AUTO_INTERVAL_SECONDS, "the detector"),
-        (decoders * decoding.per_second / RATE, "the GPU's decoder"),
+        (decoders * decoding.per_second / _CAMERA_FPS, "the GPU's decoder"),
     )
     return Capacity(_HEADROOM * cameras, limit)
 
 
 def measure_rate(work: Callable[[], int], threads: int, seconds: float = _SECONDS) -> Rate:
-    """`work` returns how many items it did."""
+    """Repeats `work` in several threads and measures its rate. `work` returns how many items it did."""
 
     def repeat(deadline: float) -> int:
         done = work()
@@ -104,18 +118,15 @@ def measure_rate(work: Callable[[], int], threads: int, seconds: float = _SECOND
 
 
 def _write_clip(path: Path) -> Path:
-    """The demo's footage as a camera would send it: H.264 at 4 Mbit/s, without B-frames."""
+    """Writes the demo's footage as a camera would send it: H.264 at 4 Mbit/s, without B-frames."""
     with av.open(demo_video()) as source, av.open(path, "w") as target:
-        stream = target.add_stream("libx264", RATE, {"preset": "veryfast", "bf": "0", "b": "4M"})
-        stream.height, stream.width = CAMERA
+        stream = target.add_stream("libx264", _CAMERA_FPS, {"preset": "veryfast", "bf": "0", "b": "4M"})
+        stream.height, stream.width = CAMERA_SIZE
         for number, frame in enumerate(source.decode(video=0)):
-            if 137 <= number < 137 + _FRAMES:
-                target.mux(
-                    stream.encode(
-                        av.VideoFrame.from_ndarray(np.asarray(frame.to_ndarray(format="rgb24"), np.uint8))
-                    )
-                )
+            if number in _CLIP_FRAMES:
+                pixels = np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
+                target.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         target.mux(stream.encode())
     # A raw stream can be repeated as it is, which spreads the cost of opening a decoder.
-    path.write_bytes(path.read_bytes() * 5)
+    path.write_bytes(path.read_bytes() * _CLIP_REPEATS)
     return path

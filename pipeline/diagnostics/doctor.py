@@ -20,12 +20,15 @@ _EXTRA = "Install Tracklane with its extra: pip install '.[tensorrt]'."
 
 
 class Finding(NamedTuple):
+    """One line of `tracklane doctor`: a part of the machine, its state, and what to do if that is bad."""
+
     subject: str
     state: str
     remedy: str = ""
 
 
 def findings() -> Iterator[Finding]:
+    """Examines the hardware, the libraries, and the back ends that failed before."""
     yield Finding("CPU", f"{joblib.cpu_count()} cores")
     names = gpus.gpu_names()
     for number, name in enumerate(names):
@@ -40,17 +43,16 @@ def findings() -> Iterator[Finding]:
         yield Finding("OpenVINO", version("openvino"))
     else:
         yield Finding("OpenVINO", "not installed", "For the CPU back end: pip install openvino.")
-    torch_refusal = _torch_refusal() if names else ""
-    state = f"{version('torch')}, cannot use the GPU" if torch_refusal else version("torch")
-    yield Finding("torch", state, torch_refusal)
+    torch = _torch(bool(names))
+    yield torch
     yield _tensorrt(bool(names))
     if not importlib.util.find_spec("pycuda"):
         remedy = f"{_EXTRA} It compiles against the CUDA toolkit."
         yield Finding("PyCUDA", "not installed", remedy if names else "")
     else:
         yield Finding("PyCUDA", "installed")
-    usable = (each for each in installed_backends() if not (each.backend == "torch" and torch_refusal))
-    yield Finding("back end", next(usable).backend)
+    usable = (each.backend for each in installed_backends() if not (each.backend == "torch" and torch.remedy))
+    yield Finding("back end", next(usable, "none"))
     if nvdec.is_present():
         yield Finding("decoder", "nvdec for H.264 and HEVC, software for the rest")
     else:
@@ -60,6 +62,7 @@ def findings() -> Iterator[Finding]:
 
 
 def _skipped(verdict: Verdict) -> Finding:
+    """The finding on a back end that is skipped because it failed before."""
     until = "the model, hardware, driver or libraries change"
     if verdict.retry_at is not None:
         until = time.strftime("%Y-%m-%d %H:%M", time.localtime(verdict.retry_at))
@@ -71,21 +74,28 @@ def _skipped(verdict: Verdict) -> Finding:
     )
 
 
-def _torch_refusal() -> str:
-    """Why torch cannot use the first GPU, if it cannot."""
+def _torch(has_gpu: bool) -> Finding:
+    """The finding on torch. It has a remedy if torch is missing, or cannot use the first GPU."""
+    if not importlib.util.find_spec("torch"):
+        return Finding(
+            "torch", "not installed", "Without it, only bundles that are already built can be served."
+        )
     try:
-        from tracklane.engines.backends.torch.cuda_runner import require_gpu
+        if has_gpu:
+            # It imports torch, which is slow to load.
+            from tracklane.engines.backends.torch.cuda_runner import require_gpu  # noqa: PLC0415
 
-        require_gpu(0)
+            require_gpu(0)
     except (UserError, ImportError, OSError) as error:
-        return str(error)
-    return ""
+        return Finding("torch", f"{version('torch')}, cannot use the GPU", str(error))
+    return Finding("torch", version("torch"))
 
 
 def _tensorrt(has_gpu: bool) -> Finding:
     if not tensorrt_module():
         return Finding("TensorRT", "not installed", _EXTRA if has_gpu else "")
-    from tracklane.engines.backends.tensorrt.compiler import library
+    # TensorRT is optional.
+    from tracklane.engines.backends.tensorrt.compiler import library  # noqa: PLC0415
 
     try:
         return Finding("TensorRT", library().name)

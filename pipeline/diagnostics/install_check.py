@@ -1,6 +1,6 @@
 """Shows that an installation works: `python -m tracklane.pipeline.diagnostics.install_check`.
 
-It decodes the demo's clip, and has Numba compile the tracker, which would else delay the first camera.
+It decodes the demo's clip, and has Numba compile the tracker, which would otherwise delay the first camera.
 """
 
 import sys
@@ -12,8 +12,10 @@ from tracklane.pipeline.video.recording import Recording, probe
 
 def main() -> None:
     clip = str(demo_video())
-    expected, recording = probe(clip).frames, Recording(clip)
-    if (decoded := sum(1 for _ in recording)) != expected or recording.faults:
+    expected = probe(clip).frames
+    recording = Recording(clip)
+    decoded = sum(1 for _ in recording)
+    if decoded != expected or recording.faults:
         sys.exit(f"Decoded {decoded} of the {expected} frames of {clip}. {' '.join(recording.faults)}")
 
 

@@ -1,1 +1,1 @@
-"""What `tracklane run` adds to the stages: their processes, private Redis servers and result files."""
+"""Starts and watches processes: one stage's worker, or a whole `tracklane run` with its private Redis."""

@@ -7,11 +7,16 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-_FOLDER, _MANIFEST, _COPY = "appendonlydir", "appendonly.aof.manifest", "damaged.aof"
+_FOLDER = "appendonlydir"
+_MANIFEST = "appendonly.aof.manifest"
+_COPY = "damaged.aof"
 
 
 def make_private(state: Path) -> None:
-    """The user may have made the state folder, or an earlier release the log, for all to read."""
+    """Lets only its owner into the log's folder.
+
+    The user may have made the state folder, or an earlier release the log, for all to read.
+    """
     (state / _FOLDER).mkdir(exist_ok=True)
     (state / _FOLDER).chmod(0o700)
 
@@ -26,7 +31,8 @@ def repair(state: Path, server_program: str) -> None:
     parts = sorted(folder.glob("*.incr.aof"), key=lambda part: int(part.name.split(".")[2]))
     if not parts:
         return
-    size, copy = parts[-1].stat().st_size, folder / f"{_COPY}.partial"
+    size = parts[-1].stat().st_size
+    copy = folder / f"{_COPY}.partial"
     shutil.copyfile(parts[-1], copy)
     # The server's program is also its checker, when it is called by that name.
     command = ["redis-check-aof", "--fix", str(folder / _MANIFEST)]
@@ -36,5 +42,6 @@ def repair(state: Path, server_program: str) -> None:
         return
     log.warning(
         "Redis's log was damaged, as by a power cut, so its last %d bytes are left out. %s has them.",
-        *(cut, copy.replace(folder / _COPY)),
+        cut,
+        copy.replace(folder / _COPY),
     )

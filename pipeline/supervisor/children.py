@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tracklane.engines.errors import UserError
 
@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 USER_ERROR_STATUS = 1
 """A child that exits with this has said what the user must mend. Starting it again would not help."""
 _MAX_FAILURES = 10
-"""In a row, with no work done between them."""
-_PROVEN_SECONDS = 60
+"""How often a child may die in a row, with no work done in between, before the run gives up."""
+_STABLE_SECONDS = 60
+"""A child that lived this long before it died starts a new count of failures."""
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -29,22 +30,28 @@ def _die_with_parent() -> None:
 
 
 class Child:
+    """A child process whose output is logged, and which can be started again when it dies."""
+
     def __init__(self, name: str, command: Sequence[str], quiet: bool = False, umask: int = -1) -> None:
+        """The output of a `quiet` child is not logged. A `umask` of -1 leaves it as it is."""
         self.name = name
-        self._command, self._quiet, self._briefing = command, quiet, ""
+        self.stdin_text = ""
+        """What the child gets on standard input after a restart."""
+        self._command = command
+        self._quiet = quiet
         self._umask = umask
         self.failures = 0
         self._start()
 
     @classmethod
     def stage(cls, role: str, options: Sequence[str] = ()) -> "Child":
-        """It loads its code, and then waits for `brief`."""
+        """Starts a stage's worker, which loads its code and then waits for its assignment from `send`."""
         # -P keeps the user's folder off the module path.
-        return cls(role, [sys.executable, "-P", "-m", "tracklane", "stage", role, "--briefed", *options])
+        return cls(role, [sys.executable, "-P", "-m", "tracklane", "stage", role, "--supervised", *options])
 
-    def brief(self, text: str) -> None:
-        """Gives it its standard input, now and after each restart. Anyone could read its arguments."""
-        self._briefing = text
+    def send(self, text: str) -> None:
+        """Writes the child's whole standard input, now and after each restart."""
+        self.stdin_text = text
         with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:  # type: ignore[union-attr]
             pipe.write(text)
 
@@ -56,31 +63,31 @@ class Child:
     def pid(self) -> int:
         return self._process.pid
 
-    def dismiss(self) -> None:
-        """Asks it to stop, without waiting."""
-        self._process.terminate()
-
-    def last_words(self) -> str:
+    def exit_reason(self) -> str:
+        """Why the child ended: its last line of output, or else its exit status."""
         self._relay.join(timeout=1)
         return self._last_line.removeprefix("Error: ") or f"exit status {self._process.returncode}"
 
     def keep_alive(self) -> None:
-        """Starts it again if it died. Raises `UserError` when that is no use."""
+        """Starts the child again if it died. Raises `UserError` when that is no use."""
         if self.running:
             return
         if self._process.returncode == USER_ERROR_STATUS:
-            raise UserError(self.last_words())
-        self.failures = 1 + self.failures * (time.monotonic() - self._started < _PROVEN_SECONDS)
+            raise UserError(self.exit_reason())
+        if time.monotonic() - self._started >= _STABLE_SECONDS:
+            self.failures = 0
+        self.failures += 1
         if self.failures > _MAX_FAILURES:
-            raise UserError(f"The {self.name} keeps failing: {self.last_words()}")
+            raise UserError(f"The {self.name} keeps failing: {self.exit_reason()}")
         log.warning(
             "The %s stopped (exit status %d). Starting it again.", self.name, self._process.returncode
         )
         self._start()
-        self.brief(self._briefing)
+        self.send(self.stdin_text)
 
     def _start(self) -> None:
-        self._last_line, self._started = "", time.monotonic()
+        self._last_line = ""
+        self._started = time.monotonic()
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,
@@ -91,10 +98,10 @@ class Child:
             umask=self._umask,
             preexec_fn=_die_with_parent,
         )
-        self._relay = threading.Thread(target=self._pass_on_output, daemon=True)
+        self._relay = threading.Thread(target=self._log_output, daemon=True)
         self._relay.start()
 
-    def _pass_on_output(self) -> None:
+    def _log_output(self) -> None:
         with self._process.stdout as output:  # type: ignore[union-attr]
             for line in filter(None, map(str.rstrip, output)):
                 self._last_line = line
@@ -102,8 +109,18 @@ class Child:
                     log.info("%s", line)
 
 
+@contextlib.contextmanager
+def early_tracker() -> Iterator[Child]:
+    """Starts a run's first tracker. It is the slowest to load, which it can do while the run is prepared."""
+    tracker = Child.stage("tracker")
+    try:
+        yield tracker
+    finally:
+        stop_all([tracker], 0)
+
+
 def stop_all(children: Iterable[Child], seconds: float) -> None:
-    """SIGTERM, then SIGKILL for those that take longer than `seconds`."""
+    """Stops children with SIGTERM, and with SIGKILL those that take longer than `seconds`."""
     processes = [child._process for child in children]
     deadline = time.monotonic() + seconds
     for process in processes:

@@ -6,48 +6,60 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tracklane.engines import DEFAULT_MODEL
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import Config
-from tracklane.pipeline.config.reconcile import cameras_of, check_models, check_running, follow
+from tracklane.pipeline.config.model_spec import ModelSpec
+from tracklane.pipeline.config.model_switch import ModelRefused, set_default_model
+from tracklane.pipeline.config.reconcile import cameras_of, check_models, check_running, reconcile_cameras
+from tracklane.pipeline.domain.heartbeats import RunHeartbeat
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
-from tracklane.pipeline.transport.heartbeats import Heartbeat
-from tracklane.pipeline.transport.model_requests import ModelRequest, ModelRequests
 from tracklane.pipeline.transport.registry import Registry
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 
-Stamp = tuple[int, int, int] | None
+
+class Stamp(NamedTuple):
+    """The facts about a file that change when it is written or replaced."""
+
+    modified_ns: int
+    size: int
+    inode: int
 
 
 class ConfigFile(NamedTuple):
+    """A run's configuration file, and what it held when the run started."""
+
     path: Path
     load: Callable[[], Config]
-    """With the command's options laid over it."""
+    """Reads the file, and applies the command's options."""
     first: Config
-    stamp: Stamp
-    """From before it was first read."""
+    stamp: Stamp | None
+    """Taken before the file was first read, so that no change is missed."""
 
 
-def stamp_of(path: Path) -> Stamp:
+def stamp_of(path: Path) -> Stamp | None:
+    """A file's stamp, or None if the file is missing."""
     try:
         facts = path.stat()
     except OSError:
         return None
-    return facts.st_mtime_ns, facts.st_size, facts.st_ino
+    return Stamp(facts.st_mtime_ns, facts.st_size, facts.st_ino)
 
 
 class ConfigWatch(threading.Thread):
-    """In a thread of its own, since checking a new camera can take seconds."""
+    """Applies each change to the file. It is a thread, since checking a new camera can take seconds."""
 
-    def __init__(self, file: ConfigFile, servers: Servers, report: Heartbeat) -> None:
-        """The workers take their defaults from the run's `report`."""
+    def __init__(self, file: ConfigFile, servers: Servers, heartbeat: RunHeartbeat) -> None:
+        """New defaults are put in the run's `heartbeat`, from which the workers take them."""
         super().__init__(daemon=True)
         self.stop = threading.Event()
-        self._file, self._servers, self._report = file, servers, report
+        self._file = file
+        self._servers = servers
+        self._heartbeat = heartbeat
         self._model = file.first.model
+        self._switching = threading.Lock()
 
     def run(self) -> None:
         applied = seen = self._file.stamp
@@ -57,7 +69,7 @@ class ConfigWatch(threading.Thread):
             if seen != previous or seen == applied:
                 continue
             try:
-                if seen and seen[1]:
+                if seen and seen.size:
                     self._apply(self._file.load())
             except UserError as error:
                 log.warning("The configuration stays as it was: %s", error)
@@ -68,17 +80,32 @@ class ConfigWatch(threading.Thread):
     def _apply(self, config: Config) -> None:
         registry = Registry(self._servers.results)
         cameras = cameras_of(config.cameras, registry.cameras())
-        chosen = [config.defaults, *(each.options.over(config.defaults) for each in cameras)]
+        options = [config.defaults, *(each.options.over(config.defaults) for each in cameras)]
         if config.model == self._model:
-            check_running(self._servers, chosen, self._report.id)
+            check_running(self._servers, options, self._heartbeat.id)
         else:
-            check_models(chosen, None)
+            check_models(options, None)
         if self.stop.is_set():
             return
-        for change in follow(registry, cameras, self._report.id):
+        for change in reconcile_cameras(registry, cameras, self._heartbeat.id):
             log.info("%s", change)
-        self._report.defaults = config.defaults
+        self._heartbeat.defaults = config.defaults
         if config.model != self._model:
-            name = config.model or DEFAULT_MODEL
-            ModelRequests(self._servers.queues, self._report.id).ask(ModelRequest(name, name))
             self._model = config.model
+            # Loading may take minutes, in which later changes to the cameras must still be applied.
+            threading.Thread(target=self._switch_model, daemon=True).start()
+
+    def _switch_model(self) -> None:
+        """Makes the file's latest model the run's default model, or warns of why it cannot."""
+        with self._switching:
+            while not self.stop.is_set():
+                try:
+                    set_default_model(self._servers, ModelSpec(self._model), self._heartbeat.id)
+                except REDIS_ERRORS:
+                    self.stop.wait(_POLL_SECONDS)
+                    continue
+                except ModelRefused as error:
+                    log.warning("%s", error)
+                except (UserError, OSError) as error:
+                    log.warning("%s", ModelRefused(str(error)))
+                return

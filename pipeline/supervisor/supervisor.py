@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
@@ -15,71 +16,80 @@ from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.cluster.worker import StopSignal
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.heartbeats import STAGES, DefaultModel, RunHeartbeat, WorkerHeartbeat
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import Status
 from tracklane.pipeline.outputs.result_files import ResultFiles, remove_dead_groups
 from tracklane.pipeline.supervisor.children import Child, stop_all
 from tracklane.pipeline.supervisor.config_watch import ConfigFile, ConfigWatch
-from tracklane.pipeline.supervisor.stages import Stages
-from tracklane.pipeline.supervisor.worker_plan import Member
-from tracklane.pipeline.transport import heartbeats
+from tracklane.pipeline.supervisor.private_redis import RedisServers
+from tracklane.pipeline.supervisor.stage_process import Assignment
+from tracklane.pipeline.supervisor.worker_plan import PlannedWorker
+from tracklane.pipeline.transport import admin, heartbeats
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
-from tracklane.pipeline.transport.heartbeats import STAGES, Heartbeat
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
-from tracklane.pipeline.transport.model_requests import ModelRequests
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.results import with_statuses
 
 log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.1
-_LAST_STEP_SECONDS, _LAST_FRAMES = 0.02, 100
+_LAST_FRAMES = 100
+_LAST_STEP_SECONDS = 0.02
+"""The time between steps within `_LAST_FRAMES` of the recordings' end, so that the run exits promptly."""
+_BEAT_SECONDS = 1.0
 _DRAIN_SECONDS = 10.0
 
 
-@dataclass(frozen=True)
-class Plan:
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    """What a run is to do, once its inputs have been checked."""
+
     cameras: Sequence[Camera]
     defaults: CameraOptions
-    crew: Sequence[Member]
-    bundle: Path
-    given_model: str
+    default_model: DefaultModel
+    workers: Sequence[PlannedWorker]
     out: Path | None
-    config: ConfigFile | None = None
-    stands_alone: bool = False
-    """Leaves alone the cameras that earlier commands added, and keeps no state."""
-    finite: bool = False
-    """Ends when its recordings have."""
+    """The folder for result files, if any are written."""
+    config: ConfigFile | None
+    standalone: bool
+    """Whether the run leaves alone the cameras that earlier commands added, and keeps no state."""
+    finite: bool
+    """Whether the run ends when its recordings have."""
 
 
 class Supervisor:
-    def __init__(
-        self,
-        plan: Plan,
-        results_url: str,
-        queue_url: str | None,
-        private_servers: Sequence[Child],
-        stop: StopSignal,
-        first_tracker: Child,
-    ) -> None:
+    """Registers a run's cameras, keeps its processes alive, and copies its results to files."""
+
+    def __init__(self, plan: RunPlan, redis: RedisServers, stop: StopSignal, first_tracker: Child) -> None:
+        """`first_tracker` has been started, and waits for its assignment."""
         self.latest = FleetStatus()
-        self._plan, self._private_servers, self._stop = plan, private_servers, stop
-        self.servers = Servers.connect(results_url, queue_url)
+        """The run's cameras and workers at the last step."""
+        self.servers = Servers.connect(redis.results_url, redis.queue_url)
+        self._plan = plan
+        self._redis = redis
+        self._stop = stop
+        self._first_tracker = first_tracker
+        self._children: list[Child] = []
         self._registry = Registry(self.servers.results, restores=True)
-        self._report = Heartbeat(role="run", defaults=plan.defaults, given_model=plan.given_model)
-        self._reported = -math.inf
+        self._heartbeat = RunHeartbeat(defaults=plan.defaults, default_model=plan.default_model)
+        self._last_beat = -math.inf
         self._began = now_microseconds(self.servers.results)
-        self._scope = Scope(self._report.id, self._began if plan.stands_alone else 0)
-        self._files = plan.out and ResultFiles(self.servers.results, plan.out, self._report.id, self._began)
-        self._stages = Stages(plan.crew, (results_url, queue_url), self._scope, first_tracker)
-        self._requests = ModelRequests(self.servers.queues, self._report.id)
-        self._watch = plan.config and not plan.finite and ConfigWatch(plan.config, self.servers, self._report)
-        self._times_emptied = self._detected = 0
+        self._scope = Scope(self._heartbeat.id, shared_since=self._began if plan.standalone else 0)
+        self._files: ResultFiles | None = None
+        if plan.out:
+            self._files = ResultFiles(self.servers.results, plan.out, self._heartbeat.id, self._began)
+        self._watch: ConfigWatch | None = None
+        if plan.config and not plan.finite:
+            self._watch = ConfigWatch(plan.config, self.servers, self._heartbeat)
+        self._times_emptied = 0
+        self._frames_detected = 0
         self._in_outage = False
 
     def trouble(self) -> str | None:
-        self.servers.results.ping()
+        """Why the run cannot do its work, or None if it can. Raises an error if Redis does not answer."""
+        admin.ping(self.servers.results)
         present = {worker.role for worker in self._workers()}
         missing = [stage for stage in STAGES if stage not in present]
         if missing:
@@ -87,23 +97,23 @@ class Supervisor:
         return self._files.trouble if self._files else None
 
     def read_cameras(self) -> Sequence[tuple[Camera, Status]]:
-        """With their statuses as of now, since `latest` grows old if this process is held up."""
+        """The run's cameras with fresh statuses, since `latest` grows old if this process is held up."""
         cameras = [camera for camera, _ in self.latest.cameras]
         return with_statuses(self.servers.results, cameras)
 
-    def run(self, show: Callable[[FleetStatus], bool]) -> None:
-        """Until the recordings end, a stop signal comes, or `show` returns False."""
+    def run(self, on_status: Callable[[FleetStatus], bool]) -> None:
+        """Runs until the recordings end, a stop signal comes, or `on_status` returns False."""
         try:
             self._add_cameras()
             self._observe()  # The result files start reading before there is anything to miss.
-            self._stages.start(str(self._plan.bundle))
+            self._start_workers()
             if self._watch:
                 self._watch.start()
             while not self._stop.is_set():
                 self._step()
                 if self._finished():
                     return
-                if not show(self.latest):
+                if not on_status(self.latest):
                     break
                 self._stop.wait(_LAST_STEP_SECONDS if self._nearly_finished() else _STEP_SECONDS)
             self._drain()
@@ -111,8 +121,9 @@ class Supervisor:
             self._shut_down()
 
     def _add_cameras(self) -> None:
+        """Registers the run's cameras, after clearing away what a killed run left."""
         living = self._living_runs()
-        # Cameras of a run that was killed. Recordings that ended stay listed.
+        # Recordings that ended stay listed.
         for camera in list(self._registry.cameras().values()):
             if camera.owner and camera.owner not in living and not camera.ended:
                 self._registry.remove(camera)
@@ -121,10 +132,10 @@ class Supervisor:
             self._add(camera)
 
     def _add(self, camera: Camera) -> None:
-        """It replaces one of its name that was added by command, if this run would have to serve that."""
+        """Registers a camera. It replaces a shared one of its name, if this run would have to serve that."""
 
-        def gives_way(old: Camera) -> bool:
-            if old.owner or (self._plan.stands_alone and not camera.configured):
+        def may_replace(old: Camera) -> bool:
+            if old.owner or (self._plan.standalone and not camera.configured):
                 return False
             if old.source != camera.source:
                 log.warning(
@@ -135,41 +146,75 @@ class Supervisor:
                 )
             return True
 
-        self._registry.add(replace(camera, owner=self._report.id), may_replace=gives_way)
+        self._registry.add(replace(camera, owner=self._heartbeat.id), may_replace=may_replace)
 
     def _living_runs(self) -> set[str]:
-        """A run that holds one of our names may have been killed just now. Its report then lapses."""
+        """The IDs of the runs that are alive.
+
+        A run that holds one of our names may have been killed just now, so its heartbeat gets time to lapse.
+        """
         listed = self._registry.cameras()
         rivals = {old.owner for new in self._plan.cameras if (old := listed.get(new.name)) and not old.ended}
         deadline = time.monotonic() + LEASE_MILLISECONDS / 1000
         while True:
             late = time.monotonic() > deadline
-            heartbeats.announce(self.servers.queues, self._report)
-            living = {report.id for report in heartbeats.working(self.servers.queues, "run")}
+            heartbeats.announce(self.servers.queues, self._heartbeat)
+            living = {run.id for run in heartbeats.working(self.servers.queues, "run")}
             if late or not rivals & living or self._stop.wait(_STEP_SECONDS):
                 return living
 
+    def _start_workers(self) -> None:
+        already_started = {"tracker": self._first_tracker}
+        for role, options in self._plan.workers:
+            child = already_started.pop(role, None) or Child.stage(role, options)
+            self._children.append(child)
+            child.send(self._assignment(role))
+
+    def _assignment(self, role: str) -> str:
+        """The standard input of one of this run's workers."""
+        model = self._heartbeat.default_model
+        assignment = Assignment(
+            results_url=self._redis.results_url,
+            queue_url=self._redis.queue_url,
+            scope=replace(self._scope, workers=sum(1 for each in self._plan.workers if each.role == role)),
+            default_model=model.folder if model else None,
+        )
+        return msgspec.json.encode(assignment).decode()
+
     def _step(self) -> None:
-        for server in self._private_servers:
+        for server in self._redis.processes:
             server.keep_alive()
         detected = sum(status.frames_detected for _, status in self.latest.cameras)
-        self._stages.keep_alive(progressed=detected > self._detected)
-        self._detected = detected
+        for child in self._children:
+            if detected > self._frames_detected:
+                child.failures = 0
+            child.keep_alive()
+        self._frames_detected = detected
         try:
             self._observe()
-            if changed := self._stages.change_model(self._requests, self.latest.workers):
-                self._report.given_model, self._reported = changed, -math.inf
             self._in_outage = False
         except REDIS_ERRORS as error:
             if not self._in_outage:
                 log.warning("Waiting for Redis: %s", error)
             self._in_outage = True
 
+    def _adopt_approved_model(self) -> None:
+        """Makes a model that `model set` has tested the default one. Workers learn it from the heartbeat."""
+        for request in heartbeats.working(self.servers.queues, "model-request"):
+            if request.owner == self._heartbeat.id and request.as_default and request.approved:
+                self._heartbeat.default_model = request.as_default
+                for child in self._children:
+                    child.stdin_text = self._assignment(child.name)  # For when it is restarted.
+                return  # Requests are adopted one at a time, so that each sees its model announced.
+
     def _observe(self) -> None:
-        reports = self.latest.workers
-        if len(reports) < len(self._plan.crew) or time.monotonic() - self._reported > 1:
-            heartbeats.announce(self.servers.queues, self._report)
-            reports, self._reported = self._workers(), time.monotonic()
+        """Announces the run's heartbeat when it is due, updates `latest`, and copies results to files."""
+        workers = self.latest.workers
+        if len(workers) < len(self._plan.workers) or time.monotonic() - self._last_beat > _BEAT_SECONDS:
+            self._adopt_approved_model()
+            heartbeats.announce(self.servers.queues, self._heartbeat)
+            workers = self._workers()
+            self._last_beat = time.monotonic()
         listed = self._registry.cameras()
         if self._registry.times_emptied != self._times_emptied:
             # Recordings that had ended are not put back, but their results may not have been read yet.
@@ -179,20 +224,20 @@ class Supervisor:
             self._times_emptied = self._registry.times_emptied
             listed = self._registry.cameras()
         cameras = [
-            camera.with_defaults(self._report.defaults)
+            camera.with_defaults(self._heartbeat.defaults)
             for camera in listed.values()
             if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
         ]
-        self.latest = FleetStatus(with_statuses(self.servers.results, cameras), reports)
+        self.latest = FleetStatus(with_statuses(self.servers.results, cameras), workers)
         if self._files:
             self._files.copy(cameras)
             # Live cameras go on, and their files catch up once there is room.
             if self._files.trouble and self._plan.finite:
                 raise UserError(f"{self._files.trouble}.")
 
-    def _workers(self) -> list[Heartbeat]:
-        everyone = (worker for stage in STAGES for worker in heartbeats.working(self.servers.queues, stage))
-        return [worker for worker in everyone if worker.owner == self._report.id]
+    def _workers(self) -> list[WorkerHeartbeat]:
+        everyone = heartbeats.all_workers(self.servers.queues)
+        return [worker for worker in everyone if worker.owner == self._heartbeat.id]
 
     def _finished(self) -> bool:
         done = all(camera.ended or camera.live for camera, _ in self.latest.cameras)
@@ -206,7 +251,7 @@ class Supervisor:
 
     def _drain(self) -> None:
         """Stops decoding, and waits until what was decoded is published. A second signal cuts that short."""
-        stop_all(self._stages.children("decoder"), _DRAIN_SECONDS)
+        stop_all([child for child in self._children if child.name == "decoder"], _DRAIN_SECONDS)
         deadline = time.monotonic() + _DRAIN_SECONDS
         with contextlib.suppress(*REDIS_ERRORS):
             while time.monotonic() < deadline and len(self._stop.received) < 2:
@@ -220,20 +265,21 @@ class Supervisor:
                 time.sleep(_STEP_SECONDS)
 
     def _shut_down(self) -> None:
+        """Removes the run's cameras, stops its workers, and completes its files."""
         if self._watch:
             self._watch.stop.set()
         try:
             # The tracker ends a removed camera's tracks before it exits.
             for camera in self._registry.cameras().values():
-                if camera.owner == self._report.id and not camera.ended:
+                if camera.owner == self._heartbeat.id and not camera.ended:
                     self._registry.remove(camera)
         except REDIS_ERRORS:
             log.warning("Redis is not answering. The next run will remove this one's cameras.")
         finally:
             # Once all is published, workers have nothing to hand back to a Redis that goes with them.
-            needless = self._private_servers and self._finished()
-            stop_all(self._stages.children(), 0 if needless else _DRAIN_SECONDS)
+            skip_drain = bool(self._redis.processes) and self._finished()
+            stop_all(self._children, 0 if skip_drain else _DRAIN_SECONDS)
         with contextlib.suppress(*REDIS_ERRORS):
             if self._files:
                 self._files.close()
-            heartbeats.retire(self.servers.queues, self._report)
+            heartbeats.retire(self.servers.queues, self._heartbeat)

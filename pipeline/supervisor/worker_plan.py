@@ -16,36 +16,46 @@ from tracklane.pipeline.video import nvdec
 
 log = logging.getLogger(__name__)
 
-# A process runs Python on one core at a time, which keeps about this many busy in all.
+# A process runs Python on one core at a time. With its native threads, it keeps about this many cores busy.
 _CORES_PER_DECODER = {"software": 8, "nvdec": 3}
 _CORES_PER_TRACKER = {"software": 12, "nvdec": 4}
 
 
-class Member(NamedTuple):
+class PlannedWorker(NamedTuple):
+    """One worker to start: its stage, and its options for `tracklane stage`."""
+
     role: str
     options: Sequence[str] = ()
 
 
 def plan_crew(
     bundle: Bundle, backend: str, devices: Sequence[int] | None, decoder: str, cameras: int | None
-) -> list[Member]:
-    """`cameras` is None when more may come."""
+) -> list[PlannedWorker]:
+    """Plans an inference worker for each GPU, and enough decoders and trackers for the cores.
+
+    `cameras` is the number of cameras, or None if more may be added.
+    """
     numbers = devices or range(len(gpus.gpu_names()))
     on_gpus = [["--device", str(device)] for device in numbers]
     list_candidates(bundle, backend, None)  # Refuses what cannot work, before any process starts.
-    places: list[list[str]] = [[]]
+    placements: list[list[str]] = [[]]
     if devices or len(numbers) > 1:
-        places = [["--device", str(device)] for device in _detecting_gpus(bundle, backend, numbers)] or [[]]
-    crew = [Member("inference", ["--backend", backend, *place]) for place in places]
+        placements = [["--device", str(device)] for device in _detecting_gpus(bundle, backend, numbers)] or [
+            []
+        ]
+    workers = [PlannedWorker("inference", ["--backend", backend, *placement]) for placement in placements]
 
-    def count(cores_each: int, least: int = 1) -> int:
-        return max(1, min(max(least, math.ceil(joblib.cpu_count() / cores_each)), cameras or 10**6))
+    def count(cores_each: int, minimum: int = 1) -> int:
+        wanted = max(1, minimum, math.ceil(joblib.cpu_count() / cores_each))
+        return min(wanted, cameras) if cameras else wanted
 
     decoder = "nvdec" if nvdec.is_wanted(decoder) else "software"
-    places = on_gpus if decoder == "nvdec" else [[]]
-    for place in itertools.islice(itertools.cycle(places), count(_CORES_PER_DECODER[decoder], len(places))):
-        crew.append(Member("decoder", ["--decoder", decoder, *place]))
-    return crew + [Member("tracker")] * count(_CORES_PER_TRACKER[decoder])
+    placements = on_gpus if decoder == "nvdec" else [[]]
+    for placement in itertools.islice(
+        itertools.cycle(placements), count(_CORES_PER_DECODER[decoder], len(placements))
+    ):
+        workers.append(PlannedWorker("decoder", ["--decoder", decoder, *placement]))
+    return workers + [PlannedWorker("tracker")] * count(_CORES_PER_TRACKER[decoder])
 
 
 def _detecting_gpus(bundle: Bundle, backend: str, devices: Sequence[int]) -> list[int]:

@@ -1,26 +1,31 @@
-"""Who is working. Each process reports about once a second, and is forgotten soon after it stops."""
+"""Stores and lists heartbeats. A process that stops announcing its own is forgotten within seconds."""
 
-import os
-import secrets
-import socket
+import contextlib
 import time
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, overload
 
 import msgspec
 import psutil
-from msgspec import Struct
 
-from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.domain.heartbeats import (
+    STAGES,
+    DecoderHeartbeat,
+    Heartbeat,
+    ModelRequest,
+    RunHeartbeat,
+    StageRole,
+    TrackerHeartbeat,
+    WorkerHeartbeat,
+)
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
 from tracklane.pipeline.transport.request_queues import ServedModel
 
-Role = Literal["decoder", "inference", "tracker", "run"]
-STAGES: tuple[Role, ...] = ("decoder", "inference", "tracker")
-
-# One that expires too late is from before the clock was set back. If its worker lives, it reports again.
+# KEYS are a hash of heartbeats and a sorted set of their expiry times, both by ID. A heartbeat that expires
+# too far ahead is from before the clock was set back. If its process lives, it announces itself again.
 _FORGET_EXPIRED = f"""
 local now = redis.call('TIME')
 now = now[1] * 1000 + math.floor(now[2] / 1000)
@@ -31,78 +36,88 @@ for _, range in ipairs({{{{'-inf', now}}, {{now + {2 * LEASE_MILLISECONDS}, '+in
     end
 end
 """
-_REPORT = """
+_STORE = """
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
 redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[1])
 """
 _LIST = "return redis.call('HVALS', KEYS[1])"
 
 
-class Holding(NamedTuple):
-    load: float
-    """What the camera costs, in a unit that a stage's workers share. 0 until it is measured."""
-    token: int | None
-    """Of its lease. None while it is being taken over from another worker."""
+class InferenceHeartbeat(WorkerHeartbeat, kw_only=True, tag="inference"):
+    """An inference worker's heartbeat, which tells the decoders what it serves and through which queues."""
 
-
-class Heartbeat(Struct, kw_only=True):
-    role: Role
-    owner: str | None = None
-    """The `tracklane run` that started this worker."""
-    id: str = msgspec.field(default_factory=lambda: f"{socket.gethostname()}-{secrets.token_hex(3)}")
-    pid: int = msgspec.field(default_factory=os.getpid)
-    started: float = msgspec.field(default_factory=time.time)
-    cpu_seconds: float = 0.0
-    memory_bytes: int = 0
-    lag_seconds: float = 0.0
-    """How long its work has lately waited for it."""
-    work_seconds: Histogram = msgspec.field(default_factory=Histogram.of_seconds)
-    """For each frame, or in inference each batch."""
-    accepting: bool = True
-    """Else it is leaving, or not ready, and is to be given no work."""
-    cameras: int = 0
-    live: dict[str, Holding] = {}
-    # For a tracker.
-    delays: Histogram = msgspec.field(default_factory=Histogram.of_seconds)
-    # For a run.
-    defaults: CameraOptions = CameraOptions()
-    given_model: str | None = None
-    """As a configuration file would name it. Inference workers give it too."""
-    # For inference.
-    model: ServedModel | None = None
-    """The common one."""
-    further: dict[str, ServedModel] = {}
-    """By what cameras call them, and teachers by their digests."""
-    unusable: dict[str, str] = {}
-    """Why others of those are not served."""
+    default_model: ServedModel = msgspec.field(name="model")
+    default_model_name: str | None = msgspec.field(default=None, name="given_model")
+    """What a configuration file would call the model that the worker was started with."""
+    named_models: dict[str, ServedModel] = msgspec.field(default_factory=dict, name="further")
+    """The models loaded on demand: by a camera's name for one, a request's ID or a teacher's digest."""
+    refusals: dict[str, str] = msgspec.field(default_factory=dict, name="unusable")
+    """Why a model could not be loaded, by the same keys."""
     backend: str = ""
-    batches: int = 0
-    pictures: int = 0
+    """What runs the default model."""
     batch_sizes: Histogram = msgspec.field(default_factory=lambda: Histogram.of(1, 2, 4, 8, 16, 32, 64))
 
     @property
     def models(self) -> list[ServedModel]:
-        return list({each.digest: each for each in (self.model, *self.further.values()) if each}.values())
+        """Every model that the worker serves, once each, the default model first."""
+        by_digest = {each.digest: each for each in (self.default_model, *self.named_models.values())}
+        return list(by_digest.values())
 
-    def note_lag(self, seconds: float) -> None:
-        """Takes about one figure a second."""
-        self.lag_seconds += 0.2 * (max(seconds, 0.0) - self.lag_seconds)
+    @property
+    def batches(self) -> int:
+        """How many batches the worker has run."""
+        return sum(self.batch_sizes.counts)
 
-
-def announce(client: RedisClient, report: Heartbeat, milliseconds: int = LEASE_MILLISECONDS) -> None:
-    report.cpu_seconds = time.process_time()
-    report.memory_bytes = psutil.Process().memory_info().rss
-    text = msgspec.json.encode(report)
-    client.eval(_FORGET_EXPIRED + _REPORT, 2, *keys.workers(report.role), report.id, text, milliseconds)
-
-
-def retire(client: RedisClient, report: Heartbeat) -> None:
-    announce(client, report, milliseconds=0)
+    @property
+    def pictures(self) -> int:
+        """How many pictures were in those batches."""
+        return round(self.batch_sizes.total)
 
 
-def working(client: RedisClient, role: Role) -> list[Heartbeat]:
-    """The longest-serving first."""
-    texts = client.eval(_FORGET_EXPIRED + _LIST, 2, *keys.workers(role))
-    return sorted(
-        (msgspec.json.decode(text, type=Heartbeat) for text in texts), key=lambda report: report.started
-    )
+_decoder = msgspec.json.Decoder(
+    DecoderHeartbeat | InferenceHeartbeat | TrackerHeartbeat | RunHeartbeat | ModelRequest
+)
+
+
+def announce(client: RedisClient, heartbeat: Heartbeat, milliseconds: int = LEASE_MILLISECONDS) -> None:
+    """Stores this process's heartbeat, with its current CPU time and memory, for so many milliseconds."""
+    heartbeat.cpu_seconds = time.process_time()
+    heartbeat.memory_bytes = psutil.Process().memory_info().rss
+    text = msgspec.json.encode(heartbeat)
+    client.eval(_FORGET_EXPIRED + _STORE, 2, *keys.workers(heartbeat.role), heartbeat.id, text, milliseconds)
+
+
+def retire(client: RedisClient, heartbeat: Heartbeat) -> None:
+    """Withdraws a heartbeat at once, so that nobody waits for it to lapse."""
+    announce(client, heartbeat, milliseconds=0)
+
+
+@overload
+def working(client: RedisClient, role: Literal["inference"]) -> Sequence[InferenceHeartbeat]: ...
+@overload
+def working(client: RedisClient, role: Literal["run"]) -> Sequence[RunHeartbeat]: ...
+@overload
+def working(client: RedisClient, role: Literal["model-request"]) -> Sequence[ModelRequest]: ...
+@overload
+def working(client: RedisClient, role: StageRole) -> Sequence[WorkerHeartbeat]: ...
+@overload
+def working(client: RedisClient, role: str) -> Sequence[Heartbeat]: ...
+def working(client: RedisClient, role: str) -> Sequence[Heartbeat]:
+    """The current heartbeats of one role, the longest-running process first."""
+    found: list[Heartbeat] = []
+    for text in client.eval(_FORGET_EXPIRED + _LIST, 2, *keys.workers(role)):
+        with contextlib.suppress(msgspec.DecodeError):  # Another release's may be unreadable.
+            found.append(_decoder.decode(text))
+    return sorted(found, key=lambda heartbeat: heartbeat.started)
+
+
+def all_workers(client: RedisClient) -> list[WorkerHeartbeat]:
+    """The current heartbeats of the workers of all three stages."""
+    return [worker for stage in STAGES for worker in working(client, stage)]
+
+
+def find_run(client: RedisClient, run_id: str | None) -> RunHeartbeat | None:
+    """The heartbeat of the run with this ID, if it is alive."""
+    if run_id is None:
+        return None
+    return next((run for run in working(client, "run") if run.id == run_id), None)

@@ -1,4 +1,7 @@
-"""Expiring ownership. Every write of an owner checks its token, so one that lost the lease cannot write."""
+"""Leases: ownership that expires unless it is renewed.
+
+Every write by an owner checks the lease's fencing token, so a worker that lost its lease cannot write.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,31 +27,37 @@ FENCE = f"""
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return false end
 redis.call('PEXPIRE', KEYS[1], {LEASE_MILLISECONDS})
 """
-"""Starts a script whose first key is a lease and whose first argument is its token. Renews the lease."""
+"""The start of a Lua script that may run only under a lease. It renews the lease, or else returns false.
+
+The script's first key must be the lease, and its first argument the token.
+"""
 
 
 class LeaseLost(Exception):
-    pass
+    """A write was refused, because its lease has expired or belongs to another worker."""
 
 
 @dataclass(frozen=True)
 class Lease:
+    """One worker's hold on a key. A later holder always has a higher `token`."""
+
     client: RedisClient
     key: str
     token: int
 
     @classmethod
     def acquire(cls, client: RedisClient, key: str, take_over: bool = False) -> "Lease | None":
-        """None if it is held, unless we `take_over`, which fences the holder off."""
+        """Takes the lease, or returns None if it is held. With `take_over`, the holder is fenced off."""
         token = client.eval(_ACQUIRE, 1, key, LEASE_MILLISECONDS, int(take_over))
         return cls(client, key, int(token)) if token else None
 
     def release(self) -> None:
+        """Gives the lease up, unless another worker already has it."""
         self.client.eval(FENCE + "redis.call('DEL', KEYS[1])", 1, self.key, self.token)
 
 
 def renew_all(leases: Sequence[Lease]) -> list[bool]:
-    """Leases of one server, in one round trip."""
+    """Renews leases of one server in one round trip. Returns for each whether it was still held."""
     if not leases:
         return []
     pipeline = leases[0].client.pipeline(transaction=False)

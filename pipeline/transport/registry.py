@@ -1,4 +1,4 @@
-"""The list of cameras."""
+"""The list of cameras in Redis, which commands change and workers follow."""
 
 import logging
 import secrets
@@ -22,8 +22,9 @@ _KEYS = keys.CAMERA_NAMES, keys.CAMERAS, keys.CAMERAS_REVISION, keys.CAMERAS_EPO
 _NAMES = "local names, cameras, revision, epoch, restored = unpack(KEYS)"
 _CHANGED = "redis.call('SET', revision, table.concat(redis.call('TIME'), '.'))"
 
-# The epoch is a random word that lasts until Redis is emptied.
-_LOOK = f"""{_NAMES}
+# Returns the epoch, the revision, and the cameras unless the caller has that revision. The epoch is a random
+# word that lasts until Redis is emptied.
+_READ = f"""{_NAMES}
 if ARGV[2] ~= '' and redis.call('EXISTS', epoch) == 0 then redis.call('SET', epoch, ARGV[2]) end
 local current = redis.call('GET', revision) or ''
 return {{redis.call('GET', epoch), current, current ~= ARGV[1] and redis.call('HVALS', cameras)}}
@@ -43,7 +44,8 @@ end
 return 1
 """
 
-# Only the first to notice does it. A later one might bring back a camera that was removed since.
+# Puts cameras back into an emptied Redis. Only the first worker to notice does it, since a later one might
+# bring back a camera that was removed meanwhile.
 _RESTORE = f"""{_NAMES}
 if redis.call('SADD', restored, ARGV[1]) == 0 then return 0 end
 for n = 2, #ARGV, 2 do
@@ -56,23 +58,29 @@ return 1
 
 
 class UnknownCamera(UserError):
-    pass
+    """No camera has the given name."""
 
 
 class Registry:
+    """Reads and changes the list of cameras. It caches the list, so each thread needs its own."""
+
     def __init__(self, client: RedisClient, restores: bool = False) -> None:
-        """One that `restores` puts the cameras that it last saw back into a Redis that was emptied."""
+        """With `restores`, it puts the cameras that it last saw back into a Redis that was emptied."""
         self.times_emptied = 0
         self._client = client
         self._restores = restores
-        self._look = client.register_script(_LOOK)
+        self._read = client.register_script(_READ)
         self._epoch: bytes | None = None
         self._revision = b""
         self._cameras: dict[str, Camera] = {}
 
     def cameras(self) -> dict[str, Camera]:
-        """By name, oldest first. While nothing changes this costs one small read."""
-        epoch, revision, texts = self._look(_KEYS, [self._revision, secrets.token_hex(8) * self._restores])
+        """All cameras by name, oldest first.
+
+        While nothing changes, this costs one small read and returns the same object.
+        """
+        new_epoch = secrets.token_hex(8) if self._restores else ""
+        epoch, revision, texts = self._read(_KEYS, [self._revision, new_epoch])
         if self._restores and self._epoch not in (None, epoch):
             self._restore()
             self._epoch = epoch
@@ -84,12 +92,14 @@ class Registry:
         return self._cameras
 
     def add(self, camera: Camera, may_replace: Callable[[Camera], bool] = lambda _: False) -> Camera:
-        """Returns the camera as stored. A recording that has ended always gives up its name."""
-        if self._client.hlen(keys.CAMERAS) >= MAX_CAMERAS and not self._client.hexists(
-            keys.CAMERAS, camera.name
-        ):
+        """Adds a camera, and returns it as stored.
+
+        A camera of the same name is replaced if it has ended or if `may_replace` says so.
+        """
+        is_full = self._client.hlen(keys.CAMERAS) >= MAX_CAMERAS
+        if is_full and not self._client.hexists(keys.CAMERAS, camera.name):
             raise UserError(f"One Redis serves {MAX_CAMERAS} cameras at most. Remove some, or use another.")
-        stored = self._anew(camera)
+        stored = self._register(camera)
 
         def in_place_of(old: Camera | None) -> Camera:
             if old and not (old.ended or may_replace(old)):
@@ -102,18 +112,22 @@ class Registry:
         return stored
 
     def start_again(self, camera: Camera) -> None:
-        """For a camera whose state Redis has lost. Its frames count from 0 again, so in a new run."""
-        self._edit(camera, lambda old: replace(self._anew(old), restarts=old.restarts + 1))
+        """Restarts a camera whose state Redis has lost. Its frames count from 0 again, in a new run."""
+        self._edit(camera, lambda old: replace(self._register(old), restarts=old.restarts + 1))
 
     def update(self, listed: Camera, settings: Camera) -> None:
         """Changes a camera's settings. Its frames and tracks go on."""
         self._edit(listed, settings.in_place_of)
 
     def set_model(self, listed: Camera, model: str | None) -> None:
+        """Gives a camera its own model, or with None the default model."""
         self._edit(listed, lambda old: replace(old, options=replace(old.options, model=model)))
 
     def draw(self, listed: Camera, change: Callable[[Shapes], Shapes]) -> None:
-        """What is drawn comes back with the next camera of that name, unless this one is forgotten."""
+        """Changes the shapes that were drawn on a camera in the web view.
+
+        They come back with the next camera of that name, unless this one is removed with `forget`.
+        """
 
         def drawn_on(old: Camera) -> Camera:
             new = replace(old, drawn=change(old.drawn))
@@ -124,6 +138,7 @@ class Registry:
         self._edit(listed, drawn_on)
 
     def find(self, name: str) -> Camera:
+        """The camera of this name. Raises `UnknownCamera` if there is none."""
         if name not in (cameras := self.cameras()):
             raise UnknownCamera(f"There is no camera named {redact(name)!r}.{suggestion(name, cameras)}")
         return cameras[name]
@@ -134,13 +149,15 @@ class Registry:
         self._client.hdel(keys.state(name), "drawn")
 
     def remove(self, camera: Camera) -> None:
-        """Its results stay."""
+        """Removes a camera from the list. Its results and what was drawn on it stay."""
         self._edit(camera, lambda _: None)
 
     def mark_ended(self, camera: Camera) -> None:
+        """Records that all of a recording is published. It stays listed."""
         self._edit(camera, lambda old: replace(old, ended=True))
 
-    def _anew(self, camera: Camera) -> Camera:
+    def _register(self, camera: Camera) -> Camera:
+        """The camera with the fields that the registry fills in: when it was added, its run and drawings."""
         last = last_status(self._client, camera.name)
         added = max(now_microseconds(self._client), last.added + 1 if last else 0)
         # A live camera that comes back keeps its run, and its frame numbers rise on.
@@ -155,19 +172,18 @@ class Registry:
         self._client.hset(keys.state(camera.name), "drawn", msgspec.json.encode(camera.drawn))
 
     def _edit(self, camera: Camera, change: Callable[[Camera], Camera | None]) -> None:
-        """A later camera of the same name is left alone."""
+        """Changes this camera, but leaves alone a later one of the same name."""
         self._change(camera.name, lambda old: change(old) if old and old.added == camera.added else old)
 
     def _change(self, name: str, change: Callable[[Camera | None], Camera | None]) -> None:
-        """Tries again if someone else changed the camera meanwhile."""
+        """Replaces a camera with `change` of it, where None is no camera. Retries after a conflict."""
         while True:
             text = self._client.hget(keys.CAMERAS, name) or b""
             old = decode_stored(text, Camera) if text else None
             if (new := change(old)) is old:
                 return
-            if self._client.eval(
-                _SWAP, len(_KEYS), *_KEYS, name, text, msgspec.json.encode(new) if new else ""
-            ):
+            new_text = msgspec.json.encode(new) if new else b""
+            if self._client.eval(_SWAP, len(_KEYS), *_KEYS, name, text, new_text):
                 return
 
     def _restore(self) -> None:

@@ -11,28 +11,32 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.heartbeats import CameraHolderHeartbeat, TrackerHeartbeat, WorkerHeartbeat
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.status import LineTotals, State, Status, ZoneTotals
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.backlogs import read_backlogs
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.consumers import read_consumers
-from tracklane.pipeline.transport.heartbeats import Heartbeat
+from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
 
 Cameras = Sequence[tuple[Camera, Status]]
 Samples = Iterable[tuple[Sequence[str], float]]
+"""The series of one metric: the values of each one's labels, and its value."""
 
 
 def _family(
     kind: type[Counter] | type[Gauge], name: str, meaning: str, labels: str, samples: Samples
 ) -> Metric:
+    """A counter or gauge with its series. `labels` holds the labels' names, separated by spaces."""
     family = kind(f"tracklane_{name}", meaning, labels=labels.split())
     for values, value in samples:
         family.add_metric(values, value)
     return family
 
 
-def _histograms(name: str, meaning: str, samples: Iterable[tuple[Heartbeat, Histogram]]) -> Metric:
+def _histograms(name: str, meaning: str, samples: Iterable[tuple[WorkerHeartbeat, Histogram]]) -> Metric:
+    """A histogram with a series for each worker."""
     family = HistogramMetricFamily(f"tracklane_{name}", meaning, labels=["stage", "worker"])
     for worker, histogram in samples:
         family.add_metric([worker.role, worker.id], histogram.buckets(), histogram.total)
@@ -40,11 +44,14 @@ def _histograms(name: str, meaning: str, samples: Iterable[tuple[Heartbeat, Hist
 
 
 class Collector:
-    def __init__(self, snapshot: FleetStatus, servers: Servers | None) -> None:
-        self._snapshot, self._servers = snapshot, servers
+    """The metrics of one scrape. Those of queues and consumers need `servers`, and are left out without."""
+
+    def __init__(self, fleet: FleetStatus, servers: Servers | None) -> None:
+        self._fleet = fleet
+        self._servers = servers
 
     def collect(self) -> Iterator[Metric]:
-        cameras, workers = self._snapshot
+        cameras, workers = self._fleet
         yield from _health(cameras)
         yield from _guards(cameras)
         yield from _counts(cameras)
@@ -83,16 +90,14 @@ def _guards(cameras: Cameras) -> Iterator[Metric]:
 
 def _counts(cameras: Cameras) -> Iterator[Metric]:
     labelled = [
-        ([camera.name, label], status.tracks.get(label, 0), status.in_view.get(label, 0))
+        (camera.name, label, status)
         for camera, status in cameras
         for label in sorted({*status.tracks, *status.in_view})
     ]
-    yield _family(
-        Counter, "tracks_started", "Tracks started.", "camera label", (each[:2] for each in labelled)
-    )
-    yield _family(
-        Gauge, "objects", "Objects in the newest frame.", "camera label", (each[::2] for each in labelled)
-    )
+    started = (([name, label], status.tracks.get(label, 0)) for name, label, status in labelled)
+    yield _family(Counter, "tracks_started", "Tracks started.", "camera label", started)
+    in_view = (([name, label], status.in_view.get(label, 0)) for name, label, status in labelled)
+    yield _family(Gauge, "objects", "Objects in the newest frame.", "camera label", in_view)
 
     # A zero without a label lets a sum over the labels see the first count as a rise.
     crossings = (
@@ -120,18 +125,18 @@ def _counts(cameras: Cameras) -> Iterator[Metric]:
         yield _family(kind, name, meaning, "camera zone label", samples)
 
 
-def _workers(workers: Sequence[Heartbeat]) -> Iterator[Metric]:
-    inference = [worker for worker in workers if worker.model]
-    owners = [worker for worker in workers if not worker.model]
-    for kind, name, field, some, meaning in (
+def _workers(workers: Sequence[WorkerHeartbeat]) -> Iterator[Metric]:
+    inference = [worker for worker in workers if isinstance(worker, InferenceHeartbeat)]
+    holders = [worker for worker in workers if isinstance(worker, CameraHolderHeartbeat)]
+    for kind, name, field, reporting, meaning in (
         (Counter, "worker_cpu_seconds", "cpu_seconds", workers, "CPU time used."),
         (Gauge, "worker_memory_bytes", "memory_bytes", workers, "Resident memory."),
         (Gauge, "worker_lag_seconds", "lag_seconds", workers, "How long work has lately waited for it."),
-        (Gauge, "worker_cameras", "cameras", owners, "Cameras held."),
+        (Gauge, "worker_cameras", "cameras", holders, "Cameras held."),
         (Counter, "inference_batches", "batches", inference, "Batches run."),
         (Counter, "inference_pictures", "pictures", inference, "Pictures in those batches."),
     ):
-        samples = (([worker.role, worker.id], getattr(worker, field)) for worker in some)
+        samples = (([worker.role, worker.id], getattr(worker, field)) for worker in reporting)
         yield _family(kind, name, meaning, "stage worker", samples)
     yield _histograms(
         "inference_batch_size", "Pictures in a batch.", ((each, each.batch_sizes) for each in inference)
@@ -139,13 +144,16 @@ def _workers(workers: Sequence[Heartbeat]) -> Iterator[Metric]:
     yield _histograms(
         "stage_seconds", "Work on a frame or a batch.", ((each, each.work_seconds) for each in workers)
     )
-    delays = ((each, each.delays) for each in workers if each.role == "tracker")
+    delays = ((each, each.delays) for each in workers if isinstance(each, TrackerHeartbeat))
     yield _histograms("result_delay_seconds", "From a live frame's arrival until it is published.", delays)
 
 
-def _queues(servers: Servers, cameras: Sequence[Camera], workers: Sequence[Heartbeat]) -> Iterator[Metric]:
+def _queues(
+    servers: Servers, cameras: Sequence[Camera], workers: Sequence[WorkerHeartbeat]
+) -> Iterator[Metric]:
     pictures: dict[str, list[str]] = {}
-    for model in {each.digest: each for worker in workers for each in worker.models}.values():
+    inference = [worker for worker in workers if isinstance(worker, InferenceHeartbeat)]
+    for model in {each.digest: each for worker in inference for each in worker.models}.values():
         # Students may share a name, which is that of their folder.
         pictures.setdefault(model.manifest.name, []).extend(itertools.chain(*model.queues_by_shard()))
     inboxes = {camera.name: [keys.inbox(camera.name, camera.added)] for camera in cameras}
@@ -157,10 +165,13 @@ def _queues(servers: Servers, cameras: Sequence[Camera], workers: Sequence[Heart
         ages = (([k], each.seconds) for k, each in backlogs)
         yield _family(Gauge, f"{name}_age_seconds", "The age of its oldest entry.", label, ages)
 
-    consumers, labels = read_consumers(servers.results, cameras), "camera stream group"
-    unread = ((each[:3], each.unread) for each in consumers)
+    labels = "camera stream group"
+    consumers = [
+        ([each.camera, each.stream, each.group], each) for each in read_consumers(servers.results, cameras)
+    ]
+    unread = ((values, each.unread) for values, each in consumers)
     yield _family(Gauge, "consumer_unread_entries", "Entries that a group has yet to read.", labels, unread)
-    ratios = ((each[:3], each.unread / each.kept) for each in consumers)
+    ratios = ((values, each.unread / each.kept) for values, each in consumers)
     yield _family(Gauge, "consumer_unread_ratio", "Those over all that are kept.", labels, ratios)
 
 
@@ -173,7 +184,8 @@ def _gpus() -> Iterator[Metric]:
                 gpu, labels = pynvml.nvmlDeviceGetHandleByIndex(number), [str(number)]
                 memory.append((labels, pynvml.nvmlDeviceGetMemoryInfo(gpu).used))
                 busy.append((labels, pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100))
-                decoding.append((labels, pynvml.nvmlDeviceGetDecoderUtilization(gpu)[0] / 100))
+                decoder_percent, _period = pynvml.nvmlDeviceGetDecoderUtilization(gpu)
+                decoding.append((labels, decoder_percent / 100))
     yield _family(Gauge, "gpu_busy_ratio", "The share of the time in which it computes.", "gpu", busy)
     yield _family(Gauge, "gpu_decoder_busy_ratio", "The same for its video decoder.", "gpu", decoding)
     yield _family(Gauge, "gpu_memory_bytes", "Its memory in use.", "gpu", memory)

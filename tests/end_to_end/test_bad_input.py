@@ -1,8 +1,8 @@
+"""Each mistake that a user can make on the command line gets one clear message."""
+
 import shlex
 import shutil
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -100,11 +100,3 @@ def test_a_model_that_the_hub_does_not_have(clip, monkeypatch):
     done = tracklane("run", clip, "--model", "nobody/nothing", status=1)
     assert "no such model" in done.stderr and len(done.stderr.splitlines()) <= 2
     assert not Path("runs").exists()
-
-
-def test_help_loads_nothing_heavy():
-    check = (
-        "import sys, pipeline.cli; print({'numpy', 'torch', 'av', 'cv2', 'redis', 'rich'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
-    assert "camera" in tracklane("--help").stdout

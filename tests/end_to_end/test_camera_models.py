@@ -116,7 +116,7 @@ def test_audits_are_judged_while_pictures_wait_long_enough_to_be_renewed(
     monkeypatch.setattr(routing, "AUDIT_SECONDS", (1000, 1000, 1000))
     student, servers = Bundle.open(write_short_sighted(patch_model, "student")), Servers(client, client)
     inference = InferenceStage(client, student, SlowRunner(open_runner(student), 0.4))
-    inference.serve_further(Roster(servers, Scope()), open_runner)
+    inference.load_on_demand(Roster(servers, Scope()))
     cameras = [Registry(client).add(Camera(name=name, source=str(clip), live=True)) for name in "abc"]
     with (
         serving(inference, servers),

@@ -1,3 +1,5 @@
+"""Workers are killed and paused at random, and nothing is lost or repeated."""
+
 import pytest
 
 from tests.support.chaos import Fault, audit, run_chaos
@@ -13,11 +15,14 @@ def test_kills_and_pauses_lose_and_repeat_nothing(tmp_path, patch_model, clip):
 
 
 def stream(steps):
-    """Frames that lie so many apart."""
+    """Messages whose times lie these numbers of frames apart."""
     places = [sum(steps[:number]) / RATE for number in range(len(steps) + 1)]
     return [
         {
-            **{"frame": number, "pts": pts, "time": pts, "detected_frame": 0},
+            "frame": number,
+            "pts": pts,
+            "time": pts,
+            "detected_frame": 0,
             "objects": [
                 {"id": 1, "label": "blue", "box": BLUE_BOX},
                 {"id": 2, "label": "red", "box": red_box(number)},
@@ -38,4 +43,4 @@ def stream(steps):
 )
 def test_the_audit_sees_what_is_wrong(north, faults, violation):
     found = audit(faults, [stream([1] * 2499)], {"north": north, "loop": stream([1])}, []).violations
-    assert [violation in text for text in found] == [True] * bool(violation)
+    assert [violation in text for text in found] == ([True] if violation else [])

@@ -1,3 +1,5 @@
+"""`tracklane detect` on still images."""
+
 import json
 from pathlib import Path
 

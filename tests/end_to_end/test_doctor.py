@@ -1,3 +1,5 @@
+"""`tracklane doctor`, and options that name hardware which is not there."""
+
 import re
 
 import pytest

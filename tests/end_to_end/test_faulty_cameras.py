@@ -23,6 +23,7 @@ from tracklane.pipeline.transport.connection import connect
 
 
 def states(client, name):
+    """A camera's changes of state, each with its reason."""
     events = read_stream(client, name, "events")
     return [
         (each["type"].removeprefix("camera_"), each.get("reason"))
@@ -96,9 +97,8 @@ def test_passwords_work_however_they_are_given_and_never_show(
     (tmp_path / "open").mkdir()
     stack = contextlib.ExitStack()
     request.addfinalizer(stack.close)
-    stack.enter_context(
-        publishing(clip, f"{(server := stack.enter_context(rtsp_server(tmp_path / 'open')))}/camera")
-    )
+    server = stack.enter_context(rtsp_server(tmp_path / "open"))
+    stack.enter_context(publishing(clip, f"{server}/camera"))
     link = stack.enter_context(Link(server, password=passwords[0]))
     door, yard = f"{link.url.removeprefix('rtsp://')}/camera", f"127.0.0.1:{port}/camera"
     right = {

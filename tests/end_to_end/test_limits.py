@@ -22,7 +22,8 @@ def _same_on_any_machine(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Each thread sets memory aside.
 
 
-def doubling(first, later):
+def alias_bomb(first, later):
+    """YAML in which each anchor repeats the one before it nine times."""
     return f"a0: &a0 {first}\n" + "".join(
         f"a{n + 1}: &a{n + 1} {later % ((f'*a{n}',) * 9)}\n" for n in range(9)
     )
@@ -31,8 +32,8 @@ def doubling(first, later):
 CONFIGURATIONS = {
     "bytes": (lambda: "#" * (16 * 2**20 + 1), "16 MB"),
     "depth": (lambda: "".join(" " * n + "a:\n" for n in range(3000)), "nested too deeply"),
-    "aliases": (lambda: doubling("[1, 2]", "[" + "%s," * 9 + "]"), "1,000,000 values"),
-    "merges": (lambda: doubling("{x: 1}", "{<<: [" + "%s," * 9 + "]}"), "1,000,000 values"),
+    "aliases": (lambda: alias_bomb("[1, 2]", "[" + "%s," * 9 + "]"), "1,000,000 values"),
+    "merges": (lambda: alias_bomb("{x: 1}", "{<<: [" + "%s," * 9 + "]}"), "1,000,000 values"),
     "values": (lambda: "a: [" + "1," * 8_000_000 + "]", "1,000,000 values"),
     "cameras": (
         lambda: "cameras:\n" + "".join(f"  c{n}: a.mp4\n" for n in range(10_001)),

@@ -1,3 +1,5 @@
+"""Live cameras: adding and removing them, slow detectors, the demo and the terminal's table."""
+
 import json
 import os
 import pty
@@ -102,6 +104,8 @@ def test_a_restart_keeps_the_port_the_added_cameras_and_the_count(patch_model, c
 
 @pytest.fixture
 def pipeline_with(client, patch_model, clip):
+    """Adds live cameras, and returns a context for each stage that runs it in this process."""
+
     def start(runner, cameras, **options):
         servers = Servers(client, client)
         for name in cameras:
@@ -150,7 +154,7 @@ def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_mod
 
 
 @pytest.mark.alone
-def test_in_a_long_line_no_camera_starves_and_detections_stay_fresh(
+def test_in_a_long_queue_no_camera_starves_and_detections_stay_fresh(
     pipeline_with, patch_model, client, monkeypatch
 ):
     monkeypatch.setattr(live_worker, "RENEW_PICTURE_SECONDS", 0.2)
@@ -167,7 +171,7 @@ def test_in_a_long_line_no_camera_starves_and_detections_stay_fresh(
         assert len(arrivals) >= 2 and arrivals[-1]["frame"] - arrivals[-1]["detected_frame"] < 15
 
 
-def test_pictures_that_are_set_aside_are_told_of(pipeline_with, patch_model, client, clip):
+def test_pictures_that_are_set_aside_are_reported(pipeline_with, patch_model, client, clip):
     def fail(batch):
         if runner.calls > 3 and batch.any():
             raise RuntimeError
@@ -182,11 +186,11 @@ def test_pictures_that_are_set_aside_are_told_of(pipeline_with, patch_model, cli
     assert numbers(read_stream(client, "clip")) == list(range(FRAMES))
 
 
-def test_one_cameras_surprise_is_not_its_decoders_and_a_missing_decoder_shows(
+def test_an_error_in_one_camera_spares_its_decoder_and_a_missing_decoder_shows(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    def ask(feed, frame, route, real=FramePublisher.ask):
-        return real(feed, frame, route) if feed._camera.name == "good" else 1 / 0
+    def ask(publisher, frame, route, real=FramePublisher.ask):
+        return real(publisher, frame, route) if publisher._camera.name == "good" else 1 / 0
 
     monkeypatch.setattr(FramePublisher, "ask", ask)
     monkeypatch.setattr("tracklane.pipeline.stages.tracker.session.UNFED_SECONDS", 2)

@@ -96,7 +96,9 @@ def test_every_alert_fires_when_it_should_and_only_then():
                 {
                     "expr": 'count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[20m]))',
                     "eval_time": time,
-                    "exp_samples": [{"labels": f'{{alertname="Tracklane{alert}"}}', "value": 1}] * fires,
+                    "exp_samples": [{"labels": f'{{alertname="Tracklane{alert}"}}', "value": 1}]
+                    if fires
+                    else [],
                 }
                 for time, fires in (("20m", False), ("35m", True))
             ],

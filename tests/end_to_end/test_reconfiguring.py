@@ -11,6 +11,7 @@ from tests.support.commands import (
     Background,
     newest,
     read_stream,
+    serving,
     tracklane,
     wait_for_object,
 )
@@ -18,16 +19,37 @@ from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, RATE
 from tests.support.servers import ffmpeg, wait_for
 from tests.support.variants import assert_no_gap, give_no_numbers
+from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import GRAPH_FILE
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.stages.inference.stage import InferenceStage
 from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.connection import connect
+from tracklane.pipeline.transport.connection import Servers, connect
+from tracklane.pipeline.transport.registry import Registry
+
+CRASH_ON_LOADING = """
+import os, sys
+
+def crash(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("crashing/graph.onnx"):
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(crash)
+"""
+"""Makes every Python process die if it reads the graph of the model named `crashing`."""
 
 
-def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(patch_model, variant, clip):
+def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(
+    patch_model, variant, clip, monkeypatch
+):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(CRASH_ON_LOADING)
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=":")
     damaged = variant("damaged")
     (damaged / GRAPH_FILE).write_bytes(b"junk")
     refusals = {
         damaged: "damaged",
+        variant("crashing"): "crashed its process",
         variant("empty", give_no_numbers): "not numbers",
         variant("other", labels=("green", "blue")): "no class 'red'",
     }
@@ -36,15 +58,16 @@ def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(patch_m
     ) as run:
         client = connect(run.redis_url)
         wait_for_object(client, "door", "red")
-        old = run.stage("inference")
+        worker = run.stage("inference")
         for model, cause in refusals.items():
             refusal = tracklane("model", "set", model, status=1).stderr
             assert cause in refusal and len(refusal.splitlines()) == 1
         assert "Switched to second" in tracklane("model", "set", second := variant("second")).stdout
         wait_for(lambda: newest(client, "door")["model"] == "second")
-        wait_for(lambda: not old.is_running())
+        run.wait_for_line("Model: second")
         messages = read_stream(client, "door")
-        run.stage("inference").kill()
+        assert worker.is_running() and "stopped" not in run.output
+        worker.kill()
         run.wait_for_line("The inference stopped")
         assert wait_for_object(client, "door", "red")["model"] == "second"
         assert yaml.safe_load(tracklane("config", "export").stdout)["model"] == str(second)
@@ -68,7 +91,7 @@ def test_new_workers_bring_a_new_model_to_a_camera_and_a_recording(
         fleet.add("door", clip)
         wait_for_object(client, "door", "red")
         fleet.start("inference", "--model", variant("second"))
-        wait_for(lambda: len(fleet.reports("inference")) == 2)
+        wait_for(lambda: len(fleet.heartbeats("inference")) == 2)
         fleet.add("long", Path("long.mp4").absolute(), live=False)
         wait_for(lambda: client.xlen(keys.tracks("long")) > 1100)
         fleet.workers["inference"][0].stop(number)
@@ -82,6 +105,18 @@ def test_new_workers_bring_a_new_model_to_a_camera_and_a_recording(
             "patches",
             "second",
         ]
+
+
+def test_a_worker_that_brings_a_bad_model_to_a_fleet_is_refused(patch_model, variant, client, redis_url):
+    Registry(client).add(Camera(name="door", source="x", live=True, options=CameraOptions(classes=("red",))))
+    refusals = {
+        variant("empty", give_no_numbers): "not numbers",
+        variant("other", labels=("green", "blue")): "no class 'red'",
+    }
+    with serving(InferenceStage(client, patch_model, open_runner(patch_model)), Servers(client, client)):
+        for model, cause in refusals.items():
+            done = tracklane("stage", "inference", "--model", model, "--redis", redis_url, status=1)
+            assert cause in done.stderr
 
 
 def test_a_run_follows_its_file_and_exports_what_is_running(patch_model, variant, clip):

@@ -37,6 +37,8 @@ def identities(messages, label):
 
 
 def eventually(condition):
+    """Waits for a condition, through any errors of a Redis that is coming back."""
+
     def attempt():
         try:
             return condition()
@@ -60,7 +62,7 @@ def test_cameras_move_by_load_without_a_gap_on_a_cluster_with_tls(patch_model, c
         for name in small:
             fleet.add(name, f"{server}/small")
         fleet.client.xgroup_create(keys.tracks("large"), "slow", "0", mkstream=True)
-        wait_for(lambda: sum(held.load > 0 for held in fleet.reports("decoder")[0].live.values()) == 5)
+        wait_for(lambda: sum(held.load > 0 for held in fleet.heartbeats("decoder")[0].live.values()) == 5)
         fleet.start("decoder")
         monitored = fleet.start("tracker", "--port", 0).wait_for_line(r"Metrics: (\S+)/metrics")[1]
         wait_for(lambda: fleet.shares("decoder") == [["large"], small])

@@ -164,7 +164,7 @@ def test_a_long_recording_is_whole_in_the_users_redis(patch_model, client, redis
 
 
 @pytest.mark.parametrize(("frames", "overflows"), [(FRAMES, False), (results.KEEP_UNREAD + 1, True)])
-def test_one_that_is_longer_than_redis_keeps_is_known_beforehand(frames, overflows):
+def test_a_recording_that_is_longer_than_redis_keeps_is_known_beforehand(frames, overflows):
     camera = Camera(name="door", source="clip.mp4", live=False, expected_frames=frames)
     assert results.exceeds_retention(camera) == overflows
 

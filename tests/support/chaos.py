@@ -13,40 +13,52 @@ from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, RATE, overlap, red_box
 from tests.support.servers import ffmpeg, publishing, redis_server, rtsp_server, wait_for
+from tracklane.pipeline.domain.heartbeats import STAGES
 from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.heartbeats import STAGES
 
 RTSP_CAMERAS = ("north", "south", "east")
 _RECORDING_FRAMES = 25 * FRAMES
-_READ_A_TICK, _TICK_SECONDS = 5, 0.05
-"""The recording is held to this pace by its consumer, so that it is under way at every fault."""
+_TICK_SECONDS = 0.05
+_READ_A_TICK = 5
+"""The recording's consumer reads this many frames a tick, which keeps it under way at every fault."""
 
 
 class Fault(NamedTuple):
+    """One worker that was killed or paused, from `began` to `ended` in Unix seconds."""
+
     role: str
     killed: bool
     began: float
     ended: float
     cameras: frozenset
-    """Those that a decoder held."""
+    """The cameras that the worker held, if it was a decoder."""
 
 
 class Audit(NamedTuple):
+    """What was done to the workers, and what that did to the results."""
+
     faults: Counter
     frames: int
     recordings: int
     gaps: list
-    """Seconds of a live camera that went with a decoder that was killed or paused."""
+    """The seconds of each gap in a live camera that a killed or paused decoder excuses."""
     violations: list
 
 
 class Chaos:
+    """Injects faults into a fleet, while a recording is played and read again and again."""
+
     def __init__(self, fleet, recording, seed):
-        self._fleet, self._recording, self._random = fleet, recording, random.Random(seed)
-        self.faults, self.runs = [], defaultdict(list)
-        self._later, self._paused = [], set()
+        self._fleet = fleet
+        self._recording = recording
+        self._random = random.Random(seed)
+        self.faults = []
+        self.runs = defaultdict(list)
+        self._later = []  # Pairs of a time and what to do then.
+        self._paused = set()
 
     def strike(self, count, mean_seconds):
+        """Injects `count` faults, `mean_seconds` apart on average, and waits until all are over."""
         for _ in range(count):
             role, killed = self._random.choice(STAGES), self._random.random() < 0.6
             which, seconds = self._random.randrange(2), self._random.uniform(0.1, 2 if killed else 8)
@@ -58,11 +70,13 @@ class Chaos:
             self.wait(_TICK_SECONDS)
 
     def wait(self, seconds):
+        """Passes time, in which faults are ended when they are due and the recording is read."""
         deadline = time.time() + seconds
         while time.time() < deadline:
-            for job in [job for job in self._later if job[0] <= time.time()]:
-                self._later.remove(job)
-                job[1]()
+            for due, action in list(self._later):
+                if due <= time.time():
+                    self._later.remove((due, action))
+                    action()
             if self.read_recording(_READ_A_TICK):
                 self.start_recording()
             time.sleep(_TICK_SECONDS)
@@ -71,7 +85,7 @@ class Chaos:
         self._fleet.add("recording", self._recording, live=False, keep_frames=200)
 
     def read_recording(self, count):
-        """True once it has ended and all is read."""
+        """Reads up to `count` of the recording's messages. Returns True once all of it has been read."""
         ended = self._fleet.registry.cameras()["recording"].ended
         streams = self._fleet.client.xreadgroup(
             "audit", "me", {keys.tracks("recording"): ">"}, count, noack=True
@@ -98,10 +112,10 @@ class Chaos:
         self._later.append((began + seconds, (lambda: fleet.start(role)) if killed else resume))
 
     def _cameras_of(self, worker):
-        """Those whose lease no other decoder claims. Its own report may be a second old."""
+        """The cameras whose lease no other decoder claims. A decoder's own heartbeat may be a second old."""
         fleet = self._fleet
-        others = (report for report in fleet.reports("decoder") if report.pid != worker.process.pid)
-        tokens = {held.token for report in others for held in report.live.values()}
+        others = (other for other in fleet.heartbeats("decoder") if other.pid != worker.process.pid)
+        tokens = {held.token for other in others for held in other.live.values()}
         return [
             name
             for name, camera in fleet.registry.cameras().items()
@@ -110,7 +124,7 @@ class Chaos:
 
 
 def run_chaos(folder, model, clip, count, seed, mean_seconds):
-    """`model` and `clip` are those of `patches`."""
+    """Runs a fleet through `count` faults, and returns the audit. `model` and `clip` are from `patches`."""
     ffmpeg(
         "-stream_loop", _RECORDING_FRAMES // FRAMES - 1, "-i", clip, "-c", "copy", folder / "recording.mp4"
     )
@@ -151,6 +165,7 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
 
 
 def audit(faults, recordings, live, events, died=()):
+    """Checks the messages and events for anything lost or repeated. The first recording is undisturbed."""
     violations, gaps = [f"a worker died by itself: {output}" for output in died], []
     for name, messages in [*live.items(), *(("recording", run) for run in recordings)]:
         if [each["frame"] for each in messages] != list(range(len(messages))):
@@ -188,7 +203,7 @@ def audit(faults, recordings, live, events, died=()):
 
 
 def _is_excused(faults, camera, before, after):
-    """A decoder that wakes up first works through what had piled up."""
+    """Whether a fault explains a gap. A decoder that wakes up first works through what had piled up."""
     return any(
         camera in fault.cameras and fault.began - 0.5 <= after["time"] and before["time"] <= fault.ended + 1
         for fault in faults
@@ -196,6 +211,7 @@ def _is_excused(faults, camera, before, after):
 
 
 def _seen(message):
+    """The parts of a message that must be the same in every pass of the recording."""
     return (
         message["pts"],
         message["detected_frame"],

@@ -15,11 +15,13 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.servers import wait_for
+from tracklane.pipeline.cluster.worker import Worker
 
 TRACKLANE = str(Path(sys.executable).with_name("tracklane"))
 
 
 def tracklane(*arguments, status=0, **options):
+    """Runs a command to its end, and checks its exit status (unless None) and that it shows no traceback."""
     done = subprocess.run(
         [TRACKLANE, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options
     )
@@ -29,6 +31,8 @@ def tracklane(*arguments, status=0, **options):
 
 
 class Background(contextlib.AbstractContextManager):
+    """A command that runs in the background until its `with` block ends, with its output in a file."""
+
     def __init__(self, *arguments):
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
         self.process = subprocess.Popen([TRACKLANE, *map(str, arguments)], stdout=self._log, stderr=self._log)
@@ -43,6 +47,8 @@ class Background(contextlib.AbstractContextManager):
         return Path(self._log.name).read_text()
 
     def wait_for_line(self, pattern):
+        """Waits until the output matches a regular expression, and returns the match."""
+
         def found():
             ended = self.process.poll() is not None
             match = re.search(pattern, self.output)
@@ -59,6 +65,7 @@ class Background(contextlib.AbstractContextManager):
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def stage(self, role):
+        """The process of one of this run's workers."""
         return wait_for(lambda: [child for child in self.children() if role in child.cmdline()])[0]
 
     def stop(self, signal=15):
@@ -69,9 +76,7 @@ class Background(contextlib.AbstractContextManager):
 
 @contextlib.contextmanager
 def serving(stage, servers):
-    """A stage in a thread of this process, where a test can slow it down or look inside."""
-    from tracklane.pipeline.cluster.worker import Worker
-
+    """Runs a stage in a thread of this process, where a test can slow it down or look inside."""
     stop = threading.Event()
     thread = threading.Thread(target=Worker(stage, servers).run, args=[stop])
     thread.start()
@@ -88,7 +93,9 @@ class MeddledRunner:
     lanes = 1
 
     def __init__(self, runner, meddle):
-        self._runner, self._meddle, self.calls = runner, meddle, 0
+        self._runner = runner
+        self._meddle = meddle
+        self.calls = 0
 
     def __getattr__(self, name):
         return getattr(self._runner, name)
@@ -100,6 +107,8 @@ class MeddledRunner:
 
 
 class SlowRunner(MeddledRunner):
+    """A real runner that takes `seconds` longer over each batch."""
+
     def __init__(self, runner, seconds):
         super().__init__(runner, lambda _: time.sleep(self.seconds))
         self.seconds = seconds
@@ -114,17 +123,19 @@ def read_stream(client, camera, kind="tracks"):
 
 
 def wait_for_frames(client, camera, count):
+    """Waits until a camera has published `count` frames, and returns all its messages."""
     wait_for(lambda: client.xlen(f"tracklane:{{{camera}}}:tracks") >= count, 120)
     return read_stream(client, camera)
 
 
 def newest(client, camera):
+    """A camera's newest message, or an empty stand-in if it has none."""
     entries = client.xrevrange(f"tracklane:{{{camera}}}:tracks", count=1)
     return json.loads(entries[0][1][b"data"]) if entries else {"frame": -1, "time": 0, "objects": []}
 
 
 def wait_for_object(client, camera, label):
-    """In a frame that is detected from now on."""
+    """Waits for a message that has this label from a detection made after the call, and returns it."""
     seen = newest(client, camera)["frame"]
 
     def found():
@@ -140,7 +151,7 @@ def fetch(url):
 
 
 def metrics(url):
-    """By name and the values of the labels."""
+    """The scraped metrics, by a tuple of each one's name and the values of its labels."""
     families = text_string_to_metric_families(fetch(f"{url}/metrics"))
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 

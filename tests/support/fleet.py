@@ -5,10 +5,10 @@ import contextlib
 from tests.support.commands import Background
 from tests.support.servers import wait_for
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.heartbeats import STAGES
 from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
-from tracklane.pipeline.transport.heartbeats import STAGES
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.results import read_statuses
 
@@ -16,10 +16,15 @@ SHAPES = Shapes({"middle": ((0.5, 0), (0.5, 1))}, {"right": Zone([(0.6, 0), (1, 
 
 
 class Fleet(contextlib.AbstractContextManager):
+    """Starts `each` workers of every stage. Entering it waits until all of them accept work."""
+
     def __init__(self, model, results_url, queue_url=None, each=2, shards=1):
         self.servers = Servers.connect(results_url, queue_url)
-        self.client, self.registry = self.servers.results, Registry(self.servers.results)
-        self.redis = ["--redis", results_url, *["--queue-redis", queue_url] * bool(queue_url)]
+        self.client = self.servers.results
+        self.registry = Registry(self.client)
+        self.redis = ["--redis", results_url]
+        if queue_url:
+            self.redis += ["--queue-redis", queue_url]
         self._inference = ["--model", model, "--shards", shards]
         self.workers = {role: [] for role in STAGES}
         self._stack = contextlib.ExitStack()
@@ -28,7 +33,9 @@ class Fleet(contextlib.AbstractContextManager):
 
     def __enter__(self):
         with self._stack:
-            wait_for(lambda: all(len(self.reports(role)) == len(self.workers[role]) for role in STAGES), 120)
+            wait_for(
+                lambda: all(len(self.heartbeats(role)) == len(self.workers[role]) for role in STAGES), 120
+            )
             self._stack = self._stack.pop_all()
         return self
 
@@ -39,23 +46,27 @@ class Fleet(contextlib.AbstractContextManager):
         self._stack.close()
 
     def start(self, role, *options):
-        arguments = "stage", role, *self.redis, *self._inference * (role == "inference"), *options
+        """Starts one more worker, and returns it without waiting."""
+        role_options = self._inference if role == "inference" else []
+        arguments = "stage", role, *self.redis, *role_options, *options
         self.workers[role].append(self._stack.enter_context(Background(*arguments)))
         return self.workers[role][-1]
 
     def add(self, name, source, live=True, **options):
-        """With a line and a zone, which the red patch passes."""
+        """Adds a camera with a line and a zone, both of which the red patch passes."""
         return self.registry.add(
             Camera(name=name, source=str(source), live=live, options=CameraOptions(**options), shapes=SHAPES)
         )
 
-    def reports(self, role):
-        return [report for report in heartbeats.working(self.servers.queues, role) if report.accepting]
+    def heartbeats(self, role):
+        """The heartbeats of one stage's workers that accept work."""
+        return [each for each in heartbeats.working(self.servers.queues, role) if each.accepting]
 
     def shares(self, role):
         """The live cameras of each worker."""
         return sorted(
-            sorted(name for name, held in report.live.items() if held.token) for report in self.reports(role)
+            sorted(name for name, held in worker.live.items() if held.token)
+            for worker in self.heartbeats(role)
         )
 
     def statuses(self):
@@ -63,7 +74,7 @@ class Fleet(contextlib.AbstractContextManager):
         return dict(zip(cameras, read_statuses(self.client, list(cameras.values())), strict=True))
 
     def wait_for_detections(self, count=2, seconds=60):
-        """Until every live camera has been detected so many more times."""
+        """Waits until every live camera has been detected `count` more times."""
         before = {name: status.frames_detected for name, status in self.statuses().items() if status.live}
         wait_for(
             lambda: all(

@@ -1,4 +1,4 @@
-"""The `tracklane` command. Commands import what they need when they run, so `--help` is instant."""
+"""The `tracklane` command: its list of subcommands, and how errors and log messages reach the user."""
 
 import functools
 import logging
@@ -40,9 +40,10 @@ def _arguments_with_passwords() -> list[str]:
 
 
 def _hide_passwords_from_process_list() -> None:
-    """Every user of the machine can read a process's arguments."""
+    """Redacts this process's arguments, which every user of the machine can read."""
     if _arguments_with_passwords():
-        from setproctitle import setproctitle
+        # Few commands need it, and `--help` must stay instant.
+        from setproctitle import setproctitle  # noqa: PLC0415
 
         setproctitle(" ".join(map(redact, sys.orig_argv)))
 
@@ -56,7 +57,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name][0]}")
+        location, _summary = COMMANDS[cmd_name]
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.{location}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -64,7 +66,7 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        """Every error that a user can mend leaves as one message, without usage text or a traceback."""
+        """Runs a command. An error that the user can mend becomes one message, with no usage or traceback."""
         kwargs["standalone_mode"] = False
         _hide_passwords_from_process_list()
         try:
@@ -79,7 +81,8 @@ class _Commands(click.Group):
         except (UserError, OSError) as error:
             message, code = str(error), 1
         except Exception as error:
-            from tracklane.pipeline.transport.connection import REDIS_ERRORS
+            # The Redis client is slow to import, and `--help` must stay instant.
+            from tracklane.pipeline.transport.connection import REDIS_ERRORS  # noqa: PLC0415
 
             if not isinstance(error, REDIS_ERRORS):
                 raise
@@ -88,16 +91,15 @@ class _Commands(click.Group):
         sys.exit(code)
 
 
-class _Messages(logging.Handler):
+class _RedactingHandler(logging.Handler):
+    """Prints log messages to standard error, with passwords hidden."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a live display redirects standard error while it is up.
         print(hide_secrets(self.format(record), _arguments_with_passwords()), file=sys.stderr, flush=True)
 
 
-@click.group(
-    "tracklane",
-    cls=_Commands,
-)
+@click.group("tracklane", cls=_Commands)
 @click.help_option("-h", "--help")
 @click.version_option(package_name="tracklane")
 def main() -> None:
@@ -110,4 +112,5 @@ def main() -> None:
     """
     logger = logging.getLogger("tracklane")
     logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [_Messages()], False
+    logger.handlers = [_RedactingHandler()]
+    logger.propagate = False

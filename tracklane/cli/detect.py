@@ -1,4 +1,4 @@
-"""`tracklane detect`."""
+"""`tracklane detect`, which finds objects in still images."""
 
 import json
 import logging
@@ -9,6 +9,11 @@ import click
 
 from tracklane.cli import options
 from tracklane.engines import MAX_IMAGE_PIXELS
+from tracklane.engines.backends import open_runner
+from tracklane.engines.detector import Detector
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.outputs.stills import detect_stills
+from tracklane.pipeline.supervisor.run_folder import new_run_folder
 
 log = logging.getLogger(__name__)
 
@@ -35,23 +40,18 @@ def detect(
     model: options.Model,
     backend: str,
     device: int | None,
-    classes: str | None,
+    classes: tuple[str, ...] | None,
     out: Path | None,
 ) -> None:
     """Detect objects in still images.
 
     Prints a line of JSON for each image, and saves a copy of it with the boxes drawn.
     """
-    from tracklane.engines.backends import open_runner
-    from tracklane.engines.detector import Detector
-    from tracklane.engines.errors import UserError
-    from tracklane.pipeline.outputs.stills import detect_stills
-
     bundle = model.bundle()
-    wanted = bundle.manifest.resolve_classes(options.camera_options(classes).classes or ())
+    wanted = bundle.manifest.resolve_classes(classes or ())
     unreadable = []
     with closing(open_runner(bundle, backend, device)) as runner:
-        out = out or options.new_run_folder()
+        out = out or new_run_folder()
         out.mkdir(parents=True, exist_ok=True)
         results = detect_stills(Detector(bundle.manifest, runner), images, wanted, out)
         for path, result in zip(images, results, strict=True):

@@ -1,6 +1,7 @@
-"""What a person sees of the cameras. Names and labels are always plain text, never markup."""
+"""The tables and progress lines that commands print. Names and labels are plain text, never markup."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,16 +15,26 @@ from rich.text import Text
 
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.heartbeats import (
+    STAGES,
+    CameraHolderHeartbeat,
+    DecoderHeartbeat,
+    WorkerHeartbeat,
+)
 from tracklane.pipeline.domain.status import State, Status
+from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
 
 log = logging.getLogger(__name__)
 
 _RATE_SECONDS = 3.0
+"""The time over which the live table averages frame rates."""
 _REDRAW_SECONDS = 0.25
+_NARRATE_SECONDS = 1.0
 _COLOURS = {State.ONLINE: "green", State.DEGRADED: "yellow", State.OFFLINE: "red", State.FAILED: "red"}
 
 
 def console() -> Console:
+    """A console that prints text as it is, and wraps it only in a terminal."""
     plain = Console(markup=False, emoji=False, highlight=False)
     if not plain.is_terminal:
         plain.width = 1000  # A pipe or a log has no edge to wrap at.
@@ -31,7 +42,7 @@ def console() -> Console:
 
 
 def table(*headings: str) -> Table:
-    """Headings that start with `>` are of numbers, which go to the right."""
+    """An empty table without borders. A heading that starts with `>` aligns its column to the right."""
     columns = [
         Column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", overflow="fold")
         for heading in headings
@@ -40,10 +51,12 @@ def table(*headings: str) -> Table:
 
 
 def counted(labels: Mapping[str, int]) -> str:
+    """Counts by label as text, the largest first: "3 car, 1 person"."""
     return ", ".join(f"{count} {label}" for label, count in sorted(labels.items(), key=lambda item: -item[1]))
 
 
 def counts_table(cameras: Sequence[tuple[Camera, Status]]) -> Table:
+    """The totals of each camera's lines and zones."""
     shown = table("camera", "line or zone", "counts")
     for camera, status in cameras:
         for name, totals in status.lines.items():
@@ -65,32 +78,64 @@ def _is_suspended(status: Status) -> bool:
 
 
 def totals_table(cameras: Sequence[tuple[Camera, Status]], with_state: bool) -> Table:
-    shown = table("camera", *["state"] * with_state, ">frames", ">detected", ">dropped", "tracks")
+    """Each camera's counts of frames and tracks, and optionally its state."""
+    leading = ["camera", "state"] if with_state else ["camera"]
+    shown = table(*leading, ">frames", ">detected", ">dropped", "tracks")
     for camera, status in cameras:
         state = f"{status.state}: {status.detail}" if status.detail else str(status.state)
-        state += "; its student is suspended" * _is_suspended(status)
+        if _is_suspended(status):
+            state += "; its student is suspended"
+        leading = [camera.name, state] if with_state else [camera.name]
         counts = (status.frames, status.frames_detected, status.frames_dropped)
-        shown.add_row(camera.name, *[state] * with_state, *map(str, counts), counted(status.tracks) or "none")
+        shown.add_row(*leading, *map(str, counts), counted(status.tracks) or "none")
     return shown
 
 
-class Display:
-    """A live table in a terminal. Elsewhere only changes are told, and what is in view if `narrate`."""
+def workers_table(workers: Sequence[WorkerHeartbeat]) -> Table:
+    """Each stage's workers, and what they are doing."""
+    shown = table("stage", "worker", ">pid", ">memory", "work")
+    for stage in STAGES:
+        of_stage = [worker for worker in workers if worker.role == stage]
+        for worker in of_stage:
+            memory = f"{worker.memory_bytes / 2**20:.0f} MB"
+            shown.add_row(stage, worker.id, str(worker.pid), memory, _work_of(worker))
+        if not of_stage:
+            shown.add_row(stage, "none is running")
+    return shown
 
-    def __init__(self, narrate: bool) -> None:
+
+def _work_of(worker: WorkerHeartbeat) -> str:
+    if isinstance(worker, InferenceHeartbeat):
+        return f"{', '.join(model.manifest.name for model in worker.models)} with {worker.backend}"
+    if isinstance(worker, DecoderHeartbeat):
+        return f"cameras: {worker.cameras}, in {worker.backend}"
+    return f"cameras: {worker.cameras}" if isinstance(worker, CameraHolderHeartbeat) else ""
+
+
+class Display:
+    """Shows a run's progress: a live table in a terminal, and elsewhere a line for each change."""
+
+    def __init__(self, narrate: bool, max_seconds: float = math.inf) -> None:
+        """With `narrate`, it also prints what is in view where there is no terminal.
+
+        It asks the run to stop `max_seconds` after the first result.
+        """
+        self._max_seconds = max_seconds
         self._console = console()
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._narrate = narrate
-        self._model_told = ""
+        self._shown_model = ""
         self._began = time.monotonic()
         self._drawn = 0.0
         self._first_result: float | None = None
-        self._told: dict[int, tuple[State, str]] = {}
+        # These are by each camera's `added`, since a name may pass to another camera.
+        self._shown_states: dict[int, tuple[State, str]] = {}
         self._suspended: set[int] = set()
         self._frames_at_start: dict[int, int] = {}
         self._history: deque[tuple[float, dict[int, int]]] = deque()
 
     def __enter__(self) -> Self:
+        self._began = time.monotonic()
         if self._console.is_terminal:
             self._live.start()
         return self
@@ -98,50 +143,49 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    @property
-    def seconds(self) -> float:
-        """Since the first result."""
-        return 0.0 if self._first_result is None else time.monotonic() - self._first_result
-
-    def update(self, snapshot: FleetStatus) -> None:
+    def update(self, fleet: FleetStatus) -> bool:
+        """Shows the current state. Returns False once `max_seconds` are up."""
         now = time.monotonic()
-        self._tell_changes(snapshot)
-        if self._first_result is None and any(status.frames_detected for _, status in snapshot.cameras):
+        self._print_changes(fleet)
+        if self._first_result is None and any(status.frames_detected for _, status in fleet.cameras):
             self._first_result = now
-        if self._console.is_terminal and now - self._drawn >= _REDRAW_SECONDS:
-            self._live.update(self._live_table(snapshot, now), refresh=True)
+        if self._console.is_terminal:
+            if now - self._drawn >= _REDRAW_SECONDS:
+                self._live.update(self._live_table(fleet, now), refresh=True)
+                self._drawn = now
+        elif self._narrate and self._first_result and now - self._drawn >= _NARRATE_SECONDS:
+            for camera, status in fleet.cameras:
+                in_view = counted(status.in_view) or "nothing"
+                self._console.print(f"{camera.name} frame {status.position.frame}: {in_view}")
             self._drawn = now
-        elif (
-            not self._console.is_terminal and self._narrate and self._first_result and now - self._drawn >= 1
-        ):
-            for camera, status in snapshot.cameras:
-                self._console.print(
-                    f"{camera.name} frame {status.position.frame}: {counted(status.in_view) or 'nothing'}"
-                )
-            self._drawn = now
+        return self._first_result is None or now - self._first_result < self._max_seconds
 
-    def summarise(self, snapshot: FleetStatus) -> None:
-        self._tell_changes(snapshot)
-        if snapshot.cameras:
-            self._console.print(totals_table(snapshot.cameras, with_state=False))
-            if (counts := counts_table(snapshot.cameras)).rows:
+    def summarise(self, fleet: FleetStatus) -> None:
+        """Prints the final totals and the overall frame rate."""
+        self._print_changes(fleet)
+        if fleet.cameras:
+            self._console.print(totals_table(fleet.cameras, with_state=False))
+            if (counts := counts_table(fleet.cameras)).rows:
                 self._console.print(counts)
             frames = sum(
-                status.frames - self._frames_at_start[camera.added] for camera, status in snapshot.cameras
+                status.frames - self._frames_at_start[camera.added] for camera, status in fleet.cameras
             )
             seconds = time.monotonic() - self._began
             self._console.print(f"{frames} frames in {seconds:.1f} s, {frames / seconds:.0f} frames/s")
 
-    def _tell_changes(self, snapshot: FleetStatus) -> None:
-        for worker in [each for each in snapshot.workers if each.model and each.accepting][:1]:
-            if worker.model and worker.model.digest != self._model_told:
-                self._console.print(f"Model: {worker.model.manifest.name} with {worker.backend}")
-                self._model_told = worker.model.digest
-        for camera, status in snapshot.cameras:
+    def _print_changes(self, fleet: FleetStatus) -> None:
+        """Prints a line for a new default model, and for each camera whose state has changed."""
+        serving = (each for each in fleet.workers if isinstance(each, InferenceHeartbeat) and each.accepting)
+        worker = next(serving, None)
+        if worker and worker.default_model.digest != self._shown_model:
+            self._console.print(f"Model: {worker.default_model.manifest.name} with {worker.backend}")
+            self._shown_model = worker.default_model.digest
+        for camera, status in fleet.cameras:
             self._frames_at_start.setdefault(camera.added, status.frames if camera.live else 0)
-            self._tell_of_guard(camera, status)
-            before, now = self._told.get(camera.added, (State.STARTING, "")), (status.state, status.detail)
-            self._told[camera.added] = now
+            self._warn_if_suspended(camera, status)
+            before = self._shown_states.get(camera.added, (State.STARTING, ""))
+            now = status.state, status.detail
+            self._shown_states[camera.added] = now
             if now == before:
                 continue
             if status.detail:
@@ -150,21 +194,21 @@ class Display:
             elif camera.live and status.state is State.ONLINE:
                 self._console.print(f"{camera.name} is online")
 
-    def _tell_of_guard(self, camera: Camera, status: Status) -> None:
+    def _warn_if_suspended(self, camera: Camera, status: Status) -> None:
         if _is_suspended(status) and camera.added not in self._suspended:
             log.warning("%s: its student no longer agrees with the teacher, which takes over.", camera.name)
             self._suspended.add(camera.added)
         elif not _is_suspended(status):
             self._suspended.discard(camera.added)
 
-    def _live_table(self, snapshot: FleetStatus, now: float) -> Table:
-        self._history.append((now, {camera.added: status.frames for camera, status in snapshot.cameras}))
+    def _live_table(self, fleet: FleetStatus, now: float) -> Table:
+        self._history.append((now, {camera.added: status.frames for camera, status in fleet.cameras}))
         while now - self._history[0][0] > _RATE_SECONDS:
             self._history.popleft()
         then, frames_then = self._history[0]
         shown = table("camera", "state", ">frames", ">frames/s", "in view")
         # Those at work come first, since a terminal may be too short for all.
-        for camera, status in sorted(snapshot.cameras, key=lambda pair: pair[0].ended):
+        for camera, status in sorted(fleet.cameras, key=lambda pair: pair[0].ended):
             state: RenderableType = Text(status.state, _COLOURS.get(status.state, ""))
             frames = str(status.frames)
             if not camera.live and not camera.ended:

@@ -1,32 +1,33 @@
-"""Options that several commands share."""
-
-from __future__ import annotations
+"""Options that several commands share. Every command imports this module, so it loads nothing heavy."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import platformdirs
 
 from tracklane.engines import BACKENDS, DEFAULT_MODEL, LAYOUTS, NORMALISATIONS
+from tracklane.pipeline.config.model_spec import ModelSpec
+from tracklane.pipeline.domain.cameras import MAX_FPS, MIN_FPS, CameraOptions, split_classes
+from tracklane.pipeline.domain.shapes import MAX_POINTS, Shapes, Zone
+from tracklane.pipeline.supervisor.settings import CameraSettings
 
 if TYPE_CHECKING:
-    from tracklane.engines.bundle import Bundle
-    from tracklane.engines.manifest import Size
-    from tracklane.pipeline.domain.cameras import CameraOptions
-    from tracklane.pipeline.domain.shapes import Zone
     from tracklane.pipeline.transport.connection import Servers
-    from tracklane.pipeline.web.server import Monitor
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Model = ModelSpec
+"""The type of the `model` argument that the `model` and `hints` options give a command."""
+_NamedPoints = tuple[str, tuple[tuple[float, float], ...]]
 
 
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Joins several decorators into one, which lists the options in this order."""
+
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -44,29 +45,31 @@ def _detect_every(text: str) -> int | str:
 
 
 def _fps(text: str) -> float:
-    from tracklane.pipeline.domain.cameras import MAX_FPS, MIN_FPS
-
     if not text.replace(".", "", 1).isdecimal() or not MIN_FPS <= float(text) <= MAX_FPS:
         raise ValueError(f"{text!r} is not a number of frames a second from {MIN_FPS} to {MAX_FPS}.")
     return float(text)
 
 
-def _shape(text: str, points: range, example: str) -> tuple[str, tuple[tuple[float, float], ...]]:
+def _shape(text: str, point_counts: range, example: str) -> _NamedPoints:
+    """Parses `NAME=X,Y,X,Y...`, whose coordinates are fractions of the picture."""
     name, _, listed = text.rpartition("=")
     numbers = re.findall(r"[^\s,;()\[\]]+", listed)
     fractions = [float(each) for each in numbers if re.fullmatch(r"0?\.\d+|[01](\.0*)?", each)]
-    if not name or len(fractions) != len(numbers) or len(numbers) % 2 or len(numbers) // 2 not in points:
+    if (
+        not name
+        or len(fractions) != len(numbers)
+        or len(numbers) % 2
+        or len(numbers) // 2 not in point_counts
+    ):
         raise ValueError(f"{text!r} is not a name and points from 0 to 1, such as {example}.")
     return name, tuple(zip(fractions[::2], fractions[1::2], strict=True))
 
 
-def _line(text: str) -> Any:
+def _line(text: str) -> _NamedPoints:
     return _shape(text, range(2, 3), "door=0.5,0,0.5,1")
 
 
-def _zone(text: str) -> Any:
-    from tracklane.pipeline.domain.shapes import MAX_POINTS
-
+def _zone(text: str) -> _NamedPoints:
     return _shape(text, range(3, MAX_POINTS + 1), "queue=0.1,0.5,0.4,0.5,0.4,0.9")
 
 
@@ -83,6 +86,7 @@ def _devices(text: str) -> tuple[int, ...]:
 
 
 def _start_time(text: str) -> float:
+    """Parses Unix seconds or an ISO 8601 time into Unix seconds."""
     try:
         return (
             float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text).timestamp()
@@ -91,37 +95,27 @@ def _start_time(text: str) -> float:
         raise ValueError(f"{text!r} is neither Unix seconds nor a time like 2026-03-01T08:30:00Z.") from None
 
 
-class Model(NamedTuple):
-    """MODEL, and the options that describe it."""
+def _gather_model(command: Any) -> Any:
+    """Passes MODEL and its hints to a command as one argument, `model`."""
 
-    name: str | None
-    layout: Any = None
-    labels: str | None = None
-    normalise: Any = None
-
-    def as_given(self, bundle: Bundle) -> str:
-        """What names this model in a configuration file, wherever that is."""
-        from tracklane.engines.store import locate_model
-
-        if self.layout or self.labels or self.normalise:
-            return str(bundle.folder)
-        return locate_model(self.name or DEFAULT_MODEL)
-
-    def bundle(self, size: Size | None = None) -> Bundle:
-        from tracklane.engines.importers.hints import Hints
-        from tracklane.engines.importers.labels import read_labels
-        from tracklane.engines.store import get_bundle
-
-        labels = None if self.labels is None else read_labels(self.labels)
-        hints = Hints(layout=self.layout, labels=labels, normalise=self.normalise, size=size)
-        return get_bundle(self.name or DEFAULT_MODEL, hints)
-
-
-def _gathering_model(command: Any) -> Any:
     @functools.wraps(command)
-    def gathered(**given: Any) -> Any:
-        parts = (given.pop(name) for name in ("model", "layout", "labels", "normalise"))
-        return command(model=Model(*parts), **given)
+    def gathered(model: str | None, layout: Any, labels: str | None, normalise: Any, **others: Any) -> Any:
+        return command(model=ModelSpec(model, layout, labels, normalise), **others)
+
+    return gathered
+
+
+def _gather_camera_settings(command: Any) -> Any:
+    """Passes the options about cameras to a command as one argument, `cameras`."""
+
+    @functools.wraps(command)
+    def gathered(lines: Any, zones: Any, loop: bool, start_time: float | None, **others: Any) -> Any:
+        chosen = {name: others.pop(name) for name in ("classes", "detect_every", "max_fps", "fps", "guard")}
+        shapes = Shapes(dict(lines), {name: Zone(list(points)) for name, points in zones})
+        cameras = CameraSettings(
+            options=CameraOptions(**chosen), shapes=shapes, loop=loop, start_time=start_time
+        )
+        return command(cameras=cameras, **others)
 
     return gathered
 
@@ -138,7 +132,7 @@ hints = _together(
         type=click.Choice(NORMALISATIONS, case_sensitive=False),
         help="The pixels that an ONNX file takes.  [default: bgr-0-255 for yolox, else 0-1]",
     ),
-    _gathering_model,
+    _gather_model,
 )
 backend = click.option(
     "--backend",
@@ -150,7 +144,8 @@ model = _together(
     click.option(
         "--model",
         metavar="MODEL",
-        help=f"A Hugging Face name, an ONNX or Darknet file, or a bundle.  [default: {DEFAULT_MODEL}]",
+        help="A name that `tracklane models` lists, such as yolox-nano, a Hugging Face name, an ONNX or "
+        f"Darknet file, or a bundle.  [default: {DEFAULT_MODEL}]",
     ),
     backend,
     hints,
@@ -169,7 +164,9 @@ decoder = click.option(
     default="auto",
     help="auto decodes on an NVIDIA GPU where there is one.",
 )
-classes = click.option("--classes", metavar="A,B", help="Report only these classes, such as person,car.")
+classes = click.option(
+    "--classes", type=split_classes, metavar="A,B", help="Report only these classes, such as person,car."
+)
 camera = _together(
     classes,
     click.option(
@@ -217,6 +214,7 @@ camera = _together(
         metavar="TIME",
         help="When a file's first frame was taken: Unix seconds or ISO 8601, local time unless it says.",
     ),
+    _gather_camera_settings,
 )
 redis = _together(
     click.option("--redis", "redis_url", metavar="URL", envvar="TRACKLANE_REDIS", help="Redis for results."),
@@ -255,69 +253,10 @@ monitor = _together(
 )
 
 
-def camera_options(
-    classes: str | None,
-    detect_every: Any = None,
-    max_fps: float | None = None,
-    guard: bool | None = None,
-    fps: float | None = None,
-) -> CameraOptions:
-    from tracklane.pipeline.domain.cameras import CameraOptions, split_classes
+def find_servers(redis_url: str | None, queue_url: str | None, state_dir: Path) -> "Servers":
+    """Connects to the Redis that the `pipeline` options name: the given one, or else the local run's."""
+    # The Redis client is slow to import, and many commands never connect.
+    from tracklane.pipeline.supervisor.state_folder import StateFolder  # noqa: PLC0415
+    from tracklane.pipeline.transport.connection import Servers  # noqa: PLC0415
 
-    return CameraOptions(
-        classes=None if classes is None else split_classes(classes),
-        detect_every=detect_every,
-        max_fps=max_fps,
-        guard=guard,
-        fps=fps,
-    )
-
-
-def zones_of(given: Any) -> dict[str, Zone]:
-    from tracklane.pipeline.domain.shapes import Zone
-
-    return {name: Zone(list(points)) for name, points in given}
-
-
-def find_servers(redis_url: str | None, queue_url: str | None, state_dir: Path) -> Servers:
-    """The given Redis, else that of the local run, with the password that its state folder holds."""
-    from tracklane.pipeline.supervisor.state_folder import StateFolder
-    from tracklane.pipeline.transport.connection import Servers
-
-    state = StateFolder(state_dir)
-    if redis_url and not state.serves(redis_url):
-        return Servers.connect(redis_url, queue_url)
-    address = state.running()
-    return Servers.connect(address.owner_url or address.results_url, address.queue_url)
-
-
-def warn_of_snapshots(servers: Servers) -> None:
-    from tracklane.pipeline.transport.connection import writes_to_disk
-
-    if writes_to_disk(servers.queues):
-        click.echo(
-            "This Redis may save to disk, and a snapshot may catch pictures that wait for the detector. "
-            "To rule that out, give a --queue-redis that does not save.",
-            err=True,
-        )
-
-
-def open_monitor(host: str, port: int | None) -> Monitor | None:
-    if port is None:
-        return None
-    from tracklane.pipeline.web.server import Monitor
-
-    return Monitor(host, port, os.environ.get("TRACKLANE_TOKEN"))
-
-
-def new_run_folder() -> Path:
-    """A folder under `runs/` that no other command has."""
-    stem, number = Path("runs") / datetime.now().strftime("%Y%m%d-%H%M%S"), 1
-    while True:
-        folder = stem if number == 1 else Path(f"{stem}-{number}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            number += 1
-        else:
-            return folder
+    return Servers.connect(*StateFolder(state_dir).redis_urls(redis_url, queue_url))

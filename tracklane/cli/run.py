@@ -1,17 +1,16 @@
-"""`tracklane run` and `tracklane demo`."""
+"""`tracklane run` and `tracklane demo`, which run the whole pipeline on this machine."""
 
+import math
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tracklane.cli import options
-from tracklane.engines.errors import UserError
-
-if TYPE_CHECKING:
-    from tracklane.pipeline.supervisor.children import Child
-
-_DEMO_LINE = (0.5, 0.0), (0.5, 1.0)
+from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.supervisor.children import early_tracker
+from tracklane.pipeline.supervisor.settings import CameraSettings, RunSettings
 
 _out = click.option(
     "--out",
@@ -27,13 +26,16 @@ _redis_port = click.option(
 )
 
 
-def _start_tracker() -> "Child":
-    """It takes the longest to load, which it can do while the cameras and the model are checked."""
-    from tracklane.pipeline.supervisor.children import Child, stop_all
+def _run_pipeline(settings: RunSettings, max_seconds: float = math.inf) -> None:
+    with early_tracker() as tracker:
+        # These take a while to import, which the tracker's process uses to load its own libraries.
+        from tracklane.cli.display import Display  # noqa: PLC0415
+        from tracklane.pipeline.supervisor.launch import launch  # noqa: PLC0415
 
-    tracker = Child.stage("tracker")
-    click.get_current_context().call_on_close(lambda: stop_all([tracker], 0))
-    return tracker
+        display = Display(narrate=settings.demo, max_seconds=max_seconds)
+        stop_signal = launch(settings, tracker, display, say=click.echo)
+    if stop_signal:
+        sys.exit(128 + stop_signal)
 
 
 @click.command()
@@ -65,21 +67,7 @@ def _start_tracker() -> "Child":
     help="Let the private Redis listen on every address, where anyone can then read the results.",
 )
 @options.monitor
-def run(
-    sources: tuple[str, ...],
-    config: Path | None,
-    model: options.Model,
-    classes: str | None,
-    detect_every: Any,
-    max_fps: float | None,
-    fps: float | None,
-    guard: bool | None,
-    lines: Any,
-    zones: Any,
-    loop: bool,
-    start_time: float | None,
-    **settings: Any,
-) -> None:
+def run(**settings: Any) -> None:
     """Track objects in cameras and video files.
 
     A SOURCE is an RTSP, RTMP, SRT or HTTP URL, a video file, a folder of one camera's recordings or
@@ -87,43 +75,7 @@ def run(
     once every frame is published. Otherwise it runs until Ctrl-C, and `tracklane camera add` gives it
     more cameras. It follows changes to the --config file.
     """
-    settings["first_tracker"] = _start_tracker()
-    from collections import Counter
-
-    from msgspec.structs import replace
-
-    from tracklane.cli.launch import LaunchSettings, launch
-    from tracklane.pipeline.config.file import CameraSection, Config, load_config
-    from tracklane.pipeline.config.intake import split_argument
-    from tracklane.pipeline.config.reconcile import cameras_of
-    from tracklane.pipeline.domain.shapes import Shapes
-    from tracklane.pipeline.domain.sources import check_source
-    from tracklane.pipeline.supervisor.config_watch import ConfigFile, stamp_of
-
-    def with_options(section: CameraSection) -> CameraSection:
-        began = start_time if section.start_time is None else section.start_time
-        shapes = section.shapes.over(Shapes(dict(lines), options.zones_of(zones)))
-        return replace(
-            section, loop=section.loop or loop, start_time=began, lines=shapes.lines, zones=shapes.zones
-        )
-
-    def load() -> Config:
-        file = load_config(config) if config else Config()
-        defaults = options.camera_options(classes, detect_every, max_fps, guard, fps).over(file.defaults)
-        sections = {name: with_options(section) for name, section in file.cameras.items()}
-        return Config(model.name or file.model, defaults, sections)
-
-    stamp = stamp_of(config) if config else None
-    first, given = load(), [split_argument(source) for source in sources]
-    for _, source in given:
-        check_source(source)
-    names = Counter([*(name for name, _ in given), *first.cameras])
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise UserError(f"Two cameras are named {twice[0]!r}. Give each its own name with NAME=SOURCE.")
-    sections = {name: with_options(CameraSection(source=source)) for name, source in given} | first.cameras
-    cameras = [replace(each, configured=each.name in first.cameras) for each in cameras_of(sections)]
-    file = ConfigFile(config, load, first, stamp) if config else None
-    launch(cameras, model._replace(name=first.model), first.defaults, LaunchSettings(**settings, config=file))
+    _run_pipeline(RunSettings(**settings))
 
 
 @click.command()
@@ -140,23 +92,10 @@ def run(
 @_out
 @options.pipeline
 @options.monitor
-def demo(model: options.Model, classes: str | None, **settings: Any) -> None:
-    """Track a street scene, played as a live camera. Needs no input, and shows it in the web view."""
-    settings["first_tracker"] = _start_tracker()
-    from msgspec.structs import replace
+def demo(seconds: float | None, classes: tuple[str, ...] | None, port: int | None, **settings: Any) -> None:
+    """Track a street scene, played as a live camera.
 
-    from tracklane.cli.launch import LaunchSettings, launch
-    from tracklane.engines.samples import demo_video
-    from tracklane.pipeline.config.intake import describe
-    from tracklane.pipeline.domain.cameras import CameraOptions
-    from tracklane.pipeline.domain.shapes import Shapes
-
-    camera = describe("demo", str(demo_video()), CameraOptions(), loop=True)
-    camera = replace(camera, shapes=Shapes({"street": _DEMO_LINE}))
-    settings["port"] = settings["port"] or 0
-    launch(
-        [camera],
-        model,
-        options.camera_options(classes),
-        LaunchSettings(**settings, demo=True),
-    )
+    It needs no input, and shows the scene in the web view.
+    """
+    cameras = CameraSettings(options=CameraOptions(classes=classes))
+    _run_pipeline(RunSettings(**settings, cameras=cameras, port=port or 0, demo=True), seconds or math.inf)

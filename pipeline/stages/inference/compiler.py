@@ -31,7 +31,7 @@ class BackgroundCompiler:
             return True
 
     def release(self, with_retries: bool) -> Batch | None:
-        """Gives back one batch whose engine is now ready, but a dead worker's only `with_retries`."""
+        """Gives back one batch whose engine is ready. A dead worker's batch is given only `with_retries`."""
         with self._lock:
             for index, batch in enumerate(self._waiting):
                 if batch.size in self._ready and (with_retries or not batch.attempts):
@@ -39,6 +39,7 @@ class BackgroundCompiler:
             return None
 
     def waiting(self) -> list[Batch]:
+        """The batches that are being held."""
         with self._lock:
             return list(self._waiting)
 

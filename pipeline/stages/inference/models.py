@@ -1,56 +1,90 @@
-"""The models that a worker serves besides its common one: those that cameras name, and their teachers.
+"""Loads and unloads an inference worker's models while it serves.
 
-Each is loaded once, whatever it is called, so all its cameras share batches.
+A worker needs its default model, each model that a camera names or that `model set` requests, and the teacher
+of each student among those. A model is loaded once, whatever it is called, so all its cameras share batches.
 """
 
 import contextlib
-import functools
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from tracklane.engines.backends import Runner
+from tracklane.engines.backends import Runner, open_runner
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.detector import Detector
 from tracklane.engines.errors import UserError, cause_of
+from tracklane.engines.manifest import Size
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.cluster.ownership import Roster
+from tracklane.pipeline.config.reconcile import check_models
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera
+from tracklane.pipeline.domain.heartbeats import DefaultModel, ModelRequest
 from tracklane.pipeline.stages.inference.server import ModelServer, drain_all
-from tracklane.pipeline.stages.inference.smoke_test import try_out
+from tracklane.pipeline.stages.inference.smoke_test import smoke_test, smoke_test_in_child
 from tracklane.pipeline.transport.connection import REDIS_ERRORS
 from tracklane.pipeline.transport.request_queues import ServedModel
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS, _RETRY_SECONDS = 0.5, 30.0
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 30.0
+"""The time between attempts to load a model that was refused."""
 _LINGER_SECONDS = 10.0
-"""A model is kept so long after the last camera named it, since its successor may fail."""
+"""How long a model is served after it was last needed, so that decoders can switch without a gap."""
 
 
-class FurtherModels:
+class LoadedModels(NamedTuple):
+    """What a worker serves at one moment, with the fields of its heartbeat."""
+
+    default: ModelServer
+    servers: Sequence[ModelServer]
+    """Every model's server, the default model's included."""
+    named: dict[str, ServedModel]
+    refusals: dict[str, str]
+
+
+def check_default_model(bundle: Bundle, cameras: Iterable[Camera]) -> None:
+    """Refuses a new default model that lacks a class which a camera without a model of its own asks for."""
+    check_models([camera.options for camera in cameras if not camera.options.model], bundle.manifest)
+
+
+class ModelLoader:
+    """Keeps the needed models loaded. It works in a thread of its own, since a download may take minutes."""
+
     def __init__(
         self,
-        common: ModelServer,
+        default: ModelServer,
         roster: Roster,
-        open_runner: Callable[[Bundle], Runner],
+        read_requests: Callable[[], Sequence[ModelRequest]],
         serve: Callable[[Bundle, Runner], ModelServer],
+        backend: str,
+        device: int | None,
     ) -> None:
-        """Loads what is wanted now, and goes on in a thread, since a download may take minutes."""
-        self.servers = {common.model.digest: common}
-        self.offer: tuple[dict[str, ServedModel], dict[str, str]] = {}, {}
-        """As `Heartbeat.further` and `Heartbeat.unusable`."""
+        self.loaded = LoadedModels(default, [default], {}, {})
+        """Replaced whole after each change, so that other threads can read it."""
         self.crash: Exception | None = None
         self.stop = threading.Event()
-        self._common, self._roster, self._open_runner, self._serve = common, roster, open_runner, serve
+        self._roster = roster
+        self._read_requests = read_requests
+        self._serve = serve
+        self._backend, self._device = backend, device
+        self._default = default
+        self._servers = {default.model.digest: default}
         self._named: dict[str, ModelServer] = {}
-        self._unusable: dict[str, str] = {}
-        self._last_wanted: dict[ModelServer, float] = {}
-        self._seen: dict[str, Camera] | None = None
-        self._loaded = 0.0
+        self._refusals: dict[str, str] = {}
+        self._last_needed: dict[ModelServer, float] = {}
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        # What the models were last loaded for, and when.
+        self._cameras: dict[str, Camera] | None = None
+        self._request_ids: list[str] = []
+        self._run_model: DefaultModel | None = None
+        self._loaded_at = 0.0
+
+    def start(self) -> None:
+        """Loads the models that are needed at present, and then follows changes in the background."""
         self._update()
-        threading.Thread(target=self._follow, daemon=True).start()
+        self._thread.start()
 
     def _follow(self) -> None:
         try:
@@ -61,73 +95,114 @@ class FurtherModels:
             self.crash = error
 
     def _update(self) -> None:
-        self._roster.read_defaults()
-        cameras = self._roster.cameras()
-        if cameras is not self._seen or (self._unusable and time.monotonic() - self._loaded > _RETRY_SECONDS):
-            self._load_all(cameras)
+        self._roster.read_run()
+        cameras, requests = self._roster.cameras(), self._read_requests()
+        run_model = self._roster.run.default_model if self._roster.run else None
+        request_ids = [request.id for request in requests]
+        changed = cameras is not self._cameras or request_ids != self._request_ids
+        retry = bool(self._refusals) and time.monotonic() - self._loaded_at > _RETRY_SECONDS
+        if changed or retry or run_model != self._run_model:
+            self._load_needed(cameras, requests, run_model)
+            self._cameras = cameras
+            self._request_ids = request_ids
+            self._run_model = run_model
+            self._loaded_at = time.monotonic()
         for name, server in list(self._named.items()):
-            if server.crash and server is not self._common:
+            if server.crash and server is not self._default:
                 self._refuse(name, f"The model {server.model.manifest.name} failed: {cause_of(server.crash)}")
                 del self._named[name]
-        wanted, now = {self._common, *self._named.values()}, time.monotonic()
-        self._last_wanted |= dict.fromkeys(wanted, now)
-        unwanted = [
-            server
-            for server in self.servers.values()
-            if server not in wanted and (server.crash or now - self._last_wanted[server] > _LINGER_SECONDS)
-        ]
-        for server in unwanted:
-            self._last_wanted.pop(server, None)
-        self.servers = {digest: each for digest, each in self.servers.items() if each not in unwanted}
+        unneeded = self._remove_unneeded()
         self._publish()
-        drain_all(unwanted)
+        drain_all(unneeded)
 
-    def _load_all(self, cameras: dict[str, Camera]) -> None:
-        """Each name is looked up again, since its folder may hold a model that was trained anew."""
-        before, self._named, self._unusable = self._named, {}, {}
-        for name in dict.fromkeys(filter(None, (camera.options.model for camera in cameras.values()))):
-            if not self._load(name, functools.partial(get_bundle, name), tried=True) and name in before:
-                self._named[name] = before[name]
-        for student in [self._common, *self._named.values()]:
-            if (teacher := student.model.manifest.teacher) and teacher.digest in self.servers:
-                self._named[teacher.digest] = self.servers[teacher.digest]
-            elif teacher:
-                self._load(teacher.digest, student.bundle.teacher, tried=False)
-        self._seen, self._loaded = cameras, time.monotonic()
+    def _load_needed(
+        self, cameras: dict[str, Camera], requests: Sequence[ModelRequest], run_model: DefaultModel | None
+    ) -> None:
+        """Loads every needed model. Names are looked up afresh, as a folder's model may be trained again."""
+        named_before = self._named
+        self._named, self._refusals = {}, {}
+        if run_model and run_model.digest in self._servers:
+            self._default = self._servers[run_model.digest]
+        elif run_model and run_model != self._run_model:  # This worker missed the request for it.
+            with self._refusing(run_model.folder):
+                bundle = get_bundle(run_model.folder)
+                self._default = self._load(bundle, bundle.manifest.input.sizes)
 
-    def _load(self, name: str, open_bundle: Callable[[], Bundle], tried: bool) -> bool:
-        try:
-            bundle = open_bundle()
-            if bundle.digest not in self.servers:
-                self.servers = self.servers | {bundle.digest: self._start(bundle, tried)}
-        except Exception as error:  # One camera's model must not stop the other cameras.
-            self._refuse(name, cause_of(error))
-            return False
-        self._named[name] = self.servers[bundle.digest]
-        self._unusable.pop(name, None)  # Another student's copy of this teacher may be damaged.
-        return True
+        for name in dict.fromkeys(each.options.model for each in cameras.values() if each.options.model):
+            if name in named_before:
+                self._named[name] = named_before[name]  # It serves on if its successor is refused.
+            with self._refusing(name):
+                bundle = get_bundle(name)
+                self._named[name] = self._load(bundle, bundle.manifest.input.sizes[:1])
 
-    def _start(self, bundle: Bundle, tried: bool) -> ModelServer:
-        if len(self.servers) >= MAX_MODELS:
+        for request in requests:
+            with self._refusing(request.id):
+                bundle = get_bundle(request.model)
+                sizes = bundle.manifest.input.sizes
+                if request.as_default:
+                    check_default_model(bundle, cameras.values())
+                self._named[request.id] = self._load(bundle, sizes if request.as_default else sizes[:1])
+
+        for student in [self._default, *self._named.values()]:
+            if teacher := student.model.manifest.teacher:
+                with self._refusing(teacher.digest):
+                    server = self._servers.get(teacher.digest) or self._load(student.bundle.teacher(), ())
+                    self._named[teacher.digest] = server
+                    # Another student's copy of this teacher may have been damaged.
+                    self._refusals.pop(teacher.digest, None)
+
+    def _load(self, bundle: Bundle, test_sizes: Sequence[Size]) -> ModelServer:
+        """Returns a model's server. A new one is started once the model passes the smoke test."""
+        if bundle.digest in self._servers:
+            return self._servers[bundle.digest]
+        if len(self._servers) >= MAX_MODELS:
             raise UserError(f"An inference worker serves {MAX_MODELS} models at most.")
-        runner = self._open_runner(bundle)
+        # While the worker is starting, no camera depends on it yet, and child processes would only delay it.
+        if test_sizes and self._thread.is_alive():
+            smoke_test_in_child(bundle, test_sizes, self._backend, self._device)
+        runner = open_runner(bundle, self._backend, self._device)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(runner.close)
-            if tried:
-                try_out(Detector(bundle.manifest, runner), bundle.manifest.input.sizes[:1])
+            smoke_test(bundle.manifest, runner, test_sizes)
             on_failure.pop_all()
-        return self._serve(bundle, runner)
+        server = self._servers[bundle.digest] = self._serve(bundle, runner)
+        # The heartbeat must hold its batches, and a drain must find it, while further models load.
+        self.loaded = self.loaded._replace(servers=list(self._servers.values()))
+        return server
+
+    @contextlib.contextmanager
+    def _refusing(self, name: str) -> Iterator[None]:
+        """Turns any error into a refusal of this name, since one model must not stop the other cameras."""
+        try:
+            yield
+        except Exception as error:
+            self._refuse(name, cause_of(error))
 
     def _refuse(self, name: str, cause: str) -> None:
-        if self.offer[1].get(name) != cause:
+        if self.loaded.refusals.get(name) != cause:
             log.warning("%s", cause)
-        self._unusable[name] = cause
+        self._refusals[name] = cause
+
+    def _needed(self) -> set[ModelServer]:
+        return {self._default, *self._named.values()}
+
+    def _remove_unneeded(self) -> list[ModelServer]:
+        """Forgets the servers that are not needed and have lingered or crashed, and returns them."""
+        needed, now = self._needed(), time.monotonic()
+        self._last_needed |= dict.fromkeys(needed, now)
+        unneeded = [
+            server
+            for server in self._servers.values()
+            if server not in needed and (server.crash or now - self._last_needed[server] > _LINGER_SECONDS)
+        ]
+        for server in unneeded:
+            del self._servers[server.model.digest]
+            self._last_needed.pop(server, None)
+        return unneeded
 
     def _publish(self) -> None:
-        """A model that lingers is offered by its digest."""
-        named = {self._common, *self._named.values()}
-        lingering = {digest: each for digest, each in self.servers.items() if each not in named}
-        self.offer = (
-            {name: each.model for name, each in (lingering | self._named).items()},
-            dict(self._unusable),
-        )
+        """Updates `loaded`. A model that only lingers is listed under its digest."""
+        needed = self._needed()
+        lingering = {digest: server for digest, server in self._servers.items() if server not in needed}
+        named = {name: server.model for name, server in (lingering | self._named).items()}
+        self.loaded = LoadedModels(self._default, list(self._servers.values()), named, dict(self._refusals))

@@ -1,4 +1,4 @@
-"""Serves one model: takes its pictures in batches from any cameras, and answers them."""
+"""Serves one model: takes its requests in batches from any cameras, and sends back their results."""
 
 import logging
 import math
@@ -18,47 +18,55 @@ from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.stage_messages import InferenceResult
 from tracklane.pipeline.stages.inference.compiler import BackgroundCompiler
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, RedisClient
-from tracklane.pipeline.transport.heartbeats import Heartbeat
+from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
 from tracklane.pipeline.transport.inbox import ResultSender
 from tracklane.pipeline.transport.request_queues import Batch, Job, RequestQueues, ServedModel
 
 log = logging.getLogger(__name__)
 
 _FILL_SECONDS = 0.005
-"""A picture is due when it has waited this long for others to join its batch."""
+"""The longest that a request waits for others to join its batch."""
 _BATCH_SECONDS = 0.1
-"""Batches are kept to about this long, since their first picture waits for their last."""
+"""Batches are kept to about this long, since their first request waits for their last."""
 _IDLE_SECONDS = 0.1
 _RECLAIM_SECONDS = 1.0
 STUCK_SECONDS = 300.0
-"""A batch that takes longer ends the worker, so that another gets its pictures."""
+"""A batch that takes longer ends the worker, so that another gets its requests."""
 MAX_ATTEMPTS = 3
-"""A picture is set aside once so many workers have died with it in hand."""
+"""A request is set aside once this many workers have died while they held it."""
 _DRAIN_SECONDS = 5.0
 _TIDY_SECONDS = 60.0
-_counting = threading.Lock()
+_statistics_lock = threading.Lock()
+"""Guards the heartbeat's histograms, to which the threads of all models add."""
 
 
 class ModelServer:
-    """A thread for each of the runner's lanes: while one computes, the others fetch and answer."""
+    """Answers the inference requests for one model.
+
+    It has a thread for each of the runner's lanes, so that while one computes, the others talk to Redis.
+    """
 
     def __init__(
-        self, client: RedisClient, bundle: Bundle, runner: Runner, report: Heartbeat, shards: int
+        self, client: RedisClient, bundle: Bundle, runner: Runner, heartbeat: InferenceHeartbeat, shards: int
     ) -> None:
-        self.bundle, self.model = bundle, ServedModel(bundle.digest, bundle.manifest, shards)
+        self.bundle = bundle
+        self.model = ServedModel(bundle.digest, bundle.manifest, shards)
         self.crash: Exception | None = None
-        self.used = -math.inf
-        """When it last answered."""
-        self._report = report
+        self.last_used = -math.inf
+        """When it last sent results, in monotonic seconds."""
+        self._heartbeat = heartbeat
         self._detector = Detector(bundle.manifest, runner, blend=True)
-        self._queues = RequestQueues(client, self.model, report.id)
-        self._answers = ResultSender(client)
+        self._queues = RequestQueues(client, self.model, heartbeat.id)
+        self._results = ResultSender(client)
         self._batch_limit = 1
         self._longest_wait = 0.0
-        self._tidied, self._reclaimed = -math.inf, time.monotonic()
+        self._tidied = -math.inf
+        self._reclaimed = time.monotonic()
         self._compiler = BackgroundCompiler(runner)
-        self._in_hand: list[list[Batch]] = []
-        self._taken: list[float] = []
+        self._held: list[list[Batch]] = []
+        """The batches that each lane holds."""
+        self._batch_began: list[float] = []
+        """When each lane began its current batch, in monotonic seconds."""
         self._stop = threading.Event()
         self._lanes: list[threading.Thread] = []
         self._start_lanes()
@@ -68,16 +76,19 @@ class ModelServer:
         return self._detector.runner.description
 
     def beat(self) -> float:
-        """Returns how long its pictures have lately waited."""
+        """Keeps the held batches from being reclaimed, and returns how many seconds requests have waited.
+
+        Raises `TimeoutError` if the detector is stuck.
+        """
         self._start_lanes()
         waited = self._longest_wait
-        if not any(self._in_hand):
+        if not any(self._held):
             self._longest_wait = 0.0
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             self._queues.forget_dead_workers()
             self._tidied = time.monotonic()
-        for lane, batches in enumerate(self._in_hand):
-            if batches and time.monotonic() - self._taken[lane] > STUCK_SECONDS:
+        for lane, batches in enumerate(self._held):
+            if batches and time.monotonic() - self._batch_began[lane] > STUCK_SECONDS:
                 raise TimeoutError(f"The detector has not answered for {STUCK_SECONDS:g} s.")
             for batch in batches:
                 self._queues.hold(batch)
@@ -86,19 +97,21 @@ class ModelServer:
         return waited
 
     def halt(self) -> None:
+        """Tells the lanes to stop after their current batches, without waiting."""
         self._stop.set()
 
     def close(self, deadline: float) -> None:
+        """Waits for the lanes until a monotonic `deadline`, and frees the runner if they have stopped."""
         for lane in self._lanes:
             lane.join(max(0, deadline - time.monotonic()))
         if not any(lane.is_alive() for lane in self._lanes):
             self._detector.runner.close()
 
     def _start_lanes(self) -> None:
-        """A runner that falls back to another back end may come to have more."""
+        """Starts a thread for each lane that has none. A runner gains lanes if it changes its back end."""
         for lane in range(len(self._lanes), self._detector.runner.lanes):
-            self._in_hand.append([])
-            self._taken.append(math.inf)
+            self._held.append([])
+            self._batch_began.append(math.inf)
             self._lanes.append(threading.Thread(target=self._serve, args=[lane], daemon=True))
             self._lanes[lane].start()
 
@@ -108,22 +121,23 @@ class ModelServer:
                 if self._compiler.error:
                     raise self._compiler.error
                 batches = [batch for batch in self._next_batches(lane) if not self._compiler.defer(batch)]
-                self._in_hand[lane] = batches
+                self._held[lane] = batches
                 for batch in batches:
-                    self._taken[lane] = time.monotonic()
+                    self._batch_began[lane] = time.monotonic()
                     if not batch.attempts:
                         self._fill(batch)
-                    self._answer(batch)
-            except REDIS_ERRORS:  # What was in hand is taken again as abandoned.
+                    self._process(batch)
+            except REDIS_ERRORS:  # The held requests are later reclaimed as abandoned.
                 self._stop.wait(_RECLAIM_SECONDS)
             except Exception as error:
                 self.crash = error
                 return
             finally:
-                self._in_hand[lane], self._taken[lane] = [], math.inf
+                self._held[lane] = []
+                self._batch_began[lane] = math.inf
 
     def _next_batches(self, lane: int) -> list[Batch]:
-        # One lane alone retries pictures, so that one that kills us does not take the blameless along.
+        # Only one lane retries requests, so that one that kills the worker does not count against others.
         retries = lane == 0
         if released := self._compiler.release(retries):
             return [released]
@@ -132,6 +146,7 @@ class ModelServer:
         return self._take()
 
     def _take_abandoned(self) -> list[Batch]:
+        """Reclaims a request whose worker died, if there is one."""
         # Each claim counts as an attempt, so none is made until the last has had its turn.
         claimed = any(batch.attempts for batch in self._compiler.waiting())
         if claimed or time.monotonic() - self._reclaimed <= _RECLAIM_SECONDS:
@@ -141,7 +156,7 @@ class ModelServer:
         return abandoned
 
     def _take(self) -> list[Batch]:
-        """New pictures. Those whose engine is being built stay in their queue, for any worker that has it."""
+        """Takes new requests. Those whose engine is being built stay queued, for a worker that has it."""
         shards, unready = self._queues.shards, self._compiler.sizes_in_progress()
         if len(shards) == 1 and not unready and not self._compiler.waiting():
             return self._queues.take(list(shards[0]), self._batch_limit, _IDLE_SECONDS)
@@ -154,14 +169,17 @@ class ModelServer:
         return []
 
     def _fill(self, batch: Batch) -> None:
+        """Waits briefly for more requests of the same size, and adds them to the batch."""
         due = min(batch.jobs[0].request.queued, time.time()) + _FILL_SECONDS
         # Redis times a blocking read out only on its next tick, up to 100 ms later, so we sleep instead.
-        if (room := self._batch_limit - len(batch.jobs)) > 0 and (left := due - time.time()) > 0:
+        room, left = self._batch_limit - len(batch.jobs), due - time.time()
+        if room > 0 and left > 0:
             time.sleep(left)
             for more in self._queues.take([batch.key], room, 0):
                 batch.jobs.extend(more.jobs)
 
-    def _answer(self, batch: Batch) -> None:
+    def _process(self, batch: Batch) -> None:
+        """Detects in a batch, sends its results, and removes its requests from their queue."""
         manifest, began = self._detector.manifest, time.monotonic()
         self._longest_wait = time.time() - batch.jobs[0].queued
         if batch.attempts < MAX_ATTEMPTS:
@@ -169,23 +187,24 @@ class ModelServer:
             fitting = int(_BATCH_SECONDS * len(batch.jobs) / (time.monotonic() - began))
             self._batch_limit = max(1, min(fitting, self._detector.runner.max_batch))
         else:
-            _tell_set_aside(batch.jobs[0], f"{batch.attempts} workers died with it")
+            _log_set_aside(batch.jobs[0], f"{batch.attempts} workers died with it")
             results = [None]
         for job, found in zip(batch.jobs, results, strict=True):
             wanted = None if found is None else found.only(job.request.classes)
-            self._answers.send(
+            self._results.send(
                 job.request, InferenceResult.from_model(job.request.request_id, manifest, wanted)
             )
-        self.used = time.monotonic()
+        self.last_used = time.monotonic()
         self._queues.finish(batch)
-        with _counting:
-            self._report.work_seconds.add(time.monotonic() - began)
-            self._report.batch_sizes.add(len(batch.jobs))
-            self._report.batches += 1
-            self._report.pictures += len(batch.jobs)
+        with _statistics_lock:
+            self._heartbeat.work_seconds.add(time.monotonic() - began)
+            self._heartbeat.batch_sizes.add(len(batch.jobs))
 
     def _detect(self, jobs: Sequence[Job], size: Size) -> Sequence[Detections | None]:
-        """None for a picture that the detector fails on. Raises if it fails on any."""
+        """The detections of each request, or None where its picture makes the detector fail.
+
+        Raises the error if the detector fails on a blank picture too, since it is then broken itself.
+        """
         try:
             return self._detector.detect([job.pixels for job in jobs], size)
         except UserError:
@@ -194,11 +213,12 @@ class ModelServer:
             if len(jobs) > 1:
                 return [self._detect([job], size)[0] for job in jobs]
             self._detector.detect([np.zeros_like(jobs[0].pixels)], size)
-            _tell_set_aside(jobs[0], repr(error))
+            _log_set_aside(jobs[0], repr(error))
             return [None]
 
 
 def drain_all(servers: Sequence[ModelServer]) -> None:
+    """Stops these servers together, giving their current batches a few seconds to finish."""
     deadline = time.monotonic() + _DRAIN_SECONDS
     for server in servers:
         server.halt()
@@ -206,5 +226,5 @@ def drain_all(servers: Sequence[ModelServer]) -> None:
         server.close(deadline)
 
 
-def _tell_set_aside(job: Job, cause: str) -> None:
+def _log_set_aside(job: Job, cause: str) -> None:
     log.warning("Frame %d of %r is set aside: %s.", job.request.request_id.frame, job.request.camera, cause)

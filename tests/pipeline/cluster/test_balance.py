@@ -1,15 +1,17 @@
+"""Workers agree on an even share of the live cameras."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tracklane.pipeline.cluster.balance import assign
-from tracklane.pipeline.transport.heartbeats import Heartbeat, Holding
+from tracklane.pipeline.domain.heartbeats import DecoderHeartbeat, HeldCamera
 
 loads = st.lists(st.sampled_from([0, 1, 2, 7.5, 62, 250]), max_size=30)
 
 
 def worker(name, held, token=1, accepting=True):
-    live = {camera: Holding(load, token) for camera, load in held.items()}
-    return Heartbeat(role="decoder", id=name, live=live, accepting=accepting)
+    live = {camera: HeldCamera(load, token) for camera, load in held.items()}
+    return DecoderHeartbeat(id=name, live=live, accepting=accepting)
 
 
 def test_one_heavy_camera_weighs_as_many_light_ones():

@@ -1,7 +1,9 @@
+"""An inference worker batches requests, and survives bad pictures, slow engines and dead peers."""
+
+import inspect
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,40 +27,40 @@ SIZE, TALL = Size(144, 256), Size(256, 144)
 
 
 def ask(client, bundle, number, size=SIZE):
-    """Posts a picture whose red patch says which camera it is from. Returns how to read the answers."""
+    """Queues a picture whose red patch says which camera it is from. Returns a reader of its results."""
     camera = Camera(name=f"camera{number}", source="x", live=True)
     inbox = Inbox(client, camera)
     inbox.send(Lease.acquire(client, keys.decoder_lease(camera.name, 0)), None, Position())
     pixels = np.zeros((*size, 3), np.uint8)
     pixels[10:50, number : number + 20, 0] = 255
-    picture = InferenceRequest(camera.name, 0, RequestId(1, 0), size, (), time.time())
-    request_queues.post(client, keys.pictures(bundle.digest, size, 0), picture, pixels)
+    request = InferenceRequest(camera.name, 0, RequestId(1, 0), size, (), time.time())
+    request_queues.post(client, keys.pictures(bundle.digest, size, 0), request, pixels)
     return lambda: [
         None if entry.message.set_aside else entry.message.boxes[0][0] * size.width
         for entry in read_inboxes(client, [(inbox, (0, 0))])[0]
     ]
 
 
-def test_cameras_share_batches_and_each_gets_its_own_answer(client, patch_model):
-    answers = [ask(client, patch_model, number) for number in range(40)]
+def test_cameras_share_batches_and_each_gets_its_own_result(client, patch_model):
+    results = [ask(client, patch_model, number) for number in range(40)]
     with serving(
         InferenceStage(client, patch_model, open_runner(patch_model)), Servers(client, client)
     ) as worker:
-        assert [wait_for(answer) for answer in answers] == [[number] for number in range(40)]
-    assert worker.report.pictures == 40 and worker.report.batches < 20
+        assert [wait_for(result) for result in results] == [[number] for number in range(40)]
+    assert worker.heartbeat.pictures == 40 and worker.heartbeat.batches < 20
     assert client.xlen(keys.pictures(patch_model.digest, SIZE, 0)) == 0
 
 
 def test_a_dead_workers_picture_is_taken_over_but_a_slow_ones_is_not(client, patch_model, monkeypatch):
     monkeypatch.setattr(request_queues, "_ABANDONED_MILLISECONDS", 2000)
-    answer = ask(client, patch_model, 5)
+    result = ask(client, patch_model, 5)
     dead = RequestQueues(client, ServedModel(patch_model.digest, patch_model.manifest), "dead")
     dead.create_groups()
     assert dead.take(list(dead.shards[0]), 1, 0)
     runner = SlowRunner(open_runner(patch_model), 4)
     runner.lanes = 2
     with serving(InferenceStage(client, patch_model, runner), Servers(client, client)):
-        assert wait_for(answer) == [5]
+        assert wait_for(result) == [5]
     assert runner.calls == 1
 
 
@@ -72,7 +74,7 @@ def test_a_stuck_detector_ends_its_worker(client, patch_model, monkeypatch):
 
 
 def has_poison(batch):
-    """The picture of camera 3."""
+    """Whether a batch holds the picture of camera 3."""
     return (batch[:, 10, 3, 0] > batch[:, 10, 2, 0]).any()
 
 
@@ -81,28 +83,28 @@ def test_a_picture_that_raises_is_set_aside_and_its_batch_is_answered(client, pa
         if has_poison(batch):
             raise RuntimeError("poison")
 
-    answers = [ask(client, patch_model, number) for number in range(8)]
+    results = [ask(client, patch_model, number) for number in range(8)]
     runner = MeddledRunner(open_runner(patch_model), fail)
     with serving(InferenceStage(client, patch_model, runner), Servers(client, client)):
-        assert [wait_for(answer) for answer in answers] == [[None if n == 3 else n] for n in range(8)]
+        assert [wait_for(result) for result in results] == [[None if n == 3 else n] for n in range(8)]
 
 
 def test_a_detector_that_fails_on_everything_ends_its_worker(client, patch_model):
-    answer = ask(client, patch_model, 5)
+    result = ask(client, patch_model, 5)
     worker = InferenceStage(client, patch_model, MeddledRunner(open_runner(patch_model), lambda _: 1 / 0))
     with pytest.raises(ZeroDivisionError):
         wait_for(lambda: worker.step() < 0, 10)
     worker.drain()
-    assert answer() == []
+    assert result() == []
 
 
-FRAGILE_WORKER = """
+FRAGILE_WORKER = f"""
 import os, sys
 from tracklane.engines.backends.openvino.runner import OpenVinoRunner
 from tracklane.cli import main
 from tracklane.pipeline.transport import request_queues
-from tests.pipeline.stages.test_inference import has_poison
 
+{inspect.getsource(has_poison)}
 request_queues._ABANDONED_MILLISECONDS, run = 200, OpenVinoRunner.run
 OpenVinoRunner.run = lambda self, batch: os._exit(99) if has_poison(batch) else run(self, batch)
 main(sys.argv[1:])
@@ -111,17 +113,16 @@ main(sys.argv[1:])
 
 def test_a_picture_that_kills_its_workers_is_set_aside(client, redis_url, patch_model):
     open_runner(patch_model).prepare(SIZE)  # The check's own pictures must not meet the fragile runner.
-    answers, deaths = [ask(client, patch_model, number) for number in range(8)], 0
+    results, deaths = [ask(client, patch_model, number) for number in range(8)], 0
     arguments = "stage", "inference", "--redis", redis_url, "--model", patch_model.folder
-    while not all(answer() for answer in answers):
-        with running(
-            sys.executable, "-c", FRAGILE_WORKER, *arguments, cwd=Path(__file__).parents[2]
-        ) as worker:
-            wait_for(lambda: worker.poll() or all(answer() for answer in answers))
+    while not all(result() for result in results):
+        with running(sys.executable, "-c", FRAGILE_WORKER, *arguments) as worker:
+            wait_for(lambda: worker.poll() or all(result() for result in results))
             assert worker.poll() in (None, 99)
-            deaths += worker.poll() == 99
+            if worker.poll() == 99:
+                deaths += 1
     assert deaths == server.MAX_ATTEMPTS
-    assert [set(answer()) for answer in answers] == [{None if n == 3 else n} for n in range(8)]
+    assert [set(result()) for result in results] == [{None if n == 3 else n} for n in range(8)]
 
 
 class SlowBuilder(MeddledRunner):
@@ -144,11 +145,11 @@ def test_detection_goes_on_while_an_engine_is_built(client, patch_model):
         assert runner.building.wait(60)
         waiting += [ask(client, patch_model, number, TALL) for number in (2, 3)]
         assert wait_for(ask(client, patch_model, 4)) == [4]
-        assert [answer() for answer in waiting] == [[], [], []]
+        assert [result() for result in waiting] == [[], [], []]
         # The others are left for any worker that has the engine.
         assert client.xpending(keys.pictures(patch_model.digest, TALL, 0), "inference")["pending"] == 1
         runner.finish.set()
-        assert [wait_for(answer) for answer in waiting] == [[1], [2], [3]]
+        assert [wait_for(result) for result in waiting] == [[1], [2], [3]]
 
 
 def test_an_engine_that_cannot_be_built_ends_its_worker(client, patch_model):
@@ -167,6 +168,6 @@ def test_a_worker_follows_its_runner_to_another_back_end(client, patch_model):
     runner.max_batch = 1
     with serving(InferenceStage(client, patch_model, runner), Servers(client, client)) as worker:
         runner.description, runner.lanes = "another", 2
-        wait_for(lambda: worker.report.backend == "another")
-        answers = [ask(client, patch_model, number) for number in range(2)]
-        assert [wait_for(answer) for answer in answers] == [[0], [1]]
+        wait_for(lambda: worker.heartbeat.backend == "another")
+        results = [ask(client, patch_model, number) for number in range(2)]
+        assert [wait_for(result) for result in results] == [[0], [1]]

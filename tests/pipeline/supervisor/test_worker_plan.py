@@ -1,3 +1,5 @@
+"""Which workers a run starts on a machine with several GPUs."""
+
 import pytest
 
 from tracklane.engines import gpus
@@ -11,16 +13,16 @@ def _three_gpus(monkeypatch):
     monkeypatch.setattr(nvdec, "is_present", lambda: True)
 
 
-def gpus_of(crew, role):
-    return [options[-1] if "--device" in options else None for its_role, options in crew if its_role == role]
+def gpus_of(plan, role):
+    return [options[-1] if "--device" in options else None for its_role, options in plan if its_role == role]
 
 
 @pytest.mark.parametrize(("devices", "used"), [(None, ["0", "1", "2"]), ((2, 0), ["2", "0"])])
 def test_each_gpu_gets_one_inference_worker_and_decodes(patch_model, devices, used):
-    crew = plan_crew(patch_model, "auto", devices, "auto", None)
-    assert gpus_of(crew, "inference") == used and set(gpus_of(crew, "decoder")) == set(used)
+    plan = plan_crew(patch_model, "auto", devices, "auto", None)
+    assert gpus_of(plan, "inference") == used and set(gpus_of(plan, "decoder")) == set(used)
 
 
 def test_the_cpu_can_be_asked_for(patch_model):
-    crew = plan_crew(patch_model, "openvino", None, "software", 1)
-    assert [gpus_of(crew, role) for role in ("inference", "decoder", "tracker")] == [[None]] * 3
+    plan = plan_crew(patch_model, "openvino", None, "software", 1)
+    assert [gpus_of(plan, role) for role in ("inference", "decoder", "tracker")] == [[None]] * 3

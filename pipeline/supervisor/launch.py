@@ -1,0 +1,130 @@
+"""Assembles `tracklane run`: its cameras, model, Redis, web server, result files and supervisor."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol, Self
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.cluster.fleet import FleetStatus
+from tracklane.pipeline.cluster.worker import StopSignal
+from tracklane.pipeline.config.reconcile import check_models
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.status import State
+from tracklane.pipeline.outputs.result_files import make_folder
+from tracklane.pipeline.supervisor.children import Child
+from tracklane.pipeline.supervisor.private_redis import RedisServers, private_redis
+from tracklane.pipeline.supervisor.run_folder import new_run_folder
+from tracklane.pipeline.supervisor.run_inputs import read_inputs
+from tracklane.pipeline.supervisor.settings import RunSettings
+from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
+from tracklane.pipeline.supervisor.state_folder import StateFolder
+from tracklane.pipeline.supervisor.supervisor import RunPlan, Supervisor
+from tracklane.pipeline.supervisor.worker_plan import plan_crew
+from tracklane.pipeline.transport.connection import Servers
+from tracklane.pipeline.transport.results import exceeds_retention
+
+
+class Progress(Protocol):
+    """Shows a run to the user. It is entered as a context for as long as the workers run."""
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def update(self, fleet: FleetStatus) -> bool:
+        """Shows the current state. Returns False to stop the run."""
+
+    def summarise(self, fleet: FleetStatus) -> None:
+        """Shows the totals, once the run is over."""
+
+
+def launch(
+    settings: RunSettings, first_tracker: Child, progress: Progress, say: Callable[[str], None]
+) -> int | None:
+    """Runs the whole pipeline on this machine. The steps are ordered to find a user's mistake soonest.
+
+    `first_tracker` is a tracker process that is already loading, and `say` prints a line for the user.
+    Returns the number of the signal that cut a run of recordings short, if one did.
+    """
+    cameras, model, defaults, config = read_inputs(settings)
+    monitor = open_monitor(settings.host, settings.port)
+    if settings.redis_url:
+        warn_if_pictures_reach_disk(Servers.connect(settings.redis_url, settings.queue_url))
+    elif settings.queue_url:
+        raise UserError("--queue-redis needs --redis as well.")
+    bundle = model.bundle()
+    check_models([defaults, *(camera.options.over(defaults) for camera in cameras)], bundle.manifest)
+    has_recordings = any(not camera.live for camera in cameras)
+    if settings.save_video and not has_recordings:
+        raise UserError("--save-video is for files. For a live camera there is --snapshots.")
+    finite = has_recordings and not any(camera.live for camera in cameras)
+    standalone = finite or settings.demo
+    camera_count = len(cameras) if standalone else None
+    workers = plan_crew(bundle, settings.backend, settings.devices, settings.decoder, camera_count)
+
+    stop = StopSignal()
+    with ExitStack() as stack:
+        out = settings.out
+        if out:
+            make_folder(out)
+        redis = _open_redis(stack, settings, durable=not standalone)
+        saves_pictures = bool(settings.save_video or settings.snapshots)
+        overflows = any(exceeds_retention(camera.with_defaults(defaults)) for camera in cameras)
+        # Results go to files whenever Redis alone would not keep them.
+        if not out and (saves_pictures or overflows or (has_recordings and redis.processes)):
+            out = new_run_folder()
+        say(f"Results: {redis.public_url}" + (f" and {out}" if out else ""))
+
+        plan = RunPlan(
+            cameras=cameras,
+            defaults=defaults,
+            default_model=model.as_default(bundle),
+            workers=workers,
+            out=out,
+            config=config,
+            standalone=standalone,
+            finite=finite,
+        )
+        supervisor = Supervisor(plan, redis, stop, first_tracker)
+        if monitor:
+            monitor.servers = supervisor.servers
+            monitor.snapshot = lambda: supervisor.latest
+            monitor.trouble = supervisor.trouble
+            monitor.covered = supervisor.read_cameras
+            say(monitor_addresses(monitor))
+        if not cameras:
+            say("Add a camera with: tracklane camera add NAME SOURCE")
+
+        saver = None
+        if out and saves_pictures:
+            # It loads OpenCV, which this process needs for nothing else.
+            from tracklane.pipeline.outputs.saver import Saver  # noqa: PLC0415
+
+            saver = Saver(supervisor.servers, out, settings.save_video, settings.snapshots, stop)
+            stack.enter_context(saver)
+
+        def on_status(fleet: FleetStatus) -> bool:
+            if saver:
+                saver.update(fleet)
+            return progress.update(fleet)
+
+        with progress:
+            supervisor.run(on_status)
+        progress.summarise(supervisor.latest)
+        if saver:
+            saver.finish(supervisor.latest)
+
+    final = supervisor.latest.cameras
+    if failed := [camera.name for camera, status in final if status.state is State.FAILED]:
+        raise UserError(f"Could not read {', '.join(failed)}.")
+    if finite and not all(camera.ended or camera.live for camera, _ in final):
+        return stop.received[0]
+    return None
+
+
+def _open_redis(stack: ExitStack, settings: RunSettings, durable: bool) -> RedisServers:
+    """The user's Redis, or else private servers that stop when `stack` closes."""
+    if url := settings.redis_url:
+        return RedisServers(redact(url), url, settings.queue_url, processes=[])
+    state = StateFolder(settings.state_dir)
+    return stack.enter_context(private_redis(state, durable, settings.redis_port, settings.share_results))
