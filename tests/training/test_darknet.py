@@ -1,4 +1,4 @@
-"""Darknet files, and our own YOLOv2 and v3, beside OpenCV's reader on the authors' .cfg files."""
+"""The Darknet importer and our own YOLOv2 and v3, compared with OpenCV on the authors' .cfg files."""
 
 import json
 import shutil
@@ -32,6 +32,7 @@ SMALL = """[net]\nwidth=64\nheight=64
 [yolo]\nmask=1\nanchors=5,5, 9,12\nclasses=2\nnum=2\nscale_x_y=1.2
 """
 SMALL_LAYERS = [(8, 3, 3, True), (7, 4, 1, False)]
+"""Each convolution's filters, input channels and size, and whether it has batch norm."""
 
 
 def write_weights(path, arrays, header=(0, 2, 0)):
@@ -44,9 +45,9 @@ def write_weights(path, arrays, header=(0, 2, 0)):
 
 def random_weights(layers):
     random = np.random.default_rng(0)
-    for filters, channels, size, normalised in layers:
+    for filters, channels, size, batch_norm in layers:
         yield random.normal(0, 0.1, filters)
-        if normalised:
+        if batch_norm:
             yield from (
                 random.uniform(0.8, 1.2, filters),
                 random.normal(0, 0.1, filters),
@@ -56,7 +57,7 @@ def random_weights(layers):
 
 
 def opencv(cfg, weights, picture):
-    """Each head's predictor, and the rows that it decodes."""
+    """Runs OpenCV's reader. Returns the map before each head, and all decoded rows."""
     network = cv2.dnn.readNetFromDarknet(str(cfg), str(weights))
     network.enableWinograd(False)
     network.setInput(cv2.dnn.blobFromImage(picture, 1 / 255))
@@ -66,6 +67,7 @@ def opencv(cfg, weights, picture):
 
 
 def corners(rows, picture):
+    """Turns OpenCV's centres and sides, in fractions of the picture, into corners in pixels."""
     return np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]) * np.tile(
         picture.shape[1::-1], 2
     )
@@ -73,6 +75,7 @@ def corners(rows, picture):
 
 @torch.no_grad()
 def assert_like_opencv(cfg, weights, picture):
+    """Compares the maps before the heads. Returns OpenCV's maps, our boxes and OpenCV's rows."""
     predictors, rows = opencv(cfg, weights, picture)
     ours = list(Darknet(Path(cfg), Path(weights)).predictions(torch.tensor(picture[None])))
     for (_, found), expected in zip(ours, predictors, strict=True):
@@ -85,23 +88,24 @@ def assert_like_opencv(cfg, weights, picture):
 @torch.no_grad()
 def test_our_networks_and_the_loader_give_opencvs_predictions(family):
     torch.manual_seed(0)
-    kind = family_class(family)
-    network = kind(kind.paper(kind.PAPER_SIZE, 80), 80).eval()
+    network_class = family_class(family)
+    network = network_class(network_class.paper(network_class.PAPER_SIZE, 80), 80).eval()
     network.backbone.mean[:], network.backbone.std[:] = 0, 255
     parts = (
         [network]
         if family == "yolov3"
         else [network.backbone, network.deep, network.passthrough, network.joined, network.predictor]
     )
-    layers, arrays = (
-        [each for part in parts for each in part.modules() if isinstance(each, nn.Conv2d | nn.BatchNorm2d)],
-        [],
-    )
+    layers = [
+        each for part in parts for each in part.modules() if isinstance(each, nn.Conv2d | nn.BatchNorm2d)
+    ]
+    arrays = []
     for layer in layers:
         if isinstance(layer, nn.Conv2d):
             arrays += [layer.weight] if layer.bias is None else [layer.bias, layer.weight]
         else:
             layer.eps = 1e-6
+            # A .weights file has a batch norm's values before the weights of its convolution.
             arrays[-1:-1] = (
                 layer.bias.normal_(0, 0.1),
                 layer.weight.uniform_(0.5, 0.8),
@@ -128,14 +132,14 @@ def test_our_networks_and_the_loader_give_opencvs_predictions(family):
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny"])
 def test_tiny_models_give_opencvs_boxes(name, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Darknet, "_load", lambda *_: None)
+        patch.setattr(Darknet, "_load_weights", lambda *_: None)
         convolutions = [
             each for each in Darknet(CFGS / f"{name}.cfg", None).modules() if isinstance(each, nn.Conv2d)
         ]
     write_weights(
         "a.weights",
         random_weights([(*each.weight.shape[:3], each.bias is None) for each in convolutions]),
-        (0, 1, 0),
+        header=(0, 1, 0),
     )
     picture = scale(sample_pictures()[1], Size(416, 416))
     _, boxes, rows = assert_like_opencv(CFGS / f"{name}.cfg", "a.weights", picture)
@@ -149,10 +153,8 @@ def test_yolo_fastest_gives_opencvs_detections_on_real_pictures(shared_data):
     runner = open_runner(bundle, "openvino")
     for file in sorted(shared_data.glob("coco/images/*"))[:8]:
         picture = scale(cv2.imread(str(file), cv2.IMREAD_COLOR_RGB), Size(320, 320))
-        rows, found = (
-            opencv(cfg, cfg.with_suffix(".weights"), picture)[1],
-            open_runner(bundle, "torch").run(picture[None])[0],
-        )
+        _, rows = opencv(cfg, cfg.with_suffix(".weights"), picture)
+        found = open_runner(bundle, "torch").run(picture[None])[0]
         boxes, classes = np.nonzero(rows[:, 5:] > 0.25)
         expected = np.column_stack([corners(rows, picture)[boxes], rows[boxes, 5 + classes], classes])
         np.testing.assert_allclose(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -28,7 +29,7 @@ from tracklane.training.train.job import Job
 from tracklane.training.train.run import train
 
 EXPORTED = [family for family in FAMILIES if family not in ("rcnn", "fast-rcnn")]
-PLAIN = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}
+NO_AUGMENTATION = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}
 CHANGES = {
     "rcnn": {"warp": 32},
     "faster-rcnn": {
@@ -53,14 +54,21 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def overfitted(data, tmp_path_factory):
+    """A function that returns a family's bundle, trained on the two images when it is first asked for."""
     folder = tmp_path_factory.mktemp("trained")
 
     def get(family):
         if not (folder / family / "manifest.json").exists():
-            changes = {"batch": 2, "rate": 2e-3, "augmentation": PLAIN, **CHANGES.get(family, {})}
-            size, epochs = Size(96, 160), 60 if family in ("rcnn", "fast-rcnn", "ssd") else 120
+            changes = {"batch": 2, "rate": 2e-3, "augmentation": NO_AUGMENTATION, **CHANGES.get(family, {})}
             job = Job(
-                family, data, None, "test_resnet", False, True, size, None, epochs, "fp32", changes=changes
+                family,
+                data,
+                backbone="test_resnet",
+                from_scratch=True,
+                size=Size(96, 160),
+                epochs=60 if family in ("rcnn", "fast-rcnn", "ssd") else 120,
+                precision="fp32",
+                changes=changes,
             )
             train(job, folder / family)
         return Bundle.open(folder / family)
@@ -82,8 +90,6 @@ def test_it_overfits_one_batch(family, overfitted, data):
 
 @pytest.mark.parametrize("family", EXPORTED)
 def test_its_engines_give_torchs_results(family, overfitted, data):
-    import onnx
-
     source = overfitted(family)
     spec, weak = source.manifest.input, source.manifest.thresholds.weak
     learned_at = spec.place(Dataset(data).read(None)[0].size).size  # At another, its boxes are guesses.

@@ -30,11 +30,15 @@ BOXES = torch.tensor([[20.0, 30, 90, 120], [60, 10, 125, 70]])
 
 
 def paper(family, classes=20, **changes):
-    kind = family_class(family)
-    return kind(replace(kind.paper(kind.PAPER_SIZE, classes), **changes), classes).eval()
+    """Builds a family's published network, with these changes to its design."""
+    network_class = family_class(family)
+    return network_class(
+        replace(network_class.paper(network_class.PAPER_SIZE, classes), **changes), classes
+    ).eval()
 
 
 def outline(family, classes=20, **changes):
+    """Builds what `paper` does without allocating its weights."""
     with torch.device("meta"):
         return paper(family, classes, **changes)
 
@@ -73,9 +77,9 @@ def test_box_counts(family, side, count):
 
 def test_fpns_anchors_and_levels():
     network = outline("fpn")
-    assert sum(len(level.anchors) for level in network.rpn(network.maps(blank(800))[0])) == 159_882
+    assert sum(len(level.anchors) for level in network.rpn(network.feature_maps(blank(800))[0])) == 159_882
     regions = torch.tensor([[0.0, 0, side, side] for side in (224, 223, 112, 10, 2000)])
-    assert network.head.pooling.stride_for(regions).tolist() == [16, 8, 8, 4, 32]
+    assert network.head.pooler.stride_for(regions).tolist() == [16, 8, 8, 4, 32]
 
 
 def test_the_other_sizes_that_the_papers_state():
@@ -98,29 +102,27 @@ def test_a_backbone_without_a_needed_stride_is_refused():
 @pytest.mark.parametrize(
     "name", ["test_convnext", "test_efficientnet", "test_vit", "swin_tiny_patch4_window7_224"]
 )
-def test_other_kinds_of_backbone(name):
+def test_other_architectures_serve_as_backbones(name):
     backbone = open_backbone(name, (16,), False, None)
     assert backbone(torch.zeros(1, 64, 160, 3))[0].shape == (1, backbone.channels[0], 4, 10)
 
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "student"])
 def test_the_papers_settings_give_finite_losses_with_and_without_objects(family):
-    """On a small backbone, and but for SSD at a small size."""
+    """It uses a small backbone, and a small input except for SSD, whose anchors fix its size."""
     side = 300 if family == "ssd" else 128
     narrow = {"head_width": 64} if family in ("fast-rcnn", "faster-rcnn") else {}
     network = paper(family, 2, backbone="test_resnet", size=Size(side, side), **narrow).train()
-    pictures, extent = (
-        torch.randint(256, (1, side, side, 3), dtype=torch.uint8),
-        torch.tensor([side, side]).float(),
-    )
+    images = torch.randint(256, (1, side, side, 3), dtype=torch.uint8)
+    extent = torch.tensor([side, side]).float()
     for count in (2, 0):
-        losses = network(pictures, [Truth(BOXES[:count], torch.arange(count), extent, proposals=BOXES + 2)])
+        losses = network(images, [Truth(BOXES[:count], torch.arange(count), extent, proposals=BOXES + 2)])
         assert all(loss.isfinite() and loss.requires_grad for loss in losses.values())
         assert (sum(losses.values()) > 0) == (count > 0 or family != "ssd")
 
 
-def copy(sources, targets):
-    """Layer by layer, in the order in which they are listed."""
+def copy_weights(sources, targets):
+    """Copies convolutions and linear layers from some modules to others, in the order of their listing."""
     layers = [
         [layer for part in parts for layer in part.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
         for parts in (sources, targets)
@@ -129,13 +131,13 @@ def copy(sources, targets):
         target.load_state_dict(source.state_dict())
 
 
-def final(network, pictures, least, overlap):
-    """Of the first picture: boxes, scores and classes from 1."""
-    boxes, scores = (each[0] for each in network.detect(pictures))
+def top_detections(network, images, min_score, nms_iou):
+    """Returns the boxes, scores and classes (from 1) of the first image's best 20 detections after NMS."""
+    boxes, scores = (each[0] for each in network.detect(images))
     boxes = boxes if boxes.ndim == 3 else boxes[:, None].expand(-1, scores.shape[1], -1)
-    rows, classes = (scores > least).nonzero().T
-    boxes, scores = clip_boxes_to_image(boxes[rows, classes], pictures.shape[1:3]), scores[rows, classes]
-    kept = batched_nms(boxes, scores, classes, overlap)[:20]
+    rows, classes = (scores > min_score).nonzero().T
+    boxes, scores = clip_boxes_to_image(boxes[rows, classes], images.shape[1:3]), scores[rows, classes]
+    kept = batched_nms(boxes, scores, classes, nms_iou)[:20]
     return boxes[kept], scores[kept], classes[kept] + 1
 
 
@@ -147,27 +149,30 @@ def assert_same(ours, theirs):
 @torch.no_grad()
 def test_ssd_is_torchvisions():
     torch.manual_seed(0)
-    # Theirs caps the default boxes at the picture's side.
+    # torchvision caps the default boxes at the picture's side.
     capped = tuple(
         tuple((min(w, 300), min(h, 300)) for w, h in level) for level in ssd.default_boxes(ssd.COCO_SIZES)
     )
-    ours, mean, std = paper("ssd", 2, anchors=capped), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    ours = paper("ssd", 2, anchors=capped)
+    mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     theirs = detection.ssd300_vgg16(
         num_classes=3, weights_backbone=None, image_mean=mean, image_std=std
     ).eval()
     heads = [theirs.backbone, theirs.head.classification_head, theirs.head.regression_head]
-    copy([ours.backbone, ours.extras, ours.logits, ours.deltas], heads)
-    pictures = torch.randint(256, (1, 300, 300, 3), dtype=torch.uint8)
-    images = list(pictures.permute(0, 3, 1, 2) / 255)
-    assert_same(final(ours, pictures, 0.01, 0.45), theirs(images)[0])
-    losses = ours.losses(pictures, [Truth(BOXES, torch.tensor([1, 0]), torch.tensor([300, 300]))])
-    expected = theirs.train()(images, [{"boxes": BOXES, "labels": torch.tensor([2, 1])}])
+    copy_weights([ours.backbone, ours.extras, ours.logits, ours.deltas], heads)
+    images = torch.randint(256, (1, 300, 300, 3), dtype=torch.uint8)
+    their_images = list(images.permute(0, 3, 1, 2) / 255)
+    assert_same(top_detections(ours, images, 0.01, 0.45), theirs(their_images)[0])
+    losses = ours.losses(images, [Truth(BOXES, torch.tensor([1, 0]), torch.tensor([300, 300]))])
+    expected = theirs.train()(their_images, [{"boxes": BOXES, "labels": torch.tensor([2, 1])}])
     torch.testing.assert_close(
         [losses["class"], losses["box"]], [expected["classification"], expected["bbox_regression"]]
     )
 
 
 class TheirBackbone(nn.Module):
+    """Our backbone, with torchvision's pyramid if we have one, as torchvision's Faster R-CNN takes it."""
+
     out_channels = 16
 
     def __init__(self, ours):
@@ -175,17 +180,17 @@ class TheirBackbone(nn.Module):
         self.body, self.pyramid = ours.backbone, None
         if hasattr(ours, "pyramid"):
             self.pyramid = FeaturePyramidNetwork(ours.backbone.channels, 16, LastLevelMaxPool())
-            copy([ours.pyramid], [self.pyramid])
+            copy_weights([ours.pyramid], [self.pyramid])
         else:
             self.out_channels = ours.backbone.channels[0]
 
     def forward(self, pixels):
-        maps = OrderedDict((str(n), each) for n, each in enumerate(self.body.eval().maps(pixels)))
+        maps = OrderedDict((str(n), each) for n, each in enumerate(self.body.eval().feature_maps(pixels)))
         return self.pyramid(maps) if self.pyramid else maps
 
 
 class CentredAnchors(AnchorGenerator):
-    """Theirs are rounded, lie on the cells' corners, and count ratios as height over width."""
+    """Our anchors, for torchvision. Its own are rounded, lie on cells' corners, and invert the ratios."""
 
     def generate_anchors(self, scales, aspect_ratios, dtype=None, device=None):
         sides = torch.tensor([[size * r**0.5, size / r**0.5] for size in scales for r in aspect_ratios])
@@ -208,7 +213,7 @@ def test_two_stage_detectors_are_torchvisions(family, monkeypatch):
         "head_width": 32,
         "samples": 2,
         "inside_only": False,
-        "least_side": 1e-3,
+        "min_proposal_side": 1e-3,
     }
     changes |= {"training_proposals": (200, 100), "proposals": (200, 100), "regions": 1000}
     changes |= {"pyramid_width": 16, "rpn_width": 16} if family == "fpn" else {}
@@ -220,7 +225,7 @@ def test_two_stage_detectors_are_torchvisions(family, monkeypatch):
     for layer in (ours.rpn.logits, ours.rpn.deltas, ours.head.logits, ours.head.deltas):
         nn.init.normal_(layer.weight, std=0.3)
     # Sampling is bypassed by asking both sides for every anchor and region.
-    monkeypatch.setattr(rpn, "_SAMPLED", 10**6)
+    monkeypatch.setattr(rpn, "_ANCHORS_PER_IMAGE", 10**6)
     counts = {
         f"rpn_{when}_nms_top_n_{mode}": n
         for when, n in (("pre", 200), ("post", 100))
@@ -240,16 +245,16 @@ def test_two_stage_detectors_are_torchvisions(family, monkeypatch):
         **counts,
     ).eval()
     head = theirs.rpn.head
-    copy([ours.rpn.hidden, ours.rpn.deltas, ours.head], [head.conv, head.bbox_pred, theirs.roi_heads])
+    copy_weights([ours.rpn.hidden, ours.rpn.deltas, ours.head], [head.conv, head.bbox_pred, theirs.roi_heads])
     head.cls_logits.load_state_dict(
         {name: each[1::2] - each[::2] for name, each in ours.rpn.logits.state_dict().items()}
     )
 
-    pictures = torch.randint(256, (1, 256, 320, 3), dtype=torch.uint8)
-    images, boxes = list(pictures.permute(0, 3, 1, 2) / 255), 2 * BOXES
-    assert_same(final(ours.eval(), pictures, 0.05, 0.5), theirs(images)[0])
+    images = torch.randint(256, (1, 256, 320, 3), dtype=torch.uint8)
+    their_images, boxes = list(images.permute(0, 3, 1, 2) / 255), 2 * BOXES
+    assert_same(top_detections(ours.eval(), images, 0.05, 0.5), theirs(their_images)[0])
 
-    losses = ours.losses(pictures, [Truth(boxes, torch.tensor([1, 0]), torch.tensor([320, 256]))])
+    losses = ours.losses(images, [Truth(boxes, torch.tensor([1, 0]), torch.tensor([320, 256]))])
     smooth_l1, their_loss = nn.functional.smooth_l1_loss, roi_heads.fastrcnn_loss
 
     def with_beta_1(*arguments):
@@ -260,8 +265,8 @@ def test_two_stage_detectors_are_torchvisions(family, monkeypatch):
             return their_loss(*arguments)
 
     monkeypatch.setattr(roi_heads, "fastrcnn_loss", with_beta_1)
-    expected = theirs.train()(images, [{"boxes": boxes, "labels": torch.tensor([2, 1])}])
-    anchors = torch.cat([level.anchors for level in ours.rpn(ours.eval().maps(pictures)[0])])
+    expected = theirs.train()(their_images, [{"boxes": boxes, "labels": torch.tensor([2, 1])}])
+    anchors = torch.cat([level.anchors for level in ours.rpn(ours.eval().feature_maps(images)[0])])
     sampled = (theirs.rpn.proposal_matcher(detection.rpn.box_ops.box_iou(boxes, anchors)) != -2).sum() / 10**6
     torch.testing.assert_close(
         [

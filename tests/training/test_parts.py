@@ -1,4 +1,4 @@
-"""The parts that the detectors share."""
+"""The building blocks that the detectors share: coders, anchors, matching, NMS, pooler, SVD and SVMs."""
 
 import numpy as np
 import pytest
@@ -10,46 +10,48 @@ from torch import nn
 from torchvision.ops import batched_nms, box_iou, nms
 
 from tests.support.patches import BLUE_BOX, HEIGHT, WIDTH, picture, red_box
-from tracklane.engines.detector import scale
+from tracklane.engines.detector import Detector, scale
 from tracklane.engines.manifest import Size
 from tracklane.training.detectors.rcnn import fit_regressor
 from tracklane.training.parts import anchors, coders, selection, svd
-from tracklane.training.parts.grid import reorg
-from tracklane.training.parts.matching import IGNORED, NEGATIVE, Matcher, sample
-from tracklane.training.parts.pooling import Pooling
-from tracklane.training.parts.search import Search
-from tracklane.training.parts.svm import MinedSvm
+from tracklane.training.parts.matching import IGNORED, NEGATIVE, Matcher, sample_matches
+from tracklane.training.parts.roi_pooling import RoiPooler
+from tracklane.training.parts.selective_search import SelectiveSearch
+from tracklane.training.parts.svm import HardNegativeSvm
 from tracklane.training.parts.truth import Truth
+from tracklane.training.parts.yolo_grid import reorg
 
 seeds = st.integers(0, 2**16)
 
 
-def random_boxes(*shape, extent=200, least=5, most=100):
-    starts = torch.rand(*shape, 2) * (extent - least)
-    return torch.cat([starts, starts + least + torch.rand(*shape, 2) * (most - least)], -1).clamp(max=extent)
+def random_boxes(*shape, extent=200, min_side=5, max_side=100):
+    top_left = torch.rand(*shape, 2) * (extent - min_side)
+    bottom_right = top_left + min_side + torch.rand(*shape, 2) * (max_side - min_side)
+    return torch.cat([top_left, bottom_right], -1).clamp(max=extent)
 
 
 @given(seeds)
 def test_decoding_inverts_encoding_and_zeros_give_the_anchor(seed):
     torch.manual_seed(seed)
-    boxes, bases, stride = random_boxes(20).double(), random_boxes(20).double(), torch.tensor(16)
-    for coder in (coders.PLAIN, coders.WEIGHTED):
-        torch.testing.assert_close(coder.decode(coder.encode(boxes, bases), bases), boxes)
-        torch.testing.assert_close(coder.decode(0 * bases, bases), bases)
+    boxes, priors = random_boxes(20).double(), random_boxes(20).double()
+    stride = torch.tensor(16)
+    for coder in (coders.UNWEIGHTED_CODER, coders.WEIGHTED_CODER):
+        torch.testing.assert_close(coder.decode(coder.encode(boxes, priors), priors), boxes)
+        torch.testing.assert_close(coder.decode(0 * priors, priors), priors)
     torch.testing.assert_close(
-        coders.decode_in_cell(coders.encode_in_cell(boxes, bases, stride), bases, stride), boxes
+        coders.decode_in_cell(coders.encode_in_cell(boxes, priors, stride), priors, stride), boxes
     )
 
 
 def test_deltas_by_hand():
-    deltas = coders.WEIGHTED.encode(torch.tensor([10.0, 0, 30, 20]), torch.tensor([0.0, 0, 10, 40]))
+    deltas = coders.WEIGHTED_CODER.encode(torch.tensor([10.0, 0, 30, 20]), torch.tensor([0.0, 0, 10, 40]))
     assert deltas.tolist() == pytest.approx([15, -2.5, 5 * np.log(2), -5 * np.log(2)])
-    grown = coders.PLAIN.decode(torch.tensor([0, 0, 99.0, 0]), torch.tensor([-8.0, -8, 8, 8]))
+    grown = coders.UNWEIGHTED_CODER.decode(torch.tensor([0, 0, 99.0, 0]), torch.tensor([-8.0, -8, 8, 8]))
     assert grown.tolist() == pytest.approx([-500, -8, 500, 8])
 
 
 def test_anchors_are_ordered_by_row_column_and_shape():
-    tiled = anchors.tile(anchors.shapes_of([8], [1, 4]), torch.zeros(1, 1, 2, 3), 10)
+    tiled = anchors.tile_anchors(anchors.anchor_shapes([8], [1, 4]), torch.zeros(1, 1, 2, 3), 10)
     assert tiled[:3].tolist() == [[1, 1, 9, 9], [-3, 3, 13, 7], [11, 1, 19, 9]]
     assert tiled[6].tolist() == [1, 11, 9, 19] and len(tiled) == 12
 
@@ -62,24 +64,32 @@ def test_k_means_finds_a_rare_small_shape():
 
 
 def test_the_matchers_thresholds_and_ties():
-    overlaps = torch.tensor([[0.8, 0.5, 0.2, 0.05, 0], [0, 0, 0.25, 0.25, 0], [0, 0, 0, 0, 0]])
-    assert Matcher(0.7, 0.3).by_overlap(overlaps).tolist() == [0, IGNORED, *[NEGATIVE] * 3]
-    assert Matcher(0.7, 0.3, "ties").by_overlap(overlaps).tolist() == [0, IGNORED, 1, 1, NEGATIVE]
-    assert Matcher(0.5, 0.5, floor=0.1).by_overlap(overlaps).tolist() == [0, 0, NEGATIVE, NEGATIVE, IGNORED]
-    assert Matcher(0.5, 0.5, "bipartite", 0.1).by_overlap(overlaps[:0]).tolist() == [NEGATIVE] * 5
+    ious = torch.tensor([[0.8, 0.5, 0.2, 0.05, 0], [0, 0, 0.25, 0.25, 0], [0, 0, 0, 0, 0]])
+    assert Matcher(0.7, 0.3).match_ious(ious).tolist() == [0, IGNORED, NEGATIVE, NEGATIVE, NEGATIVE]
+    assert Matcher(0.7, 0.3, "ties").match_ious(ious).tolist() == [0, IGNORED, 1, 1, NEGATIVE]
+    assert Matcher(0.5, 0.5, min_negative_iou=0.1).match_ious(ious).tolist() == [
+        0,
+        0,
+        NEGATIVE,
+        NEGATIVE,
+        IGNORED,
+    ]
+    assert Matcher(0.5, 0.5, "bipartite", 0.1).match_ious(ious[:0]).tolist() == [NEGATIVE] * 5
 
 
 @given(seeds)
 def test_bipartite_matching_is_greedy_and_leaves_no_object_beside_a_free_box(seed):
     torch.manual_seed(seed)
-    overlaps = box_iou(random_boxes(8), random_boxes(12))
-    left, expected = overlaps.clone(), [NEGATIVE] * 12
-    while left.any():
-        row, column = divmod(int(left.argmax()), 12)
-        expected[column], left[row], left[:, column] = row, 0, 0
-    matches = Matcher(2, 2, "bipartite").by_overlap(overlaps)
+    ious = box_iou(random_boxes(8), random_boxes(12))
+    remaining, expected = ious.clone(), [NEGATIVE] * 12
+    while remaining.any():
+        row, column = divmod(int(remaining.argmax()), 12)
+        expected[column] = row
+        remaining[row] = 0
+        remaining[:, column] = 0
+    matches = Matcher(2, 2, "bipartite").match_ious(ious)
     assert matches.tolist() == expected
-    assert all(n in matches or not overlaps[n, matches < 0].any() for n in range(8))
+    assert all(n in matches or not ious[n, matches < 0].any() for n in range(8))
 
 
 def test_what_lies_in_a_crowd_is_not_background():
@@ -93,33 +103,31 @@ def test_what_lies_in_a_crowd_is_not_background():
 @pytest.mark.parametrize(("present", "drawn"), [(40, 8), (3, 3)])
 def test_the_sampler_fills_up_with_negatives(present, drawn):
     matches = torch.tensor([0] * present + [IGNORED] * 20 + [NEGATIVE] * 50)
-    positives, negatives = sample(matches, 32, 0.25)
+    positives, negatives = sample_matches(matches, 32, 0.25)
     assert matches[positives.unique()].tolist() == [0] * drawn
     assert matches[negatives.unique()].tolist() == [NEGATIVE] * (32 - drawn)
 
 
 @given(seeds)
-def test_suppression_in_rounds_is_torchvisions(seed):
+def test_cluster_nms_is_torchvisions(seed):
     torch.manual_seed(seed)
-    boxes = random_boxes(2, 150, least=40)
-    for each, kept in zip(boxes, selection.survivors_in_rounds(boxes, 0.7), strict=True):
+    boxes = random_boxes(2, 150, min_side=40)
+    for each, kept in zip(boxes, selection.cluster_nms_mask(boxes, 0.7), strict=True):
         assert kept.nonzero()[:, 0].tolist() == nms(each, torch.linspace(1, 0, 150), 0.7).tolist()
 
 
-def test_one_box_may_get_several_labels_and_suppression_is_by_class(patch_model):
-    from tracklane.engines.detector import Detector
-
+def test_one_box_may_get_several_labels_and_nms_is_by_class(patch_model):
     torch.manual_seed(0)
-    boxes, scores = random_boxes(1, 1500, least=40), torch.rand(1, 1500, 2)
-    rows = selection.candidates(boxes, scores)[0]
+    boxes, scores = random_boxes(1, 1500, min_side=40), torch.rand(1, 1500, 2)
+    rows = selection.top_candidates(boxes, scores)[0]
     best = scores.flatten().topk(1000)
     assert rows.equal(torch.column_stack([boxes[0, best.indices // 2], best.values, best.indices % 2]))
 
-    class Given:
+    class FixedRunner:
         def run(self, _):
             return rows[None].numpy()
 
-    found = Detector(patch_model.manifest, Given()).detect(
+    found = Detector(patch_model.manifest, FixedRunner()).detect(
         [np.zeros((200, 200, 3), np.uint8)], Size(200, 200)
     )[0]
     rows = rows[rows[:, 4] >= patch_model.manifest.thresholds.weak]
@@ -128,15 +136,17 @@ def test_one_box_may_get_several_labels_and_suppression_is_by_class(patch_model)
 
 
 @pytest.mark.parametrize(
-    "pooling", [Pooling([2], 0), Pooling([16], 0), Pooling([16], 1), Pooling([4, 8, 16, 32], 2, 48)]
+    "pooler", [RoiPooler([2], 0), RoiPooler([16], 0), RoiPooler([16], 1), RoiPooler([4, 8, 16, 32], 2, 48)]
 )
-def test_pooling_with_plain_operators_is_torchvisions(pooling):
+def test_pooling_with_plain_operators_is_torchvisions(pooler):
     torch.manual_seed(0)
-    maps = [torch.randn(2, 3, 192 // stride, 160 // stride) for stride in pooling.strides]
-    regions = torch.minimum(random_boxes(2, 200, extent=159, least=1, most=190), torch.tensor([160, 192] * 2))
+    maps = [torch.randn(2, 3, 192 // stride, 160 // stride) for stride in pooler.strides]
+    regions = torch.minimum(
+        random_boxes(2, 200, extent=159, min_side=1, max_side=190), torch.tensor([160, 192] * 2)
+    )
     regions[:, 0], regions[:, 1] = torch.tensor([0, 0, 160, 192]), torch.tensor([159, 190, 160, 192])
     torch.testing.assert_close(
-        pooling.with_plain_operators(maps, regions), pooling(maps, regions), atol=1e-4, rtol=0
+        pooler.with_plain_operators(maps, regions), pooler(maps, regions), atol=1e-4, rtol=0
     )
 
 
@@ -149,8 +159,8 @@ def test_reorg_is_not_space_to_depth():
 def test_svd_changes_nothing_at_full_rank_and_keeps_the_strongest_directions():
     torch.manual_seed(0)
     layer, inputs = nn.Linear(50, 20), torch.randn(8, 50)
-    torch.testing.assert_close(svd.factorised(layer, 20)(inputs), layer(inputs))
-    first, second = svd.factorised(layer, 5)
+    torch.testing.assert_close(svd.factorise(layer, 20)(inputs), layer(inputs))
+    first, second = svd.factorise(layer, 5)
     u, s, vt = torch.linalg.svd(layer.weight)
     torch.testing.assert_close(second.weight @ first.weight, u[:, :5] * s[:5] @ vt[:5])
     assert first.bias is None and first.weight.numel() + second.weight.numel() == 5 * (20 + 50)
@@ -159,10 +169,10 @@ def test_svd_changes_nothing_at_full_rank_and_keeps_the_strongest_directions():
 def test_mining_gives_the_svm_of_all_negatives_from_few():
     torch.manual_seed(0)
     positives, negatives = 4 * torch.randn(300, 16) + 4, 4 * torch.randn(30_000, 16)
-    mined = MinedSvm(positives)
+    mined = HardNegativeSvm(positives)
     for part in negatives.split(1000):
-        mined.offer(part)
-    mined.refit()
+        mined.mine(part)
+    mined.fit()
     whole = LinearSVC(loss="hinge", C=0.001, class_weight={1: 2}, intercept_scaling=10, max_iter=10**5)
     whole.fit(torch.cat([positives, negatives]), [1] * 300 + [-1] * 30_000)
     assert np.abs(mined.scores(positives).numpy() - whole.decision_function(positives)).max() < 0.25
@@ -186,7 +196,10 @@ def test_the_regressor_is_the_authors_whitened_one():
 
 
 def test_selective_search_finds_the_patches_in_the_same_order_each_time():
-    search, small = Search(2000, width=128), scale(picture(0), Size(HEIGHT // 2, WIDTH // 2))
+    search, small = (
+        SelectiveSearch(max_proposals=2000, width=128),
+        scale(picture(0), Size(HEIGHT // 2, WIDTH // 2)),
+    )
     proposals = search(small)
     assert box_iou(torch.tensor([red_box(0), BLUE_BOX]) / 2, proposals).amax(1).min() > 0.8
-    assert all(search(small, cached).equal(proposals) for cached in (False, True, True))
+    assert all(search(small, cached=cached).equal(proposals) for cached in (False, True, True))

@@ -1,4 +1,4 @@
-"""The importer of Darknet models: YOLOv2, YOLOv3, and their tiny and SPP kin."""
+"""The importer of Darknet models: YOLOv2, YOLOv3, and their tiny and SPP variants."""
 
 import logging
 import shutil
@@ -20,24 +20,33 @@ from tracklane.training.darknet.network import Darknet
 
 log = logging.getLogger(__name__)
 
-_CFG, _WEIGHTS = "torch/network.cfg", "torch/network.weights"
-# Darknet reports from 0.25 on.
+_CFG_FILE = "torch/network.cfg"
+_WEIGHTS_FILE = "torch/network.weights"
+_PADDING = 128
+"""The grey level with which Darknet letterboxes an image."""
+# Darknet itself reports objects from a score of 0.25 on.
 _THRESHOLDS = Thresholds(weak=0.1, confident=0.25, certain=0.5, nms_iou=0.45)
 
 
 def export(source: str, folder: Path, hints: Hints) -> Manifest:
+    """Writes a bundle's files into `folder`, for the model whose .cfg or .weights file is `source`."""
     hints.refuse_onnx_options()
     files = find_files(Path(source))
     network = Darknet(files.cfg, files.weights)
-    labels = hints.labels_for(network.classes) or _labels(network.classes, files.names)
-    spec = InputSpec("letterbox" if network.letterbox else "stretch", (network.size,), 128, network.step)
-    picture = fit_batch(spec, sample_pictures()[1:2], network.size)
+    labels = hints.labels_for(network.num_classes) or _find_labels(network.num_classes, files.names)
+    spec = InputSpec(
+        fit="letterbox" if network.letterbox else "stretch",
+        sizes=(network.size,),
+        padding=_PADDING,
+        step=network.max_stride,
+    )
+    batch = fit_batch(spec, sample_pictures()[1:2], network.size)
     with torch.no_grad():
-        expected = network(torch.tensor(picture)).numpy()
-    export_graph(network, folder, spec, picture, expected, _THRESHOLDS.weak)
-    (folder / _CFG).parent.mkdir()
-    shutil.copyfile(files.cfg, folder / _CFG)
-    shutil.copyfile(files.weights, folder / _WEIGHTS)
+        expected = network(torch.tensor(batch)).numpy()
+    export_graph(network, folder, spec, batch, expected, _THRESHOLDS.weak)
+    (folder / _CFG_FILE).parent.mkdir()
+    shutil.copyfile(files.cfg, folder / _CFG_FILE)
+    shutil.copyfile(files.weights, folder / _WEIGHTS_FILE)
     return Manifest(
         name=files.cfg.stem,
         origin=files.weights.name,
@@ -45,21 +54,23 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
         labels=labels,
         input=spec,
         thresholds=_THRESHOLDS,
-        scoring=Scoring(0.005, 0.45, 300),
+        scoring=Scoring(least=0.005, overlap=0.45, most=300),
     )
 
 
 def load_module(bundle: Bundle) -> torch.nn.Module:
+    """Opens in torch a bundle that `export` wrote."""
     bundle.verify("torch/")
-    return Darknet(bundle.folder / _CFG, bundle.folder / _WEIGHTS)
+    return Darknet(bundle.folder / _CFG_FILE, bundle.folder / _WEIGHTS_FILE)
 
 
-def _labels(count: int, lists: list[Path]) -> tuple[str, ...]:
-    fitting = {names: file for file in lists if len(names := read_labels(str(file))) == count}
+def _find_labels(count: int, names_files: list[Path]) -> tuple[str, ...]:
+    """Returns the one list of `count` class names in these files, or else COCO's if the count is theirs."""
+    files_by_names = {read_labels(str(file)): file for file in names_files}
+    fitting = [names for names in files_by_names if len(names) == count]
     if len(fitting) == 1:
-        ((names, file),) = fitting.items()
-        log.info("Its class names are taken from %s.", file.name)
-        return names
+        log.info("Its class names are taken from %s.", files_by_names[fitting[0]].name)
+        return fitting[0]
     if not fitting and count == len(COCO_LABELS):
         log.info(
             "No .names file is beside it, so COCO's 80 classes are assumed. If it has others, give --labels."

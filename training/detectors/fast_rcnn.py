@@ -1,60 +1,69 @@
-"""Fast R-CNN (Girshick 2015): the network sees the picture once, and each proposal is pooled from its map."""
+"""Fast R-CNN (Girshick 2015)."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from tracklane.engines.manifest import Scoring, Size
-from tracklane.training.parts import originals
+from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.network import Losses, Network
-from tracklane.training.parts.pooling import Pooling
-from tracklane.training.parts.roi_head import HeadDesign, RoiHead
-from tracklane.training.parts.search import Search
+from tracklane.training.parts.roi_head import RoiHead, RoiHeadDesign
+from tracklane.training.parts.roi_pooling import RoiPooler
+from tracklane.training.parts.selective_search import SelectiveSearch
 from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import FLIP_ONLY, Augmentation, Recipe, sgd
 
 _STRIDES = (16,)
 
 
-class FastRcnnDesign(HeadDesign, frozen=True, kw_only=True):
-    search: Search
+class FastRcnnDesign(RoiHeadDesign, frozen=True, kw_only=True):
+    """The architecture of a Fast R-CNN."""
+
+    search: SelectiveSearch
 
 
 class FastRcnn(Network):
+    """A detector that runs its backbone once, and pools each region from selective search from its map."""
+
     RECIPE = Recipe(batch=2, augmentation=Augmentation(crop_overlaps=(), scales=(0.9, 1, 1.1, 1.2)))
     PAPER_RECIPE = sgd(rate=1e-3, batch=2, epochs=16, drops=(0.75,), augmentation=FLIP_ONLY)
     PAPER_SIZE = Size(600, 1000)
-    search: Search
+    search: SelectiveSearch
 
     @classmethod
     def fitted(cls, size: Size, shapes: Tensor) -> FastRcnnDesign:
-        search = Search(1000, shapes=k_means(shapes, 9))
-        return FastRcnnDesign(size=size, search=search, scoring=Scoring(0.005, 0.4, 300))
+        return FastRcnnDesign(
+            size=size,
+            search=SelectiveSearch(max_proposals=1000, shapes=k_means(shapes, 9)),
+            scoring=Scoring(least=0.005, overlap=0.4, most=300),
+        )
 
     @classmethod
     def paper(cls, size: Size, classes: int) -> FastRcnnDesign:
         return FastRcnnDesign(
             backbone=ORIGINAL,
             size=size,
-            search=Search(2000, width=500),
+            search=SelectiveSearch(max_proposals=2000, width=500),
             head_width=4096,
             dropout=0.5,
             samples=0,
             regions=64,
-            least_background_iou=0.1,
-            scoring=Scoring(0.05, 0.3, 100),
+            min_background_iou=0.1,
+            scoring=Scoring(least=0.05, overlap=0.3, most=100),
         )
 
     def __init__(self, design: FastRcnnDesign, classes: int, pretrained: bool = False) -> None:
         super().__init__(design, classes)
         self.search = design.search
-        self.backbone = open_backbone(design.backbone, _STRIDES, pretrained, originals.vgg16)
-        self.head = RoiHead(design, self.backbone.channels[0], classes, Pooling(_STRIDES, design.samples))
+        self.backbone = open_backbone(design.backbone, _STRIDES, pretrained, paper_backbones.vgg16)
+        self.head = RoiHead(design, self.backbone.channels[0], classes, RoiPooler(_STRIDES, design.samples))
 
-    def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
-        return self.head.losses(self.backbone(pictures), [truth.proposals for truth in truths], truths)
+    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+        return self.head.losses(self.backbone(images), [truth.proposals for truth in truths], truths)
 
-    def detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        return self.head.detect(self.backbone(pictures), *self.search.in_batch(pictures))
+    def detect(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        maps = self.backbone(images)
+        proposals, valid = self.search.propose(images)
+        return self.head.detect(maps, proposals, valid)

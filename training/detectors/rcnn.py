@@ -1,55 +1,89 @@
-"""R-CNN (Girshick et al. 2014): a network describes each warped proposal, and SVMs classify that."""
+"""R-CNN (Girshick et al. 2014)."""
 
 import time
-from collections.abc import Iterator, Sequence
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, NamedTuple
 
 import torch
 from msgspec import Meta
+from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_iou, roi_align
 
 from tracklane.engines.manifest import Scoring, Size
-from tracklane.training.parts import originals
+from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
-from tracklane.training.parts.coders import PLAIN, centres_and_sides, corners
+from tracklane.training.parts.coders import UNWEIGHTED_CODER, centres_and_sides, corners
 from tracklane.training.parts.layers import fully_connected
 from tracklane.training.parts.matching import Matcher, sample_regions
 from tracklane.training.parts.network import Design, Example, Losses, Network
-from tracklane.training.parts.search import Search
-from tracklane.training.parts.svm import MinedSvm
+from tracklane.training.parts.selective_search import SelectiveSearch
+from tracklane.training.parts.svm import HardNegativeSvm
 from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import FLIP_ONLY, Count, Recipe, sgd
 
 _CONTEXT = 16 / 227
-"""The share of a warped region, on each side, that lies around the proposal."""
-_FEATURE_NORM, _NEGATIVE_IOU, _REGRESSED_IOU = 20, 0.3, 0.6
-_MAX_EXAMPLES = 5000
-"""For each class, of the SVM's positives and of the regressor's rows."""
+"""The fraction of a warped region, on each side, that shows the proposal's surroundings."""
+_INFERENCE_BATCH = 64
+"""The number of warped regions that go through the backbone at once, outside training."""
+_FINE_TUNING_MATCHER = Matcher(positive_iou=0.5, negative_iou=0.5)
+_FEATURE_NORM = 20
+"""Features are scaled to this mean L2 norm for the SVMs and regressors, as in the authors' code."""
+_SVM_NEGATIVE_IOU = 0.3
+"""A region is a negative for a class if it overlaps all of that class's objects by less than this."""
+_REGRESSION_IOU = 0.6
+"""A region trains a box regressor if it overlaps an object by more than this."""
+_MAX_ROWS_PER_CLASS = 5000
+"""The limit on an SVM's positives, and on the regions that a box regressor is fitted to."""
+_POSITIVES_DEADLINE, _MINING_DEADLINE = 0.2, 0.9
+"""When the two passes of `Rcnn.finish` stop, as fractions of its time."""
 
 
 class RcnnDesign(Design, frozen=True, kw_only=True):
-    search: Search
+    """The architecture of an R-CNN."""
+
+    search: SelectiveSearch
     warp: Annotated[int, Meta(ge=32, le=512)] = 64
+    """The side, in pixels, of the square to which each proposal is warped."""
     regions: Count = 32
-    """That are fine-tuned on in each picture."""
+    """The number of proposals in each image that the backbone is fine-tuned on."""
     ridge: Annotated[float, Meta(gt=0)] = 100
+    """The L2 penalty of the box regressors."""
+
+
+class _RegionFeatures(NamedTuple):
+    """The features of R regions of one image, on the CPU."""
+
+    truth: Truth
+    boxes: Tensor
+    """(R, 4) regions."""
+    pool5: Tensor
+    """(R, features) input of the box regressors."""
+    fc7: Tensor
+    """(R, features) input of the SVMs."""
 
 
 class Rcnn(Network):
+    """A detector that warps each region from selective search to a square, and runs its backbone on that.
+
+    For each class, an SVM scores the region's features, and a linear regressor refines its box.
+    """
+
     RECIPE = Recipe(batch=2, augmentation=FLIP_ONLY)
     PAPER_RECIPE = sgd(rate=1e-3, batch=1, epochs=14, drops=(0.3, 0.6, 0.9), augmentation=FLIP_ONLY)
     PAPER_SIZE = Size(512, 512)
     FINISHING_SHARE = 0.35
     design: RcnnDesign
-    search: Search
+    search: SelectiveSearch
 
     @classmethod
     def fitted(cls, size: Size, shapes: Tensor) -> RcnnDesign:
         return RcnnDesign(
-            size=size, search=Search(400, shapes=k_means(shapes, 9)), scoring=Scoring(0.01, 0.3, 300)
+            size=size,
+            search=SelectiveSearch(max_proposals=400, shapes=k_means(shapes, 9)),
+            scoring=Scoring(least=0.01, overlap=0.3, most=300),
         )
 
     @classmethod
@@ -57,107 +91,143 @@ class Rcnn(Network):
         return RcnnDesign(
             backbone=ORIGINAL,
             size=size,
-            search=Search(2000, width=500),
+            search=SelectiveSearch(max_proposals=2000, width=500),
             warp=227,
             regions=128,
             ridge=1000,
-            scoring=Scoring(0.001, 0.3, 100),
+            scoring=Scoring(least=0.001, overlap=0.3, most=100),
         )
 
     def __init__(self, design: RcnnDesign, classes: int, pretrained: bool = False) -> None:
         super().__init__(design, classes)
         self.search = design.search
-        self.backbone = open_backbone(design.backbone, None, pretrained, originals.alexnet)
-        pool5 = self.backbone.eval().maps(torch.zeros(1, 3, design.warp, design.warp))[0].numel()
-        # Later backbones end in an average where AlexNet has fc6 and fc7.
-        self.hidden, fc7 = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), self.backbone.channels[0]
+        self.backbone = open_backbone(design.backbone, None, pretrained, paper_backbones.alexnet)
+        blank = torch.zeros(1, 3, design.warp, design.warp)
+        pool5_width = self.backbone.eval().feature_maps(blank)[0].numel()
         if design.backbone == ORIGINAL:
-            self.hidden, fc7 = fully_connected(pool5, 4096, dropout=0.5), 4096
-        self.logits = nn.Linear(fc7, classes + 1)
-        self.svms = nn.Linear(fc7, classes).requires_grad_(False)
-        self.regressors = nn.Linear(pool5, 4 * classes).requires_grad_(False)
+            fc7_width = 4096
+            self.hidden = fully_connected(pool5_width, fc7_width, dropout=0.5)
+        else:
+            # Later backbones end in an average where AlexNet has fc6 and fc7.
+            fc7_width = self.backbone.channels[0]
+            self.hidden = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.logits = nn.Linear(fc7_width, classes + 1)
+        self.svms = nn.Linear(fc7_width, classes).requires_grad_(False)
+        self.regressors = nn.Linear(pool5_width, 4 * classes).requires_grad_(False)
         self.train()
 
-    def describe(self, pictures: Tensor, regions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """pool5 and fc7 of each picture's regions. What lies outside a picture gets the mean colour."""
-        widened = [corners(c, sides / (1 - 2 * _CONTEXT)) for c, sides in map(centres_and_sides, regions)]
-        warped = roi_align(self.backbone.normalised(pictures), widened, self.design.warp, aligned=True)
-        pieces = warped.contiguous(memory_format=torch.channels_last).split(
-            len(warped) if self.training else 64
-        )
-        pool5 = torch.cat([self.backbone.maps(piece)[0] for piece in pieces])
+    def extract_features(self, images: Tensor, regions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns the pool5 and fc7 features, both (all regions, features), of each image's (R, 4) regions.
+
+        What lies outside an image gets the mean colour.
+        """
+        with_context = [
+            corners(centres, sides / (1 - 2 * _CONTEXT)) for centres, sides in map(centres_and_sides, regions)
+        ]
+        warped = roi_align(self.backbone.normalise(images), with_context, self.design.warp, aligned=True)
+        warped = warped.contiguous(memory_format=torch.channels_last)
+        batches = warped.split(len(warped) if self.training else _INFERENCE_BATCH)
+        pool5 = torch.cat([self.backbone.feature_maps(batch)[0] for batch in batches])
         return pool5.flatten(1), self.hidden(pool5)
 
-    def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
-        """Fine-tuning. Its classifier is then set aside for the SVMs."""
-        sampled = [sample_regions(t.proposals, t, Matcher(0.5, 0.5), self.design.regions) for t in truths]
-        _, fc7 = self.describe(pictures, [each.boxes for each in sampled])
-        classes = torch.cat([each.classes for each in sampled])
+    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+        """Returns the loss that fine-tunes the backbone, through a softmax that the SVMs later replace."""
+        sampled = [
+            sample_regions(truth.proposals, truth, _FINE_TUNING_MATCHER, self.design.regions)
+            for truth in truths
+        ]
+        _, fc7 = self.extract_features(images, [regions.boxes for regions in sampled])
+        classes = torch.cat([regions.classes for regions in sampled])
         loss = functional.cross_entropy(self.logits(fc7).float(), classes, reduction="sum")
         return {"class": loss / max(1, len(classes))}
 
+    def detect(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        proposals, valid = self.search.propose(images)
+        pool5, fc7 = self.extract_features(images, list(proposals))
+        deltas = self.regressors(pool5.unflatten(0, valid.shape)).float().unflatten(2, (-1, 4))
+        # The SVMs' margins at -1 and 1 become scores of 0.12 and 0.88.
+        scores = (2 * self.svms(fc7.unflatten(0, valid.shape)).float()).sigmoid()
+        return UNWEIGHTED_CODER.decode(deltas, proposals[:, :, None]), scores * valid[..., None]
+
     @torch.no_grad()
     def finish(self, examples: Sequence[Example], seconds: float) -> None:
-        """One pass for the SVMs' positives, and one for their negatives and the box regressors."""
+        """Fits the SVMs and the box regressors to the fine-tuned features.
+
+        One pass over the examples collects the SVMs' positives. A second mines their negatives, and collects
+        the regions for the regressors.
+        """
         began = time.monotonic()
+        positives = _RowsByClass(self.classes)
+        for regions in self._features_until(began + _POSITIVES_DEADLINE * seconds, examples, proposals=False):
+            positives.add(regions.truth.classes, regions.fc7)
+        scale = _feature_scale(torch.cat([positives[n] for n in range(self.classes)]))
+        svms = [HardNegativeSvm(scale * positives[n]) for n in range(self.classes)]
 
-        def described(share: float, proposals: bool) -> Iterator[tuple[Truth, Tensor, Tensor, Tensor]]:
-            for number, (picture, truth) in enumerate(examples):
-                if number >= self.classes and time.monotonic() > began + share * seconds:
-                    return
-                if len(boxes := torch.cat([truth.boxes, truth.proposals]) if proposals else truth.boxes):
-                    device = self.svms.weight.device
-                    pool5, fc7 = self.describe(picture[None].to(device), [boxes.to(device)])
-                    yield truth, boxes, pool5.cpu(), fc7.cpu()
-
-        positives = _ByClass(self.classes)
-        for truth, _, _, fc7 in described(0.2, proposals=False):
-            positives.add(truth.classes, fc7)
-        scale = _scale_of(torch.cat([positives[n] for n in range(self.classes)]))
-        svms, rows = [MinedSvm(scale * positives[n]) for n in range(self.classes)], _ByClass(self.classes)
-        for truth, boxes, pool5, fc7 in described(0.9, proposals=True):
-            overlaps, usable = box_iou(boxes, truth.boxes), ~truth.excuses(boxes)
+        regression_rows = _RowsByClass(self.classes)  # Four target deltas, then pool5.
+        deadline = began + _MINING_DEADLINE * seconds
+        for truth, boxes, pool5, fc7 in self._features_until(deadline, examples, proposals=True):
+            ious = box_iou(boxes, truth.boxes)
+            usable = ~truth.in_ignored_region(boxes)
             for n, svm in enumerate(svms):
-                svm.offer(scale * fc7[usable & (overlaps[:, truth.classes == n] < _NEGATIVE_IOU).all(1)])
+                negative = usable & (ious[:, truth.classes == n] < _SVM_NEGATIVE_IOU).all(1)
+                svm.mine(scale * fc7[negative])
             if len(truth.boxes):
-                best, nearest = overlaps.max(1)
-                deltas, near = PLAIN.encode(truth.boxes[nearest], boxes), best > _REGRESSED_IOU
-                rows.add(truth.classes[nearest[near]], torch.cat([deltas[near], pool5[near]], 1))
-        for n, svm in enumerate(svms):
-            svm.refit()
-            self.svms.weight[n], self.svms.bias[n] = scale * svm.weight, svm.bias
-            weight, bias = fit_regressor(rows[n][:, 4:], rows[n][:, :4], self.design.ridge)
-            self.regressors.weight[4 * n : 4 * n + 4], self.regressors.bias[4 * n : 4 * n + 4] = weight, bias
+                best_iou, matched = ious.max(1)
+                near = best_iou > _REGRESSION_IOU
+                deltas = UNWEIGHTED_CODER.encode(truth.boxes[matched], boxes)
+                regression_rows.add(truth.classes[matched[near]], torch.cat([deltas[near], pool5[near]], 1))
 
-    def detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        proposals, real = self.search.in_batch(pictures)
-        pool5, fc7 = (each.unflatten(0, real.shape) for each in self.describe(pictures, list(proposals)))
-        boxes = PLAIN.decode(self.regressors(pool5).float().unflatten(2, (-1, 4)), proposals[:, :, None])
-        # The margins at -1 and 1 become scores of 0.12 and 0.88.
-        return boxes, (2 * self.svms(fc7).float()).sigmoid() * real[..., None]
+        for n, svm in enumerate(svms):
+            svm.fit()
+            self.svms.weight[n] = scale * svm.weight
+            self.svms.bias[n] = svm.bias
+            deltas, pool5 = regression_rows[n].tensor_split([4], 1)
+            weight, bias = fit_regressor(pool5, deltas, self.design.ridge)
+            self.regressors.weight[4 * n : 4 * n + 4] = weight
+            self.regressors.bias[4 * n : 4 * n + 4] = bias
+
+    def _features_until(
+        self, deadline: float, examples: Iterable[Example], proposals: bool
+    ) -> Iterator[_RegionFeatures]:
+        """Yields the features of each example's ground-truth boxes, and with `proposals` of those too.
+
+        It stops at `deadline`, on the monotonic clock, but not before the examples that show every class.
+        """
+        device = self.svms.weight.device
+        for index, (image, truth) in enumerate(examples):
+            if index >= self.classes and time.monotonic() > deadline:
+                return
+            boxes = torch.cat([truth.boxes, truth.proposals]) if proposals else truth.boxes
+            if len(boxes):
+                pool5, fc7 = self.extract_features(image[None].to(device), [boxes.to(device)])
+                yield _RegionFeatures(truth, boxes, pool5.cpu(), fc7.cpu())
 
 
 def fit_regressor(pool5: Tensor, deltas: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-    """Weight and bias. The authors also whiten the deltas, which under one penalty changes nothing."""
-    from sklearn.linear_model import Ridge
+    """Fits a ridge regression from (N, features) to (N, 4) deltas. Returns its (4, features) weight and bias.
 
-    scale = _scale_of(pool5)
+    The authors also whiten the deltas, which changes nothing while all four have one penalty.
+    """
+    scale = _feature_scale(pool5)
     ridge = Ridge(penalty).fit((scale * pool5).numpy(), deltas.numpy())
     return scale * torch.tensor(ridge.coef_), torch.tensor(ridge.intercept_)
 
 
-def _scale_of(features: Tensor) -> float:
+def _feature_scale(features: Tensor) -> float:
+    """Returns the factor that brings the mean norm of (N, features) to `_FEATURE_NORM`."""
     return _FEATURE_NORM / max(float(features.norm(dim=1).mean()), 1e-6)
 
 
-class _ByClass:
-    def __init__(self, classes: int) -> None:
-        self._rows: list[list[Tensor]] = [[] for _ in range(classes)]
+class _RowsByClass:
+    """Collects the first rows of each class, up to a limit. Indexing by class stacks them into a matrix."""
+
+    def __init__(self, num_classes: int) -> None:
+        self._rows: list[list[Tensor]] = [[] for _ in range(num_classes)]
 
     def add(self, classes: Tensor, rows: Tensor) -> None:
-        for number, row in zip(classes.tolist(), rows, strict=True):
-            if len(self._rows[number]) < _MAX_EXAMPLES:
-                self._rows[number].append(row.clone())
+        for class_id, row in zip(classes.tolist(), rows, strict=True):
+            if len(self._rows[class_id]) < _MAX_ROWS_PER_CLASS:
+                self._rows[class_id].append(row.clone())  # A view would keep all of `rows` in memory.
 
-    def __getitem__(self, number: int) -> Tensor:
-        return torch.stack(self._rows[number])
+    def __getitem__(self, class_id: int) -> Tensor:
+        return torch.stack(self._rows[class_id])

@@ -1,4 +1,4 @@
-"""YOLO (Redmon et al. 2016): each cell of a grid regresses two boxes and one class, without anchors."""
+"""YOLO (Redmon et al. 2016). As in its paper, B is the number of boxes that each cell predicts."""
 
 from collections.abc import Sequence
 
@@ -8,27 +8,39 @@ from torch.nn import functional
 from torchvision.ops import box_iou
 
 from tracklane.engines.manifest import Scoring, Size
-from tracklane.training.parts import originals
-from tracklane.training.parts.anchors import single_stride
+from tracklane.training.parts import paper_backbones
+from tracklane.training.parts.anchors import choose_grid_stride
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.coders import centres_and_sides, corners
-from tracklane.training.parts.layers import Stack, leaky, normalised_leaky, predictor
-from tracklane.training.parts.network import GridDesign, Losses, Network, summed
+from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, conv_leaky, predictor
+from tracklane.training.parts.network import GridDesign, Losses, Network, sum_losses
 from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Augmentation, Count, Recipe, sgd
 
-_BOXES, _COORDINATE_WEIGHT, _BACKGROUND_WEIGHT = 2, 5, 0.5
-_FIRST_GUESSES = [0.5, 0.5, 0.3, 0.3, 0, 0.5, 0.5, 0.6, 0.6, 0]
+_BOXES_PER_CELL = 2
+_BOX_VALUES = 5 * _BOXES_PER_CELL
+"""The number of a cell's outputs that describe boxes. Its class probabilities follow them."""
+_COORDINATE_WEIGHT = 5
+_BACKGROUND_WEIGHT = 0.5
+_INITIAL_BOXES = [0.5, 0.5, 0.3, 0.3, 0, 0.5, 0.5, 0.6, 0.6, 0]
+"""What a cell predicts before training: a small and a large box at its centre, with no confidence."""
 
 
 class YoloV1Design(GridDesign, frozen=True, kw_only=True):
+    """The architecture of a YOLOv1."""
+
     layers: str
+    """The convolutions after the backbone, in `ConvStack`'s notation."""
     fully_connected: Count | None = None
-    """The paper's hidden layer learns each cell apart, which takes far more pictures than most people have.
-    Without it, one convolution predicts for all cells."""
+    """The width of the paper's hidden layer. With None, one convolution predicts for all cells.
+
+    The hidden layer learns each cell apart, which takes far more images than most people have.
+    """
 
 
 class YoloV1(Network):
+    """A detector in which each cell of a grid regresses two boxes and one class, without anchors."""
+
     FIT = "stretch"
     OBJECT_PIXELS = 23
     RECIPE = Recipe(batch=2)
@@ -44,7 +56,7 @@ class YoloV1(Network):
 
     @classmethod
     def fitted(cls, size: Size, shapes: Tensor) -> YoloV1Design:
-        stride = single_stride(shapes)
+        stride = choose_grid_stride(shapes)
         return YoloV1Design(size=size, stride=stride, layers=f"{8 * stride}@3 {8 * stride}@3")
 
     @classmethod
@@ -54,79 +66,100 @@ class YoloV1(Network):
             size=size,
             layers="1024@3 1024@3/2 1024@3 1024@3",
             fully_connected=4096,
-            scoring=Scoring(0.001, 0.5, 300),
+            scoring=Scoring(least=0.001, overlap=0.5, most=300),
         )
 
     def __init__(self, design: YoloV1Design, classes: int, pretrained: bool = False) -> None:
         super().__init__(design, classes)
-        self.backbone = open_backbone(design.backbone, (design.stride,), pretrained, originals.extraction)
-        width, guesses = design.fully_connected, _FIRST_GUESSES + [1 / classes] * classes
-        self.layers = Stack(self.backbone.channels[0], design.layers, leaky if width else normalised_leaky)
-        self.hidden, self.output = nn.Sequential(), nn.Sequential(predictor(self.layers.channels, guesses))
-        if width:
-            features = self.layers(self.backbone.eval()(torch.zeros(1, *design.size, 3))[0])
-            cells = features.shape[2:]
-            self.hidden.extend(
-                [nn.Flatten(), nn.Linear(features.numel(), width), nn.LeakyReLU(0.1), nn.Dropout()]
-            )
-            last = nn.Linear(width, len(guesses) * cells.numel())
-            last.bias = nn.Parameter(torch.tensor(guesses).repeat_interleave(cells.numel()))
-            self.output = nn.Sequential(last, nn.Unflatten(1, (len(guesses), *cells)))
-            self.train()
+        self.backbone = open_backbone(
+            design.backbone, (design.stride,), pretrained, paper_backbones.extraction
+        )
+        block = conv_leaky if design.fully_connected else conv_bn_leaky
+        self.layers = ConvStack(self.backbone.channels[0], design.layers, block)
+        biases = _INITIAL_BOXES + [1 / classes] * classes
+        self.hidden = nn.Sequential()
+        self.output = nn.Sequential(predictor(self.layers.out_channels, biases))
+        if design.fully_connected:
+            self._use_fully_connected_head(design.fully_connected, biases)
 
-    def predict(self, pictures: Tensor) -> Tensor:
-        """(batch, rows, columns, 5B + K). A box is its centre within the cell, the square roots of its sides
-        as shares of the picture, and its confidence."""
-        outputs: Tensor = self.output(self.hidden(self.layers(self.backbone(pictures)[0])))
+    def _use_fully_connected_head(self, width: int, biases: list[float]) -> None:
+        """Replaces the convolutional predictor with the paper's two fully connected layers."""
+        blank = torch.zeros(1, *self.design.size, 3)
+        features = self.layers(self.backbone.eval()(blank)[0])
+        grid = features.shape[2:]
+        self.hidden = nn.Sequential(
+            nn.Flatten(), nn.Linear(features.numel(), width), nn.LeakyReLU(0.1), nn.Dropout()
+        )
+        last = nn.Linear(width, len(biases) * grid.numel())
+        last.bias = nn.Parameter(torch.tensor(biases).repeat_interleave(grid.numel()))
+        self.output = nn.Sequential(last, nn.Unflatten(1, (len(biases), *grid)))
+        self.train()
+
+    def predict(self, images: Tensor) -> Tensor:
+        """Returns float32 (batch, rows, columns, 5B + K): each cell's boxes, then its class probabilities.
+
+        A box is its centre's x and y within the cell, the square roots of its width and height as fractions
+        of the image, and its confidence.
+        """
+        outputs: Tensor = self.output(self.hidden(self.layers(self.backbone(images)[0])))
         return outputs.float().permute(0, 2, 3, 1)
 
-    def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
-        return summed(map(loss, self.predict(pictures), truths), len(truths))
+    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+        return sum_losses(map(image_losses, self.predict(images), truths), len(truths))
 
-    def detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.predict(pictures)
-        boxes = decode(outputs, outputs.new_tensor(self.design.size[::-1]))
-        scores = outputs[..., 4 : 5 * _BOXES : 5, None].clamp(0, 1) * outputs[..., None, 5 * _BOXES :].clamp(
-            0, 1
-        )
-        return boxes.flatten(1, 3), scores.flatten(1, 3)
+    def detect(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.predict(images)
+        size = self.design.size
+        boxes = decode(outputs, outputs.new_tensor([size.width, size.height]))
+        confidences = outputs[..., 4:_BOX_VALUES:5, None].clamp(0, 1)
+        class_probabilities = outputs[..., None, _BOX_VALUES:].clamp(0, 1)
+        return boxes.flatten(1, 3), (confidences * class_probabilities).flatten(1, 3)
 
 
 def decode(outputs: Tensor, extent: Tensor) -> Tensor:
-    """(..., rows, columns, B, 4) boxes in a picture of this width and height."""
+    """Turns (..., rows, columns, 5B + K) outputs into (..., rows, columns, B, 4) boxes.
+
+    They are in pixels of an image whose width and height are `extent`.
+    """
     rows, columns = (torch.arange(side, device=outputs.device) for side in outputs.shape[-3:-1])
     cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[:, :, None]
-    codes = outputs[..., : 5 * _BOXES].unflatten(-1, (_BOXES, 5))
+    codes = outputs[..., :_BOX_VALUES].unflatten(-1, (_BOXES_PER_CELL, 5))
     cell_sides = extent / extent.new_tensor([len(columns), len(rows)])
     return corners((cells + codes[..., :2]) * cell_sides, codes[..., 2:4] ** 2 * extent)
 
 
-def loss(outputs: Tensor, truth: Truth) -> Losses:
-    """Summed squared errors for one picture."""
-    counts = truth.extent.new_tensor([outputs.shape[1], outputs.shape[0]])
+def image_losses(outputs: Tensor, truth: Truth) -> Losses:
+    """Returns the paper's sums of squared errors, for one image's (rows, columns, 5B + K) outputs."""
+    rows, columns, _ = outputs.shape
+    grid_size = truth.extent.new_tensor([columns, rows])
     boxes = decode(outputs.detach(), truth.extent).flatten(0, 1)
-    codes, classes = outputs.flatten(0, 1).tensor_split([5 * _BOXES], 1)
-    codes = codes.unflatten(1, (_BOXES, 5))
+    codes, class_probabilities = outputs.flatten(0, 1).tensor_split([_BOX_VALUES], 1)
+    codes = codes.unflatten(1, (_BOXES_PER_CELL, 5))
 
-    # The cell of an object's centre owns it. A cell owns only its first object.
-    centres, sides = (each / truth.extent for each in centres_and_sides(truth.boxes))
-    places = torch.minimum((centres * counts).floor(), counts - 1)
-    cells = (places[:, 1] * counts[0] + places[:, 0]).long()
-    first = ~(cells[:, None] == cells).tril(-1).any(1)
-    centres, sides, places, cells = centres[first], sides[first], places[first], cells[first]
+    # An object belongs to the cell of its centre. A cell keeps only its first object.
+    centres, sides = centres_and_sides(truth.boxes)
+    centres, sides = centres / truth.extent, sides / truth.extent
+    cell_xy = torch.minimum((centres * grid_size).floor(), grid_size - 1)
+    cells = (cell_xy[:, 1] * columns + cell_xy[:, 0]).long()
+    kept = ~(cells[:, None] == cells).tril(-1).any(1)
+    centres, sides = centres[kept], sides[kept]
+    cell_xy, cells = cell_xy[kept], cells[kept]
 
-    # Of its boxes, the one that overlaps the object most is responsible, else the nearest.
-    overlaps = box_iou(boxes[cells], truth.boxes[first, None])[..., 0]
-    guesses = torch.cat(centres_and_sides(boxes[cells] / truth.extent.repeat(2)), 2)
-    distances = (guesses - torch.cat([centres, sides], 1)[:, None]).square().sum(2)
-    chosen = torch.where(overlaps.any(1), overlaps.argmax(1), distances.argmin(1))
-    responsible, background = codes[cells, chosen], ~truth.excuses(boxes.flatten(0, 1)).view(-1, _BOXES)
+    # Of the cell's boxes, the one that overlaps the object most is responsible, or else the nearest.
+    ious = box_iou(boxes[cells], truth.boxes[kept, None])[..., 0]
+    predicted = torch.cat(centres_and_sides(boxes[cells] / truth.extent.repeat(2)), 2)
+    distances = (predicted - torch.cat([centres, sides], 1)[:, None]).square().sum(2)
+    chosen = torch.where(ious.any(1), ious.argmax(1), distances.argmin(1))
+    responsible = codes[cells, chosen]
+    background = ~truth.in_ignored_region(boxes.flatten(0, 1)).view(-1, _BOXES_PER_CELL)
     background[cells, chosen] = False
 
-    wanted = torch.cat([centres * counts - places, sides.sqrt()], 1)
+    box_targets = torch.cat([centres * grid_size - cell_xy, sides.sqrt()], 1)
+    confidence_targets = ious.gather(1, chosen[:, None])[:, 0]
+    class_targets = functional.one_hot(truth.classes[kept], class_probabilities.shape[1])
     return {
-        "box": _COORDINATE_WEIGHT * (responsible[:, :4] - wanted).square().sum(),
-        "object": (responsible[:, 4] - overlaps.gather(1, chosen[:, None])[:, 0]).square().sum(),
+        "box": _COORDINATE_WEIGHT * (responsible[:, :4] - box_targets).square().sum(),
+        "object": (responsible[:, 4] - confidence_targets).square().sum(),
         "background": _BACKGROUND_WEIGHT * codes[..., 4][background].square().sum(),
-        "class": (classes[cells] - functional.one_hot(truth.classes[first], classes.shape[1])).square().sum(),
+        "class": (class_probabilities[cells] - class_targets).square().sum(),
     }

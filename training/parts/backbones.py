@@ -1,4 +1,4 @@
-"""From uint8 pictures to feature maps: the papers' own networks, or any of timm's."""
+"""Backbones, which turn images into feature maps: the common interface, and any of timm's behind it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -14,22 +14,26 @@ from tracklane.engines.errors import UserError, suggestion
 logging.getLogger("timm").setLevel(logging.ERROR)  # It lists the classifier's weights that go unused.
 
 ORIGINAL = "original"
-"""The name of whichever backbone a family's paper has."""
+"""The backbone name that stands for whichever backbone a family's paper has."""
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 _FROZEN_STRIDE = 4
-_PROBE = (96, 128)
-# Transformers take only the size that they were trained at, unless they are told.
-_ANY_SIZE: dict[tuple[str, ...], dict[str, Any]] = {
+"""A pretrained backbone is frozen up to its feature map of this stride."""
+_PROBE_SIZE = (96, 128)
+"""Height and width of the blank image on which a backbone is tried out."""
+_DYNAMIC_SIZE_OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
     ("vision_transformer", "deit", "eva"): {"dynamic_img_size": True},
     ("swin_transformer", "swin_transformer_v2"): {"strict_img_size": False},
 }
+"""Options, by timm's modules, without which a transformer takes only the size that it was trained at."""
 
 
 class NoWeights(UserError):
-    pass
+    """A backbone's pretrained weights cannot be downloaded."""
 
 
 class Backbone(nn.Module):
+    """A feature extractor, together with the normalisation of its input."""
+
     mean: Tensor
     std: Tensor
 
@@ -40,48 +44,60 @@ class Backbone(nn.Module):
         mean: Sequence[float] = timm.data.IMAGENET_DEFAULT_MEAN,
         std: Sequence[float] = timm.data.IMAGENET_DEFAULT_STD,
     ) -> None:
-        """`body` returns one map for each of `channels`, the finest first."""
+        """`body` returns one map for each of `channels`. `mean` and `std` are for RGB from 0 to 1."""
         super().__init__()
-        self.body, self.channels = body, list(channels)
+        self.body = body
+        self.channels = list(channels)
         self.register_buffer("mean", 255 * torch.tensor(mean).reshape(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).reshape(3, 1, 1))
 
-    def forward(self, pictures: Tensor) -> list[Tensor]:
-        return self.maps(self.normalised(pictures))
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """Returns the feature maps of uint8 (batch, height, width, 3) images."""
+        return self.feature_maps(self.normalise(images))
 
-    def normalised(self, pictures: Tensor) -> Tensor:
-        """From (batch, height, width, 3). The cast comes first, since TensorRT cannot transpose uint8."""
-        return (pictures.float().permute(0, 3, 1, 2) - self.mean) / self.std
+    def normalise(self, images: Tensor) -> Tensor:
+        """Turns uint8 (batch, height, width, 3) into normalised float32 (batch, 3, height, width)."""
+        # The cast comes first, since TensorRT cannot transpose uint8.
+        return (images.float().permute(0, 3, 1, 2) - self.mean) / self.std
 
-    def maps(self, pixels: Tensor) -> list[Tensor]:
+    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+        """Returns the feature maps of what `normalise` gave, in the precision of the weights."""
         return list(self.body(pixels.to(self.mean.dtype)))
 
 
 class Stages(nn.ModuleList):
-    """Runs its parts in turn, and returns what each gave."""
+    """Modules that run one after another, as in `nn.Sequential`, with the output of every one returned."""
 
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        return [pixels := stage(pixels) for stage in self]
+    def forward(self, features: Tensor) -> list[Tensor]:
+        outputs = []
+        for stage in self:
+            features = stage(features)
+            outputs.append(features)
+        return outputs
 
 
 def open_backbone(
     name: str, strides: Sequence[int] | None, pretrained: bool, original: Callable[[], Backbone] | None
 ) -> Backbone:
-    """With a map at each of `strides`, or else only its last. The originals start from random weights."""
+    """Builds the named backbone, with a feature map at each of `strides`, or for None only its last.
+
+    `original` builds the backbone of the family's paper, which always starts from random weights.
+    """
     if name == ORIGINAL and original:
         return original()
     body = _TimmBody(timm_name(name), strides, pretrained)
-    return Backbone(body, body.channels, body.settings.mean, body.settings.std)
+    return Backbone(body, body.channels, body.pretrained_cfg.mean, body.pretrained_cfg.std)
 
 
 def freeze_early_layers(network: nn.Module) -> None:
-    """Stops training a pretrained backbone's first layers, which suit any pictures and cost the most."""
+    """Stops training a pretrained backbone's first layers, which suit any images and cost the most."""
     for module in network.modules():
         if isinstance(module, _TimmBody):
             module.freeze_early_layers()
 
 
 def timm_name(given: str) -> str:
+    """Returns timm's spelling of a backbone name that a user typed, or refuses it with a suggestion."""
     name = given.strip().lower().removeprefix("timm/")
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
@@ -92,63 +108,80 @@ def timm_name(given: str) -> str:
 
 
 class _TimmBody(nn.Module):
+    """One of timm's models, cut down to the feature maps that a detector asks for."""
+
     def __init__(self, name: str, strides: Sequence[int] | None, pretrained: bool) -> None:
         super().__init__()
-        self.settings: Any = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+        self.pretrained_cfg: Any = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
         options: dict[str, Any] = {"features_only": True}
-        for modules, more in _ANY_SIZE.items():
-            options |= more if timm.models.is_model_in_modules(name, modules) else {}
-        try:
-            with torch.device("meta"):
-                outline: Any = timm.create_model(name, **options)
-        except (RuntimeError, AssertionError):
-            raise UserError(f"timm's {name} gives no feature maps. Choose another backbone.") from None
-        stages = dict(zip(outline.feature_info.reduction(), outline.feature_info.out_indices, strict=True))
+        for modules, size_options in _DYNAMIC_SIZE_OPTIONS.items():
+            if timm.models.is_model_in_modules(name, modules):
+                options |= size_options
+        stages = _stages_by_stride(name, options)
         if missing := [stride for stride in strides or () if stride not in stages]:
             raise UserError(
                 f"This detector needs a map of stride {missing[0]}, and {name} has only {list(stages)}."
             )
         wanted = list(strides or [max(stages)])
-        taken = sorted({*wanted, *({_FROZEN_STRIDE} & stages.keys())})
+        # The early map is computed even where it is not wanted, so that `freeze_early_layers` can find it.
+        self._has_early_map = _FROZEN_STRIDE in stages
+        computed = sorted({*wanted, _FROZEN_STRIDE} & stages.keys())
         if pretrained:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": self._download(name)}}
-        model: Any = timm.create_model(name, out_indices=[stages[stride] for stride in taken], **options)
-        self.model, self._first = model, taken.index(wanted[0])
-        self.channels: list[int] = model.feature_info.channels()[self._first :]
-        self._has_early_map = _FROZEN_STRIDE in taken
-        self._probe(name, strides)
+        out_indices = [stages[stride] for stride in computed]
+        model: Any = timm.create_model(name, out_indices=out_indices, **options)
+        self.model = model
+        self._first_wanted = computed.index(wanted[0])
+        self.channels: list[int] = model.feature_info.channels()[self._first_wanted :]
+        self._check_map_sizes(name, strides)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        maps = self.model(pixels)[self._first :]
-        channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
-        return [each.permute(0, 3, 1, 2) if channels_last else each for each in maps]
+        maps: list[Tensor] = self.model(pixels)[self._first_wanted :]
+        if getattr(self.model, "output_fmt", None) == "NHWC":
+            return [features.permute(0, 3, 1, 2) for features in maps]
+        return maps
+
+    def freeze_early_layers(self) -> None:
+        """Freezes the layers that lead to the early map. A backward pass from it shows which they are."""
+        if not self._has_early_map:
+            return
+        was_training = self.training
+        self.eval()
+        self.model(torch.zeros(1, 3, *_PROBE_SIZE))[0].sum().backward()
+        for parameter in self.parameters():
+            parameter.requires_grad = parameter.grad is None
+            parameter.grad = None
+        self.train(was_training)
 
     def _download(self, name: str) -> str:
-        """By its file's name, or timm would fall back on a pickle."""
+        """Fetches the pretrained weights, and returns their path."""
         try:
-            return hf_hub_download(self.settings.hf_hub_id or f"timm/{name}", "model.safetensors")
+            # The file is named, or timm would fall back on a pickle.
+            return hf_hub_download(self.pretrained_cfg.hf_hub_id or f"timm/{name}", "model.safetensors")
         except OSError:
             raise NoWeights(
                 f"Cannot download the weights of {name} from Hugging Face. "
                 "Choose another backbone, or start from random weights with --from-scratch."
             ) from None
 
-    def freeze_early_layers(self) -> None:
-        """Gradients show which layers lead to the first map."""
-        if self._has_early_map:
-            was_training = self.training
-            self.eval().model(torch.zeros(1, 3, *_PROBE))[0].sum().backward()
-            for parameter in self.parameters():
-                parameter.requires_grad, parameter.grad = parameter.grad is None, None
-            self.train(was_training)
-
-    def _probe(self, name: str, strides: Sequence[int] | None) -> None:
-        """Refuses a backbone whose maps do not follow the picture's size."""
-        pixels = torch.zeros(1, 3, *_PROBE)
+    def _check_map_sizes(self, name: str, strides: Sequence[int] | None) -> None:
+        """Refuses a backbone whose maps do not follow the image's size."""
+        height, width = _PROBE_SIZE
         try:
-            sides = [tuple(each.shape[2:]) for each in self.eval()(pixels)]
+            maps = self.eval()(torch.zeros(1, 3, height, width))
         except (RuntimeError, AssertionError, ValueError):
             raise UserError(f"{name} takes pictures of only one size. Choose another backbone.") from None
-        if strides and sides != [(_PROBE[0] // stride, _PROBE[1] // stride) for stride in strides]:
+        sizes = [tuple(features.shape[2:]) for features in maps]
+        if strides and sizes != [(height // stride, width // stride) for stride in strides]:
             raise UserError(f"The maps of {name} do not cover the whole picture. Choose another backbone.")
         self.train()
+
+
+def _stages_by_stride(name: str, options: dict[str, Any]) -> dict[int, int]:
+    """Returns timm's index of the last feature map at each stride, without allocating any weights."""
+    try:
+        with torch.device("meta"):
+            model: Any = timm.create_model(name, **options)
+    except (RuntimeError, AssertionError):
+        raise UserError(f"timm's {name} gives no feature maps. Choose another backbone.") from None
+    return dict(zip(model.feature_info.reduction(), model.feature_info.out_indices, strict=True))

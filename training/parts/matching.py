@@ -1,4 +1,4 @@
-"""Which candidate boxes are taught which object, and which are taught background."""
+"""The matcher and the sampler, which decide what each anchor or proposal is trained to predict."""
 
 from typing import Literal, NamedTuple
 
@@ -9,72 +9,98 @@ from torchvision.ops import box_iou
 from tracklane.training.parts.truth import Truth
 
 NEGATIVE, IGNORED = -1, -2
-"""A match is one of these, or an object's index."""
+"""The matches of a candidate that is background, and of one that is left out of the loss.
+
+Any other match is the index of a ground-truth box.
+"""
+_POSITIVE_REGION_FRACTION = 0.25
 
 
 class Matcher(NamedTuple):
-    high: float
-    """From this IoU on, a candidate is positive."""
-    low: float
-    """Below it, negative."""
-    force: Literal["none", "ties", "bipartite"] = "none"
-    """How an object gets a candidate when none reaches `high`."""
-    floor: float = 0
-    """Below it, a candidate is too easy a negative, and is ignored."""
+    """Matches candidate boxes (anchors or proposals) to the ground truth by IoU."""
+
+    positive_iou: float
+    """A candidate whose best IoU is at least this is positive."""
+    negative_iou: float
+    """A candidate whose best IoU is below this is negative. Between the two thresholds it is ignored."""
+    low_quality_matches: Literal["none", "ties", "bipartite"] = "none"
+    """How an object gets a candidate when none reaches `positive_iou`.
+
+    With `ties`, all candidates that share its best IoU are positive, as in Faster R-CNN. With `bipartite`,
+    objects and candidates are paired greedily, as in SSD.
+    """
+    min_negative_iou: float = 0
+    """A candidate whose best IoU is below this is too easy a negative, and is ignored."""
 
     def __call__(self, candidates: Tensor, truth: Truth) -> Tensor:
-        matches = self.by_overlap(box_iou(truth.boxes, candidates))
-        return matches.masked_fill((matches == NEGATIVE) & truth.excuses(candidates), IGNORED)
+        """Returns the (N,) matches of (N, 4) candidates. None in an ignored region is negative."""
+        matches = self.match_ious(box_iou(truth.boxes, candidates))
+        return matches.masked_fill((matches == NEGATIVE) & truth.in_ignored_region(candidates), IGNORED)
 
-    def by_overlap(self, overlaps: Tensor) -> Tensor:
-        """From (objects, candidates) to each candidate's match."""
-        if not overlaps.numel():
-            return torch.full(overlaps.shape[1:], NEGATIVE, device=overlaps.device)
-        best, nearest = overlaps.max(0)
-        matches = nearest.masked_fill(best < self.high, IGNORED)
-        matches[(self.floor <= best) & (best < self.low)] = NEGATIVE
-        if self.force == "ties":
-            tied = ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(0)
-            matches[tied] = nearest[tied]
-        elif self.force == "bipartite":
-            _pair_off(overlaps.clone(), matches)
+    def match_ious(self, ious: Tensor) -> Tensor:
+        """Returns the (N,) matches for the (M, N) IoUs of M ground-truth boxes with N candidates."""
+        if not ious.numel():
+            return torch.full(ious.shape[1:], NEGATIVE, device=ious.device)
+        best_iou, best_object = ious.max(0)
+        matches = best_object.masked_fill(best_iou < self.positive_iou, IGNORED)
+        matches[(self.min_negative_iou <= best_iou) & (best_iou < self.negative_iou)] = NEGATIVE
+        if self.low_quality_matches == "ties":
+            tied = ((ious == ious.amax(1, keepdim=True)) & (ious > 0)).any(0)
+            matches[tied] = best_object[tied]
+        elif self.low_quality_matches == "bipartite":
+            _match_greedily(ious.clone(), matches)
         return matches
 
 
-def _pair_off(overlaps: Tensor, matches: Tensor) -> None:
-    """Fixes the best remaining pair again and again. Pairs that prefer each other can be fixed together."""
-    objects = torch.arange(len(overlaps), device=overlaps.device)
-    while overlaps.any():
-        best, wanted = overlaps.max(1)
-        mutual = (best > 0) & (overlaps[:, wanted].argmax(0) == objects)
-        matches[wanted[mutual]] = objects[mutual]
-        overlaps[mutual] = overlaps[:, wanted[mutual]] = 0
+def _match_greedily(ious: Tensor, matches: Tensor) -> None:
+    """Writes the best remaining pair of object and candidate into `matches`, until `ious` is all zeros.
+
+    Pairs that prefer each other are taken in one round, which gives the same result sooner.
+    """
+    objects = torch.arange(len(ious), device=ious.device)
+    while ious.any():
+        best_iou, best_candidate = ious.max(1)
+        mutual = (best_iou > 0) & (ious[:, best_candidate].argmax(0) == objects)
+        matches[best_candidate[mutual]] = objects[mutual]
+        ious[mutual] = 0
+        ious[:, best_candidate[mutual]] = 0
 
 
-def sample(matches: Tensor, count: int, positive_share: float) -> tuple[Tensor, Tensor]:
-    """The indices of random positives, and of as many negatives as then make `count`."""
+def sample_matches(matches: Tensor, count: int, positive_fraction: float) -> tuple[Tensor, Tensor]:
+    """Draws up to `count` of (N,) matches at random. Returns the indices of positives and of negatives.
 
-    def draw(among: Tensor, most: int) -> Tensor:
-        indices = among.nonzero()[:, 0]
-        return indices[torch.randperm(len(indices), device=indices.device)[:most]]
+    At most `positive_fraction` of `count` are positive, and negatives make up the rest.
+    """
 
-    positives = draw(matches >= 0, int(count * positive_share))
+    def draw(mask: Tensor, max_count: int) -> Tensor:
+        indices = mask.nonzero()[:, 0]
+        return indices[torch.randperm(len(indices), device=indices.device)[:max_count]]
+
+    positives = draw(matches >= 0, int(count * positive_fraction))
     return positives, draw(matches == NEGATIVE, count - len(positives))
 
 
-class Regions(NamedTuple):
+class SampledRegions(NamedTuple):
+    """The R regions of one image that a head is trained on, with their targets. The first P are positive."""
+
     boxes: Tensor
-    """The positives first."""
+    """(R, 4) regions."""
     classes: Tensor
-    """0 is background."""
-    objects: Tensor
-    """The box that each positive is to become."""
+    """(R,) target classes, from 1. Background is 0."""
+    target_boxes: Tensor
+    """(P, 4) ground-truth boxes of the positives."""
 
 
-def sample_regions(proposals: Tensor, truth: Truth, matcher: Matcher, count: int) -> Regions:
-    """A quarter positives at most. The objects are proposals too, so that each has one."""
+def sample_regions(proposals: Tensor, truth: Truth, matcher: Matcher, count: int) -> SampledRegions:
+    """Matches one image's (N, 4) proposals, and samples up to `count`, of which at most a quarter positive.
+
+    The ground-truth boxes are added to the proposals, so that every object has one.
+    """
     candidates = torch.cat([proposals, truth.boxes])
     matches = matcher(candidates, truth)
-    positives, negatives = sample(matches, count, 0.25)
-    classes = torch.cat([truth.classes[matches[positives]] + 1, torch.zeros_like(negatives)])
-    return Regions(candidates[torch.cat([positives, negatives])], classes, truth.boxes[matches[positives]])
+    positives, negatives = sample_matches(matches, count, _POSITIVE_REGION_FRACTION)
+    return SampledRegions(
+        boxes=candidates[torch.cat([positives, negatives])],
+        classes=torch.cat([truth.classes[matches[positives]] + 1, torch.zeros_like(negatives)]),
+        target_boxes=truth.boxes[matches[positives]],
+    )

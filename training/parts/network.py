@@ -1,4 +1,4 @@
-"""What each family of detectors provides."""
+"""The interface that every family of detectors implements, and the settings that all of them have."""
 
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple
@@ -8,29 +8,34 @@ from torch import Tensor, nn
 
 from tracklane.engines.manifest import MAX_SIDE, Scoring, Size
 from tracklane.training.parts.backbones import DEFAULT_BACKBONE, ORIGINAL
-from tracklane.training.parts.search import Search
-from tracklane.training.parts.selection import candidates
+from tracklane.training.parts.selection import top_candidates
+from tracklane.training.parts.selective_search import SelectiveSearch
 from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Recipe, Settings
 
 Losses = dict[str, Tensor]
-"""By name. Training minimises their sum."""
+"""Scalar losses by name. Training minimises their sum."""
 
 
 class Design(Settings, frozen=True, kw_only=True):
-    """All that it takes, besides the number of classes, to build a network again."""
+    """A network's architecture: all that it takes, besides the number of classes, to build it again.
+
+    network.json, checkpoints and `--set` all know its fields by their stored names, which must not change.
+    """
 
     backbone: str = DEFAULT_BACKBONE
+    """The name of one of timm's models, or `original`."""
     size: Size
-    """A stretched picture's. A letterboxed one is scaled to fit this size, whichever way round it lies."""
+    """The input size. Images are stretched to it, or scaled to fit it whichever way round they lie."""
     scoring: Scoring = Scoring(least=0.005, overlap=0.5, most=300)
+    """The score threshold, NMS threshold and number of detections with which AP is measured."""
 
 
 class GridDesign(Design, frozen=True, kw_only=True):
-    """Of a detector with one grid."""
+    """The architecture of a detector that predicts on a single grid."""
 
     stride: Literal[16, 32] = 32
-    """Of the backbone's last map."""
+    """The stride of the backbone's last feature map."""
 
     def __post_init__(self) -> None:
         if self.backbone == ORIGINAL and self.stride != 32:
@@ -38,59 +43,81 @@ class GridDesign(Design, frozen=True, kw_only=True):
 
 
 class Example(NamedTuple):
+    """One training image with its ground truth."""
+
     picture: Tensor
-    """(height, width, 3)."""
+    """uint8 RGB, (height, width, 3)."""
     truth: Truth
 
 
 class Network(nn.Module):
-    """Pictures are uint8 RGB, (batch, height, width, 3)."""
+    """The base class of the trainable detectors. They take uint8 RGB images, (batch, height, width, 3)."""
 
     FIT: ClassVar[Literal["letterbox", "stretch"]] = "letterbox"
+    """How an image is brought to the input size."""
     OBJECT_PIXELS: ClassVar[int] = 19
     """The default input is large enough to show the small classes at about this size."""
     MIN_DEFAULT_SIDE: ClassVar[int] = 320
+    """The default input's longer side has at least this many pixels."""
     RECIPE: ClassVar[Recipe] = Recipe()
+    """The default training settings."""
     PAPER_RECIPE: ClassVar[Recipe]
+    """The training settings of `--paper`."""
     PAPER_SIZE: ClassVar[Size]
+    """The input size of `--paper`."""
     FINISHING_SHARE: ClassVar[float] = 0
-    """Of the training time, for `finish`."""
+    """The fraction of the training time that is set aside for `finish`."""
 
     recordable = False
-    search: Search | None = None
-    """Where proposals come from outside the network. Such a detector cannot be exported."""
+    """Whether a forward pass can be recorded as a CUDA graph."""
+    search: SelectiveSearch | None = None
+    """The source of proposals, if they come from outside the network. Such a detector cannot be exported."""
     proposes = False
-    """It computes boxes between its layers."""
+    """Whether the network computes boxes between its layers, as an RPN does."""
     most_side = MAX_SIDE
+    """The longest input side, in pixels, that the exported graph can take."""
 
     def __init__(self, design: Design, classes: int, pretrained: bool = False) -> None:
+        """Builds the network for this number of classes. `pretrained` downloads the backbone's weights."""
         super().__init__()
-        self.design, self.classes = design, classes
+        self.design = design
+        self.classes = classes
 
     @classmethod
     def fitted(cls, size: Size, shapes: Tensor) -> Design:
-        """The default design, for objects of these (N, 2) widths and heights in the input."""
+        """Returns the default design for objects of these (N, 2) widths and heights, in input pixels.
+
+        A stored design is decoded as the return type that the subclass declares here.
+        """
         raise NotImplementedError
 
     @classmethod
     def paper(cls, size: Size, classes: int) -> Design:
+        """Returns the published design. Raises ValueError if there is none for this size."""
         raise NotImplementedError
 
-    def losses(self, pictures: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+        """Returns the training losses of a batch, given each image's ground truth."""
         raise NotImplementedError
 
-    def detect(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes and scores as `selection.candidates` takes them."""
+    def detect(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns boxes, (batch, N, 4) or (batch, N, K, 4), and their (batch, N, K) scores, before NMS."""
         raise NotImplementedError
 
     def finish(self, examples: Sequence[Example], seconds: float) -> None:
-        """Whatever is learned after gradient descent. The first `classes` examples show every class."""
+        """Fits whatever is learned after gradient descent, in about this time. Most families have nothing.
 
-    def forward(self, pictures: Tensor, truths: Sequence[Truth] | None = None) -> Losses | Tensor:
-        """The losses, or without `truths` what a bundle's graph returns."""
-        return candidates(*self.detect(pictures)) if truths is None else self.losses(pictures, truths)
+        The first K examples must show every class between them.
+        """
+
+    def forward(self, images: Tensor, truths: Sequence[Truth] | None = None) -> Losses | Tensor:
+        """Returns the losses, or without `truths` a bundle's output, as `top_candidates` describes it."""
+        if truths is None:
+            return top_candidates(*self.detect(images))
+        return self.losses(images, truths)
 
 
-def summed(by_picture: Iterable[Losses], divisor: float) -> Losses:
-    losses = list(by_picture)
-    return {name: torch.stack([each[name] for each in losses]).sum() / divisor for name in losses[0]}
+def sum_losses(by_image: Iterable[Losses], divisor: float) -> Losses:
+    """Adds up each named loss over a batch's images, and divides it by `divisor`."""
+    losses = list(by_image)
+    return {name: torch.stack([image[name] for image in losses]).sum() / divisor for name in losses[0]}

@@ -6,36 +6,51 @@ import torch
 from torch import nn
 
 _MIN_RANK = 96
+_RANK_DIVISORS = (4, 16)
+"""The widths of fc6 and fc7 over their ranks. The paper takes 4,096 down to 1,024 and 256."""
 
 
-def factorised(layer: nn.Linear, rank: int, keep_weights: bool = True) -> nn.Sequential:
-    """W = U S Vt becomes S Vt without a bias, then U with W's bias."""
-    first, second = nn.Linear(layer.in_features, rank, bias=False), nn.Linear(rank, layer.out_features)
+def factorise(layer: nn.Linear, rank: int, keep_weights: bool = True) -> nn.Sequential:
+    """Returns two layers that approximate one: for its W = U S Vt, first S Vt, then U with its bias.
+
+    Without `keep_weights` they only have the right shapes, for stored weights to be loaded into.
+    """
+    first = nn.Linear(layer.in_features, rank, bias=False)
+    second = nn.Linear(rank, layer.out_features)
     if keep_weights:
         weight = layer.weight.detach()
         # U holds the eigenvectors of W Wt, which is far smaller than W.
         u = torch.linalg.eigh((weight @ weight.T).double()).eigenvectors[:, -rank:].float()
-        first.weight, second.weight, second.bias = nn.Parameter(u.T @ weight), nn.Parameter(u), layer.bias
+        first.weight = nn.Parameter(u.T @ weight)
+        second.weight = nn.Parameter(u)
+        second.bias = layer.bias
     return nn.Sequential(first, second)
 
 
 def usual_ranks(network: nn.Module) -> dict[str, int]:
-    """By the name of each hidden layer that would shrink: for a width of 4,096, 1,024 and then 256."""
+    """Returns the default rank for each fully connected hidden layer that would shrink, by its name."""
     hidden = [
         (name, layer)
         for name, layer in network.named_modules()
-        if isinstance(layer, nn.Linear) and name.split(".")[-2:-1] == ["hidden"]
+        if isinstance(layer, nn.Linear) and _parent_name(name) == "hidden"
     ]
-    return {
-        name: rank
-        for (name, layer), divisor in zip(hidden, (4, 16), strict=False)
-        if (rank := max(layer.out_features // divisor, _MIN_RANK)) * sum(layer.weight.shape)
-        < layer.weight.numel()
-    }
+    ranks = {}
+    for (name, layer), divisor in zip(hidden, _RANK_DIVISORS, strict=False):
+        rank = max(layer.out_features // divisor, _MIN_RANK)
+        if rank * (layer.in_features + layer.out_features) < layer.weight.numel():
+            ranks[name] = rank
+    return ranks
 
 
 def compress(network: nn.Module, ranks: Mapping[str, int], keep_weights: bool = True) -> None:
+    """Replaces each layer that `ranks` names with what `factorise` makes of it."""
     for name, rank in ranks.items():
         layer = network.get_submodule(name)
         assert isinstance(layer, nn.Linear)
-        network.set_submodule(name, factorised(layer, rank, keep_weights))
+        network.set_submodule(name, factorise(layer, rank, keep_weights))
+
+
+def _parent_name(path: str) -> str:
+    """Returns `hidden` for the module path `head.hidden.1`."""
+    parent, _, _ = path.rpartition(".")
+    return parent.split(".")[-1]

@@ -1,4 +1,4 @@
-"""What a detector is taught about one picture."""
+"""The ground truth of one training image, as tensors."""
 
 from typing import NamedTuple
 
@@ -7,23 +7,26 @@ from torch import Tensor
 
 
 class Truth(NamedTuple):
+    """One image's ground truth, with M objects. Boxes are float32 corners in pixels of the input."""
+
     boxes: Tensor
-    """(objects, 4)."""
+    """(M, 4) boxes of the objects."""
     classes: Tensor
-    """(objects,), from 0. Background is not a class."""
+    """(M,) int64 classes of the objects, from 0. Background is not a class."""
     extent: Tensor
-    """Width and height of the picture. The rest of the input is padding."""
+    """(2,) width and height of the image, in pixels. The rest of the input is padding."""
     ignored: Tensor = torch.zeros(0, 4)
-    """Crowds and difficult objects, which are neither to be found nor background."""
+    """(N, 4) boxes of crowds and difficult objects, which are neither to be found nor background."""
     proposals: Tensor = torch.zeros(0, 4)
-    """From selective search, for the detectors that use it."""
+    """(N, 4) boxes from selective search, for the detectors that use it."""
 
     def to(self, device: torch.device) -> "Truth":
         return Truth(*(part.to(device) for part in self))
 
-    def excuses(self, boxes: Tensor) -> Tensor:
-        """Which of (N, 4) boxes lie mostly within something that is ignored."""
-        starts = torch.maximum(boxes[:, None, :2], self.ignored[:, :2])
-        ends = torch.minimum(boxes[:, None, 2:], self.ignored[:, 2:])
+    def in_ignored_region(self, boxes: Tensor) -> Tensor:
+        """Returns an (N,) mask of the (N, 4) boxes that have more than half their area in one ignored box."""
+        top_left = torch.maximum(boxes[:, None, :2], self.ignored[:, :2])
+        bottom_right = torch.minimum(boxes[:, None, 2:], self.ignored[:, 2:])
+        intersections = (bottom_right - top_left).clamp(min=0).prod(-1)
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(-1, keepdim=True)
-        return ((ends - starts).clamp(min=0).prod(-1) > areas / 2).any(1)
+        return (intersections > areas / 2).any(1)
