@@ -1,9 +1,9 @@
-"""COCO AP by pycocotools, and the precision and recall behind VOC07 mAP."""
+"""Measures detections against labelled images: COCO AP by pycocotools, and VOC07 mAP with its curves."""
 
 import contextlib
 import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from tracklane.engines.boxes import Floats, iou
 from tracklane.engines.manifest import plain_label
 from tracklane.training.datasets.images import LabelledImage
 
-# Darknet's and VOC's spellings of COCO's classes.
 _SYNONYMS = {
     "aeroplane": "airplane",
     "diningtable": "dining table",
@@ -25,27 +24,35 @@ _SYNONYMS = {
     "sofa": "couch",
     "tvmonitor": "tv",
 }
+"""COCO's name for each class that Darknet and VOC spell differently."""
+_VOC_IOU = 0.5
 
 
 def canonical(label: str) -> str:
-    return _SYNONYMS.get(plain_label(label), plain_label(label))
+    """Returns the spelling by which a model's class names are matched with a data set's."""
+    plain = plain_label(label)
+    return _SYNONYMS.get(plain, plain)
 
 
 class Found(NamedTuple):
-    """In one image."""
+    """The N detections of a model in one image."""
 
     labels: Sequence[str]
     scores: Floats
+    """(N,), from 0 to 1."""
     boxes: Floats
-    """Corners in pixels."""
+    """(N, 4) corners, in pixels of the upright image."""
 
 
 class Curve(NamedTuple):
-    """One class's detections at an IoU of 0.5, the surest first."""
+    """The precision-recall curve of one class at an IoU of 0.5, with a point for each of N detections."""
 
     scores: Floats
+    """(N,) scores of the detections, highest first."""
     hits: NDArray[np.bool_]
+    """(N,) mask of the true positives."""
     objects: int
+    """The number of ground-truth objects."""
 
     @property
     def precision(self) -> Floats:
@@ -57,12 +64,14 @@ class Curve(NamedTuple):
 
     @property
     def voc07(self) -> float:
-        """The mean of the best precisions at eleven recalls."""
+        """The average precision of VOC 2007: the mean of the best precisions at eleven recalls."""
         precision, recall = self.precision, self.recall
         return float(np.mean([precision[recall >= n / 10].max(initial=0) for n in range(11)]))
 
 
 class ClassScores(Struct):
+    """The average precisions of one class, from 0 to 1, and its number of ground-truth objects."""
+
     name: str
     objects: int
     ap: float | None
@@ -71,7 +80,10 @@ class ClassScores(Struct):
 
 
 class Scores(Struct):
-    """From 0 to 1. None where the data has no object of that size."""
+    """A model's average precisions on a data set, from 0 to 1, as `tracklane eval --json` prints them.
+
+    One of COCO's is None where the data set has no object of that size.
+    """
 
     ap: float | None
     ap50: float | None
@@ -85,87 +97,132 @@ class Scores(Struct):
 
 
 def score(images: Sequence[LabelledImage], results: Sequence[Found]) -> Scores:
+    """Measures the detections in each image against its labels, over the classes that the labels have."""
     by_class = curves(images, results)
-    evaluation = _coco_evaluation(images, results, list(map(canonical, by_class)))
-
-    def rounded(value: Any) -> float | None:
-        return None if value < 0 else round(float(value), 4)
-
-    # By overlap, recall and class, for objects of all sizes and 100 detections.
+    evaluation = _coco_evaluation(images, results, [canonical(name) for name in by_class])
+    # By IoU threshold (0.5 first), recall and class, for objects of all sizes and 100 detections.
     precisions = evaluation.eval["precision"][..., 0, -1]
     classes = [
-        ClassScores(name, curve.objects, rounded(own.mean()), rounded(own[0].mean()), round(curve.voc07, 4))
-        for (name, curve), own in zip(by_class.items(), np.moveaxis(precisions, 2, 0), strict=True)
+        ClassScores(
+            name=name,
+            objects=curve.objects,
+            ap=_coco_value(precisions[:, :, index].mean()),
+            ap50=_coco_value(precisions[0, :, index].mean()),
+            voc07=round(curve.voc07, 4),
+        )
+        for index, (name, curve) in enumerate(by_class.items())
     ]
-    voc07 = round(float(np.mean([curve.voc07 for curve in by_class.values()])), 4)
-    return Scores(*map(rounded, evaluation.stats[:6]), voc07, len(images), classes)  # type: ignore[call-arg,arg-type]
+    ap, ap50, ap75, ap_small, ap_medium, ap_large = map(_coco_value, evaluation.stats[:6])
+    return Scores(
+        ap=ap,
+        ap50=ap50,
+        ap75=ap75,
+        ap_small=ap_small,
+        ap_medium=ap_medium,
+        ap_large=ap_large,
+        voc07=round(float(np.mean([curve.voc07 for curve in by_class.values()])), 4),
+        images=len(images),
+        classes=classes,
+    )
 
 
 def curves(images: Sequence[LabelledImage], results: Sequence[Found]) -> dict[str, Curve]:
-    """By the data's name for each class. As in VOC, a detection answers for the object that it overlaps most,
-    and counts neither way if that is difficult."""
-    judged, objects = defaultdict[str, list[tuple[float, bool]]](list), defaultdict[str, list[str]](list)
+    """Returns the precision-recall curve of each class that has objects, by the data set's name for it."""
+    outcomes = defaultdict[str, list[tuple[float, bool]]](list)
+    object_labels = defaultdict[str, list[str]](list)
     for image, found in zip(images, results, strict=True):
-        items, taken = image.annotations, set()
-        names, own = ([*map(canonical, labels)] for labels in (found.labels, (item.label for item in items)))
-        overlaps = iou(found.boxes, np.array([item.box for item in items]).reshape(-1, 4))
-        overlaps *= np.array(names, str)[:, None] == np.array(own, str)
-        for name, item in zip(own, items, strict=True):
-            objects[name] += [item.label] * item.counts
-        for n in np.argsort(-found.scores, kind="stable"):
-            nearest = int(overlaps[n].argmax()) if overlaps[n].max(initial=0) >= 0.5 else None
-            if nearest is None or items[nearest].counts:
-                judged[names[n]].append((found.scores[n], nearest is not None and nearest not in taken))
-                taken.add(nearest)
-    made = {}
-    for name, labels in sorted(objects.items()):
-        if labels:
-            scores, hits = np.array(sorted(judged[name], key=lambda pair: -pair[0])).reshape(-1, 2).T
-            made[labels[0]] = Curve(scores, hits > 0, len(labels))
-    return made
+        for item in image.annotations:
+            if item.counts:
+                object_labels[canonical(item.label)].append(item.label)
+        for name, confidence, is_hit in _match_detections(image, found):
+            outcomes[name].append((confidence, is_hit))
+    by_class = {}
+    for name, labels in sorted(object_labels.items()):
+        scores, hits = np.array(outcomes[name]).reshape(-1, 2).T
+        order = np.argsort(-scores, kind="stable")
+        by_class[labels[0]] = Curve(scores=scores[order], hits=hits[order] > 0, objects=len(labels))
+    return by_class
 
 
-def _coco_evaluation(images: Sequence[LabelledImage], results: Sequence[Found], names: Sequence[str]) -> Any:
-    category = {name: number for number, name in enumerate(names, 1)}
-    truths: list[dict[str, Any]] = []
-    guesses: list[dict[str, Any]] = []
+def _match_detections(image: LabelledImage, found: Found) -> Iterator[tuple[str, float, bool]]:
+    """Yields each detection's canonical class, its score, and whether it is a true positive.
+
+    As in VOC, a detection is matched with the object of its class that it overlaps most. Only the first match
+    of an object is true, and a match with an ignored object counts neither way.
+    """
+    objects = image.annotations
+    names = [canonical(label) for label in found.labels]
+    object_names = [canonical(item.label) for item in objects]
+    same_class = np.array(names, str)[:, None] == np.array(object_names, str)
+    ious = np.where(same_class, iou(found.boxes, np.array([item.box for item in objects]).reshape(-1, 4)), 0)
+    already_matched = set()
+    for n in np.argsort(-found.scores, kind="stable"):
+        if ious[n].max(initial=0) >= _VOC_IOU:
+            matched = int(ious[n].argmax())
+            if objects[matched].counts:
+                yield names[n], found.scores[n], matched not in already_matched
+                already_matched.add(matched)
+        else:
+            yield names[n], found.scores[n], False
+
+
+def _coco_value(value: Any) -> float | None:
+    """Rounds a result of pycocotools, which gives -1 where there was nothing to measure."""
+    return None if value < 0 else round(float(value), 4)
+
+
+class _CocoAnnotations:
+    """Collects either ground truth or detections in the form that pycocotools takes."""
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        self._category_ids = {name: number for number, name in enumerate(class_names, 1)}
+        self._rows: list[dict[str, Any]] = []
 
     def add(
-        rows: list[dict[str, Any]], image: int, label: str, box: Any, area: float | None, **more: Any
+        self, image_id: int, label: str, box: Sequence[float], area: float | None = None, **fields: float
     ) -> None:
-        if (name := canonical(label)) in category:
-            left, top, right, bottom = box
-            # pycocotools takes an ID of 0 for no match.
-            row = {"id": len(rows) + 1, "image_id": image, "category_id": category[name]}
-            box, area = [left, top, right - left, bottom - top], area or (right - left) * (bottom - top)
-            rows.append({**row, "bbox": box, "area": area, **more})
+        """Adds a box, as corners in pixels, unless its class is unknown. The area is by default the box's."""
+        category_id = self._category_ids.get(canonical(label))
+        if category_id is None:
+            return
+        left, top, right, bottom = box
+        width, height = right - left, bottom - top
+        self._rows.append(
+            {
+                "id": len(self._rows) + 1,  # pycocotools takes an ID of 0 for no match.
+                "image_id": image_id,
+                "category_id": category_id,
+                "bbox": [left, top, width, height],
+                "area": area or width * height,
+                **fields,
+            }
+        )
 
-    for number, (image, (labels, scores, boxes)) in enumerate(zip(images, results, strict=True)):
-        for item in image.annotations:
-            # An area outside every range is the one way to have an object ignored that is not a crowd.
-            add(
-                truths,
-                number,
-                item.label,
-                item.box,
-                -1 if item.difficult else item.area,
-                iscrowd=int(item.crowd),
-            )
-        for label, value, box in zip(labels, scores.tolist(), boxes.tolist(), strict=True):
-            add(guesses, number, label, box, None, score=value)
-
-    def indexed(rows: list[dict[str, Any]]) -> COCO:
+    def to_coco(self, num_images: int) -> COCO:
         coco: Any = COCO()
         coco.dataset = {
-            "images": [{"id": number} for number in range(len(images))],
-            "categories": [{"id": number} for number in category.values()],
-            "annotations": rows,
+            "images": [{"id": number} for number in range(num_images)],
+            "categories": [{"id": number} for number in self._category_ids.values()],
+            "annotations": self._rows,
         }
         coco.createIndex()
         return coco
 
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(indexed(truths), indexed(guesses), "bbox")
+
+def _coco_evaluation(
+    images: Sequence[LabelledImage], results: Sequence[Found], class_names: Sequence[str]
+) -> Any:
+    """Runs pycocotools on the classes with these canonical names, and returns its finished COCOeval."""
+    ground_truth, detections = _CocoAnnotations(class_names), _CocoAnnotations(class_names)
+    for image_id, (image, found) in enumerate(zip(images, results, strict=True)):
+        for item in image.annotations:
+            # An area outside every range is the one way to have an object ignored that is not a crowd.
+            area = -1 if item.difficult else item.area
+            ground_truth.add(image_id, item.label, item.box, area, iscrowd=int(item.crowd))
+        for label, value, box in zip(found.labels, found.scores.tolist(), found.boxes.tolist(), strict=True):
+            detections.add(image_id, label, box, score=value)
+    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
+        evaluation = COCOeval(ground_truth.to_coco(len(images)), detections.to_coco(len(images)), "bbox")
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
