@@ -1,9 +1,11 @@
+"""Reading Pascal VOC, COCO JSON and YOLO text, as people's tools lay them out and get them wrong."""
+
 import logging
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from tests.support.labelled import (
     objects,
@@ -23,6 +25,7 @@ FRAMES = {"train": [0, 10], "val": [20, 30]}
 
 
 def read(path="d", split=None):
+    """Returns each image's labels and boxes, by its name."""
     images = Dataset(Path(path)).read(split)
     return {
         image.path.stem: [(item.label, tuple(np.round(item.box, 4))) for item in image.annotations]
@@ -41,12 +44,17 @@ def devkit(split, frames):
     write(f"d/VOC2007/ImageSets/Main/red_{split}.txt", "0 -1")
 
 
+def roboflow_folder(split):
+    return "d/valid" if split == "val" else f"d/{split}"
+
+
 def roboflow_voc(split, frames):
-    write_voc(*[f"d/{split.replace('val', 'valid')}"] * 2, frames)
+    write_voc(roboflow_folder(split), roboflow_folder(split), frames)
 
 
 def roboflow_coco(split, frames):
-    write_coco(folder := f"d/{split.replace('val', 'valid')}", f"{folder}/_annotations.coco.json", frames)
+    folder = roboflow_folder(split)
+    write_coco(folder, f"{folder}/_annotations.coco.json", frames)
 
 
 def coco_itself(split, frames):
@@ -55,7 +63,8 @@ def coco_itself(split, frames):
 
 
 def roboflow_yolo(split, frames):
-    write_yolo(*(f"d/{split.replace('val', 'valid')}/{kind}" for kind in ("images", "labels")), frames)
+    folder = roboflow_folder(split)
+    write_yolo(f"{folder}/images", f"{folder}/labels", frames)
     write_yolo("train/images", "train/labels", [40])  # What `../train` would be, taken at its word.
     write(
         "d/data.yaml",
@@ -168,7 +177,7 @@ def test_an_ambiguous_yolo_row_is_named(row, cause):
         read()
 
 
-def test_voc_boxes_are_mended_and_counted(caplog):
+def test_voc_boxes_are_corrected_and_counted(caplog):
     write_image("d/0.jpg")
     part = "<part><name>hand</name><bndbox><xmin>1</xmin></bndbox></part>"
     items = [("Red", (-5, 10, 30.5, 9999), part), ("red ", (40, 30, 20, 10), "<difficult>1</difficult>")]
@@ -182,7 +191,7 @@ def test_voc_boxes_are_mended_and_counted(caplog):
         ("Red", (0, 10, 30.5, HEIGHT), False),
         ("Red", (20, 10, 40, 30), True),
     ]
-    assert all(note in caplog.text for note in ("clipped to the picture: 1", "dropped: 2", "ignored: 1"))
+    assert all(count in caplog.text for count in ("clipped to the picture: 1", "dropped: 2", "ignored: 1"))
 
 
 @pytest.mark.parametrize(
@@ -228,7 +237,7 @@ def test_labels_follow_an_image_that_was_resized():
 def test_boxes_lie_on_their_objects_whatever_the_exif_rotation(orientation, labelled_upright, suffix):
     stored, exif = Image.new("RGB", (96, 64)), Image.Exif()
     stored.paste("white", (8, 16, 32, 24))
-    exif[0x112] = orientation
+    exif[ExifTags.Base.Orientation] = orientation
     stored.info["exif"] = exif.tobytes()
     labelled = ImageOps.exif_transpose(stored) if labelled_upright else stored
     write("d/0.xml", voc_text([("spot", labelled.getbbox())], labelled.size))
@@ -248,6 +257,20 @@ def test_a_stray_text_file_does_not_pass_for_the_labels(caplog):
 def test_one_split_of_a_yolo_data_set_keeps_its_names():
     roboflow_yolo("train", [0])
     assert read("d/train") == read("d/train/images") == expected([0])
+
+
+@pytest.mark.parametrize(("splits", "path"), [("train: train", "d"), ("", "d"), ("train: train", "d/train")])
+def test_keypoints_are_not_taken_for_a_polygon(splits, path):
+    write_image("d/train/0.png")
+    write("d/train/0.txt", "0 .5 .5 .5 .5  .4 .4 .6 .6")
+    write("d/data.yaml", f"names: [red]\nkpt_shape: [2, 2]\n{splits}")
+    assert read(path) == {"0": [("red", (WIDTH / 4, HEIGHT / 4, WIDTH * 3 / 4, HEIGHT * 3 / 4))]}
+
+
+def test_a_label_file_in_another_encoding_is_named():
+    one_yolo_file("# Étiquettes\n0 .5 .5 .1 .1".encode("latin-1"))
+    with pytest.raises(UserError, match=r"0\.txt is not UTF-8 or UTF-16 text"):
+        read()
 
 
 def test_a_folder_without_labels_and_a_broken_image_are_refused():

@@ -1,6 +1,5 @@
-"""Finding a data set's files and splits."""
+"""Finds a data set's files and the splits that they belong to, and reads them within limits."""
 
-import json
 import os
 import re
 from collections import defaultdict
@@ -8,83 +7,105 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tracklane.engines.errors import UserError
-from tracklane.training.datasets.images import LabelledImage, Tally
+from tracklane.engines.text import decode_text
+from tracklane.training.datasets.cleaning import LabelCleaner
+from tracklane.training.datasets.images import LabelledImage
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jfif", ".ppm", ".pgm")
-MAX_FILES, MAX_DEPTH, MAX_TEXT_BYTES = 5_000_000, 8, 64 * 2**20
-_SPELLINGS = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?", "trainval": "trainval"}
+MAX_FILES = 5_000_000
+MAX_FOLDER_DEPTH = 8
+MAX_TEXT_BYTES = 64 * 2**20
+NO_SPLIT = "all"
+"""The name of the split of files that are in no folder named after one."""
+_SPLIT_SPELLINGS = {
+    "train": "train(ing)?",
+    "val": "val(id|idation)?",
+    "test": "test(ing)?",
+    "trainval": "trainval",
+}
 
-Splits = dict[str, Callable[[Tally], list[LabelledImage]]]
-"""What reads each, by its name."""
+SplitReaders = dict[str, Callable[[LabelCleaner], list[LabelledImage]]]
+"""For the name of each split of a data set, a function that reads its labels."""
 
 
 class MissingSplit(UserError):
-    pass
+    """A split cannot be found, or its name fits several."""
 
 
 def split_pattern(split: str) -> str:
-    usual = (spelling for spelling in _SPELLINGS.values() if re.fullmatch(spelling, split, re.IGNORECASE))
-    return f"(?i)(?<![a-z]){next(usual, re.escape(split))}(?![a-z])"
+    """Returns a regular expression for a split's name as a word, in any case and any usual spelling."""
+    known = (pattern for pattern in _SPLIT_SPELLINGS.values() if re.fullmatch(pattern, split, re.IGNORECASE))
+    return f"(?i)(?<![a-z]){next(known, re.escape(split))}(?![a-z])"
 
 
 class Folder:
-    """The files in and below a folder, but for hidden ones."""
+    """An index of the files in and below a folder, except hidden ones. Links are followed."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._by_suffix = path, defaultdict[str, list[Path]](list)
-        seen, count = set(), 0
-        for root, folders, names in os.walk(path, followlinks=True):
+        self.path = path
+        self._by_suffix = defaultdict[str, list[Path]](list)
+        visited = set()
+        count = 0
+        for root, subfolders, names in os.walk(path, followlinks=True):
             here = Path(root)
-            seen.add(here.resolve())
-            if (count := count + len(names)) > MAX_FILES:
+            visited.add(here.resolve())
+            count += len(names)
+            if count > MAX_FILES:
                 raise UserError(f"{path} holds more than {MAX_FILES:,} files.")
-            folders[:] = [
+            depth = len(here.parts) - len(path.parts)
+            subfolders[:] = [
                 name
-                for name in sorted(folders)
-                if len(here.parts) - len(path.parts) < MAX_DEPTH
+                for name in sorted(subfolders)
+                if depth < MAX_FOLDER_DEPTH
                 and not name.startswith((".", "__MACOSX"))
-                and (here / name).resolve() not in seen
+                and (here / name).resolve() not in visited
             ]
-            for file in (here / name for name in sorted(names) if not name.startswith(".")):
-                self._by_suffix[file.suffix.lower()].append(file)
+            for name in sorted(names):
+                if not name.startswith("."):
+                    file = here / name
+                    self._by_suffix[file.suffix.lower()].append(file)
 
     def files(self, *suffixes: str) -> list[Path]:
+        """Returns the files that have one of these lower-case suffixes, in any letter case."""
         return [file for suffix in suffixes for file in self._by_suffix[suffix]]
 
-    def split_of(self, folder: Path) -> str:
-        """By the innermost folder that is named after one."""
-        named = (
-            split
-            for part in reversed(folder.relative_to(self.path).parts)
-            for split in _SPELLINGS
-            if re.search(split_pattern(split), part)
-        )
-        return next(named, "all")
+    def split_of(self, subfolder: Path) -> str:
+        """Returns the split that the innermost folder of a path is named after, or `NO_SPLIT`."""
+        for part in reversed(subfolder.relative_to(self.path).parts):
+            for split in _SPLIT_SPELLINGS:
+                if re.search(split_pattern(split), part):
+                    return split
+        return NO_SPLIT
 
-    def by_split(self, files: Iterable[Path]) -> dict[str, list[Path]]:
-        groups, known = defaultdict[str, list[Path]](list), dict[Path, str]()
+    def group_by_split(self, files: Iterable[Path]) -> dict[str, list[Path]]:
+        groups = defaultdict[str, list[Path]](list)
+        split_by_folder: dict[Path, str] = {}
         for file in files:
-            if file.parent not in known:
-                known[file.parent] = self.split_of(file.parent)
-            groups[known[file.parent]].append(file)
+            if file.parent not in split_by_folder:
+                split_by_folder[file.parent] = self.split_of(file.parent)
+            groups[split_by_folder[file.parent]].append(file)
         return groups
 
 
-def read_bytes(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> bytes:
-    if path.stat().st_size > most_bytes:
-        raise UserError(f"{path} is larger than {most_bytes // 2**20} MB.")
+def check_size(path: Path, max_bytes: int) -> None:
+    if path.stat().st_size > max_bytes:
+        raise UserError(f"{path} is larger than {max_bytes // 2**20} MB.")
+
+
+def read_bytes(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> bytes:
+    check_size(path, max_bytes)
     return path.read_bytes()
 
 
-def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
-    data = read_bytes(path, most_bytes)
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return decode_text(read_bytes(path, max_bytes))
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 or UTF-16 text.") from None
 
 
 def read_rows(path: Path) -> list[tuple[int, str]]:
-    """With their line numbers, but for empty lines and comments."""
+    """Returns a text file's stripped lines with their numbers, from 1, except empty lines and comments."""
     rows = enumerate((line.strip() for line in read_text(path).splitlines()), 1)
+    # Spreadsheets write an empty row as separators, and DOS ends a file with Ctrl-Z.
     return [(number, row) for number, row in rows if row.strip(",;\x1a") and not row.startswith("#")]

@@ -1,198 +1,198 @@
-"""YOLO text: for each image a file with a row for each object, in fractions of the picture's sides."""
+"""Finds the splits, images and class names of a YOLO text data set. `yolo_rows` parses its label files."""
 
 import functools
 import logging
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.importers.labels import MAX_LABEL_BYTES, labels_from_yaml, read_labels
+from tracklane.training.datasets.cleaning import LabelCleaner
 from tracklane.training.datasets.files import (
     IMAGE_SUFFIXES,
     Folder,
     MissingSplit,
-    Splits,
+    SplitReaders,
+    check_size,
     read_rows,
     read_text,
 )
-from tracklane.training.datasets.images import Annotation, Box, LabelledImage, Tally
+from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.datasets.yolo_rows import RowFormat, read_annotations
 
 log = logging.getLogger(__name__)
 
-_NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_MAX_FRACTION = 2
-"""Boxes stick out of their picture, but a larger number is pixels."""
+_CLASS_LIST_NAMES = ("classes.txt", "labels.txt", "_darknet.labels")
+_SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
+_NAMES_KEY = re.compile(r"(?im)(^|[\r{,])[ \t\"']*names[ \t\"']*:")
 
 
-class _Classes(NamedTuple):
-    names: Sequence[str] | None
-    """Else their numbers stand in."""
-    keypoints: bool = False
+class DataYaml:
+    """A YAML file that may name a data set's classes and splits, as Ultralytics' data.yaml does.
+
+    The file is read once, and parsed only when it is used. Its `download` script is never run.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = read_text(path)
+
+    def names_classes(self) -> bool:
+        """Tells a data.yaml from other YAML files, which need not even be valid."""
+        return _NAMES_KEY.search(self._text) is not None
+
+    def row_format(self) -> RowFormat:
+        """Returns what the file says about the rows of the label files."""
+        row_format, _ = self._parse()
+        return row_format
+
+    def splits(self) -> SplitReaders:
+        """Returns the splits that the file lists. If it lists none, they are the folders beside it."""
+        row_format, settings = self._parse()
+        listed = {name: settings[name] for name in _SPLIT_KEYS if settings.get(name)}
+        if not listed:
+            folder = Folder(self.path.parent)
+            return _readers(folder.group_by_split(folder.files(*IMAGE_SUFFIXES)), row_format)
+        bases = [self.path.parent / str(settings.get("path", "")), self.path.parent]
+
+        def read(entries: Any, cleaner: LabelCleaner) -> list[LabelledImage]:
+            if not isinstance(entries, list):
+                entries = [entries]
+            images = [image for entry in entries for image in self._images_of(str(entry), bases)]
+            return _read_split(images, row_format, cleaner)
+
+        return {name: functools.partial(read, entries) for name, entries in listed.items()}
+
+    def _parse(self) -> tuple[RowFormat, dict[str, Any]]:
+        """Returns the format of the rows, and all of the file's settings with their keys in lower case."""
+        check_size(self.path, MAX_LABEL_BYTES)
+        try:
+            names = labels_from_yaml(self._text)
+        except UserError as error:
+            raise UserError(f"In {self.path}, {error}") from None
+        loaded: Any = yaml.load(self._text.expandtabs(2), yaml.BaseLoader)
+        settings = {key.lower(): value for key, value in loaded.items()} if isinstance(loaded, dict) else {}
+        if str(settings.get("nc", len(names))) != str(len(names)):
+            raise UserError(f"{self.path} says nc: {settings['nc']}, but has {len(names)} names.")
+        return RowFormat(names, keypoints="kpt_shape" in settings), settings
+
+    def _images_of(self, entry: str, bases: Sequence[Path]) -> list[Path]:
+        """Returns the images of one entry of a split, which names a folder or a list of images."""
+        path = _locate(entry, bases)
+        if path is None:
+            raise MissingSplit(f"{self.path} names {entry}, which is not there.")
+        if path.is_dir():
+            return Folder(path).files(*IMAGE_SUFFIXES)
+        return _listed_images(path, [path.parent, *bases])
 
 
-def splits(folder: Folder) -> Splits:
-    images, described = folder.files(*IMAGE_SUFFIXES), descriptions(folder)
-    if not any(label.is_file() for image in images for label in _label_places(image)):
+def find_data_yamls(files: Iterable[Path]) -> list[DataYaml]:
+    """Reads YAML files, and returns those that name classes."""
+    return [file for file in map(DataYaml, files) if file.names_classes()]
+
+
+def splits(folder: Folder, data_yamls: Sequence[DataYaml]) -> SplitReaders:
+    """Returns the splits of the YOLO labels in a folder. There are none if no image has a label file."""
+    images = folder.files(*IMAGE_SUFFIXES)
+    if not any(map(_find_label_file, images)):
         return {}
-    if len(described) > 1:
-        raise UserError(
-            f"{folder.path} has {described[0].name} and {described[1].name}. Give the one to read."
-        )
-    if described:
-        return described_splits(described[0])
-    classes = _Classes(_find_names(folder))
-    groups = folder.by_split(images)
+    if len(data_yamls) > 1:
+        first, second, *_ = data_yamls
+        raise UserError(f"{folder.path} has {first.path.name} and {second.path.name}. Give the one to read.")
+    if data_yamls:
+        return data_yamls[0].splits()
+    row_format = _find_row_format(folder)
+    groups = folder.group_by_split(images)
     if len(groups) == 1:  # Darknet keeps its splits as lists of images.
         lists = [file for file in folder.files(".txt") if re.fullmatch("(?i)train|val|valid|test", file.stem)]
-        groups = {file.stem: _listed(file, [file.parent, folder.path]) for file in lists} or groups
-    return {name: functools.partial(_read, files, classes) for name, files in groups.items()}
+        if lists:
+            groups = {file.stem: _listed_images(file, [file.parent, folder.path]) for file in lists}
+    return _readers(groups, row_format)
 
 
-def descriptions(folder: Folder) -> list[Path]:
-    return [file for file in folder.files(".yaml", ".yml") if _names_classes(file)]
+def _readers(images_by_split: dict[str, list[Path]], row_format: RowFormat) -> SplitReaders:
+    return {
+        name: functools.partial(_read_split, images, row_format) for name, images in images_by_split.items()
+    }
 
 
-def described_splits(file: Path) -> Splits:
-    """Those of a data.yaml. Its `download` script is never run."""
-    text = read_text(file, MAX_LABEL_BYTES)
-    try:
-        names = labels_from_yaml(text)
-    except UserError as error:
-        raise UserError(f"In {file}, {error}") from None
-    loaded: Any = yaml.load(text.expandtabs(2), yaml.BaseLoader)
-    content = {key.lower(): value for key, value in loaded.items()} if isinstance(loaded, dict) else {}
-    if str(content.get("nc", len(names))) != str(len(names)):
-        raise UserError(f"{file} says nc: {content['nc']}, but has {len(names)} names.")
-    bases = [file.parent / str(content.get("path", "")), file.parent]
-
-    def read(entries: Any, tally: Tally) -> list[LabelledImage]:
-        images = []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            found = _locate(str(entry), bases, MissingSplit(f"{file} names {entry}, which is not there."))
-            images += (
-                Folder(found).files(*IMAGE_SUFFIXES)
-                if found.is_dir()
-                else _listed(found, [found.parent, *bases])
-            )
-        return _read(images, _Classes(names, "kpt_shape" in content), tally)
-
-    wanted = [name for name in ("train", "val", "valid", "validation", "test") if content.get(name)]
-    if not wanted:
-        groups = (folder := Folder(file.parent)).by_split(folder.files(*IMAGE_SUFFIXES))
-        return {name: functools.partial(_read, files, _Classes(names)) for name, files in groups.items()}
-    return {name: functools.partial(read, content[name]) for name in wanted}
-
-
-def _names_classes(file: Path) -> bool:
-    return bool(re.search(r"(?im)(^|[\r{,])[ \t\"']*names[ \t\"']*:", read_text(file)))
-
-
-def _find_names(folder: Folder) -> Sequence[str] | None:
-    lists = [
+def _find_row_format(folder: Folder) -> RowFormat:
+    """Finds the class names for a folder without a data.yaml: in a list of its own, or a data.yaml above."""
+    class_lists = [
         file
         for file in folder.files(".names", ".labels", ".txt")
-        if file.suffix != ".txt" or file.name in _NAME_LISTS
+        if file.suffix != ".txt" or file.name in _CLASS_LIST_NAMES
     ]
-    found = {read_labels(str(file)): file for file in lists}
-    if len(found) > 1:
-        raise UserError(f"{' and '.join(map(str, found.values()))} name different classes.")
-    if found:
-        return next(iter(found))
-    inner = folder.path  # One split of a data set, or its images, has the names above it.
-    while re.fullmatch("(?i)images|train|val|valid|test", inner.name):
-        inner = inner.parent
-        if len(above := list(filter(_names_classes, inner.glob("*.y*ml")))) == 1:
-            return labels_from_yaml(read_text(above[0]))
+    files_by_names = {read_labels(str(file)): file for file in class_lists}
+    if len(files_by_names) > 1:
+        raise UserError(f"{' and '.join(map(str, files_by_names.values()))} name different classes.")
+    if files_by_names:
+        return RowFormat(next(iter(files_by_names)))
+    path = folder.path  # One split of a data set, or its images, has the names above it.
+    while re.fullmatch("(?i)images|train|val|valid|test", path.name):
+        path = path.parent
+        data_yamls = find_data_yamls(path.glob("*.y*ml"))
+        if len(data_yamls) == 1:
+            return data_yamls[0].row_format()
     log.warning(
         "No data.yaml or classes.txt names the classes of %s, so their numbers stand in.", folder.path
     )
-    return None
+    return RowFormat(class_names=None)
 
 
-def _locate(entry: str, bases: Sequence[Path], refusal: UserError) -> Path:
-    """Roboflow writes `../train` for `train`, and others write paths of the machine that they ran on."""
+def _locate(entry: str, bases: Sequence[Path]) -> Path | None:
+    """Finds under one of `bases` the file or folder that a path in a data set means, if there is any.
+
+    Roboflow writes `../train` for `train`, and other tools write paths of the machine that they ran on, of
+    which only a tail still holds.
+    """
     given = Path(entry.replace("\\", "/"))
     parts = [part for part in given.parts if part != ".."]
     # A tail keeps the name of its split, or `valid/images` would be found in `images`.
-    last = max(
-        (n for n, part in enumerate(parts) if re.search("(?i)train|val|test", part)), default=len(parts) - 1
-    )
-    spellings = (Path(*parts), given, *(Path(*parts[start:]) for start in range(1, last + 1)))
-    if found := next(filter(Path.exists, (base / each for each in spellings for base in bases)), None):
-        return found
-    raise refusal
+    split_positions = [n for n, part in enumerate(parts) if re.search("(?i)train|val|test", part)]
+    last_start = max(split_positions, default=len(parts) - 1)
+    tails = [Path(*parts[start:]) for start in range(1, last_start + 1)]
+    candidates = (base / spelling for spelling in (Path(*parts), given, *tails) for base in bases)
+    return next(filter(Path.exists, candidates), None)
 
 
-def _listed(file: Path, bases: Sequence[Path]) -> list[Path]:
-    return [
-        _locate(row, bases, UserError(f"{file}, line {line}: there is no {row}."))
-        for line, row in read_rows(file)
-    ]
+def _listed_images(file: Path, bases: Sequence[Path]) -> list[Path]:
+    """Returns the images that a text file lists, one on each line."""
+    images = []
+    for line, row in read_rows(file):
+        image = _locate(row, bases)
+        if image is None:
+            raise UserError(f"{file}, line {line}: there is no {row}.")
+        images.append(image)
+    return images
 
 
-def _label_places(image: Path) -> Iterator[Path]:
-    parts = list(image.with_suffix(".txt").parts)
+def _find_label_file(image: Path) -> Path | None:
+    return next(filter(Path.is_file, _possible_label_files(image)), None)
+
+
+def _possible_label_files(image: Path) -> Iterator[Path]:
+    """Yields where an image's labels may be: under `labels` in place of the last `images`, then beside it."""
+    parts = image.with_suffix(".txt").parts
     for index in reversed(range(len(parts) - 1)):
         if parts[index].lower() in ("images", "jpegimages"):
-            yield from (Path(*parts[:index], name, *parts[index + 1 :]) for name in ("labels", "Labels"))
+            for name in ("labels", "Labels"):
+                yield Path(*parts[:index], name, *parts[index + 1 :])
             break
-    yield from (image.with_suffix(".txt"), image.with_suffix(".TXT"))
+    yield image.with_suffix(".txt")
+    yield image.with_suffix(".TXT")
 
 
-def _read(images: Sequence[Path], classes: _Classes, tally: Tally) -> list[LabelledImage]:
-    found = []
+def _read_split(images: Sequence[Path], row_format: RowFormat, cleaner: LabelCleaner) -> list[LabelledImage]:
+    labelled = []
     for image in dict.fromkeys(images):
-        file = next(filter(Path.is_file, _label_places(image)), None)
-        tally["images without a label file, taken as empty"] += file is None
-        found.append(tally.labelled(image, _annotations(file, classes) if file else (), None, fractions=True))
-    return found
-
-
-def _annotations(file: Path, classes: _Classes) -> Iterator[tuple[str, Annotation]]:
-    rows = [(line, row, _fields(row)) for line, row in read_rows(file)]
-    while (
-        rows
-        and not _NUMBER.fullmatch(rows[0][2][0])
-        and sum(map(bool, map(_NUMBER.fullmatch, rows[0][2]))) < 4
-    ):
-        del rows[0]  # A title, or the columns' names.
-    for line, row, fields in rows:
-        place = f"{file}, line {line}"
-        if not all(map(_NUMBER.fullmatch, fields)):
-            raise UserError(f"{place}: {row[:60]!r} is not a class's number and a box.")
-        number, *values = map(float, fields)
-        if not number.is_integer() or not 0 <= number < (len(classes.names) if classes.names else math.inf):
-            known = f", which go from 0 to {len(classes.names) - 1}" if classes.names else ""
-            raise UserError(f"{place}: {fields[0]} is none of the classes{known}.")
-        label = classes.names[int(number)] if classes.names else str(int(number))
-        yield place, Annotation(label, _box(values[:4] if classes.keypoints else values, place))
-
-
-def _fields(row: str) -> list[str]:
-    """A comma is a decimal point where something else parts the numbers."""
-    row = row.partition("#")[0].replace('"', "")
-    parted = [field.strip(",") for field in re.split(r"[\s;|]+", row.strip(" ;")) if field.strip(",")]
-    return (
-        [field.replace(",", ".") for field in parted]
-        if len(parted) > 4
-        else re.findall(r"[^\s,;]+", row) or [""]
-    )
-
-
-def _box(values: list[float], place: str) -> Box:
-    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-        raise UserError(f"{place}: {len(values)} numbers follow the class. A box has 4, and a polygon pairs.")
-    if max(map(abs, values)) > _MAX_FRACTION:
-        raise UserError(
-            f"{place}: {max(values, key=abs):g} is not a fraction of the picture. Are these pixels?"
-        )
-    if len(values) > 4:
-        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    x, y, width, height = values
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        file = _find_label_file(image)
+        if file is None:
+            cleaner.missing_label_files += 1
+        annotations = read_annotations(file, row_format) if file else ()
+        labelled.append(cleaner.clean(image, annotations, normalised=True))
+    return labelled
