@@ -30,10 +30,11 @@ class MissingLibrary(UserError):
 
     def __init__(self, subject: str, library: str) -> None:
         super().__init__(subject, library)
+        self.subject = subject
+        self.library = library
 
     def __str__(self) -> str:
-        subject, library = self.args
-        return f"{subject} needs {library}, which is not installed. Use the full install of Tracklane."
+        return f"{self.subject} needs {self.library}, which is not installed. Use the full install."
 
 
 @contextlib.contextmanager

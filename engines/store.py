@@ -134,6 +134,7 @@ def _checksums(files: list[Path]) -> list[str]:
 
 
 def _bundle_folder(original: _Original, hints: Hints) -> Path:
+    """Returns the folder in the cache for the bundle of this model, imported with these hints."""
     key = msgspec.json.encode([_IMPORT_REVISION, original.identity, hints])
     return cache_folder() / "bundles" / f"{original.name}-{hashlib.sha256(key).hexdigest()[:12]}"
 

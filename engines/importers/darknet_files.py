@@ -26,6 +26,7 @@ def find_files(given: Path) -> DarknetFiles:
         return [file for file in beside if file.suffix.lower() == suffix]
 
     def belong(cfg: Path, weights: Path) -> bool:
+        """Returns whether the weights are named after the .cfg."""
         return f"{weights.stem}_".lower().startswith(f"{cfg.stem}_".lower())
 
     if given.suffix.lower() == ".cfg":

@@ -44,11 +44,12 @@ def _main() -> None:
     logging.getLogger("tracklane").setLevel(logging.INFO)
     try:
         hints = msgspec.json.decode(sys.stdin.read(), type=Hints)
-        with needs_full_install("This kind of model"):
+        with needs_full_install("importing it"):
             manifest = get_importer(importer).export(source, Path(folder), hints)
         write_manifest(Path(folder), manifest)
     except MissingLibrary as error:
-        sys.exit(f"{error} A bundle that was built with it runs here, and so does --model {FASTEST_MODEL}.")
+        cause = MissingLibrary("importing it", error.library)
+        sys.exit(f"{cause} A bundle that was built there runs here, and so does --model {FASTEST_MODEL}.")
     except UserError as error:
         sys.exit(str(error))
     except Exception as error:

@@ -180,8 +180,8 @@ def test_an_old_gpu_leaves_the_work_to_the_cpu(fake_gpu, tiny_yolo, caplog, old)
 
 def test_a_gpu_that_failed_gets_no_inference_worker(fake_gpu, tiny_yolo):
     def detecting():
-        crew = plan_crew(tiny_yolo, "auto", None, "software", 1)
-        return [options[-1] for role, options in crew if role == "inference"]
+        plan = plan_crew(tiny_yolo, "auto", None, "software", 1)
+        return [options[-1] for role, options in plan if role == "inference"]
 
     fake_tensorrt._faults.add("unbuildable")
     fake_gpu.torch.kernel_error = OLD_CARD
