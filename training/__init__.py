@@ -1,1 +1,1 @@
-"""The offline work: training, building engines and measuring them. Its commands are entry points."""
+"""The offline work: training detectors, specialising them, building their engines and evaluating them."""

@@ -1,11 +1,13 @@
-"""`tracklane build`: from a model's bundle to one with engines, which is written only if they pass."""
+"""`tracklane build`: compiles a model's engines into a new bundle, which is written only if they pass."""
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -19,16 +21,23 @@ from tracklane.engines.detector import Pixels, fit_batch
 from tracklane.engines.errors import ModelError, UserError, cause_of, is_transient
 from tracklane.engines.files import write_atomically
 from tracklane.engines.graphs.int8 import RANGES_FILE
-from tracklane.engines.manifest import Build, Manifest, Size
+from tracklane.engines.manifest import Build, InputSpec, Manifest, Size
 from tracklane.engines.samples import sample_pictures
 from tracklane.training import calibration
 from tracklane.training.footage import read_pictures
 from tracklane.training.progress import progress
-from tracklane.training.staging import copy_files, sealed, staging
+from tracklane.training.staging import copy_files, seal, staging
 
 log = logging.getLogger(__name__)
 
 _CHECKED_PICTURES = 4
+
+
+class _Plan(NamedTuple):
+    """One way to build: the back end and device to use, and what the manifest will say of the result."""
+
+    candidate: Candidate
+    build: Build
 
 
 def build_bundle(
@@ -41,75 +50,79 @@ def build_bundle(
     device: int | None = None,
     svd: bool = False,
 ) -> Bundle:
-    """Builds for the first back end and precision that work, among those that the arguments leave open."""
+    """Writes a copy of `source` with engines to `out`, and returns it.
+
+    It uses the first back end and precision that work, among those that the arguments leave open. `size`
+    replaces the model's input sizes. `calibrate` is the footage that INT8 needs. `svd` compresses a trained
+    model's fully connected layers.
+    """
     spec = source.manifest.input.with_size(size) if size else source.manifest.input
-    plans = _plans(source, backend, precision, device)
+    plans = _list_plans(source, backend, precision, device)
     if (precision == "int8") != bool(calibrate):
         raise UserError(
             "--precision int8 and --calibrate go together: INT8 needs video or images like yours."
         )
-    pictures: Sequence[Pixels]
-    if calibrate:
-        pictures = list(read_pictures(calibrate, calibration.PICTURES, spec))
-        if len(pictures) < calibration.MIN_PICTURES:
-            raise UserError(
-                f"Calibration needs {calibration.MIN_PICTURES} pictures, and got {len(pictures)}."
-            )
-    else:
-        pictures = sample_pictures()
+    pictures = _calibration_pictures(calibrate, spec) if calibrate else sample_pictures()
 
     with staging(out) as folder:
         manifest = replace(source.manifest, input=spec, build=None)
         bundle = _copy_model(source, folder, manifest)
         if svd:
-            from tracklane.training.trained import compress
+            from tracklane.training.trained import compress  # noqa: PLC0415  (It imports torch.)
 
             compress(bundle)
-        for number, (candidate, build) in enumerate(plans, 1):
+        for plan, fallback in itertools.zip_longest(plans, plans[1:]):
             try:
-                _build_engines(folder, replace(manifest, build=build), candidate, pictures)
+                _build_engines(folder, manifest, plan, pictures)
                 break
             except Exception as error:  # Each back end has errors of its own.
                 # A bundle keeps its back end, so a passing shortage must not choose it.
-                if isinstance(error, ModelError) or is_transient(error) or number == len(plans):
+                if isinstance(error, ModelError) or is_transient(error) or fallback is None:
                     raise
-                log.warning("%s falls back to %s: %s", manifest.name, plans[number][0], cause_of(error))
+                log.warning("%s falls back to %s: %s", manifest.name, fallback.candidate, cause_of(error))
                 shutil.rmtree(folder / "engines", ignore_errors=True)
                 (folder / RANGES_FILE).unlink(missing_ok=True)
     return Bundle.open(out)
 
 
-def _plans(
-    source: Bundle, backend: str, precision: str | None, device: int | None
-) -> list[tuple[Candidate, Build]]:
-    """What to try, in order. Refuses what this machine cannot build, before any time is spent."""
+def _calibration_pictures(source: str, spec: InputSpec) -> Sequence[Pixels]:
+    pictures = list(read_pictures(source, calibration.PICTURES, spec))
+    if len(pictures) < calibration.MIN_PICTURES:
+        raise UserError(f"Calibration needs {calibration.MIN_PICTURES} pictures, and got {len(pictures)}.")
+    return pictures
+
+
+def _list_plans(source: Bundle, backend: str, precision: str | None, device: int | None) -> list[_Plan]:
+    """Returns the ways to build, best first. Refuses what this machine cannot build, before time is spent."""
     unbuilt = dataclasses.replace(source, manifest=replace(source.manifest, build=None))
-    plans: list[tuple[Candidate, Build]] = []
+    plans: list[_Plan] = []
     refusals: list[UserError] = []
     for candidate in list_candidates(unbuilt, backend, device):
         if precision and candidate.precision:
-            continue
+            continue  # It only falls back to another precision, and the user has chosen one.
         try:
-            plans.append((candidate, _plan(candidate, precision or candidate.precision)))
+            plans.append(_Plan(candidate, _describe_build(candidate, precision or candidate.precision)))
         except UserError as error:
             if not plans:
                 refusals.append(error)
     if not plans:
         raise refusals[0]
     for cause in dict.fromkeys(map(str, refusals)):
-        log.warning("%s falls back to %s: %s", source.manifest.name, plans[0][0], cause)
+        log.warning("%s falls back to %s: %s", source.manifest.name, plans[0].candidate, cause)
     return plans
 
 
-def _plan(candidate: Candidate, precision: str | None) -> Build:
+def _describe_build(candidate: Candidate, precision: str | None) -> Build:
+    """Returns what building with a candidate would give. Refuses a precision or a GPU that is not here."""
     backend = candidate.backend
     if backend == "tensorrt":
-        from tracklane.engines.backends.tensorrt import compiler as tensorrt
+        from tracklane.engines.backends.tensorrt import compiler as tensorrt  # noqa: PLC0415  (Optional.)
 
-        library, precision = tensorrt.library(), precision or tensorrt.DEFAULT_PRECISION
+        library = tensorrt.library()
+        precision = precision or tensorrt.DEFAULT_PRECISION
         # TensorRT-RTX builds without a GPU or PyCUDA, which only running takes.
-        present = can_run_tensorrt() if library.is_rtx else bool(gpus.gpu_names())
-        if present:
+        has_gpu = can_run_tensorrt() if library.is_rtx else bool(gpus.gpu_names())
+        if has_gpu:
             gpu = gpus.gpu_name(candidate.gpu or 0)
         elif library.is_rtx:
             gpu = tensorrt.ANY_RTX_GPU
@@ -117,9 +130,9 @@ def _plan(candidate: Candidate, precision: str | None) -> Build:
             raise UserError(
                 f"{library.name} builds only on the kind of GPU that will run it, and there is none."
             )
-        return Build(backend=backend, precision=precision, target=library.target(gpu), checked=present)
+        return Build(backend=backend, precision=precision, target=library.target(gpu), checked=has_gpu)
     if backend == "openvino" and precision == "fp16":
-        from tracklane.engines.backends.openvino.runner import has_fp16
+        from tracklane.engines.backends.openvino.runner import has_fp16  # noqa: PLC0415  (Heavy.)
 
         if not has_fp16():
             raise UserError(
@@ -130,57 +143,61 @@ def _plan(candidate: Candidate, precision: str | None) -> Build:
     return Build(backend=backend, precision=precision)
 
 
-def _build_engines(
-    folder: Path, manifest: Manifest, candidate: Candidate, pictures: Sequence[Pixels]
-) -> None:
-    """Calibrates, compiles and checks the model in `folder`, as the manifest's `build` says."""
-    bundle, build, spec = sealed(folder, manifest), manifest.build, manifest.input
-    assert build is not None
+def _build_engines(folder: Path, manifest: Manifest, plan: _Plan, pictures: Sequence[Pixels]) -> None:
+    """Calibrates, compiles and checks the model in `folder`. `pictures` are RGB, of any sizes."""
+    candidate, build = plan
+    manifest = replace(manifest, build=build)
+    spec = manifest.input
+    bundle = seal(folder, manifest)
     if build.precision == "int8":
         batch = fit_batch(spec, pictures, spec.place(Size(*pictures[0].shape[:2])).size)
         ranges = calibration.calibrate(bundle, batch, signed=build.backend == "tensorrt")
         (folder / RANGES_FILE).write_bytes(msgspec.json.encode(ranges))
-        bundle = sealed(folder, manifest)
+        bundle = seal(folder, manifest)
     _compile(bundle, build, candidate.gpu)
-    bundle = sealed(folder, manifest)
+    bundle = seal(folder, manifest)
     if not bundle.has_graph:
         log.info("%s runs on torch as it is, so there is nothing to compile.", manifest.name)
     elif build.checked:
         as_built = candidate._replace(precision=None)
-        _check(bundle, as_built, pictures[1 :: max(1, len(pictures) // _CHECKED_PICTURES)])
+        stride = max(1, len(pictures) // _CHECKED_PICTURES)
+        _check(bundle, as_built, pictures[1::stride][:_CHECKED_PICTURES])
     else:
         log.info("The engines cannot run here, so each will be checked when it is first loaded.")
 
 
 def _copy_model(source: Bundle, folder: Path, manifest: Manifest) -> Bundle:
-    """All of the source but what an earlier build added."""
+    """Copies a bundle into `folder` under a new manifest, without what an earlier build added."""
     names = (
         name for name in source.manifest.checksums if not name.startswith("engines/") and name != RANGES_FILE
     )
     copy_files(source, names, folder)
-    return sealed(folder, manifest)
+    return seal(folder, manifest)
 
 
 def _compile(bundle: Bundle, build: Build, device: int | None) -> None:
+    """Writes the back end's engines into the bundle's folder. The torch back end has none."""
+    # Only the back end that is used gets imported: each is heavy, and may not be installed.
     if build.backend == "openvino":
-        from tracklane.engines.backends.openvino import compiler as openvino
+        from tracklane.engines.backends.openvino import compiler as openvino  # noqa: PLC0415
 
         openvino.compile_engine(bundle, build.precision)
     elif build.backend == "tensorrt":
-        from tracklane.engines.backends.cuda import open_gpu
-        from tracklane.engines.backends.tensorrt import compiler as tensorrt
+        from tracklane.engines.backends.cuda import open_gpu  # noqa: PLC0415
+        from tracklane.engines.backends.tensorrt import compiler as tensorrt  # noqa: PLC0415
 
         gpu = open_gpu(device or 0) if build.checked else None
         name = gpu.name if gpu else tensorrt.ANY_RTX_GPU
         for size in progress(bundle.manifest.input.sizes, "Compiling"):
             with gpu.current() if gpu else contextlib.nullcontext():
-                plan = tensorrt.compile_engine(bundle, size, str(build.precision), name)
-            write_atomically(bundle.folder / tensorrt.engine_file(size), plan)
-            log.info("%s: compiled by %s, %.0f MB.", size, build.target, len(plan) / 1e6)
+                engine = tensorrt.compile_engine(bundle, size, str(build.precision), name)
+            write_atomically(bundle.folder / tensorrt.engine_file(size), engine)
+            log.info("%s: compiled by %s, %.0f MB.", size, build.target, len(engine) / 1e6)
 
 
 def _check(bundle: Bundle, candidate: Candidate, pictures: Sequence[Pixels]) -> None:
-    checker = Checker(bundle, pictures[:_CHECKED_PICTURES])
+    """Compares each size's engine with the reference, and records the pass so that loading need not check."""
+    checker = Checker(bundle, pictures)
     for size in progress(bundle.manifest.input.sizes, "Checking"):
         # A runner for each size, so that the engines need not all fit into memory.
         with contextlib.closing(candidate.open(bundle)) as runner:

@@ -1,10 +1,10 @@
-"""Chooses what runs in INT8 and where its values are clipped, from the user's own pictures."""
+"""INT8 calibration: chooses which layers are quantised, and their ranges, from the user's own pictures."""
 
 import copy
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -21,125 +21,178 @@ from tracklane.training.progress import progress
 
 log = logging.getLogger(__name__)
 
-PICTURES, MIN_PICTURES = 48, 8
-_JUDGED_PICTURES, _RANKING_PICTURES = 8, 2
-_VALUES_PER_PICTURE = 8192
+PICTURES = 48
+"""How many pictures calibration asks for."""
+MIN_PICTURES = 8
+_VALIDATION_PICTURES = 8
+"""How many pictures judge a choice of layers."""
+_RANKING_PICTURES = 2
+"""How many pictures judge each layer alone."""
+_SAMPLES_PER_PICTURE = 8192
 _GOOD_AGREEMENT = 0.95
-# Once this share of the layers stays in floating point, the rest of the speed is worth a little accuracy.
-_FAIR_AGREEMENT, _FAIR_SHARE = 0.9, 0.2
+# Once this fraction of the layers stays in floating point, the rest of the speed is worth a little accuracy.
+_FAIR_FRACTION = 0.2
+_FAIR_AGREEMENT = 0.9
+
+Tensors = dict[str, NDArray[Any]]
+"""Values by their name in a graph."""
+
+
+class _Statistics(NamedTuple):
+    """What one tensor held for one picture."""
+
+    low: float
+    high: float
+    channel_means: NDArray[np.float32]
+    samples: NDArray[np.float32]
+    """A random choice of its values."""
 
 
 def calibrate(bundle: Bundle, pictures: Pixels, signed: bool) -> Ranges:
-    """`pictures` is a batch at one input size. Those that judge the result do not set the ranges."""
-    model, thresholds = onnx.load(bundle.graph), bundle.manifest.thresholds
+    """Returns the ranges of the convolutions' inputs that can be INT8. Sensitive ones are left out.
+
+    `pictures` is a (count, height, width, 3) RGB batch at one input size. A third of them are held out to
+    judge the result, and the others set the ranges. `signed` is for TensorRT, whose ranges centre on 0.
+    """
+    model = onnx.load(bundle.graph)
+    min_score = bundle.manifest.thresholds.weak
     if not convolutions_by_input(model.graph):
         raise UserError(f"{bundle.manifest.name} has no floating-point convolutions to put into INT8.")
-    held_out, reference = pictures[1::3], Reference(model)
-    expected = np.concatenate([reference.run(each[None]) for each in progress(held_out, "Detecting")])
-    if expected[..., 4].max() < thresholds.weak:
-        raise UserError(
-            "The model finds nothing in the calibration pictures. Give some that show its objects."
-        )
-    busiest = np.argsort(-(expected[..., 4] ** 2).sum(axis=1))[:_JUDGED_PICTURES]
-    held_out, expected = held_out[busiest], expected[busiest]
-    ranges = _measure_ranges(model, np.delete(pictures, np.s_[1::3], axis=0), signed)
+    every_third = np.s_[1::3]
+    held_out, expected = _busiest_pictures(model, pictures[every_third], min_score)
+    ranges = _measure_ranges(model, np.delete(pictures, every_third, axis=0), signed)
     simulation = _Simulation(model, ranges, signed)
 
     def agreement_with(quantised: Iterable[str], count: int) -> float:
-        return agreement(simulation.run(held_out[:count], quantised), expected[:count], thresholds.weak)
+        return agreement(simulation.run(held_out[:count], quantised), expected[:count], min_score)
 
     alone = {name: agreement_with([name], _RANKING_PICTURES) for name in progress(ranges, "Ranking layers")}
     most_sensitive_first = sorted(ranges, key=alone.__getitem__)
+    # The number of layers that stay in floating point grows geometrically, so that few trials are needed.
     counts = sorted({0, *(math.ceil(1.4**power) for power in range(2, 30))} & set(range(len(ranges))))
     for kept in progress(counts, "Keeping sensitive layers in floating point"):
-        measured = agreement_with(most_sensitive_first[kept:], _JUDGED_PICTURES)
-        if measured >= (_FAIR_AGREEMENT if kept >= _FAIR_SHARE * len(ranges) else _GOOD_AGREEMENT):
+        quantised = most_sensitive_first[kept:]
+        measured = agreement_with(quantised, _VALIDATION_PICTURES)
+        needed = _FAIR_AGREEMENT if kept >= _FAIR_FRACTION * len(ranges) else _GOOD_AGREEMENT
+        if measured >= needed:
             log.info(
                 "INT8 agrees %.3f with FP32, with %d of %d layer inputs kept in floating point.",
-                *(measured, kept, len(ranges)),
+                measured,
+                kept,
+                len(ranges),
             )
-            return {name: ranges[name] for name in most_sensitive_first[kept:]}
+            return {name: ranges[name] for name in quantised}
     raise UserError(f"{bundle.manifest.name} loses too much accuracy in INT8. Build it without --precision.")
 
 
+def _busiest_pictures(
+    model: onnx.ModelProto, pictures: Pixels, min_score: float
+) -> tuple[Pixels, NDArray[np.float32]]:
+    """Returns the pictures in which the model finds most, busiest first, and its FP32 outputs for them."""
+    reference = Reference(model)
+    outputs = np.concatenate([reference.run(picture[None]) for picture in progress(pictures, "Detecting")])
+    scores = outputs[..., 4]  # A row of the output is four corners, a score and a class.
+    if scores.max() < min_score:
+        raise UserError(
+            "The model finds nothing in the calibration pictures. Give some that show its objects."
+        )
+    busiest = np.argsort(-(scores**2).sum(axis=1))[:_VALIDATION_PICTURES]
+    return pictures[busiest], outputs[busiest]
+
+
 def _measure_ranges(model: onnx.ModelProto, pictures: Pixels, signed: bool) -> Ranges:
-    names, probe = list(convolutions_by_input(model.graph)), copy.deepcopy(model)
+    """Runs the model on the pictures, and returns the best range for each convolution's input."""
+    names = list(convolutions_by_input(model.graph))
+    probe = copy.deepcopy(model)
     del probe.graph.output[:]
     probe.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     edit.set_nodes(probe.graph, probe.graph.node)
-    session, random = Reference(probe), np.random.default_rng(0)
-    seen: dict[str, list[tuple[Any, ...]]] = {name: [] for name in names}
+    reference = Reference(probe)
+    random = np.random.default_rng(0)
+    statistics: dict[str, list[_Statistics]] = {name: [] for name in names}
     for picture in progress(pictures, "Measuring ranges"):
-        for name, tensor in zip(names, session.outputs(picture[None]), strict=True):
-            means = tensor.swapaxes(0, 1).reshape(tensor.shape[1], -1).mean(axis=1)
-            seen[name].append(
-                (tensor.min(), tensor.max(), means, random.choice(tensor.ravel(), _VALUES_PER_PICTURE))
+        for name, tensor in zip(names, reference.outputs(picture[None]), strict=True):
+            channel_means = tensor.swapaxes(0, 1).reshape(tensor.shape[1], -1).mean(axis=1)
+            samples = random.choice(tensor.ravel(), _SAMPLES_PER_PICTURE)
+            statistics[name].append(
+                _Statistics(float(tensor.min()), float(tensor.max()), channel_means, samples)
             )
-    return {name: _best_range(rows, signed) for name, rows in seen.items()}
+    return {name: _best_range(by_picture, signed) for name, by_picture in statistics.items()}
 
 
-def _best_range(seen: Sequence[tuple[Any, ...]], signed: bool) -> Range:
-    """Clipping rare extremes buys finer steps for the rest. This trade has the least squared error."""
-    lows, highs, means, samples = zip(*seen, strict=True)
-    values, channel_means = np.concatenate(samples), tuple(np.mean(means, axis=0).tolist())
+def _best_range(by_picture: Sequence[_Statistics], signed: bool) -> Range:
+    """Returns the range with the least squared error. Clipping rare extremes buys finer steps elsewhere."""
+    values = np.concatenate([each.samples for each in by_picture])
+    channel_means = tuple(np.mean([each.channel_means for each in by_picture], axis=0).tolist())
 
-    def error(limits: Range) -> float:
+    def squared_error(limits: Range) -> float:
         scale, zero = activation_steps(limits, signed)
         steps = np.iinfo(zero.dtype)
         rounded = np.rint(values / scale).clip(steps.min - int(zero), steps.max - int(zero)) * scale
         return float(np.mean((rounded - values) ** 2))
 
-    low, high = float(min(0, *lows)), float(max(0, *highs))
-    return min((Range(low * n / 10, high * n / 10, channel_means) for n in range(10, 2, -1)), key=error)
+    low = min(0.0, *(each.low for each in by_picture))
+    high = max(0.0, *(each.high for each in by_picture))
+    candidates = (Range(low * tenths / 10, high * tenths / 10, channel_means) for tenths in range(10, 2, -1))
+    return min(candidates, key=squared_error)
 
 
 class _Simulation:
-    """The graph with a switch for each tensor, so that trying a choice of layers needs no compiling."""
+    """A graph in which INT8 can be switched on for each tensor, so that trying a choice needs no compiling.
+
+    The switches, and the convolutions' weights and biases, are inputs of the graph.
+    """
 
     def __init__(self, model: onnx.ModelProto, ranges: Ranges, signed: bool) -> None:
         switched = copy.deepcopy(model)
         to_int8(switched, ranges, signed)
-        graph, nodes = switched.graph, []
+        graph = switched.graph
+        self._exact_inputs: Tensors = {}
+        # By tensor, the inputs that replace exact ones when it is quantised.
+        self._quantised_inputs: dict[str, Tensors] = {name: {} for name in ranges}
         exact, rounded = edit.constants_of(model.graph), edit.constants_of(graph)
-        self._feeds: dict[str, dict[str, NDArray[Any]]] = {}
-        self._defaults: dict[str, NDArray[Any]] = {}
-        plain = {node.output[0]: node for node in model.graph.node}
+        originals = {node.output[0]: node for node in model.graph.node}
+        nodes = []
         for node in graph.node:
-            tensor = node.input[0].removesuffix("/dq") if node.input else ""
-            if node.op_type == "Conv" and tensor in ranges:
-                original, names = (
-                    plain[node.output[0]].input,
-                    [f"{node.output[0]}/{part}" for part in ("w", "b")],
-                )
-                weights, bias = rounded[f"{node.output[0]}/weights"], rounded[node.input[2]]
-                self._feeds.setdefault(tensor, {}).update(zip(names, (weights, bias), strict=True))
-                own_bias = exact.get(original[-1]) if len(original) > 2 else None
-                self._defaults |= {
-                    names[0]: exact[original[1]],
-                    names[1]: 0 * bias if own_bias is None else own_bias,
-                }
-                node.input[1:] = names
             nodes.append(node)
-            if (
-                node.op_type == "DequantizeLinear"
-                and (tensor := node.output[0].removesuffix("/dq")) in ranges
-            ):
-                switch, node.output[0] = f"{tensor}/on", f"{tensor}/rounded"
-                self._feeds.setdefault(tensor, {})[switch], self._defaults[switch] = (
-                    np.array(True),
-                    np.array(False),
-                )
-                nodes.append(
-                    onnx.helper.make_node("Where", [switch, node.output[0], tensor], [f"{tensor}/dq"])
-                )
-        for name, value in self._defaults.items():
-            kind = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-            graph.input.append(onnx.helper.make_tensor_value_info(name, kind, value.shape))
+            if node.op_type == "Conv" and node.input[0].removesuffix("/dq") in ranges:
+                self._make_weights_inputs(node, originals[node.output[0]], exact, rounded)
+            elif node.op_type == "DequantizeLinear" and node.output[0].removesuffix("/dq") in ranges:
+                nodes.append(self._switch_after(node))
+        for name, value in self._exact_inputs.items():
+            dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+            graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, value.shape))
         edit.set_nodes(graph, nodes)
-        self._session = Reference(switched)
+        self._reference = Reference(switched)
 
     def run(self, pictures: Pixels, quantised: Iterable[str]) -> list[NDArray[np.float32]]:
-        feeds = self._defaults | {
-            name: value for each in quantised for name, value in self._feeds[each].items()
+        """Returns the graph's output for each picture, with only the named tensors in INT8."""
+        inputs = dict(self._exact_inputs)
+        for tensor in quantised:
+            inputs |= self._quantised_inputs[tensor]
+        return [self._reference.outputs(picture[None], inputs)[0][0] for picture in pictures]
+
+    def _make_weights_inputs(
+        self, convolution: onnx.NodeProto, original: onnx.NodeProto, exact: Tensors, rounded: Tensors
+    ) -> None:
+        """Makes a quantised convolution take its weights and bias from inputs of the graph."""
+        tensor, output = convolution.input[0].removesuffix("/dq"), convolution.output[0]
+        weights_name, bias_name = f"{output}/w", f"{output}/b"
+        rounded_bias = rounded[convolution.input[2]]
+        self._quantised_inputs[tensor] |= {
+            weights_name: rounded[f"{output}/weights"],
+            bias_name: rounded_bias,
         }
-        return [self._session.outputs(picture[None], feeds)[0][0] for picture in pictures]
+        has_bias = len(original.input) > 2 and original.input[2] in exact
+        self._exact_inputs[weights_name] = exact[original.input[1]]
+        self._exact_inputs[bias_name] = exact[original.input[2]] if has_bias else np.zeros_like(rounded_bias)
+        convolution.input[1:] = [weights_name, bias_name]
+
+    def _switch_after(self, dequantise: onnx.NodeProto) -> onnx.NodeProto:
+        """Returns a node that takes over the output of `dequantise`, and picks it or the exact tensor."""
+        tensor = dequantise.output[0].removesuffix("/dq")
+        switch, rounded = f"{tensor}/on", f"{tensor}/rounded"
+        dequantise.output[0] = rounded
+        self._quantised_inputs[tensor][switch] = np.array(True)
+        self._exact_inputs[switch] = np.array(False)
+        return onnx.helper.make_node("Where", [switch, rounded, tensor], [f"{tensor}/dq"])

@@ -1,36 +1,47 @@
-"""Runs a model over labelled images, for `training.scores` to judge."""
+"""`tracklane eval`: runs a model over labelled images, and scores what it finds."""
 
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from tracklane.engines.backends import Runner
+from tracklane.engines.backends import Runner, open_runner
+from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import Detector
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Manifest, Scoring
 from tracklane.training.datasets.images import LabelledImage, classes_in
 from tracklane.training.progress import progress
-from tracklane.training.scores import Found, canonical
+from tracklane.training.scores import Found, Scores, canonical, score
 
 log = logging.getLogger(__name__)
 
 
-def warn_of_unknown_classes(manifest: Manifest, images: Sequence[LabelledImage]) -> None:
-    """Classes are matched by name. One that the model does not have scores 0."""
-    present = {canonical(label): label for label in sorted(classes_in(images))}
-    if unknown := sorted(present[name] for name in present.keys() - map(canonical, manifest.labels)):
-        problem = f"{manifest.name} has no class {', '.join(map(repr, unknown[:8]))}"
-        if len(unknown) == len(present):
-            raise UserError(
-                f"{problem}, nor any other of the data's. It has {', '.join(manifest.labels[:8])}..."
-            )
-        log.warning("%s. In all, %d of the data's %d classes score 0.", problem, len(unknown), len(present))
+class ModelScores(NamedTuple):
+    """A model's scores on a data set, and what they were measured with."""
+
+    model: str
+    engine: str
+    """The back end, device and precision that ran the model, in words."""
+    scores: Scores
+
+
+def evaluate_model(
+    bundle: Bundle, images: Sequence[LabelledImage], backend: str = "auto", device: int | None = None
+) -> ModelScores:
+    """Measures a model's COCO AP and VOC07 mAP. Classes are matched by name; one that it lacks scores 0."""
+    _check_classes(bundle.manifest, images)
+    with closing(open_runner(bundle, backend, device)) as runner:
+        results = detect_all(bundle.manifest, runner, images)
+        return ModelScores(bundle.manifest.name, runner.description, score(images, results))
 
 
 def detect_all(manifest: Manifest, runner: Runner, images: Sequence[LabelledImage]) -> list[Found]:
+    """Returns each image's detections, at the lax thresholds that published AP figures are measured with."""
     scoring = manifest.scoring or Scoring(0.001, 0.65 if manifest.repeats_boxes else 1, 300)
     lax = replace(manifest.thresholds, weak=scoring.least, nms_iou=scoring.overlap)
     detector = Detector(replace(manifest, thresholds=lax), runner)
@@ -38,7 +49,19 @@ def detect_all(manifest: Manifest, runner: Runner, images: Sequence[LabelledImag
     def detect(image: LabelledImage) -> Found:
         found = detector.detect_image(image.read())
         found = found[np.argsort(-found.scores)[: scoring.most]]
-        return Found(found.labels.tolist(), found.scores, found.boxes * np.tile(image.size, 2)[::-1])
+        return Found(found.labels.tolist(), found.scores, found.boxes * np.tile(image.size[::-1], 2))
 
     with ThreadPoolExecutor(runner.lanes) as pool:
         return list(progress(pool.map(detect, images), "Detecting", len(images)))
+
+
+def _check_classes(manifest: Manifest, images: Sequence[LabelledImage]) -> None:
+    """Warns of the data's classes that the model does not have. Refuses a model that has none of them."""
+    present = {canonical(label): label for label in sorted(classes_in(images))}
+    unknown = sorted(present[name] for name in present.keys() - map(canonical, manifest.labels))
+    if not unknown:
+        return
+    problem = f"{manifest.name} has no class {', '.join(map(repr, unknown[:8]))}"
+    if len(unknown) == len(present):
+        raise UserError(f"{problem}, nor any other of the data's. It has {', '.join(manifest.labels[:8])}...")
+    log.warning("%s. In all, %d of the data's %d classes score 0.", problem, len(unknown), len(present))

@@ -1,4 +1,4 @@
-"""A spread of pictures from a user's video, camera or image folder."""
+"""Takes a spread of frames from a user's video, camera or image folder, to calibrate or to train on."""
 
 import contextlib
 import logging
@@ -6,7 +6,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from av import InvalidDataError, VideoStream
@@ -19,125 +18,160 @@ from tracklane.engines.manifest import InputSpec, Size
 from tracklane.pipeline.config.intake import describe
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.redaction import redact
-from tracklane.pipeline.domain.sources import Kind, expand, kind_of
+from tracklane.pipeline.domain.sources import Kind, check_source, expand, kind_of
 from tracklane.pipeline.video.clips import Clip, clips_of
 from tracklane.pipeline.video.errors import StillWaiting, VideoError
-from tracklane.pipeline.video.folders import STILL_SUFFIXES
+from tracklane.pipeline.video.folders import list_files
 from tracklane.pipeline.video.frames import Decoded, Frame, SoftwareDecoder, declared_seconds, frame_rate
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.receiver import Receiver
+from tracklane.training.progress import Clock
 
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
 _LIVE_INTERVAL_SECONDS = 0.5
+"""The time between frames that are taken from a camera, or from a video of unknown length."""
 _MIN_INTERVAL_SECONDS = 0.05
-_SEEK_SECONDS = 2.0
-"""A shorter way is decoded, since some formats seek only to the keyframe after."""
+_MIN_SEEK_SECONDS = 2.0
+"""A shorter way is decoded through, since some formats seek only to the keyframe after."""
 
 
 def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
-    """Up to `count`, RGB, each scaled as the model would get it."""
-    location = expand(source)
-    files = sorted(Path(location).rglob("*")) if Path(location).is_dir() else []
-    if stills := [file for file in files if file.suffix.lower() in STILL_SUFFIXES and file.name[0] != "."]:
-        for file in _spread(stills, count):
+    """Yields up to `count` RGB pictures from all over a source, each scaled for the input `spec`."""
+    if is_live(source):
+        frames = watch(source, count * _LIVE_INTERVAL_SECONDS, _LIVE_INTERVAL_SECONDS)
+    elif _is_path(source) and (listing := list_files(expand(source))).are_stills:
+        # Read one by one, they need not share a size or format as a video's frames must.
+        for file in _evenly_spaced(listing.files, count):
             image = read_picture(file)
             yield scale(image, spec.place(Size(*image.shape[:2])).content)
         return
+    else:
+        frames = sample(source, count)
     scaler = VideoReformatter()
-    frames = (
-        watch(source, count * _LIVE_INTERVAL_SECONDS, _LIVE_INTERVAL_SECONDS)
-        if is_live(source)
-        else spread(source, count)
-    )
     for frame in frames:
         yield frame.scaled(scaler, spec.place(frame.size).content, "rgb24")
 
 
 def is_live(source: str) -> bool:
-    # As a loop, a folder need not be one camera's consecutive recordings, which no sample of it needs.
-    is_path = kind_of(expand(source)) is Kind.PATH
-    return describe("footage", source, CameraOptions(), loop=is_path).live and not is_path
+    """Returns whether a source is a camera and not a recording. Refuses an address that is mistyped."""
+    check_source(source)
+    if source and _is_path(source):
+        return False  # `describe` would open every file of a folder.
+    return describe("footage", source, CameraOptions()).live
 
 
-def spread(source: str, count: int, seconds: float = math.inf) -> Iterator[Frame]:
-    """Up to `count` from all over a recording, and fewer if that would take longer than `seconds`."""
-    videos, began = _spread(clips_of(expand(source), timed=False), count), time.monotonic()
-    each, errors = count // len(videos), []
-    for number, video in enumerate(videos):
+def sample(
+    source: str, count: int, seconds: float = math.inf, clock: Clock = time.monotonic
+) -> Iterator[Frame]:
+    """Yields up to `count` frames from all over a recording, which may be a folder of videos.
 
-        def is_behind(share: float, number: int = number) -> bool:
-            return time.monotonic() - began > seconds * (number + share) / len(videos)
+    If that would take longer than `seconds`, it skips frames along the way, so that it still reaches the end.
+    """
+    clips = _evenly_spaced(clips_of(expand(source), timed=False), count)
+    began = clock()
+    errors = []
+    for number, clip in enumerate(clips):
 
+        def is_behind(fraction_of_clip: float, number: int = number) -> bool:
+            return clock() - began > seconds * (number + fraction_of_clip) / len(clips)
+
+        if is_behind(1):
+            continue
         try:
-            yield from () if is_behind(1) else _frames(video, each, is_behind)
+            yield from _sample_clip(clip, count // len(clips), is_behind)
         except VideoError as error:
             errors.append(error)
-    if len(errors) == len(videos):
+    if len(errors) == len(clips):
         raise UserError(f"Cannot read {redact(source)}: {errors[0]}.")
     if errors:
         log.warning("%d of the files cannot be read to their end: %s.", len(errors), errors[0])
 
 
 def watch(source: str, seconds: float, interval: float) -> Iterator[Frame]:
-    """A live camera's frames, `interval` apart. Once it has answered, its outages are sat out."""
-    over, due, waiting = threading.Event(), -math.inf, None
-    timer = threading.Timer(seconds, over.set)
+    """Yields a live camera's frames for `seconds`, about `interval` seconds apart.
+
+    A camera that never sends a frame is an error. Once it has sent one, its outages are waited out.
+    """
+    stop = threading.Event()
+    timer = threading.Timer(seconds, stop.set)
     timer.daemon = True
     timer.start()
+    next_pts = -math.inf
+    has_sent_frame = False
+    waiting: StillWaiting | None = None
     try:
-        for item in LiveStream(Receiver(Camera(name="footage", source=source, live=True), over)):
+        for item in LiveStream(Receiver(Camera(name="footage", source=source, live=True), stop)):
             if isinstance(item, StillWaiting):
                 waiting = item
             elif isinstance(item, UserError):
-                if due < 0:
+                if not has_sent_frame:
                     raise UserError(f"Cannot read {redact(source)}: {item}.")
                 log.warning("The camera is lost for now: %s.", item)
-            elif item.pts >= due and not item.decoded.damaged:
-                due = max(due + interval, item.pts + interval / 2)
+            elif item.pts >= next_pts and not item.decoded.damaged:
+                next_pts = max(next_pts + interval, item.pts + interval / 2)
+                has_sent_frame = True
                 yield item
-        if due < 0 and waiting:
+        if waiting and not has_sent_frame:
             raise UserError(f"Cannot read {redact(source)}: {waiting}.")
     finally:
         timer.cancel()
-        over.set()
+        stop.set()
 
 
-def _spread(items: Sequence[Item], count: int) -> list[Item]:
-    return [items[n * len(items) // min(count, len(items))] for n in range(min(count, len(items)))]
+def _is_path(source: str) -> bool:
+    return kind_of(expand(source)) is Kind.PATH
 
 
-def _frames(clip: Clip, count: int, is_behind: Callable[[float], bool]) -> Iterator[Frame]:
-    """Seeks, so that a day's recording costs no more than a minute's."""
+def _evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
+
+
+def _sample_clip(clip: Clip, count: int, is_behind: Callable[[float], bool]) -> Iterator[Frame]:
+    """Yields up to `count` evenly spaced frames. It seeks, so a day's video costs no more than a minute's.
+
+    A frame is skipped if `is_behind`, given the fraction of the clip that is done, says that time is short.
+    """
     with clip.open() as (container, stream):
-        seconds, tick = declared_seconds(container, stream), float(stream.time_base or 1)
-        decoder, start = SoftwareDecoder(stream), (stream.start_time or 0) * tick
-        step = max(seconds / count if seconds else _LIVE_INTERVAL_SECONDS, _MIN_INTERVAL_SECONDS)
-        count = min(count, math.ceil(seconds / step)) if seconds else count
-        decoded, reached = _decode(container, stream, decoder), start - step
+        duration = declared_seconds(container, stream)
+        tick = float(stream.time_base or 1)
+        start = (stream.start_time or 0) * tick
+        interval = _LIVE_INTERVAL_SECONDS
+        if duration:
+            interval = max(duration / count, _MIN_INTERVAL_SECONDS)
+            count = min(count, math.ceil(duration / interval))
+        frames_between = round(interval * (frame_rate(stream) or 0)) - 1
+        decoder = SoftwareDecoder(stream)
+        decoded = _decode(container, stream, decoder)
+        reached = start - interval
         for number in range(count):
-            due = start + number * step - _MIN_INTERVAL_SECONDS / 10
-            if due <= reached or (number and is_behind(number / count)):
+            due = start + number * interval - _MIN_INTERVAL_SECONDS / 10  # Timestamps are rounded.
+            if due <= reached or (number > 0 and is_behind(number / count)):
                 continue
-            if seconds and due - reached > _SEEK_SECONDS:
+            if duration and due - reached > _MIN_SEEK_SECONDS:
                 container.seek(max(0, int(due / tick)), stream=stream)
                 decoded = _decode(container, stream, decoder)
-            # Frames without timestamps are counted.
-            skipped = round(step * (frame_rate(stream) or 0)) - 1 if number else 0
-            later = (
-                each
-                for n, each in enumerate(decoded)
-                if (n >= skipped if each.stamp is None else each.stamp >= due)
-            )
-            if (found := next(later, None)) is None:
+            found = _advance(decoded, due, skip=frames_between if number > 0 else 0)
+            if found is None:
                 return
             reached = due if found.stamp is None else found.stamp
             yield Frame(found, due, first=True, reordered=False)
 
 
+def _advance(decoded: Iterator[Decoded], due: float, skip: int) -> Decoded | None:
+    """Returns the first frame from `due` seconds on, or without timestamps the one after `skip` frames."""
+    for passed, frame in enumerate(decoded):
+        is_due = passed >= skip if frame.stamp is None else frame.stamp >= due
+        if is_due:
+            return frame
+    return None
+
+
 def _decode(container: InputContainer, stream: VideoStream, decoder: SoftwareDecoder) -> Iterator[Decoded]:
+    """Yields the frames from the container's position on, and passes over damaged packets."""
     for packet in container.demux(stream):
         with contextlib.suppress(InvalidDataError):
             yield from decoder.decode(packet)

@@ -1,4 +1,4 @@
-"""Writes a bundle so that a crash or a failed check leaves what was there before."""
+"""Writes a bundle to the user's folder so that a crash or a failed check leaves what was there before."""
 
 import contextlib
 import shutil
@@ -8,24 +8,32 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tracklane.engines.bundle import MANIFEST_FILE, Bundle, write_manifest
+from tracklane.engines.bundle import GRAPH_FILE, MANIFEST_FILE, Bundle, write_manifest
 from tracklane.engines.errors import UserError
 from tracklane.engines.files import move_durably
 from tracklane.engines.manifest import Manifest
 
+_STAGING_PREFIX = ".building-"
+_LOCK_FILE = ".training.lock"
 
-def sealed(folder: Path, manifest: Manifest) -> Bundle:
+
+def seal(folder: Path, manifest: Manifest) -> Bundle:
+    """Writes the manifest with the checksums of the folder's files, and opens the folder as a bundle."""
     write_manifest(folder, manifest)
     return Bundle.open(folder)
 
 
-def refuse_strangers(out: Path) -> None:
-    if not (out / MANIFEST_FILE).exists():
-        for taken in filter(Path.exists, (out / name for name in ("graph.onnx", "engines", "torch"))):
-            raise UserError(f"{taken} is not part of a bundle, and would be overwritten. Give another --out.")
+def refuse_foreign_files(out: Path) -> None:
+    """Refuses a folder that is not a bundle, but holds something that a bundle's files would overwrite."""
+    if (out / MANIFEST_FILE).exists():
+        return
+    for name in (GRAPH_FILE, "engines", "torch"):
+        if (path := out / name).exists():
+            raise UserError(f"{path} is not part of a bundle, and would be overwritten. Give another --out.")
 
 
 def copy_files(source: Bundle, names: Iterable[str], folder: Path) -> None:
+    """Copies the named files of a bundle into `folder`, after verifying their checksums."""
     for name in names:
         source.verify(name)
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -33,41 +41,55 @@ def copy_files(source: Bundle, names: Iterable[str], folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(out: Path) -> Iterator[None]:
-    """For one training at a time. A new folder that stays empty is removed again."""
-    is_new, lock_file = not out.exists(), out / ".training.lock"
-    try:
-        lock = FileLock(lock_file).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another training is writing to {out}.") from None
-    with lock:
-        for file in out.glob(f".{'[0-9a-f]' * 32}.partial"):  # What a kill left half written.
-            file.unlink()
-        for folder in out.glob(".building-*"):
-            shutil.rmtree(folder)
-        try:
-            yield
-        finally:
-            lock_file.unlink()
-            if is_new and not any(out.iterdir()):
-                out.rmdir()
+def staging(out: Path) -> Iterator[Path]:
+    """Yields a folder to make a bundle in. If all goes well, its files move to `out`, the manifest last.
+
+    The folder lies inside `out`, which may be a mount point. Of what was in `out`, only an earlier bundle's
+    own files are replaced.
+    """
+    earlier = set(Bundle.open(out).manifest.checksums) if (out / MANIFEST_FILE).exists() else set()
+    refuse_foreign_files(out)
+    with _output_folder(out):
+        with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=out) as name:
+            folder = Path(name)
+            yield folder
+            files = [*Bundle.open(folder).manifest.checksums, MANIFEST_FILE]
+            move_durably({folder / file: out / file for file in files})
+        for file in earlier - set(files):
+            (out / file).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def staging(out: Path) -> Iterator[Path]:
-    """A folder whose files move to `out` if all goes well, the manifest last. It lies inside `out`, which
-    may be a mount point. Of what was in `out`, only an earlier bundle's own files are replaced."""
+def training_lock(out: Path) -> Iterator[None]:
+    """Lets one training at a time write to `out`, and removes what a killed one left half written."""
+    with _output_folder(out):
+        try:
+            lock = FileLock(out / _LOCK_FILE).acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another training is writing to {out}.") from None
+        with lock:
+            _remove_partial_files(out)
+            for folder in out.glob(f"{_STAGING_PREFIX}*"):
+                shutil.rmtree(folder)
+            try:
+                yield
+            finally:
+                (out / _LOCK_FILE).unlink()
+
+
+@contextlib.contextmanager
+def _output_folder(out: Path) -> Iterator[None]:
+    """Creates `out`. If it is new and stays empty, removes it again, so that a refusal leaves nothing."""
     is_new = not out.exists()
-    earlier = [*Bundle.open(out).manifest.checksums] if (out / MANIFEST_FILE).exists() else []
-    refuse_strangers(out)
     out.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".building-", dir=out) as name:
-            yield Path(name)
-            files = [*Bundle.open(Path(name)).manifest.checksums, MANIFEST_FILE]
-            move_durably({Path(name, file): out / file for file in files})
-        for file in set(earlier) - set(files):
-            (out / file).unlink(missing_ok=True)
+        yield
     finally:
         if is_new and not any(out.iterdir()):
             out.rmdir()
+
+
+def _remove_partial_files(folder: Path) -> None:
+    """Removes what `write_atomically` left in a folder when it was killed. No writer may be at work there."""
+    for file in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        file.unlink()

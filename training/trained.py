@@ -1,4 +1,4 @@
-"""A trained network within a bundle. This is the importer that opens it again."""
+"""Stores a trained network in a bundle, and is the importer that opens it again."""
 
 import logging
 from pathlib import Path
@@ -12,6 +12,7 @@ from msgspec import Struct
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import Pixels, fit_batch
 from tracklane.engines.errors import UserError
+from tracklane.engines.files import check_format, format_of
 from tracklane.engines.graphs.export import export_graph
 from tracklane.engines.manifest import Manifest
 from tracklane.engines.samples import sample_pictures
@@ -21,19 +22,24 @@ from tracklane.training.parts.network import Network
 
 log = logging.getLogger(__name__)
 
-NETWORK_FILE, WEIGHTS_FILE = "torch/network.json", "torch/weights.safetensors"
+NETWORK_FILE = "torch/network.json"
+WEIGHTS_FILE = "torch/weights.safetensors"
 NETWORK_FORMAT = 1
 
 
 class Description(Struct, kw_only=True):
+    """The content of `network.json`: what it takes to build the network that the weights belong to."""
+
     format: int = NETWORK_FORMAT
     family: str
     design: Any
+    """The family's own subclass of `Design`. It is a plain dictionary when it has been read."""
     ranks: dict[str, int] = {}
-    """Of the layers that were compressed."""
+    """The rank of each layer that truncated SVD has compressed, by the layer's name."""
 
 
 def save(network: Network, description: Description, folder: Path) -> None:
+    """Writes the network's description and weights into a bundle's folder."""
     (folder / NETWORK_FILE).parent.mkdir(exist_ok=True)
     (folder / NETWORK_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(description)))
     weights = {name: value.contiguous() for name, value in network.state_dict().items()}
@@ -41,7 +47,7 @@ def save(network: Network, description: Description, folder: Path) -> None:
 
 
 def write_graph(network: Network, manifest: Manifest, folder: Path, picture: Pixels) -> None:
-    """It is checked on the RGB `picture`."""
+    """Exports the network to ONNX, and checks that the graph gives its results on an RGB picture."""
     batch = fit_batch(manifest.input, [picture], manifest.input.sizes[-1])
     with torch.no_grad():
         expected = network(torch.tensor(batch)).numpy()
@@ -49,15 +55,17 @@ def write_graph(network: Network, manifest: Manifest, folder: Path, picture: Pix
 
 
 def outline(description: Description, classes: int) -> Network:
-    """Without its weights."""
+    """Builds the described network with random weights, ready to load the stored ones."""
     family = family_class(description.family)
-    network = family(msgspec.convert(description.design, get_type_hints(family.fitted)["return"]), classes)
+    design_class = get_type_hints(family.fitted)["return"]
+    network = family(msgspec.convert(description.design, design_class), classes)
     svd.compress(network, description.ranks, keep_weights=False)
     return network
 
 
 def load_module(bundle: Bundle) -> Network:
-    network = outline(_describe(bundle), len(bundle.manifest.labels))
+    """Returns a bundle's network with its weights, in evaluation mode. The torch back end calls this."""
+    network = outline(_read_description(bundle), len(bundle.manifest.labels))
     network.load_state_dict(safetensors.torch.load_file(bundle.folder / WEIGHTS_FILE))
     return network.eval()
 
@@ -67,22 +75,27 @@ def compress(bundle: Bundle) -> None:
     name = bundle.manifest.name
     if bundle.manifest.importer != "trained":
         raise UserError(f"--svd is for the output of `tracklane train`, which {name} is not.")
-    description, network = _describe(bundle), load_module(bundle)
+    description = _read_description(bundle)
+    network = load_module(bundle)
     if description.ranks or not (ranks := svd.usual_ranks(network)):
         raise UserError(f"{name} has no fully connected layers left for --svd to compress.")
-    before = sum(each.numel() for each in network.parameters())
+    before = _count_weights(network)
     svd.compress(network, ranks)
-    log.info(
-        "Truncated SVD leaves %d of %d weights.", sum(each.numel() for each in network.parameters()), before
-    )
+    log.info("Truncated SVD leaves %d of %d weights.", _count_weights(network), before)
     save(network, msgspec.structs.replace(description, ranks=ranks), bundle.folder)
     if bundle.has_graph:
         write_graph(network.eval(), bundle.manifest, bundle.folder, sample_pictures()[1])
 
 
-def _describe(bundle: Bundle) -> Description:
+def _count_weights(network: Network) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def _read_description(bundle: Bundle) -> Description:
     bundle.verify("torch/")
-    description = msgspec.json.decode((bundle.folder / NETWORK_FILE).read_bytes(), type=Description)
-    if description.format > NETWORK_FORMAT or description.family not in FAMILIES:
+    text = (bundle.folder / NETWORK_FILE).read_bytes()
+    check_format(format_of(text), NETWORK_FORMAT, f"The network in {bundle.folder}")
+    description = msgspec.json.decode(text, type=Description)
+    if description.family not in FAMILIES:
         raise UserError(f"{bundle.folder} was trained by a later release. Upgrade Tracklane to open it.")
     return description

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from tests.support.commands import numbers, read_lines, tracklane
+from tests.support.labelled import write_image
 from tests.support.patches import FRAMES, red_box
 from tests.support.servers import ffmpeg
 from tracklane.engines.agreement import agreement
@@ -41,9 +42,8 @@ def quantised(request, tmp_path_factory):
 def test_tensorrt_builds_each_precision_from_a_graph_that_is_right(quantised, precision):
     bundle = quantised if precision == "int8" else build_bundle(quantised, Path("out"), "tensorrt", precision)
     bundle.verify()
-    assert bundle.manifest.build.precision == precision and (RANGES_FILE in bundle.manifest.checksums) == (
-        precision == "int8"
-    )
+    assert bundle.manifest.build.precision == precision
+    assert (RANGES_FILE in bundle.manifest.checksums) == (precision == "int8")
     assert (bundle.folder / tensorrt.engine_file(SMALL)).stat().st_size > bundle.graph.stat().st_size / 4
 
     graph = tensorrt.engine_graph(bundle, SMALL, precision)
@@ -51,17 +51,17 @@ def test_tensorrt_builds_each_precision_from_a_graph_that_is_right(quantised, pr
         tensor.name for tensor in graph.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT16
     }
     rounded = {node.output[0] for node in graph.graph.node if node.op_type == "DequantizeLinear"}
-    kinds = [
+    precisions = [
         "int8" if node.input[1] in rounded else "fp16" if node.input[1] in halves else "fp32"
         for node in graph.graph.node
         if node.op_type == "Conv"
     ]
-    assert set(kinds) <= {precision, "fp16" if precision == "int8" else precision}
-    assert kinds.count(precision) > len(kinds) / 4
+    assert set(precisions) <= {precision, "fp16" if precision == "int8" else precision}
+    assert precisions.count(precision) > len(precisions) / 4
     pictures = fit_batch(bundle.manifest.input, sample_pictures()[1:3], SMALL)
     found, expected = (Reference(each).run(pictures) for each in (graph, bundle.graph))
-    least = {"fp32": 0.999, "fp16": 0.95, "int8": 0.8}[precision]
-    assert agreement(found, expected, bundle.manifest.thresholds.weak) > least
+    min_agreement = {"fp32": 0.999, "fp16": 0.95, "int8": 0.8}[precision]
+    assert agreement(found, expected, bundle.manifest.thresholds.weak) > min_agreement
 
 
 def test_an_int8_bundle_is_built_and_tracks_a_video(tiny_yolo_file, clip):
@@ -139,9 +139,15 @@ def test_mistakes_are_named_and_nothing_is_written(tiny_yolo_file, flags, cause)
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv"])
 def test_calibration_pictures_span_the_whole_video(clip, tiny_yolo, name, monkeypatch):
     if name != "a.ts":
-        monkeypatch.setattr("tracklane.training.footage._SEEK_SECONDS", 0)
+        monkeypatch.setattr("tracklane.training.footage._MIN_SEEK_SECONDS", 0)
     ffmpeg("-i", clip, "-c", "copy", name)
     pictures = list(read_pictures(name, 10, tiny_yolo.manifest.input))
     lefts = [np.flatnonzero((picture[50, :, 0] > 160) & (picture[50, :, 1] < 80))[0] for picture in pictures]
     expected = [red_box(frame)[0] * 256 / 640 for frame in range(0, FRAMES, 10)]
     assert lefts == pytest.approx(expected, abs=6)
+
+
+def test_calibration_takes_pictures_of_any_format_and_leaves_out_thumbnail_folders(tiny_yolo):
+    for name in ("day/1.jpg", "night/2.png", "day/@eaDir/1.jpg", ".cache/2.png"):
+        write_image(Path("pictures", name))
+    assert len(list(read_pictures("pictures", 10, tiny_yolo.manifest.input))) == 2

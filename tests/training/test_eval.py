@@ -1,3 +1,5 @@
+"""`tracklane eval`, the scores behind it, and the thresholds that follow from them."""
+
 import json
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from tests.support.labelled import objects, write, write_coco, write_voc, write_
 from tracklane.engines.manifest import Size
 from tracklane.training.datasets.images import Annotation, LabelledImage
 from tracklane.training.scores import Curve, Found, score
-from tracklane.training.train.deliver import thresholds_for
+from tracklane.training.train.bundling import choose_thresholds
 
 FRAMES = [0, 10, 20, 30]
 
@@ -71,7 +73,7 @@ def test_ignored_objects_count_neither_found_nor_missed(flag):
     assert (scores.ap, scores.voc07, scores.classes[0].objects) == (1, 1, 1)
 
 
-def test_the_threshold_parts_hits_from_misses():
+def test_the_threshold_separates_hits_from_misses():
     curve = Curve(np.array([0.5, 0.4, 0.2, 0.1]), np.array([True, True, False, False]), 2)
-    thresholds = thresholds_for([curve], 0.5)
+    thresholds = choose_thresholds([curve], 0.5)
     assert thresholds.weak < 0.2 < thresholds.confident < 0.4 < thresholds.certain

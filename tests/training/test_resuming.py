@@ -1,6 +1,6 @@
-"""No failure costs a training its checkpoint, and going on from one needs no download."""
+"""Checkpoints: no failure loses one, resuming needs no download, and stored formats keep opening."""
 
-import time
+import json
 from pathlib import Path
 
 import pytest
@@ -9,15 +9,15 @@ import timm
 import torch
 
 from tests.support.labelled import write, write_yolo
+from tests.support.trainings import interrupted, skip_export_and_plots, step_clock
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
 from tracklane.training import trained
 from tracklane.training.parts import backbones
-from tracklane.training.specialise.run import Course, specialise
-from tracklane.training.train import report
-from tracklane.training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from tracklane.training.specialise.run import DistillConfig, specialise
+from tracklane.training.train.checkpoint import CHECKPOINT_FILE
 from tracklane.training.train.job import Job
-from tracklane.training.train.loop import Loop
+from tracklane.training.train.loop import Trainer
 from tracklane.training.train.run import train
 
 CHANGES = {"checkpoint_seconds": 0, "backbone": "test_resnet"}
@@ -26,14 +26,12 @@ JOB = Job("ssd", Path("d"), size=Size(96, 160), epochs=3, precision="fp32", chan
 
 @pytest.fixture(autouse=True)
 def _pretrained_weights(monkeypatch):
-    """A file of our own stands for the download. Exports and plots take longer than these trainings."""
+    """A file of our own stands for the download."""
     safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
     monkeypatch.setattr(
         backbones, "hf_hub_download", lambda *_: str(Path("weights.safetensors").resolve(True))
     )
-    monkeypatch.setattr(trained, "write_graph", lambda *_: None)
-    for plot in ("plot_losses", "plot_curves"):
-        monkeypatch.setattr(report, plot, lambda *_: None)
+    skip_export_and_plots(monkeypatch)
 
 
 @pytest.fixture
@@ -43,25 +41,18 @@ def _data():
     write("d/data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [blue, red]")
 
 
-def interrupt(work, steps):
-    """Stops `work` once it has saved a checkpoint of so many steps."""
-    save = Checkpoint.save
-
-    def save_and_stop(self, *state):
-        save(self, *state)
-        if self.record.steps == steps:
-            raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", save_and_stop)
-        work()
+def write_checkpoint(path, record, tensors):
+    path.parent.mkdir()
+    text = torch.tensor(list(json.dumps(record).encode()), dtype=torch.uint8)
+    safetensors.torch.save_file({**tensors, "record/": text}, path)
 
 
 @pytest.mark.usefixtures("_data")
 def test_train_goes_on_exactly_without_its_backbones_download():
     pretrained = safetensors.torch.load(Path("weights.safetensors").read_bytes())
     train(JOB, Path("whole"))
-    interrupt(lambda: train(JOB, Path("resumed")), steps=1)
+    with interrupted(steps=1):
+        train(JOB, Path("resumed"))
     Path("weights.safetensors").unlink()
     train(JOB, Path("resumed"))
 
@@ -75,31 +66,34 @@ def test_train_goes_on_exactly_without_its_backbones_download():
 
 @pytest.mark.usefixtures("_data")
 def test_weights_that_diverged_do_not_replace_a_good_checkpoint(monkeypatch):
-    interrupt(lambda: train(JOB, Path("out")), steps=1)
-    good, step = Path("out", CHECKPOINT_FILE).read_bytes(), Loop._step
+    with interrupted(steps=1):
+        train(JOB, Path("out"))
+    good, step = Path("out", CHECKPOINT_FILE).read_bytes(), Trainer._step
 
     def step_too_far(self, network, *arguments):
         losses = step(self, network, *arguments)
         [*network.parameters()][-1].data.fill_(torch.nan)
         return losses
 
-    monkeypatch.setattr(Loop, "_step", step_too_far)
+    monkeypatch.setattr(Trainer, "_step", step_too_far)
     with pytest.raises(UserError, match="diverged"):
         train(JOB, Path("out"))
     assert Path("out", CHECKPOINT_FILE).read_bytes() == good
 
 
 def test_specialise_keeps_its_checkpoint_through_every_obstacle(patch_model, clip, caplog):
-    course = Course(str(clip), patch_model, Path("out"), (), 5, JOB.size, CHANGES, "openvino", None)
+    config = DistillConfig(str(clip), patch_model, Path("out"), minutes=5, size=JOB.size, changes=CHANGES)
     checkpoint = Path("out/.work/student", CHECKPOINT_FILE)
 
-    def run(course=course):
-        specialise(course, time.monotonic(), print)
+    def run(config=config):
+        with step_clock(1) as clock:
+            specialise(config, 0, print, clock)
 
-    interrupt(run, steps=1)
+    with interrupted(steps=1):
+        run()
     saved = checkpoint.read_bytes()
     with pytest.raises(UserError, match="--size or --set have changed"):
-        run(course._replace(size=None))
+        run(config._replace(size=None))
     Path("out/labels").rename("away")
     with pytest.raises(UserError, match="labels are gone"):
         run()
@@ -107,6 +101,39 @@ def test_specialise_keeps_its_checkpoint_through_every_obstacle(patch_model, cli
 
     Path("away").rename("out/labels")
     Path("weights.safetensors").unlink()
-    with caplog.at_level("INFO"):
-        interrupt(run, steps=2)
+    with caplog.at_level("INFO"), interrupted(steps=2):
+        run()
     assert "Going on from step 1" in caplog.text and "random" not in caplog.text
+
+
+def test_format_1_of_a_checkpoint():
+    """The sample has a real checkpoint's record, and the names and shapes of its tensors."""
+    sample = json.loads(Path(__file__).with_name("checkpoint_format_1.json").read_text())
+    record = sample["record"]
+    tensors = {f"network/{name}": torch.full(shape, 0.01) for name, shape in sample["network"].items()}
+    for index, shape in enumerate(sample["optimiser"]):
+        tensors |= {f"{index}/{name}": torch.ones(shape) for name in ("exp_avg", "exp_avg_sq")}
+        tensors[f"{index}/step"] = torch.tensor(3.0)
+    path = Path("out", CHECKPOINT_FILE)
+    write_checkpoint(path, record, tensors)
+    write_yolo("d/train/images", "d/train/labels", range(0, 50, 5))
+    write("d/data.yaml", "train: ../train/images\nnames: [blue, red]")
+    options = {name: value for name, value in record["job"].items() if name != "processes"}
+
+    with interrupted(steps=4):
+        train(Job(**options | {"data": Path("d"), "size": Size(*options["size"])}), Path("out"))
+
+    saved = safetensors.torch.load_file(path)
+    resumed = json.loads(saved.pop("record/").numpy().tobytes())
+    assert resumed.keys() == record.keys() and resumed["settings"] == record["settings"]
+    assert resumed["losses"]["box"][:3] == record["losses"]["box"]
+    assert saved.keys() == tensors.keys() and saved["0/step"] == 4
+    # One step moves a weight by no more than the learning rate.
+    assert (saved["network/logits.weight"] - 0.01).abs().max() < 0.003
+
+
+@pytest.mark.usefixtures("_data")
+def test_a_later_releases_checkpoint_is_not_taken_for_a_damaged_one():
+    write_checkpoint(Path("out", CHECKPOINT_FILE), {"format": 2, "steps": "many"}, {})
+    with pytest.raises(UserError, match="format 2, from a later release"):
+        train(JOB, Path("out"))

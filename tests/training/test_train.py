@@ -15,6 +15,7 @@ from tests.support.commands import Background, read_stream, tracklane, with_labe
 from tests.support.labelled import write, write_image, write_yolo
 from tests.support.patches import FRAMES, overlap, red_box
 from tests.support.servers import free_port, wait_for
+from tests.support.trainings import interrupted, skip_export_and_plots, skip_plots, step_clock
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
@@ -23,12 +24,13 @@ from tracklane.training.datasets import Dataset
 from tracklane.training.datasets.images import Annotation, LabelledImage
 from tracklane.training.detectors import FAMILIES, family_class
 from tracklane.training.settings import Recipe
-from tracklane.training.train import report, sizing
+from tracklane.training.staging import training_lock
+from tracklane.training.train import plots, sizing
 from tracklane.training.train.batches import Batches, Examples
-from tracklane.training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
+from tracklane.training.train.checkpoint import CHECKPOINT_FILE
+from tracklane.training.train.distributed import DistributedContext
 from tracklane.training.train.job import Job
 from tracklane.training.train.run import train
-from tracklane.training.train.team import Team
 
 QUICK = ["--backbone", "timm/test_resnet", "--from-scratch", "--size", "96x160", "--precision", "fp32"]
 
@@ -43,8 +45,7 @@ def data():
 
 @pytest.fixture
 def no_export(monkeypatch):
-    """It takes longer than these trainings do."""
-    monkeypatch.setattr(trained, "write_graph", lambda *_: None)
+    skip_export_and_plots(monkeypatch)
 
 
 def job(family="ssd", **changes):
@@ -61,7 +62,8 @@ def test_a_trained_class_reaches_redis(data, clip, redis_url, client):
     """With the default, pretrained backbone."""
     done = tracklane("train", "SSD", "--data", data, "--out", "model", "--size", "96x160", "--epochs", 24)
     assert "Checked on 3 images" in done.stdout and "train: 10 images, 20 boxes" in done.stderr
-    assert all(Path("model", name).stat().st_size > 5000 for name in report.FILES)
+    for name in (plots.LOSS_FILE, plots.CURVES_FILE, plots.SAMPLES_FILE):
+        assert Path("model", name).stat().st_size > 5000
     assert not Path("model", CHECKPOINT_FILE).exists()
     tracklane("build", "model", "--out", "built", "--backend", "openvino")
     assert json.loads(tracklane("eval", "built", "--data", data, "--json").stdout)["ap50"] > 0.9
@@ -77,7 +79,7 @@ def test_a_trained_class_reaches_redis(data, clip, redis_url, client):
     assert len(on_it) > 0.8 * FRAMES and on_it[-1] is not None
 
 
-def test_a_killed_training_ends_with_the_weights_of_an_undisturbed_one(data):
+def test_a_killed_training_ends_with_the_weights_of_an_undisturbed_one(data, no_export):
     changes = {"checkpoint_seconds": 0, "regions": 16}
     flags = ["--epochs", 6, *(f"--set={name}={value}" for name, value in changes.items())]
     with Background("train", "fast-rcnn", "--data", data, "--out", "killed", *QUICK, *flags) as running:
@@ -91,7 +93,7 @@ def test_a_killed_training_ends_with_the_weights_of_an_undisturbed_one(data):
         "Going on from step"
         in tracklane("train", "fast-rcnn", "--data", data, "--out", "killed", *QUICK, *flags).stderr
     )
-    tracklane("train", "fast-rcnn", "--data", data, "--out", "whole", *QUICK, *flags)
+    train(same, Path("whole"))
     assert same_weights("killed", "whole")
 
 
@@ -100,26 +102,17 @@ def test_resuming_is_exact_and_the_seed_matters(optimiser, data, no_export, monk
     wanted = job(
         "yolov2", epochs=3, changes={"checkpoint_seconds": 0, "optimiser": optimiser, "passes": 2, "batch": 2}
     )
-    save = Checkpoint.save
-
-    def interrupt(self, *state):
-        save(self, *state)
-        if self.record.steps == 3:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", interrupt)
+    with interrupted(steps=3):
         train(wanted, Path("a"))
     for out, seed in (("b", 0), ("c", 1)):
         train(wanted._replace(seed=seed), Path(out))
-    monkeypatch.setattr(
-        family_class("yolov2"), "RECIPE", Recipe(rate=0.5)
-    )  # As a later release might have it.
+    # A later release might have another recipe.
+    monkeypatch.setattr(family_class("yolov2"), "RECIPE", Recipe(rate=0.5))
     train(wanted, Path("a"))
     assert same_weights("a", "b") and not same_weights("a", "c")
 
 
-def test_two_processes_learn_what_one_does_from_the_same_batches(data):
+def test_two_processes_learn_what_one_does_from_the_same_batches(data, no_export):
     """Batch norm is held still, since its statistics are each process's own."""
     changes = {"settle_norms": 0, "optimiser": "sgd", "rate": 0.01, "regions": 16}
     command = [
@@ -136,8 +129,8 @@ def test_two_processes_learn_what_one_does_from_the_same_batches(data):
     )
     assert done.returncode == 0 and done.stdout.count("Trained") == 1, done.stderr
     assert "2 CPU processes" in done.stderr
-    for out, passes in (("one", 2), ("half", 1)):
-        train(job("fast-rcnn", epochs=passes, changes={**changes, "passes": passes}), Path(out))
+    train(job("fast-rcnn", epochs=2, changes={**changes, "passes": 2}), Path("one"))
+    train(job("fast-rcnn", epochs=1, changes=changes), Path("half"))
     two, one, half = (
         safetensors.torch.load_file(Path(each, trained.WEIGHTS_FILE))["head.logits.weight"]
         for each in ("two", "one", "half")
@@ -156,7 +149,10 @@ def test_mixed_precision_trains(family, precision, data, no_export):
 
 def test_minutes_end_a_training_and_a_failed_export_does_not_lose_it(data, monkeypatch, caplog):
     monkeypatch.setattr(trained, "export_graph", lambda *_: 1 / 0)
-    assert train(job(epochs=None, minutes=0.005), Path("a")).images == 3
+    skip_plots(monkeypatch)
+    with step_clock(20) as clock, caplog.at_level("INFO"):
+        assert train(job(epochs=None, minutes=1), Path("a"), clock=clock).images == 3
+    assert "3 steps in 1.0 minutes" in caplog.text
     assert not Bundle.open(Path("a")).has_graph and "only torch will run it" in caplog.text
     with pytest.raises(UserError, match="already holds a model"):
         train(job(), Path("a"))
@@ -196,19 +192,13 @@ def test_images_are_kept_aside_when_there_is_no_validation_split(no_export):
 
 @pytest.mark.parametrize("family", ["ssd", "yolov3"])
 def test_augmented_boxes_stay_on_their_objects(family, data):
-    kind = family_class(family)
-    network = kind(
-        replace(kind.fitted(Size(128, 192), torch.rand(50, 2) * 50 + 5), backbone="test_resnet"), 2
-    )
-    recipe = replace(
-        kind.PAPER_RECIPE,
-        batch=2,
-        passes=1,
-        augmentation=replace(kind.PAPER_RECIPE.augmentation, colour="none"),
-    )
-    batches = Batches(
-        Examples(Dataset(data).read("train"), ["blue", "red"], network), recipe, 0, Team(0, 1, "cpu")
-    )
+    network_class = family_class(family)
+    design = network_class.fitted(Size(128, 192), torch.rand(50, 2) * 50 + 5)
+    network = network_class(replace(design, backbone="test_resnet"), 2)
+    paper = network_class.PAPER_RECIPE
+    recipe = replace(paper, batch=2, passes=1, augmentation=replace(paper.augmentation, colour="none"))
+    examples = Examples(Dataset(data).read("train"), ["blue", "red"], network)
+    batches = Batches(examples, recipe, 0, DistributedContext(rank=0, world_size=1, device="cpu"))
     shapes, boxes = set(), 0
     for pictures, truths, _ in (batches[5 * n] for n in range(12)):
         shapes.add(pictures.shape)
@@ -229,9 +219,18 @@ def test_small_objects_get_a_larger_input(side, expected):
     assert sizing.default_size(family_class("ssd"), images) == (expected // 2, expected)
 
 
-def test_the_rate_warms_up_and_falls():
-    assert [Recipe(rate=1).rate_at(share) for share in (0, 0.5, 1)] == pytest.approx([0.05, 0.5, 0])
-    assert [Recipe(rate=1, drops=(0.6,)).rate_at(share) for share in (0.5, 0.7)] == pytest.approx([1, 0.1])
+def test_what_a_kill_left_half_written_is_removed_and_a_second_training_is_refused():
+    write(f"out/.{'0' * 32}.partial", "")
+    write("out/.building-abc/graph.onnx", "")
+    write("out/notes.partial", "mine")
+    with training_lock(Path("out")), pytest.raises(UserError, match="Another training"):
+        train(job(), Path("out"))
+    assert [file.name for file in Path("out").iterdir()] == ["notes.partial"]
+
+
+def test_the_learning_rate_warms_up_and_falls():
+    assert [Recipe(rate=1).lr_at(done) for done in (0, 0.5, 1)] == pytest.approx([0.05, 0.5, 0])
+    assert [Recipe(rate=1, drops=(0.6,)).lr_at(done) for done in (0.5, 0.7)] == pytest.approx([1, 0.1])
 
 
 @pytest.mark.gpu

@@ -1,18 +1,36 @@
-"""`tracklane train`, `build`, `eval` and `specialise`."""
+"""The commands `tracklane train`, `build`, `eval` and `specialise`.
+
+Each imports its part of `training` only when it runs: that takes torch or other heavy libraries, which
+`--help` must not wait for and a serving install does not have.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import re
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
+import yaml
 
 from tracklane.cli import options
 from tracklane.engines import PRECISIONS
+from tracklane.engines.errors import needs_full_install
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.domain.cameras import split_classes
 from tracklane.training.detectors import FAMILIES
+
+if TYPE_CHECKING:
+    from tracklane.training.scores import Scores
+    from tracklane.training.specialise.evaluation import Report
+
+Change = tuple[str, Any]
+"""One `--set`: a setting's name and its value."""
 
 _data = click.option(
     "--data",
@@ -23,15 +41,15 @@ _data = click.option(
 )
 
 
-def _size(text: str) -> tuple[int, int]:
+def _parse_size(text: str) -> Size:
+    """Parses HEIGHTxWIDTH, or one number for a square."""
     if not (sides := re.fullmatch(r"\s*(\d{1,5})\s*(?:[x\u00d7,*]\s*(\d{1,5})\s*)?", text.lower())):
         raise ValueError(f"{text!r} is not a height and width such as 384x672.")
-    return int(sides[1]), int(sides[2] or sides[1])
+    return Size(height=int(sides[1]), width=int(sides[2] or sides[1]))
 
 
-def _change(text: str) -> tuple[str, Any]:
-    import yaml
-
+def _parse_change(text: str) -> Change:
+    """Parses NAME=VALUE, where the value is YAML."""
     name, equals, value = text.partition("=")
     with contextlib.suppress(yaml.YAMLError):
         if equals:
@@ -39,19 +57,22 @@ def _change(text: str) -> tuple[str, Any]:
     raise ValueError(f"{text!r} is not NAME=VALUE, such as batch=8.")
 
 
-def _minutes(text: str) -> float:
+def _parse_minutes(text: str) -> float:
     if not re.fullmatch(r"\d{0,6}\.?\d+", text) or not float(text):
         raise ValueError(f"{text!r} is not a number of minutes above 0.")
     return float(text)
 
 
 _input_size = click.option(
-    "--size", type=_size, metavar="HxW", help="The input.  [default: up to 640 a side, as the objects need]"
+    "--size",
+    type=_parse_size,
+    metavar="HxW",
+    help="The input.  [default: up to 640 a side, as the objects need]",
 )
 _changes = click.option(
     "--set",
     "changes",
-    type=_change,
+    type=_parse_change,
     multiple=True,
     metavar="NAME=VALUE",
     help="Any other setting of the training.",
@@ -59,6 +80,7 @@ _changes = click.option(
 
 
 def _out(what_goes: str) -> Callable[[options.Command], options.Command]:
+    """Returns the `--out` option. `what_goes` completes its help, as in "the model goes"."""
     return click.option(
         "--out",
         required=True,
@@ -69,27 +91,54 @@ def _out(what_goes: str) -> Callable[[options.Command], options.Command]:
 
 
 def _printable(name: str) -> str:
+    """Escapes a class name that holds control characters, which a terminal would obey."""
     return name if name.isprintable() else repr(name)
 
 
-def _print_scores(scores: Any) -> None:
-    def shown(value: float | None) -> str:
-        return "-" if value is None else f"{100 * value:.1f}"
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.1f}"
 
-    for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "voc07"):
-        title = name.replace("ap", "AP").replace("_", " ").replace("voc07", "VOC07 mAP")
-        click.echo(f"{title:10} {shown(getattr(scores, name)):>5}")
+
+def _print_scores(scores: Scores) -> None:
+    summary = {
+        "AP": scores.ap,
+        "AP50": scores.ap50,
+        "AP75": scores.ap75,
+        "AP small": scores.ap_small,
+        "AP medium": scores.ap_medium,
+        "AP large": scores.ap_large,
+        "VOC07 mAP": scores.voc07,
+    }
+    for title, value in summary.items():
+        click.echo(f"{title:10} {_percent(value):>5}")
     click.echo("\nObjects     AP   AP50  VOC07  Class")
     for row in scores.classes:
-        figures = " ".join(f"{shown(value):>6}" for value in (row.ap, row.ap50, row.voc07))
+        figures = " ".join(f"{_percent(value):>6}" for value in (row.ap, row.ap50, row.voc07))
         click.echo(f"{row.objects:7} {figures}  {_printable(row.name)}")
+
+
+def _print_report(report: Report, disagreements: Path) -> None:
+    click.echo(
+        f"\nBeside {report.teacher}, on the last {report.held_out_frames} frames, which were held out:"
+    )
+    click.echo("Agreement  Agreed  Missed  Invented  Class")
+    rows = list(report.classes.items())
+    if len(rows) > 1:
+        rows.append(("(all)", report.overall))
+    for name, metrics in rows:
+        figures = f"{metrics.agreement:9.0%} {metrics.agreed:7} {metrics.missed:7} {metrics.invented:9}"
+        click.echo(f"{figures}  {_printable(name)}")
+    click.echo(
+        f"{report.speed_up:g} times as fast: {report.student_ms:.1f} ms against {report.teacher_ms:.1f}."
+    )
+    click.echo(f"The worst disagreements are in {disagreements}.")
 
 
 @click.command()
 @click.argument("family", type=click.Choice(list(FAMILIES), case_sensitive=False), metavar="FAMILY")
 @_data
 @_out("the model goes")
-@click.option("--minutes", type=_minutes, metavar="M", help="How long to train.  [default: 10]")
+@click.option("--minutes", type=_parse_minutes, metavar="M", help="How long to train.  [default: 10]")
 @click.option("--epochs", type=click.IntRange(1, 10**6), metavar="N", help="Or how often to see each image.")
 @click.option("--backbone", metavar="NAME", help="Any of timm's, or `original`.  [default: resnet18.a1_in1k]")
 @click.option("--paper", is_flag=True, help="The paper's backbone, input size, anchors and schedule.")
@@ -104,17 +153,18 @@ def _print_scores(scores: Any) -> None:
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, metavar="N", help="For all that is random.")
 @_changes
 @options.device
-def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: Any, **job: Any) -> None:
+def train(out: Path, device: int | None, changes: Sequence[Change], **job: Any) -> None:
     """Train a detector on labelled images.
 
     FAMILY is rcnn, fast-rcnn, faster-rcnn, fpn, ssd, yolov1, yolov2, yolov3 or student. After a kill, the
     same command goes on where it was.
     """
-    from tracklane.engines.manifest import Size
-    from tracklane.training.train.job import Job
-    from tracklane.training.train.run import train
+    with needs_full_install("`tracklane train`"):
+        from tracklane.training.train import run  # noqa: PLC0415
+        from tracklane.training.train.job import Job  # noqa: PLC0415
 
-    if scores := train(Job(size=size and Size(*size), changes=dict(changes), **job), out, device):
+        scores = run.train(Job(changes=dict(changes), **job), out, device)
+    if scores:  # Under torchrun, only the main process has them.
         click.echo(f"Trained {out}. Checked on {scores.images} images:")
         _print_scores(scores)
 
@@ -128,19 +178,20 @@ def train(out: Path, device: int | None, size: tuple[int, int] | None, changes: 
     type=click.Choice(PRECISIONS, case_sensitive=False),
     help="[default: fp16 on a GPU, and on a CPU its fastest floating point]",
 )
-@click.option("--size", type=_size, metavar="HxW", help="One input size, in place of the model's usual ones.")
+@click.option(
+    "--size", type=_parse_size, metavar="HxW", help="One input size, in place of the model's usual ones."
+)
 @click.option("--calibrate", metavar="SOURCE", help="For int8: a video, camera or image folder like yours.")
 @click.option("--svd", is_flag=True, help="Compress a trained model's fully connected layers.")
 @options.device
 @options.hints
-def build(model: options.Model, size: tuple[int, int] | None, **settings: Any) -> None:
+def build(model: options.Model, out: Path, size: Size | None, **settings: Any) -> None:
     """Compile MODEL's engines ahead of time, and check them."""
-    from tracklane.engines.manifest import Size
-    from tracklane.training.build import build_bundle
+    with needs_full_install("This build"):
+        from tracklane.training.build import build_bundle  # noqa: PLC0415
 
-    wanted = size and Size(*size)
-    bundle = build_bundle(model.bundle(size=wanted), size=wanted, **settings)
-    click.echo(f"Built {bundle.manifest.name} in {settings['out']}")
+        bundle = build_bundle(model.bundle(size=size), out, size=size, **settings)
+    click.echo(f"Built {bundle.manifest.name} in {out}")
 
 
 @click.command("eval")
@@ -155,38 +206,17 @@ def evaluate(
     model: options.Model, data: Path, split: str | None, as_json: bool, backend: str, device: int | None
 ) -> None:
     """Measure MODEL's COCO AP and VOC07 mAP on labelled images."""
-    import msgspec
+    with needs_full_install("`tracklane eval`"):
+        from tracklane.training.datasets import Dataset  # noqa: PLC0415
+        from tracklane.training.evaluate import evaluate_model  # noqa: PLC0415
 
-    from tracklane.engines.backends import open_runner
-    from tracklane.training.datasets import Dataset
-    from tracklane.training.evaluate import detect_all, warn_of_unknown_classes
-    from tracklane.training.scores import score
-
-    images, bundle = Dataset(data).read(split), model.bundle()
-    name = bundle.manifest.name
-    warn_of_unknown_classes(bundle.manifest, images)
-    with contextlib.closing(open_runner(bundle, backend, device)) as runner:
-        scores = score(images, detect_all(bundle.manifest, runner, images))
+        images = Dataset(data).read(split)  # First, since fetching the model may take minutes.
+        name, engine, scores = evaluate_model(model.bundle(), images, backend, device)
     if as_json:
-        click.echo(
-            msgspec.json.encode({**msgspec.to_builtins(scores), "model": name, "engine": runner.description})
-        )
+        click.echo(msgspec.json.encode({**msgspec.to_builtins(scores), "model": name, "engine": engine}))
     else:
-        click.echo(f"{name} with {runner.description}, on {scores.images} images")
+        click.echo(f"{name} with {engine}, on {scores.images} images")
         _print_scores(scores)
-
-
-def _print_report(report: Any) -> None:
-    click.echo(
-        f"\nBeside {report.teacher}, on the last {report.held_out_frames} frames, which were held out:"
-    )
-    click.echo("Agreement  Agreed  Missed  Invented  Class")
-    for name, marks in [*report.classes.items(), *[("(all)", report.overall)] * (len(report.classes) > 1)]:
-        figures = f"{marks.agreement:9.0%} {marks.agreed:7} {marks.missed:7} {marks.invented:9}"
-        click.echo(f"{figures}  {_printable(name)}")
-    click.echo(
-        f"{report.speed_up:g} times as fast: {report.student_ms:.1f} ms against {report.teacher_ms:.1f}."
-    )
 
 
 @click.command()
@@ -197,13 +227,13 @@ def _print_report(report: Any) -> None:
     "--classes", metavar="A,B", help="What it must learn.  [default: all that are seen often enough]"
 )
 @click.option(
-    "--minutes", type=_minutes, default="30", show_default=True, metavar="M", help="For all the steps."
+    "--minutes", type=_parse_minutes, default="30", show_default=True, metavar="M", help="For all the steps."
 )
 @_input_size
 @_changes
 @options.device
 def specialise(
-    source: str, out: Path, model: options.Model, classes: str | None, size: Any, changes: Any, **course: Any
+    out: Path, model: options.Model, classes: str | None, changes: Sequence[Change], **settings: Any
 ) -> None:
     """Make a small, fast model for one fixed camera, with no labelling by hand.
 
@@ -211,15 +241,15 @@ def specialise(
     The same command goes on after a kill, and trains again after the labels were corrected.
     """
     began = time.monotonic()
-    from tracklane.engines.manifest import Size
-    from tracklane.pipeline.domain.cameras import split_classes
-    from tracklane.training.specialise.run import Course, specialise
-    from tracklane.training.specialise.workplace import DISAGREEMENTS_FILE
+    with needs_full_install("`tracklane specialise`"):
+        from tracklane.training.specialise import run  # noqa: PLC0415
 
-    def show(report: Any) -> None:
-        _print_report(report)
-        click.echo(f"The worst disagreements are in {out / DISAGREEMENTS_FILE}.")
-
-    course |= {"size": size and Size(*size), "changes": dict(changes)}
-    specialise(Course(source, model.bundle(), out, split_classes(classes or ""), **course), began, show)
+        config = run.DistillConfig(
+            teacher=model.bundle(),
+            out=out,
+            classes=split_classes(classes or ""),
+            changes=dict(changes),
+            **settings,
+        )
+        run.specialise(config, began, _print_report)
     click.echo(f"Give it to a camera with: tracklane model set {shlex.quote(str(out))} --camera NAME")

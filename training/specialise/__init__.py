@@ -1,1 +1,4 @@
-"""`tracklane specialise`: a small model for one camera, taught by a large one."""
+"""`tracklane specialise`: distils a large model, the teacher, into a small student for one fixed camera.
+
+`run.py` has the steps.
+"""

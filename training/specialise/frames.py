@@ -1,7 +1,6 @@
-"""Gathers frames from all over the footage, and puts the most varied first."""
+"""Gathers frames from all over the footage as JPEG files, and orders them so that the most varied lead."""
 
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,63 +14,73 @@ from tracklane.engines.manifest import Size
 from tracklane.pipeline.video.frames import Frame
 from tracklane.training import footage
 from tracklane.training.progress import progress
-from tracklane.training.specialise.workplace import Workplace
+from tracklane.training.specialise.run_directory import RunDirectory
 
 MAX_GATHERED = 2000
-_READING_SHARE, _WATCHING_SHARE = 0.1, 0.3
-"""Of all the time, for files and for a live camera."""
-_LONGEST_SIDE, _JPEG_QUALITY = 1280, 92
+_READING_FRACTION = 0.1
+"""The fraction of a run's time that reading a recording may take."""
+_WATCHING_FRACTION = 0.3
+"""The fraction of a run's time for which a live camera is watched."""
+_MAX_SIDE = 1280
+_JPEG_QUALITY = 92
 _THUMBNAIL = Size(54, 96)
-_CHANGE = 10
-"""Grey levels. A frame that differs by no more anywhere in its thumbnail shows nothing new."""
-_SAVE_SECONDS = 2.0
+_MIN_CHANGE = 10
+"""A frame is kept only if its thumbnail differs somewhere from the last one's by more grey levels."""
+_SAVE_INTERVAL_SECONDS = 2.0
 
 
-def gather(source: str, live: bool, place: Workplace, seconds: float) -> list[Path]:
-    """Returns their files in the order of time. `seconds` is the time for the whole run."""
-    folder = place.work / "frames"
-    if not place.state.gathered:
+def gather(source: str, live: bool, directory: RunDirectory, run_seconds: float) -> list[Path]:
+    """Stores frames of the source, unless that is done already, and returns their files in order of time.
+
+    `run_seconds` is the time for the whole run, of which this takes a part.
+    """
+    folder = directory.work / "frames"
+    if not directory.state.gathered:
         if live:
-            watched = footage.watch(
-                source, seconds * _WATCHING_SHARE - place.seconds, seconds * _WATCHING_SHARE / MAX_GATHERED
-            )
-            _store(progress(watched, "Watching"), folder, place)
+            seconds = run_seconds * _WATCHING_FRACTION
+            frames = footage.watch(source, seconds - directory.seconds, interval=seconds / MAX_GATHERED)
         else:
-            shutil.rmtree(folder, ignore_errors=True)
-            _store(
-                progress(footage.spread(source, MAX_GATHERED, seconds * _READING_SHARE), "Reading"),
-                folder,
-                place,
-            )
-        place.state.gathered = True
-        place.save()
+            shutil.rmtree(folder, ignore_errors=True)  # Unlike a camera, a recording can be read again.
+            frames = footage.sample(source, MAX_GATHERED, run_seconds * _READING_FRACTION, directory.clock)
+        _store_changed(progress(frames, "Watching" if live else "Reading"), folder, directory)
+        directory.state.gathered = True
+        directory.save()
     return sorted(folder.glob("*.jpg"))
 
 
 def most_varied_first(files: list[Path]) -> Iterator[Path]:
-    """Each is the one least like all before it, so wherever labelling stops, it has a wide choice."""
-    small = (cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_8) for file in files)
-    rows = np.array([scale(np.asarray(each), _THUMBNAIL).ravel() for each in small], np.float32)
-    rows -= rows.mean(axis=0)
-    lengths = (rows**2).sum(axis=1)
-    nearest = np.full(len(files), np.inf)
+    """Yields image files by farthest-point sampling of their thumbnails.
+
+    Each is the one least like all before it, so wherever labelling stops, it has a wide choice.
+    """
+    reduced = (cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_8) for file in files)
+    vectors = np.array([scale(np.asarray(each), _THUMBNAIL).ravel() for each in reduced], np.float32)
+    vectors -= vectors.mean(axis=0)
+    squared_norms = (vectors**2).sum(axis=1)
+    distance_to_chosen = np.full(len(files), np.inf)
     for _ in files:
-        yield files[chosen := int(nearest.argmax())]
-        nearest = np.minimum(nearest, lengths + lengths[chosen] - 2 * (rows @ rows[chosen]))
-        nearest[chosen] = -np.inf
+        chosen = int(distance_to_chosen.argmax())
+        yield files[chosen]
+        distances = squared_norms + squared_norms[chosen] - 2 * (vectors @ vectors[chosen])
+        distance_to_chosen = np.minimum(distance_to_chosen, distances)
+        distance_to_chosen[chosen] = -np.inf
 
 
-def _store(frames: Iterable[Frame], folder: Path, place: Workplace) -> None:
-    scaler, number, saved = VideoReformatter(), len([*folder.glob("*.jpg")]), time.monotonic()
-    last: Pixels | None = None
+def _store_changed(frames: Iterable[Frame], folder: Path, directory: RunDirectory) -> None:
+    """Adds the frames that show something new to `folder`, numbered after those that are there."""
+    scaler = VideoReformatter()
+    number = len(list(folder.glob("*.jpg")))
+    saved_at = directory.seconds
+    last_thumbnail: Pixels | None = None
     for frame in frames:
-        factor = min(1, _LONGEST_SIDE / max(frame.size))
+        factor = min(1, _MAX_SIDE / max(frame.size))
         pixels = frame.scaled(scaler, Size(*(max(8, round(side * factor)) for side in frame.size)), "bgr24")
         thumbnail = scale(pixels, _THUMBNAIL)
-        if last is None or cv2.absdiff(thumbnail, last).max() > _CHANGE:
-            jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+        if last_thumbnail is None or cv2.absdiff(thumbnail, last_thumbnail).max() > _MIN_CHANGE:
+            _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
             write_atomically(folder / f"{number:06}.jpg", jpeg.tobytes())
-            last, number = thumbnail, number + 1
-        if time.monotonic() - saved > _SAVE_SECONDS:
-            place.save()
-            saved = time.monotonic()
+            last_thumbnail = thumbnail
+            number += 1
+        if directory.seconds - saved_at > _SAVE_INTERVAL_SECONDS:
+            directory.save()
+            saved_at = directory.seconds

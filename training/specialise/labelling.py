@@ -1,4 +1,4 @@
-"""The teacher labels frames. It looks twice, and only what both looks show is taught."""
+"""Has the teacher label frames. It sees each in two views, and only what both show becomes an object."""
 
 import contextlib
 import itertools
@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,78 +17,114 @@ from tracklane.engines.detector import Detector, Pixels, read_picture, scale
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
 from tracklane.training.datasets.images import Annotation, LabelledImage
-from tracklane.training.progress import share_bar
+from tracklane.training.progress import fraction_bar
 from tracklane.training.specialise.frames import most_varied_first
-from tracklane.training.specialise.workplace import Workplace
+from tracklane.training.specialise.run_directory import RunDirectory
 
 MAX_LABELLED = 1000
-_ENLARGEMENT = 1.4
+_SECOND_VIEW_SCALE = 1.4
+_FRAMES_PER_LANE = 4
+"""Each lane of the teacher labels this many frames between two looks at the clock."""
+
+
+class _JournalEntry(NamedTuple):
+    """One line of the journal, which keeps a frame's labels for a run that resumes."""
+
+    file_name: str
+    size: Size
+    annotations: list[Annotation]
 
 
 def label_frames(
-    teacher: Detector, classes: Sequence[str], files: list[Path], place: Workplace, until: float
+    teacher: Detector, classes: Sequence[str], files: list[Path], directory: RunDirectory, deadline: float
 ) -> list[LabelledImage]:
-    """As many as there is time for `until` that second of the run, in the order of `files`."""
-    journal, done = place.work / "labels.jsonl", {}
-    for line in journal.read_bytes().splitlines() if journal.exists() else ():
-        with contextlib.suppress(msgspec.DecodeError):  # A kill may have cut it short.
-            name, size, annotations = msgspec.json.decode(line, type=tuple[str, Size, list[Annotation]])
-            done[name] = size, annotations
+    """Labels the most varied frames that there is time for, and returns them in the order of `files`.
 
-    def label_file(file: Path) -> tuple[str, Size, list[Annotation]]:
+    `deadline` is in seconds since the run began. Some frames are labelled even if it has passed.
+    """
+
+    def label_file(file: Path) -> _JournalEntry:
         picture = read_picture(file)
-        return file.name, Size(*picture.shape[:2]), label(teacher, picture, classes)
+        return _JournalEntry(file.name, Size(*picture.shape[:2]), label_picture(teacher, picture, classes))
 
-    waiting = (
-        file for file in itertools.islice(most_varied_first(files), MAX_LABELLED) if file.name not in done
-    )
+    journal_path = directory.work / "labels.jsonl"
+    done = _read_journal(journal_path)
+    chosen = itertools.islice(most_varied_first(files), MAX_LABELLED)
+    waiting = (file for file in chosen if file.name not in done)
     lanes = teacher.runner.lanes
     with (
-        journal.open("ab", buffering=0) as log,
+        journal_path.open("ab", buffering=0) as journal,
         ThreadPoolExecutor(lanes) as pool,
-        share_bar("Labelling", True) as show,
+        fraction_bar("Labelling") as show,
     ):
-        while (place.seconds < until or not done) and (some := list(itertools.islice(waiting, 4 * lanes))):
-            for name, size, annotations in pool.map(label_file, some):
-                log.write(b"\n" + msgspec.json.encode((name, size, annotations)))
-                done[name] = size, annotations
-            place.save()
-            show(max(place.seconds / until, len(done) / len(files)), f"{len(done)} frames")
-    return [LabelledImage(file, *done[file.name]) for file in files if file.name in done]
-
-
-def label(teacher: Detector, picture: Pixels, classes: Sequence[str]) -> list[Annotation]:
-    """What it is unsure of is marked as a crowd, which training takes for neither object nor background."""
-    first, second = teacher.detect_image(picture).only(classes), _look_again(teacher, picture).only(classes)
-    ones, others = pair_up(first, second)
-    both = Detections.of(
-        (first.boxes[ones] + second.boxes[others]) / 2,
-        (first.scores[ones] + second.scores[others]) / 2,
-        first.labels[ones],
-    )
-    confident, unit = teacher.manifest.thresholds.confident, np.tile(picture.shape[1::-1], 2)
-    alone = [
-        found[np.delete(np.arange(len(found)), paired)] for found, paired in ((first, ones), (second, others))
-    ]
-    groups = [(both[both.scores >= confident], False), (both[both.scores < confident], True)]
-    groups += [(found[found.scores >= confident], True) for found in alone]
+        while directory.seconds < deadline or not done:
+            chunk = list(itertools.islice(waiting, _FRAMES_PER_LANE * lanes))
+            if not chunk:
+                break
+            for entry in pool.map(label_file, chunk):
+                journal.write(b"\n" + msgspec.json.encode(entry))  # The last line may have been cut short.
+                done[entry.file_name] = entry
+            directory.save()
+            show(max(directory.seconds / deadline, len(done) / len(files)), f"{len(done)} frames")
     return [
-        Annotation(name, tuple(box), unsure)
-        for found, unsure in groups
-        for name, box in zip(found.labels.tolist(), (found.boxes * unit).round(1).tolist(), strict=True)
+        LabelledImage(file, done[file.name].size, done[file.name].annotations)
+        for file in files
+        if file.name in done
     ]
 
 
-def _look_again(teacher: Detector, picture: Pixels) -> Detections:
-    """Larger, or in a mirror if its graph takes no larger input."""
-    spec, shape = teacher.manifest.input, Size(*picture.shape[:2])
+def label_picture(teacher: Detector, picture: Pixels, classes: Sequence[str]) -> list[Annotation]:
+    """Returns the teacher's labels for an RGB picture, with boxes in its pixels. No `classes` means all.
+
+    What the teacher is unsure of is marked as a crowd, which training takes for neither object nor
+    background. That is whatever both views show weakly, or only one shows confidently.
+    """
+    first = teacher.detect_image(picture).only(classes)
+    second = _detect_in_second_view(teacher, picture).only(classes)
+    first_rows, second_rows = pair_up(first, second)
+    both = Detections.of(
+        (first.boxes[first_rows] + second.boxes[second_rows]) / 2,
+        (first.scores[first_rows] + second.scores[second_rows]) / 2,
+        first.labels[first_rows],
+    )
+    confident = teacher.manifest.thresholds.confident
+
+    def annotations(found: Detections, crowd: bool) -> list[Annotation]:
+        boxes = (found.boxes * np.tile(picture.shape[1::-1], 2)).round(1)
+        return [
+            Annotation(label, tuple(box), crowd=crowd)
+            for label, box in zip(found.labels.tolist(), boxes.tolist(), strict=True)
+        ]
+
+    labels = annotations(both[both.scores >= confident], crowd=False)
+    labels += annotations(both[both.scores < confident], crowd=True)
+    for view, paired_rows in ((first, first_rows), (second, second_rows)):
+        unpaired = view[np.delete(np.arange(len(view)), paired_rows)]
+        labels += annotations(unpaired[unpaired.scores >= confident], crowd=True)
+    return labels
+
+
+def _read_journal(path: Path) -> dict[str, _JournalEntry]:
+    """Returns the frames that are labelled already, by file name."""
+    entries = {}
+    if path.exists():
+        for line in path.read_bytes().splitlines():
+            with contextlib.suppress(msgspec.DecodeError):  # A kill may have cut it short.
+                entry = msgspec.json.decode(line, type=_JournalEntry)
+                entries[entry.file_name] = entry
+    return entries
+
+
+def _detect_in_second_view(teacher: Detector, picture: Pixels) -> Detections:
+    """Detects at a larger input size, or in the mirrored picture if the graph takes no larger input."""
+    spec, picture_size = teacher.manifest.input, Size(*picture.shape[:2])
     step = math.lcm(spec.step or 1, 32)
-    larger = Size(*(step * round(side * _ENLARGEMENT / step) for side in spec.place(shape).size))
+    larger = Size(*(step * round(side * _SECOND_VIEW_SCALE / step) for side in spec.place(picture_size).size))
     try:
-        size, content = spec.with_size(larger).place(shape)
+        size, content = spec.with_size(larger).place(picture_size)
     except UserError:
-        found = teacher.detect_image(picture[:, ::-1])
-        return Detections.of(
-            found.boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0), found.scores, found.labels
-        )
+        mirrored = teacher.detect_image(picture[:, ::-1])
+        left, top, right, bottom = mirrored.boxes.T
+        boxes = np.column_stack([1 - right, top, 1 - left, bottom])
+        return Detections.of(boxes, mirrored.scores, mirrored.labels)
     return teacher.detect([scale(picture, content)], size)[0]

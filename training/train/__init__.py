@@ -1,1 +1,1 @@
-"""`tracklane train`: from labelled images to a bundle."""
+"""`tracklane train`: trains a detector on labelled images and writes its bundle. `run.py` has the steps."""

@@ -1,4 +1,4 @@
-"""The user's images as a network is trained on them."""
+"""Turns labelled images into the scaled, augmented batches that a network is trained on."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,6 @@ from torch.utils.data import Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from tracklane.engines.boxes import Floats
 from tracklane.engines.detector import Pixels, pad_batch, scale
 from tracklane.engines.manifest import Size, plain_label
 from tracklane.training.datasets.images import LabelledImage
@@ -22,157 +21,218 @@ from tracklane.training.parts.truth import Truth
 from tracklane.training.progress import progress
 from tracklane.training.settings import Augmentation, Recipe
 from tracklane.training.train import sizing
+from tracklane.training.train.distributed import DistributedContext
 from tracklane.training.train.lighting import relight
-from tracklane.training.train.pasting import Paster
-from tracklane.training.train.team import Team
+from tracklane.training.train.pasting import LabelledPicture, Paster
+from tracklane.training.train.splits import shuffled
 
-_IGNORED, _PROPOSAL = -1, -2
-"""In the place of a class, so that all boxes go through the transforms together."""
-_KEPT_BYTES = 2**30
-_SHARPNESS = 1.5
-"""Pictures are kept this much larger than the input, for crops to zoom into."""
+# Class IDs for boxes that are not objects, so that all boxes go through the transforms together.
+_IGNORED = -1
+_PROPOSAL = -2
+_CACHE_BYTES = 2**30
+_CACHE_SCALE = 1.5
+"""Pictures are cached this much larger than the network's input, for crops to zoom into."""
 _STEPS_PER_SCALE = 10
+# Each use of randomness has its own stream, so that none disturbs another.
+_ORDER_STREAM, _SEED_STREAM, _SCALE_STREAM = range(3)
+
+Sample = dict[str, Any]
+"""What torchvision's transforms take and return: a "picture", its "boxes" and their "labels"."""
 
 
 class Examples(Sequence[Example]):
-    """Scaled for the network, and not augmented. Those that first show a class come first."""
+    """The training images, scaled for one network. Indexing gives an example that is not augmented.
+
+    The order is shuffled, but begins with images that between them show every class.
+    """
 
     def __init__(self, images: Sequence[LabelledImage], labels: Sequence[str], network: Network) -> None:
-        self._numbers = {plain_label(label): number for number, label in enumerate(labels)}
-        shuffled = [images[n] for n in np.random.default_rng(0).permutation(len(images))]
-        firsts = {
-            item.label: n for n, image in enumerate(shuffled) for item in image.annotations if item.counts
-        }
-        self._images = [shuffled[n] for n in dict.fromkeys([*firsts.values(), *range(len(images))])]
-        self.size, self.fit, self._search = network.design.size, network.FIT, network.search
-        kept = _KEPT_BYTES // round(3 * self.size.height * self.size.width * _SHARPNESS**2)
-        self._pixels = functools.lru_cache(kept)(self._read)
+        self._class_ids = {plain_label(label): class_id for class_id, label in enumerate(labels)}
+        self._images = _shuffle_with_every_class_first(images)
+        self.size = network.design.size
+        self.fit = network.FIT
+        self._search = network.search
+        cache_size = _CACHE_BYTES // round(3 * self.size.height * self.size.width * _CACHE_SCALE**2)
+        self._cached_pixels = functools.lru_cache(cache_size)(self._read_pixels)
         self._proposals: list[Tensor] = [torch.zeros(0, 4)] * len(images)
         if self._search:
             with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-                found = pool.map(self._propose, range(len(images)))
-                self._proposals = list(progress(found, "Selective search", len(images)))
+                proposals = pool.map(self._propose, range(len(images)))
+                self._proposals = list(progress(proposals, "Selective search", len(images)))
 
     def __len__(self) -> int:
         return len(self._images)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.example(index, lambda sample: sample)
+        return self.augmented(index, lambda sample: sample)
 
-    def example(self, index: int, transform: Any, factor: float = 1, pasted: int = 0) -> Example:
-        image, (pixels, labelled, kinds) = self._images[index], self._labelled(index)
-        if pasted:
-            pixels, labelled, more = self._paster.paste(pixels, labelled, pasted, _numpy_random())
-            kinds += more
-        proposals = self._proposals[index] * _corner_units(Size(*pixels.shape[:2]))
+    def augmented(
+        self, index: int, transform: Callable[[Sample], Sample], zoom: float = 1, max_pasted: int = 0
+    ) -> Example:
+        """Returns one example after pasting objects in, transforming it, and scaling it for the network.
+
+        `zoom` multiplies the input size. The example's boxes are in the pixels of its scaled picture.
+        """
+        labelled = self._labelled_picture(index)
+        if max_pasted:
+            labelled = self._paster.paste(labelled, max_pasted, _numpy_random())
+        proposals = self._proposals[index] * _corner_units(Size(*labelled.pixels.shape[:2]))
         sample = {
-            "picture": tv_tensors.Image(torch.from_numpy(pixels).permute(2, 0, 1)),
+            "picture": tv_tensors.Image(torch.from_numpy(labelled.pixels).permute(2, 0, 1)),
             "boxes": tv_tensors.BoundingBoxes(
-                torch.cat([torch.tensor(labelled).float(), proposals]),
+                torch.cat([torch.tensor(labelled.boxes).float(), proposals]),
                 format="XYXY",
-                canvas_size=pixels.shape[:2],
+                canvas_size=labelled.pixels.shape[:2],
             ),
-            "labels": torch.tensor(kinds + [_PROPOSAL] * len(proposals), dtype=torch.long),
+            "labels": torch.tensor(labelled.class_ids + [_PROPOSAL] * len(proposals), dtype=torch.long),
         }
-        content = sizing.content_size(self.size, self.fit, image.size, factor)
+        content = sizing.content_size(self.size, self.fit, self._images[index].size, zoom)
         sample = v2.Resize(content)(transform(sample))
         boxes = sample["boxes"].as_subclass(Tensor)
-        kept = (boxes[:, 2:] > boxes[:, :2]).all(1)  # A crop empties the boxes that it leaves out.
-        boxes, classes = boxes[kept], sample["labels"][kept]
-        objects, extent = classes >= 0, _corner_units(content)[:2]
+        has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)  # A crop empties the boxes that it leaves out.
+        boxes, class_ids = boxes[has_area], sample["labels"][has_area]
+        is_object = class_ids >= 0
         truth = Truth(
-            boxes[objects], classes[objects], extent, boxes[classes == _IGNORED], boxes[classes == _PROPOSAL]
+            boxes=boxes[is_object],
+            classes=class_ids[is_object],
+            extent=_corner_units(content)[:2],
+            ignored=boxes[class_ids == _IGNORED],
+            proposals=boxes[class_ids == _PROPOSAL],
         )
         return Example(sample["picture"].as_subclass(Tensor).permute(1, 2, 0), truth)
 
     @functools.cached_property
     def _paster(self) -> Paster:
-        return Paster(len(self), self._labelled)
+        return Paster(len(self), self._labelled_picture)
 
-    def _labelled(self, index: int) -> tuple[Pixels, Floats, list[int]]:
-        """The picture as it is kept, the boxes in its pixels, and their classes."""
-        image, pixels = self._images[index], self._pixels(index)
-        kinds = [
-            self._numbers[plain_label(item.label)] if item.counts else _IGNORED for item in image.annotations
+    def _labelled_picture(self, index: int) -> LabelledPicture:
+        """Returns the cached picture, with its boxes scaled to match."""
+        image, pixels = self._images[index], self._cached_pixels(index)
+        class_ids = [
+            self._class_ids[plain_label(item.label)] if item.counts else _IGNORED
+            for item in image.annotations
         ]
         boxes = np.array([item.box for item in image.annotations]).reshape(-1, 4)
-        return pixels, boxes * np.tile(np.divide(pixels.shape[:2], image.size)[::-1], 2), kinds
+        y_scale, x_scale = np.divide(pixels.shape[:2], image.size)
+        return LabelledPicture(pixels, boxes * (x_scale, y_scale, x_scale, y_scale), class_ids)
 
-    def _read(self, index: int) -> Pixels:
+    def _read_pixels(self, index: int) -> Pixels:
+        """Reads a picture at the size that is cached, which is never larger than its own."""
         image = self._images[index]
-        wanted = sizing.content_size(self.size, self.fit, image.size, _SHARPNESS)
+        wanted = sizing.content_size(self.size, self.fit, image.size, _CACHE_SCALE)
         return scale(image.read(), Size(*map(min, wanted, image.size)))
 
     def _propose(self, index: int) -> Tensor:
-        """As fractions of the picture."""
+        """Returns selective search's (N, 4) boxes for an image, with corners as fractions of it."""
         assert self._search is not None
         content = sizing.content_size(self.size, self.fit, self._images[index].size)
         return self._search(scale(self._images[index].read(), content), cached=True) / _corner_units(content)
 
 
+class Batch(NamedTuple):
+    """The input and the targets of one forward pass."""
+
+    pictures: Tensor
+    """(batch, height, width, 3) uint8 RGB, padded at the right and the bottom."""
+    truths: list[Truth]
+    seed: int
+    """Seeds what the network draws at random, such as dropout and sampled regions."""
+
+
+class Batches(Dataset[Batch]):
+    """An endless sequence of augmented batches.
+
+    Each depends only on the seed, its number and the process's rank, so resuming needs no loader state.
+    """
+
+    def __init__(self, examples: Examples, recipe: Recipe, seed: int, context: DistributedContext) -> None:
+        self._examples = examples
+        self._recipe = recipe
+        self._seed = seed
+        self._context = context
+        self._epoch_order = functools.lru_cache(2)(self._shuffle)  # A batch may span two epochs.
+        self._geometry = _geometry_transform(recipe.augmentation)
+        self._colour = _colour_transform(recipe.augmentation)
+
+    def __getitem__(self, number: int) -> Batch:
+        recipe = self._recipe
+        global_number = number * self._context.world_size + self._context.rank
+        own_seed, network_seed = self._random(_SEED_STREAM, global_number).integers(2**62, size=2).tolist()
+        torch.manual_seed(own_seed)
+        period = number // (_STEPS_PER_SCALE * recipe.passes)
+        zoom = self._random(_SCALE_STREAM, period).choice(recipe.augmentation.scales)
+        examples = []
+        for position in range(global_number * recipe.batch, (global_number + 1) * recipe.batch):
+            epoch, offset = divmod(position, len(self._examples))
+            index = self._epoch_order(epoch)[offset]
+            examples.append(self._examples.augmented(index, self._geometry, zoom, recipe.augmentation.pasted))
+        pictures = [self._colour(example.picture) for example in examples]
+        size = Size(*np.max([picture.shape[:2] for picture in pictures], axis=0).tolist())
+        if self._examples.fit != "stretch":
+            size = sizing.round_up_to_stride(size)
+        padded = torch.from_numpy(pad_batch(sizing.PADDING, pictures, size))
+        return Batch(padded, [example.truth for example in examples], network_seed)
+
+    def _shuffle(self, epoch: int) -> list[int]:
+        order: list[int] = self._random(_ORDER_STREAM, epoch).permutation(len(self._examples)).tolist()
+        return order
+
+    def _random(self, stream: int, number: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, stream, number])
+
+
+def _shuffle_with_every_class_first(images: Sequence[LabelledImage]) -> list[LabelledImage]:
+    mixed = shuffled(images)
+    index_of_class = {
+        item.label: index for index, image in enumerate(mixed) for item in image.annotations if item.counts
+    }
+    return [mixed[index] for index in dict.fromkeys([*index_of_class.values(), *range(len(images))])]
+
+
 def _numpy_random() -> np.random.Generator:
-    """It follows from torch's seed, like the rest of a batch."""
+    """Returns a NumPy generator that follows from torch's seed, like the rest of a batch."""
     return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def _corner_units(size: Size) -> Tensor:
-    return torch.tensor(size[::-1] * 2, dtype=torch.float32)
+    """Returns the four factors that turn a box's corners from fractions of `size` into pixels."""
+    return torch.tensor([size.width, size.height, size.width, size.height], dtype=torch.float32)
 
 
-class Batch(NamedTuple):
-    pictures: Tensor
-    truths: list[Truth]
-    seed: int
-    """For what the network draws at random."""
-
-
-class Batches(Dataset[Batch]):
-    """Each depends only on the seed, its number and the process, so resuming needs no more state."""
-
-    def __init__(self, examples: Examples, recipe: Recipe, seed: int, team: Team) -> None:
-        self._examples, self._recipe, self._seed, self._team = examples, recipe, seed, team
-        self._order = functools.lru_cache(2)(lambda epoch: self._random(0, epoch).permutation(len(examples)))
-        self._geometry, self._colour = _geometry(recipe.augmentation), _colour(recipe.augmentation)
-
-    def __getitem__(self, number: int) -> Batch:
-        size, turn = self._recipe.batch, number * self._team.size + self._team.rank
-        own_seed, network_seed = self._random(1, turn).integers(2**62, size=2).tolist()
-        torch.manual_seed(own_seed)
-        period = number // (_STEPS_PER_SCALE * self._recipe.passes)
-        factor = self._random(2, period).choice(self._recipe.augmentation.scales)
-        places = (divmod(turn * size + n, len(self._examples)) for n in range(size))
-        changes = self._geometry, factor, self._recipe.augmentation.pasted
-        examples = [self._examples.example(self._order(epoch)[n], *changes) for epoch, n in places]
-        pictures = [self._colour(each.picture) for each in examples]
-        whole = Size(*np.max([each.shape[:2] for each in pictures], axis=0).tolist())
-        whole = whole if self._examples.fit == "stretch" else sizing.rounded_up(whole)
-        padded = torch.from_numpy(pad_batch(sizing.PADDING, pictures, whole))
-        return Batch(padded, [each.truth for each in examples], network_seed)
-
-    def _random(self, purpose: int, number: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, purpose, number])
-
-
-def _geometry(settings: Augmentation) -> Any:
+def _geometry_transform(settings: Augmentation) -> Callable[[Sample], Sample]:
+    """Returns SSD's random zoom-out, crop and flip, which move the boxes with the picture."""
     zoom_out = v2.RandomZoomOut({tv_tensors.Image: sizing.PADDING, "others": 0}, (1, settings.zoom_out))
-    # An overlap of 1 stands for no crop. A crop is stretched to the picture's shape, so its own is free.
-    crop = v2.RandomIoUCrop(settings.least_crop, 1, 0.5, 2, [*settings.crop_overlaps, 1], trials=50)
+    crop = v2.RandomIoUCrop(
+        min_scale=settings.least_crop,
+        max_scale=1,
+        # A crop is stretched to the picture's shape, so its own is free.
+        min_aspect_ratio=0.5,
+        max_aspect_ratio=2,
+        sampler_options=[*settings.crop_overlaps, 1],  # An overlap of 1 stands for no crop.
+        trials=50,
+    )
     flip = v2.RandomHorizontalFlip(settings.flip)
 
-    def transform(sample: dict[str, Any]) -> Any:
-        sample = zoom_out(sample) if settings.zoom_out > 1 else sample
-        return flip(crop(sample) if len(sample["boxes"]) else sample)
+    def transform(sample: Sample) -> Any:
+        if settings.zoom_out > 1:
+            sample = zoom_out(sample)
+        if len(sample["boxes"]):
+            sample = crop(sample)
+        return flip(sample)
 
     return transform
 
 
-def _colour(settings: Augmentation) -> Callable[[Tensor], Pixels]:
-    """Only SSD's changes hues, which may be all that tells two classes apart."""
+def _colour_transform(settings: Augmentation) -> Callable[[Tensor], Pixels]:
+    """Returns a random change of colour for (height, width, 3) uint8 RGB pictures.
+
+    Only "ssd" changes hues, which may be all that tells two classes apart.
+    """
     if settings.colour == "harsh":
         return lambda picture: relight(picture.contiguous().numpy(), _numpy_random())
-    choices = {
+    transform = {
         "none": v2.Identity(),
-        "mild": v2.ColorJitter(0.2, 0.2, 0.2),
+        "mild": v2.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.2),
         "ssd": v2.RandomPhotometricDistort(),
-    }
-    return lambda picture: choices[settings.colour](picture.permute(2, 0, 1)).permute(1, 2, 0).numpy()
+    }[settings.colour]
+    return lambda picture: transform(picture.permute(2, 0, 1)).permute(1, 2, 0).numpy()

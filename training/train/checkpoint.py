@@ -1,4 +1,8 @@
-"""All that a training needs to go on after a kill, in one safetensors file."""
+"""All that a training needs to resume after a kill, in one safetensors file.
+
+Its tensors are `network/NAME` for the weights, `INDEX/NAME` for the optimiser's state of each parameter, and
+`record/` for the bytes of the `TrainingState` as JSON.
+"""
 
 from collections import defaultdict
 from pathlib import Path
@@ -11,66 +15,77 @@ from msgspec import Struct
 from safetensors import SafetensorError
 
 from tracklane.engines.errors import UserError
-from tracklane.engines.files import write_atomically
-from tracklane.training.train.team import Team
+from tracklane.engines.files import check_format, format_of, write_atomically
+from tracklane.training.train.distributed import DistributedContext
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 CHECKPOINT_FORMAT = 1
+_STATE_KEY = "record/"
 
 
-class Record(Struct):
-    """How far a training has come."""
+class TrainingState(Struct):
+    """What a training was started with, and how far it has come."""
 
     job: dict[str, Any]
-    """What it was started with."""
+    """The user's options and a fingerprint of the data. Only the same job may resume."""
     format: int = CHECKPOINT_FORMAT
     settings: dict[str, Any] = {}
-    """Its whole design and recipe."""
+    """The whole design and recipe, by the names that `--set` takes."""
     steps: int = 0
     seconds: float = 0
+    """The time spent on gradient descent, over all runs."""
     losses: dict[str, list[float]] = {}
-    """By name and step."""
+    """Each named loss, with one value for each step."""
     scaler: dict[str, Any] = {}
+    """The state of torch's gradient scaler. It is empty except in fp16."""
 
 
 class Checkpoint:
-    def __init__(self, path: Path, job: dict[str, Any], team: Team) -> None:
-        """With a new record where there is no file. One of another `job` is refused."""
-        self.path, self.record = path, Record(msgspec.json.decode(msgspec.json.encode(job)))
+    """A training's checkpoint file, and the state that goes into it."""
+
+    def __init__(self, path: Path, job: dict[str, Any], context: DistributedContext) -> None:
+        """Reads the file, or starts with a new state if there is none. Refuses a file of another `job`."""
+        self.path = path
+        # Through JSON, so that the job compares equal to a stored one.
+        self.state = TrainingState(job=msgspec.json.decode(msgspec.json.encode(job)))
         self._tensors = defaultdict[str, dict[str, Any]](dict)
-        if content := team.leaders_bytes(path.read_bytes() if team.leads and path.exists() else b""):
-            self._open(content)
+        own_content = path.read_bytes() if context.is_main and path.exists() else b""
+        if content := context.broadcast_bytes(own_content):
+            self._load(content)
 
     def restore(self, network: torch.nn.Module, optimiser: torch.optim.Optimizer) -> None:
+        """Moves the stored tensors into the network and the optimiser. It can be called only once."""
         network.load_state_dict(self._tensors.pop("network"))
-        states = {int(number): self._tensors.pop(number) for number in list(self._tensors)}
+        states = {int(index): self._tensors.pop(index) for index in list(self._tensors)}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": states})
         for parameter, state in optimiser.state.items():
-            # Fused optimisers need their state laid out like the parameter.
             for name, value in state.items():
-                state[name] = torch.empty_like(parameter).copy_(value) if value.ndim == 4 else value
+                if value.ndim == 4:  # Fused optimisers need their state laid out like the parameter.
+                    state[name] = torch.empty_like(parameter).copy_(value)
 
     def save(self, network: torch.nn.Module, optimiser: torch.optim.Optimizer) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
-        for number, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"{number}/{name}": value for name, value in state.items()}
-        tensors["record/"] = torch.frombuffer(bytearray(msgspec.json.encode(self.record)), dtype=torch.uint8)
-        packed = {name: each.contiguous() for name, each in tensors.items()}
-        write_atomically(self.path, safetensors.torch.save(packed))
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": value for name, value in state.items()}
+        tensors[_STATE_KEY] = torch.frombuffer(bytearray(msgspec.json.encode(self.state)), dtype=torch.uint8)
+        contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        write_atomically(self.path, safetensors.torch.save(contiguous))
 
-    def _open(self, content: bytes) -> None:
+    def _load(self, content: bytes) -> None:
         try:
-            for key, value in safetensors.torch.load(content).items():
-                part, _, name = key.partition("/")
-                self._tensors[part][name] = value
-            record = msgspec.json.decode(self._tensors.pop("record")[""].numpy().tobytes(), type=Record)
+            tensors = safetensors.torch.load(content)
+            text = tensors.pop(_STATE_KEY).numpy().tobytes()
+            check_format(format_of(text), CHECKPOINT_FORMAT, str(self.path))
+            stored = msgspec.json.decode(text, type=TrainingState)
         except (SafetensorError, KeyError, msgspec.DecodeError):
             raise UserError(f"{self.path} is damaged. Delete it to start again.") from None
-        if record.format > CHECKPOINT_FORMAT:
-            raise UserError(f"{self.path} has format {record.format}. Upgrade Tracklane to go on from it.")
-        if different := [name for name, value in record.job.items() if self.record.job.get(name) != value]:
-            raise UserError(
-                f"{self.path.parent} holds an unfinished training that differs in its {different[0]}. "
-                f"Repeat that command, give another --out, or delete {self.path.name}."
-            )
-        self.record = record
+        for name, value in stored.job.items():
+            if self.state.job.get(name) != value:
+                raise UserError(
+                    f"{self.path.parent} holds an unfinished training that differs in its {name}. "
+                    f"Repeat that command, give another --out, or delete {self.path.name}."
+                )
+        self.state = stored
+        for key, tensor in tensors.items():
+            owner, _, name = key.partition("/")
+            self._tensors[owner][name] = tensor

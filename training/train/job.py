@@ -1,35 +1,30 @@
-"""What the user asked for, and the images, design and length that follow from it."""
+"""The options of one training, and the network, recipe and budget that follow from them."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import MAX_SIDE, Size
-from tracklane.training.datasets import Dataset
-from tracklane.training.datasets.files import MissingSplit
 from tracklane.training.datasets.images import LabelledImage, classes_in
 from tracklane.training.detectors import family_class
 from tracklane.training.parts.backbones import ORIGINAL, freeze_early_layers, timm_name
 from tracklane.training.parts.network import Design, Network
-from tracklane.training.settings import Recipe, changed
+from tracklane.training.settings import Recipe, apply_changes
 from tracklane.training.train import sizing
-from tracklane.training.train.loop import Length
-
-log = logging.getLogger(__name__)
+from tracklane.training.train.loop import Budget
 
 DEFAULT_MINUTES = 10
-MAX_CLASSES, MAX_CHECKED = 2000, 300
-_MIN_SIDE, _MIN_KEPT_ASIDE = 64, 3
+_MIN_SIDE = 64
 
 
 class Job(NamedTuple):
+    """The options of `tracklane train`. Checkpoints store them under these names."""
+
     family: str
     data: Path
     split: str | None = None
@@ -42,47 +37,45 @@ class Job(NamedTuple):
     precision: str | None = None
     seed: int = 0
     changes: Mapping[str, Any] = {}
+    """The values of `--set`, by name."""
 
-    def images(self) -> tuple[list[LabelledImage], list[LabelledImage]]:
-        """Those to train on, and those to set the thresholds and draw the plots by: never the test split."""
-        dataset = Dataset(self.data)
-        images = dataset.read(self.split, ("train", "trainval"))
-        if (count := len(classes_in(images))) > MAX_CLASSES:
-            raise UserError(f"{self.data} has {count} classes, and at most {MAX_CLASSES} can be trained.")
-        trained = {image.path for image in images}
-        checked = _shuffled([image for image in _validation(dataset) if image.path not in trained])
-        if not classes_in(checked):
-            images, checked = _keep_aside(images)
-        checked.insert(0, checked.pop(next(n for n, image in enumerate(checked) if classes_in([image]))))
-        return images, checked
+    def create_network(
+        self, images: Sequence[LabelledImage], stored_settings: Mapping[str, Any]
+    ) -> tuple[Network, Recipe]:
+        """Builds the network for these training images, and returns it with its recipe.
 
-    def network(self, images: Sequence[LabelledImage], stored: Mapping[str, Any]) -> tuple[Network, Recipe]:
-        """The `stored` settings of a checkpoint hold, whatever this release would choose."""
-        family, classes = family_class(self.family), len(classes_in(images))
+        `stored_settings` are a checkpoint's, or empty. They hold, whatever this release would choose.
+        """
+        family = family_class(self.family)
         try:
-            usual = self._design(family, images), family.PAPER_RECIPE if self.paper else family.RECIPE
-            design, recipe = changed(usual, stored or self.changes)
+            defaults = self._design(family, images), family.PAPER_RECIPE if self.paper else family.RECIPE
+            design, recipe = apply_changes(defaults, stored_settings or self.changes)
             if not all(_MIN_SIDE <= side <= MAX_SIDE for side in design.size):
                 raise ValueError(f"the input's sides must be from {_MIN_SIDE} to {MAX_SIDE}")
             # A checkpoint holds every weight, so resuming downloads none.
-            network = family(design, classes, pretrained=not (self.from_scratch or stored)).eval()
+            pretrained = not (self.from_scratch or stored_settings)
+            network = family(design, len(classes_in(images)), pretrained=pretrained).eval()
             if not self.from_scratch:
                 freeze_early_layers(network)
             if not network.search:
-                with torch.no_grad():
+                with torch.no_grad():  # Layers that do not fit together show only when they run.
                     network(torch.zeros(1, *sizing.input_spec(network).sizes[0], 3, dtype=torch.uint8))
         except (ValueError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise UserError(f"{self.family} cannot be built with these settings: {cause}.") from None
         return network, recipe
 
-    def length(self, recipe: Recipe, images: int, processes: int) -> Length:
-        if not (epochs := self.epochs or (None if self.minutes else recipe.epochs)):
-            return Length(seconds=60 * (self.minutes or DEFAULT_MINUTES))
-        steps = math.ceil(epochs * images / (recipe.batch * recipe.passes * processes))
-        return Length(steps, 60 * (self.minutes or math.inf))
+    def budget(self, recipe: Recipe, image_count: int, world_size: int) -> Budget:
+        """Returns how long to train. The recipe's epochs count only if the user gave no length."""
+        epochs = self.epochs if self.epochs or self.minutes else recipe.epochs
+        if not epochs:
+            return Budget(seconds=60 * (self.minutes or DEFAULT_MINUTES))
+        images_per_step = recipe.batch * recipe.passes * world_size
+        steps = math.ceil(epochs * image_count / images_per_step)
+        return Budget(steps=steps, seconds=60 * (self.minutes or math.inf))
 
     def _design(self, family: type[Network], images: Sequence[LabelledImage]) -> Design:
+        """Returns the paper's design or one fitted to the images, on the backbone that the user chose."""
         if self.paper:
             design = family.paper(self.size or family.PAPER_SIZE, len(classes_in(images)))
         else:
@@ -92,30 +85,7 @@ class Job(NamedTuple):
             return design
         if self.backbone.lower() != ORIGINAL:
             return replace(design, backbone=timm_name(self.backbone))
-        # The original takes and gives only what it does in the paper.
+        # The original backbone works only with the paper's stride and input.
         paper = asdict(family.paper(family.PAPER_SIZE, 1))
-        return replace(
-            design, **{name: paper[name] for name in paper.keys() & {"backbone", "stride", "warp"}}
-        )
-
-
-def _validation(dataset: Dataset) -> list[LabelledImage]:
-    try:
-        return dataset.read("val", may_be_empty=True) if dataset.choose(["val"]) else []
-    except MissingSplit as error:
-        log.warning("No validation split is used. %s", error)
-        return []
-
-
-def _keep_aside(images: list[LabelledImage]) -> tuple[list[LabelledImage], list[LabelledImage]]:
-    shuffled, count = _shuffled(images), min(len(images) // 10, MAX_CHECKED)
-    aside, rest = shuffled[:count], shuffled[count:]
-    if count >= _MIN_KEPT_ASIDE and classes_in(aside) and classes_in(rest) == classes_in(images):
-        log.info("%d images are kept aside to check the model on.", count)
-        return rest, aside
-    log.warning("No images can be kept aside, so the scores will be those of the training images.")
-    return images, shuffled
-
-
-def _shuffled(images: list[LabelledImage]) -> list[LabelledImage]:
-    return [images[n] for n in np.random.default_rng(0).permutation(len(images))]
+        tied_to_backbone = paper.keys() & {"backbone", "stride", "warp"}
+        return replace(design, **{name: paper[name] for name in tied_to_backbone})

@@ -1,8 +1,8 @@
-"""The steps of a training, in order."""
+"""The steps of a training, in order: read the data, build the network, train it, and write its bundle."""
 
 import contextlib
 import logging
-from collections.abc import Iterator
+import time
 from pathlib import Path
 
 import msgspec
@@ -11,66 +11,82 @@ import torch
 from tracklane.engines.bundle import MANIFEST_FILE
 from tracklane.engines.errors import UserError
 from tracklane.training.datasets.images import classes_in, fingerprint
+from tracklane.training.progress import Clock
 from tracklane.training.scores import Scores
-from tracklane.training.staging import locked, refuse_strangers
+from tracklane.training.staging import refuse_foreign_files, training_lock
+from tracklane.training.train import plots
 from tracklane.training.train.batches import Batches, Examples
+from tracklane.training.train.bundling import write_bundle
 from tracklane.training.train.checkpoint import CHECKPOINT_FILE, Checkpoint
-from tracklane.training.train.deliver import deliver
-from tracklane.training.train.job import MAX_CHECKED, Job
-from tracklane.training.train.loop import Loop, fastest_precision
-from tracklane.training.train.team import join_team
+from tracklane.training.train.distributed import DistributedContext, distributed_context
+from tracklane.training.train.job import Job
+from tracklane.training.train.loop import Trainer, fastest_precision
+from tracklane.training.train.splits import MAX_VALIDATION_IMAGES, TrainingData, read_training_data
 
 log = logging.getLogger(__name__)
 
-_MAX_CHECKED_WITH_SEARCH = 24
+_MAX_VALIDATION_WITH_SEARCH = 24
+"""Fewer images validate a network that needs selective search, which is slow."""
 
 
-def train(job: Job, out: Path, gpu: int | None = None) -> Scores | None:
-    """The leading process returns the scores on the images that were kept for checking."""
-    with join_team(gpu) as team, _writing_to(out) if team.leads else _quiet():
-        images, checked = job.images()
-        labels = sorted(classes_in(images))
-        # A resumed training must be the same one, though its data may have moved.
-        identity = job._asdict() | {"data": fingerprint(images), "processes": team.size}
-        checkpoint = Checkpoint(out / CHECKPOINT_FILE, identity, team)
-        record = checkpoint.record
+def train(
+    job: Job,
+    out: Path,
+    gpu: int | None = None,
+    *,
+    data: TrainingData | None = None,
+    clock: Clock = time.monotonic,
+) -> Scores | None:
+    """Trains a detector into the folder `out`, or resumes from the checkpoint there.
 
-        torch.manual_seed(job.seed)
-        network, recipe = job.network(images, record.settings)
-        record.settings = msgspec.to_builtins(network.design) | msgspec.to_builtins(recipe)
-        precision = job.precision or fastest_precision(team.device)
-        design = network.design
-        log.info(
-            "Training %s on %s at %s, in %s on %s.", job.family, design.backbone, design.size, precision, team
-        )
-
-        examples, length = Examples(images, labels, network), job.length(recipe, len(images), team.size)
-        descent = length._replace(seconds=length.seconds * (1 - network.FINISHING_SHARE))
-        Loop(network, recipe, precision, team).run(
-            Batches(examples, recipe, job.seed, team), descent, checkpoint
-        )
-        if not team.leads:
-            return None
-        log.info("%d steps in %.1f minutes.", record.steps, record.seconds / 60)
-        network.eval().finish(examples, length.seconds * network.FINISHING_SHARE)
-
-        checked = checked[: _MAX_CHECKED_WITH_SEARCH if network.search else MAX_CHECKED]
-        scores = deliver(network, job.family, labels, checked, record, out, team.device.index)
-        checkpoint.path.unlink()
-        return scores
+    Returns the validation scores, or None in all but the main process. `data` is the job's data set, if the
+    caller has read it already. `clock` measures the job's minutes.
+    """
+    with distributed_context(gpu) as context, contextlib.ExitStack() as stack:
+        if context.is_main:
+            _refuse_to_overwrite(out)
+            stack.enter_context(training_lock(out))
+        else:  # The main process says it all.
+            logging.getLogger("tracklane.training").setLevel(logging.ERROR)
+        return _train(job, data or read_training_data(job.data, job.split), out, context, clock)
 
 
-@contextlib.contextmanager
-def _writing_to(out: Path) -> Iterator[None]:
+def _refuse_to_overwrite(out: Path) -> None:
     if (out / MANIFEST_FILE).exists() and not (out / CHECKPOINT_FILE).exists():
         raise UserError(f"{out} already holds a model. Give another --out, or delete it.")
-    refuse_strangers(out)
-    with locked(out):
-        yield
+    refuse_foreign_files(out)
 
 
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The leader says it all."""
-    logging.getLogger("tracklane.training").setLevel(logging.ERROR)
-    yield
+def _train(
+    job: Job, data: TrainingData, out: Path, context: DistributedContext, clock: Clock
+) -> Scores | None:
+    labels = sorted(classes_in(data.training))
+    # A resumed training must be the same one, though its data may have moved.
+    identity = job._asdict() | {"data": fingerprint(data.training), "processes": context.world_size}
+    checkpoint = Checkpoint(out / CHECKPOINT_FILE, identity, context)
+    state = checkpoint.state
+
+    torch.manual_seed(job.seed)
+    network, recipe = job.create_network(data.training, state.settings)
+    design = network.design
+    state.settings = msgspec.to_builtins(design) | msgspec.to_builtins(recipe)
+    precision = job.precision or fastest_precision(context.device)
+    log.info(
+        "Training %s on %s at %s, in %s on %s.", job.family, design.backbone, design.size, precision, context
+    )
+
+    examples = Examples(data.training, labels, network)
+    batches = Batches(examples, recipe, job.seed, context)
+    budget = job.budget(recipe, len(data.training), context.world_size)
+    descent_budget = budget._replace(seconds=budget.seconds * (1 - network.FINISHING_SHARE))
+    Trainer(network, recipe, precision, context).run(batches, descent_budget, checkpoint, clock)
+    if not context.is_main:
+        return None
+    log.info("%d steps in %.1f minutes.", state.steps, state.seconds / 60)
+    network.eval().finish(examples, budget.seconds * network.FINISHING_SHARE)
+
+    validation = data.validation[: _MAX_VALIDATION_WITH_SEARCH if network.search else MAX_VALIDATION_IMAGES]
+    scores = write_bundle(network, job.family, labels, validation, out, context.device.index)
+    plots.plot_losses(state.losses, out)
+    checkpoint.path.unlink()
+    return scores
