@@ -1,6 +1,7 @@
-"""Trains each family through the command line, and measures its accuracy and its engine.
+"""Trains each family through the command line, and measures its accuracy and its speed.
 
-`torchvision` stands for the peer: its FasterRCNN on the same backbone, trained as `peer_detector.py` says.
+The family `torchvision` is the baseline: its FasterRCNN on the same backbone, trained by `peer_detector.py`.
+Options that this script does not know go to `tracklane train`.
 """
 
 import argparse
@@ -30,15 +31,23 @@ def tracklane(*arguments):
 
 
 def measure(folder, backend, images):
-    """Pictures a second include reading and scaling them, and selective search."""
+    """Returns a bundle's accuracy and speed. The time includes reading, scaling and selective search."""
     bundle = Bundle.open(folder)
     with closing(open_runner(bundle, backend)) as runner:
         Detector(bundle.manifest, runner).detect_image(images[0].read())
         began = time.perf_counter()
         results = detect_all(bundle.manifest, runner, images)
-        rate = len(images) / (time.perf_counter() - began)
+        per_second = len(images) / (time.perf_counter() - began)
     scores = score(images, results)
-    return {"ap": scores.ap, "ap50": scores.ap50, "voc07": scores.voc07, "pictures/s": round(rate, 1)}
+    return {"ap": scores.ap, "ap50": scores.ap50, "voc07": scores.voc07, "pictures/s": round(per_second, 1)}
+
+
+def measure_baseline(data, images, minutes):
+    """Trains torchvision's detector on the training split, and returns its accuracy on `images`."""
+    from peer_detector import train_and_detect  # noqa: PLC0415  (It imports torch, timm and torchvision.)
+
+    scores = score(images, train_and_detect(Dataset(data).read("train"), images, float(minutes)))
+    return {"ap": scores.ap, "ap50": scores.ap50}
 
 
 def main():
@@ -51,22 +60,17 @@ def main():
     )
     parser.add_argument("--data", type=Path, default=DATA / "bccd")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the trained models")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="where the trained models are kept")
     arguments, options = parser.parse_known_args()
     images = Dataset(arguments.data).read(arguments.split)
     with tempfile.TemporaryDirectory() as scratch:
         for run in arguments.runs:
             family, _, minutes = run.partition(":")
-            out, began = (arguments.keep or Path(scratch)) / run.replace(":", "-"), time.perf_counter()
             if family == "torchvision":
-                from peer_detector import train_and_detect
-
-                scores = score(
-                    images,
-                    train_and_detect(Dataset(arguments.data).read("train"), images, float(minutes or 5)),
-                )
-                print(run, json.dumps({"ap": scores.ap, "ap50": scores.ap50}), flush=True)
+                print(run, json.dumps(measure_baseline(arguments.data, images, minutes or 5)), flush=True)
                 continue
+            out = (arguments.keep or Path(scratch)) / run.replace(":", "-")
+            began = time.perf_counter()
             tracklane(
                 "train", family, "--data", arguments.data, "--out", out, "--minutes", minutes or 10, *options
             )

@@ -1,4 +1,7 @@
-"""torchvision's FasterRCNN with a 64-channel FPN on timm's ResNet-18: short side 320, AdamW, batch 2."""
+"""The baseline of `detectors.py`: torchvision's FasterRCNN with a 64-channel FPN on timm's ResNet-18.
+
+It is trained with AdamW, in batches of two, on images whose short side is 320 pixels.
+"""
 
 import math
 import random
@@ -13,27 +16,27 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 from tracklane.training.scores import Found
 
-RATE = 5e-4
+LEARNING_RATE = 5e-4
 
 
-def tensor_of(image):
+def read_tensor(image):
+    """Returns the image as (3, height, width) float32 RGB, from 0 to 1."""
     return torch.from_numpy(image.read()).permute(2, 0, 1) / 255
 
 
 def example(image, labels):
-    pixels, boxes = (
-        tensor_of(image),
-        torch.tensor([item.box for item in image.annotations]).reshape(-1, 4).float(),
-    )
+    """Returns an image and its targets as torchvision takes them, mirrored half of the time."""
+    pixels = read_tensor(image)
+    boxes = torch.tensor([item.box for item in image.annotations]).reshape(-1, 4).float()
     if random.random() < 0.5:
-        pixels, boxes[:, ::2] = pixels.flip(2), image.size.width - boxes[:, [2, 0]]
-    return pixels, {
-        "boxes": boxes,
-        "labels": torch.tensor([labels.index(item.label) for item in image.annotations]).long(),
-    }
+        pixels = pixels.flip(2)
+        boxes[:, ::2] = image.size.width - boxes[:, [2, 0]]
+    class_ids = torch.tensor([labels.index(item.label) for item in image.annotations]).long()
+    return pixels, {"boxes": boxes, "labels": class_ids}
 
 
 def train_and_detect(training, tested, minutes):
+    """Trains on the `training` images for `minutes`, and returns the detections in each `tested` image."""
     torch.manual_seed(0)
     random.seed(0)
     labels = ["", *sorted({item.label for image in training for item in image.annotations})]
@@ -43,11 +46,12 @@ def train_and_detect(training, tested, minutes):
     model = FasterRCNN(
         backbone, len(labels), min_size=320, rpn_anchor_generator=anchors, box_batch_size_per_image=128
     )
-    optimiser, began, steps = torch.optim.AdamW(model.parameters()), time.monotonic(), 0
+    optimiser = torch.optim.AdamW(model.parameters())
+    began = time.monotonic()
+    steps = 0
     while (progress := (time.monotonic() - began) / (60 * minutes)) < 1:
-        optimiser.param_groups[0]["lr"] = (
-            RATE * min(1, 0.05 + 20 * progress) * (1 + math.cos(math.pi * progress)) / 2
-        )
+        warm_up = min(1, 0.05 + 20 * progress)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * warm_up * (1 + math.cos(math.pi * progress)) / 2
         pictures, targets = zip(
             *(example(image, labels) for image in random.sample(training, 2)), strict=True
         )
@@ -57,7 +61,7 @@ def train_and_detect(training, tested, minutes):
         steps += 1
     print(f"torchvision: {steps} steps", file=sys.stderr)
     with torch.no_grad():
-        results = [model.eval()([tensor_of(image)])[0] for image in tested]
+        results = [model.eval()([read_tensor(image)])[0] for image in tested]
     return [
         Found([labels[n] for n in each["labels"]], each["scores"].numpy(), each["boxes"].numpy())
         for each in results

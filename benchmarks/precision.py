@@ -1,4 +1,4 @@
-"""DETR on the CPU in FP32 and INT8: COCO AP and speed, beside transformers at the same sizes."""
+"""Measures DETR's COCO AP and speed on the CPU in FP32 and INT8, beside transformers at the same sizes."""
 
 import argparse
 import statistics
@@ -24,12 +24,14 @@ from tracklane.training.scores import Found, score
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 
 
-def transformers_row(spec, images):
-    """With its own resizing and its own decoding of the boxes."""
+def measure_transformers(spec, images):
+    """Returns the images a second and the AP of transformers, with its own resizing and box decoding."""
     processor = AutoImageProcessor.from_pretrained(DEFAULT_MODEL)
     network = AutoModelForObjectDetection.from_pretrained(DEFAULT_MODEL)
-    results, began = [], time.perf_counter()
-    for pixels in (image.read() for image in images):
+    results = []
+    began = time.perf_counter()
+    for image in images:
+        pixels = image.read()
         size = spec.place(Size(*pixels.shape[:2])).size
         with torch.inference_mode():
             output = network(**processor(pixels, size=size._asdict(), return_tensors="pt"))
@@ -44,26 +46,31 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA / "coco")
     parser.add_argument("--calibrate", nargs="+", default=[str(DATA / "video/PETS09-S2L1.mp4")])
     arguments = parser.parse_args()
-    images, source = Dataset(arguments.data).read(None), get_bundle(DEFAULT_MODEL)
-    speed, ap = transformers_row(source.manifest.input, images)
+    images = Dataset(arguments.data).read(None)
+    source = get_bundle(DEFAULT_MODEL)
+    speed, ap = measure_transformers(source.manifest.input, images)
     print(f"transformers: AP {100 * ap:.1f}, {speed:.1f} images/s", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        exact = None
+        fp32_detector = None
         for number, footage in enumerate([None, *arguments.calibrate]):
-            began, precision = time.perf_counter(), "int8" if footage else "fp32"
+            precision = "int8" if footage else "fp32"
+            began = time.perf_counter()
             bundle = build_bundle(
                 source, Path(scratch, str(number)), "openvino", precision, calibrate=footage
             )
-            seconds, detector = time.perf_counter() - began, Detector(bundle.manifest, open_runner(bundle))
-            exact, ap = (
-                exact or detector,
-                score(images, detect_all(bundle.manifest, detector.runner, images)).ap,
-            )
-            rounds = [[detection_rate(each, 1).per_second for each in (detector, exact)] for _ in range(3)]
+            seconds = time.perf_counter() - began
+            detector = Detector(bundle.manifest, open_runner(bundle))
+            if fp32_detector is None:
+                fp32_detector = detector
+            ap = score(images, detect_all(bundle.manifest, detector.runner, images)).ap
+            # The two take turns, so that a change in the machine's load affects both.
+            rounds = [
+                [detection_rate(each, 1).per_second for each in (detector, fp32_detector)] for _ in range(3)
+            ]
             print(
                 f"{precision} {Path(footage or '').name}: AP {100 * ap:.1f}, built in {seconds:.0f} s,",
-                f"{statistics.median(ours for ours, _ in rounds):.1f} pictures/s,",
-                f"{statistics.median(ours / theirs for ours, theirs in rounds):.2f} x fp32",
+                f"{statistics.median(rate for rate, _ in rounds):.1f} pictures/s,",
+                f"{statistics.median(rate / fp32_rate for rate, fp32_rate in rounds):.2f} x fp32",
                 flush=True,
             )
 

@@ -1,4 +1,7 @@
-"""Specialises on a labelled video's start, and runs its rest with the student, its teacher and a peer."""
+"""Measures `tracklane specialise`: the HOTA and speed of a student, beside its teacher and YOLOX-Nano.
+
+The student learns from the start of a labelled video, and each model then tracks the rest.
+"""
 
 import argparse
 import statistics
@@ -13,41 +16,41 @@ from peers import DATA, score
 
 from tracklane.engines import DEFAULT_MODEL
 
-FIRST_FRAMES = {"PETS09-S2L1": 392, "MOT16-09": 270}
+TRAINING_FRAMES = {"PETS09-S2L1": 392, "MOT16-09": 270}
+"""How many frames from the start of each video the student learns from."""
 TRACKLANE = sys.executable, "-P", "-m", "tracklane"
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("video", choices=FIRST_FRAMES)
+    parser.add_argument("video", choices=TRAINING_FRAMES)
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--minutes", default="30")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the student; one that is there is used")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="where the student is kept; one that is there is used"
+    )
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--copies", type=int, default=1, help="of the rest, as so many cameras")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        first, rest, labels = cut(
-            arguments.data / f"video/{arguments.video}.mp4", FIRST_FRAMES[arguments.video], scratch
-        )
+    parser.add_argument("--copies", type=int, default=1, help="how many cameras play the rest of the video")
+    return parser.parse_args()
+
+
+def make_student(footage, out, minutes):
+    """Runs `tracklane specialise` unless `out` holds a student already, and prints the student's report."""
+    if not (out / "manifest.json").exists():
+        options = ["--out", out, "--classes", "person", "--minutes", minutes]
+        cost = measure([*TRACKLANE, "specialise", footage, *options])
+        print(f"Specialised in {cost.seconds / 60:.1f} minutes and {cost.peak_megabytes:.0f} MB.")
+    print((out / "report.json").read_text(), flush=True)
+
+
+def main():
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        video = arguments.data / f"video/{arguments.video}.mp4"
+        start, rest, labels = cut(video, TRAINING_FRAMES[arguments.video], scratch)
         student = arguments.keep or scratch / "student"
-        if not (student / "manifest.json").exists():
-            cost = measure(
-                [
-                    *TRACKLANE,
-                    "specialise",
-                    first,
-                    "--out",
-                    student,
-                    "--classes",
-                    "person",
-                    "--minutes",
-                    arguments.minutes,
-                ]
-            )
-            print(f"Specialised in {cost.seconds / 60:.1f} minutes and {cost.peak_megabytes:.0f} MB.")
-        print((student / "report.json").read_text(), flush=True)
+        make_student(start, student, arguments.minutes)
         models = {
             "teacher": [DEFAULT_MODEL],
             "student": [student],
@@ -66,15 +69,16 @@ def main():
             for _ in range(arguments.repeats)
         ]
         results = [scratch / name / "copy0.jsonl" for name in models]
-        scores = score((labels, each) for each in results)
-        for name, file, scored in zip(models, results, scores, strict=False):
-            rate = arguments.copies * count_frames(file) / statistics.median(each[name] for each in rounds)
-            ratios = ", ".join(f"{each['teacher'] / each[name]:.1f}" for each in rounds)
-            share = scored["HOTA"] / scores[0]["HOTA"]
+        scores = score((labels, file) for file in results)
+        teacher_hota = scores[0]["HOTA"]
+        for name, file, metrics in zip(models, results, scores, strict=False):
+            median_seconds = statistics.median(seconds[name] for seconds in rounds)
+            fps = arguments.copies * count_frames(file) / median_seconds
+            speed_ups = ", ".join(f"{seconds['teacher'] / seconds[name]:.1f}" for seconds in rounds)
             suspensions = file.with_suffix(".events.jsonl").read_text().count("student_suspended")
             print(
-                f"{name}: HOTA {scored['HOTA']:.1f} ({share:.1%}), {rate:.1f} frames/s ({ratios} times), "
-                f"{suspensions} suspensions"
+                f"{name}: HOTA {metrics['HOTA']:.1f} ({metrics['HOTA'] / teacher_hota:.1%}), "
+                f"{fps:.1f} frames/s ({speed_ups} times), {suspensions} suspensions"
             )
 
 
