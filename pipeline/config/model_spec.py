@@ -1,14 +1,17 @@
-"""A model as the user gives it: a name or path, and hints on how to import it."""
+"""A model as the user gives it: a name or path, and hints on how to import it.
 
-from typing import Any, NamedTuple
+Every command and worker imports this module, but few open a model. So the model store, which would double
+the time before `run` can start its first worker, is imported on first use.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracklane.engines import DEFAULT_MODEL
-from tracklane.engines.bundle import Bundle
-from tracklane.engines.importers.hints import Hints
-from tracklane.engines.importers.labels import read_labels
 from tracklane.engines.manifest import Size
-from tracklane.engines.store import get_bundle, locate_model
 from tracklane.pipeline.domain.heartbeats import DefaultModel
+
+if TYPE_CHECKING:
+    from tracklane.engines.bundle import Bundle
 
 
 class ModelSpec(NamedTuple):
@@ -20,21 +23,27 @@ class ModelSpec(NamedTuple):
     labels: str | None = None
     normalise: Any = None
 
-    def bundle(self, size: Size | None = None) -> Bundle:
+    def bundle(self, size: Size | None = None) -> "Bundle":
         """Opens the model's bundle, which the first use downloads and imports."""
+        from tracklane.engines.importers.hints import Hints  # noqa: PLC0415
+        from tracklane.engines.importers.labels import read_labels  # noqa: PLC0415
+        from tracklane.engines.store import get_bundle  # noqa: PLC0415
+
         labels = None if self.labels is None else read_labels(self.labels)
         hints = Hints(layout=self.layout, labels=labels, normalise=self.normalise, size=size)
         return get_bundle(self.name or DEFAULT_MODEL, hints)
 
-    def config_name(self, bundle: Bundle) -> str:
+    def config_name(self, bundle: "Bundle") -> str:
         """What names this model in a configuration file in any folder.
 
         A file cannot hold hints, so a model that has some is named by the folder of its `bundle`.
         """
+        from tracklane.engines.store import locate_model  # noqa: PLC0415
+
         if self.layout or self.labels or self.normalise:
             return str(bundle.folder)
         return locate_model(self.name or DEFAULT_MODEL)
 
-    def as_default(self, bundle: Bundle) -> DefaultModel:
+    def as_default(self, bundle: "Bundle") -> DefaultModel:
         """This model as a run announces it to its workers."""
         return DefaultModel(str(bundle.folder), bundle.digest, self.config_name(bundle))
