@@ -10,7 +10,7 @@ import joblib
 
 from tracklane.engines import gpus
 from tracklane.engines.backends import tensorrt_module
-from tracklane.engines.backends.candidates import installed_backends
+from tracklane.engines.backends.candidates import has_torch, installed_backends
 from tracklane.engines.backends.verdicts import Verdict, remembered_failures
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.supervisor.private_redis import server_on_path
@@ -51,8 +51,8 @@ def findings() -> Iterator[Finding]:
         yield Finding("PyCUDA", "not installed", remedy if names else "")
     else:
         yield Finding("PyCUDA", "installed")
-    usable = (each.backend for each in installed_backends() if not (each.backend == "torch" and torch.remedy))
-    yield Finding("back end", next(usable, "none"))
+    usable = (each for each in installed_backends() if not (each.backend == "torch" and torch.remedy))
+    yield Finding("back end", next(usable).backend)
     if nvdec.is_present():
         yield Finding("decoder", "nvdec for H.264 and HEVC, software for the rest")
     else:
@@ -76,7 +76,7 @@ def _skipped(verdict: Verdict) -> Finding:
 
 def _torch(has_gpu: bool) -> Finding:
     """The finding on torch. It has a remedy if torch is missing, or cannot use the first GPU."""
-    if not importlib.util.find_spec("torch"):
+    if not has_torch():
         return Finding(
             "torch", "not installed", "Without it, only bundles that are already built can be served."
         )

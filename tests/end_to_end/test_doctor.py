@@ -1,6 +1,7 @@
 """`tracklane doctor`, and options that name hardware which is not there."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,17 @@ def test_it_says_what_would_be_used_and_how_many_cameras_fit(variant):
     assert verdict.read().passed and not verdict.read().failure
     assert re.search(r"^back end +openvino\ndecoder +software$", shown, re.MULTILINE)
     assert float(re.search(r"about ([\d.]+) at 1080p30", shown)[1]) > 0
+
+
+@pytest.mark.usefixtures("_no_gpu")
+def test_it_works_in_a_serving_install(monkeypatch):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'timm', 'onnxruntime']))"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=":")
+    shown = tracklane("doctor").stdout
+    assert "torch      not installed" in shown and "back end   openvino" in shown
 
 
 @pytest.mark.usefixtures("_no_gpu")

@@ -166,7 +166,7 @@ class ModelLoader:
             smoke_test(bundle.manifest, runner, test_sizes)
             on_failure.pop_all()
         server = self._servers[bundle.digest] = self._serve(bundle, runner)
-        # The heartbeat must hold its batches, and a drain must find it, while further models load.
+        # The heartbeat must hold its batches, and a drain must find it, while other models load.
         self.loaded = self.loaded._replace(servers=list(self._servers.values()))
         return server
 

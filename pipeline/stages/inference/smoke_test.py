@@ -43,10 +43,9 @@ def smoke_test(manifest: Manifest, runner: Runner, sizes: Iterable[Size]) -> Non
 
     That also prepares the engines of these sizes, so that no camera waits for them afterwards.
     """
-    picture = sample_pictures()[0]
     try:
         for size in sizes:
-            _check_output(manifest, runner.run(fit_batch(manifest.input, [picture], size)))
+            _check_output(manifest, runner.run(fit_batch(manifest.input, sample_pictures()[:1], size)))
     except UserError:
         raise
     except Exception as error:  # Each back end has errors of its own.
