@@ -37,6 +37,6 @@ def test_run_loads_nothing_heavy_before_it_starts_its_tracker():
     assert not modules_loaded_by("run", "--help") & HEAVY_LIBRARIES
 
 
-@pytest.mark.parametrize("name", ["status", "config", "model", "stage"])
+@pytest.mark.parametrize("name", ["status", "camera", "config", "model", "stage"])
 def test_a_command_that_may_handle_no_video_does_not_load_its_libraries(name):
     assert not modules_loaded_by(name, "--help") & VIDEO_AND_MODEL_LIBRARIES

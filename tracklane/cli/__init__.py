@@ -27,7 +27,7 @@ COMMANDS = {
     "run": ("run:run", "Track objects in cameras and video files."),
     "specialise": ("training:specialise", "Make a small, fast model for one fixed camera."),
     "stage": ("stage:stage", "Run one worker of one stage."),
-    "status": ("cameras:status", "Show how each camera and worker is doing."),
+    "status": ("status:status", "Show how each camera and worker is doing."),
     "tail": ("tail:tail", "Print results as they are published, as JSON lines."),
     "track": ("track:track", "Track stored detections."),
     "train": ("training:train", "Train a detector on labelled images."),

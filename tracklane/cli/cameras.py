@@ -1,4 +1,4 @@
-"""The commands that talk to a running pipeline: `camera` and `status`."""
+"""`tracklane camera`, which adds, removes and lists the cameras of a running pipeline."""
 
 from typing import Any
 
@@ -6,16 +6,12 @@ import click
 from msgspec.structs import asdict, replace
 
 from tracklane.cli import options
-from tracklane.cli.display import console, counts_table, table, totals_table, workers_table
+from tracklane.cli.display import console, table
 from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.file import CameraSection
 from tracklane.pipeline.config.reconcile import add_by_command
-from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.redaction import redact
-from tracklane.pipeline.domain.status import Status
 from tracklane.pipeline.supervisor.settings import CameraSettings
-from tracklane.pipeline.transport import heartbeats
-from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.results import with_statuses
 
@@ -61,25 +57,9 @@ def remove(name: str, **where: Any) -> None:
 @options.pipeline
 def list_cameras(**where: Any) -> None:
     """Show each camera's name, state and source."""
-    cameras = _read_cameras(options.find_servers(**where))
+    client = options.find_servers(**where).results
+    cameras = with_statuses(client, list(Registry(client).cameras().values()))
     shown = table("camera", "state", "source")
-    for each, its_status in cameras:
-        shown.add_row(each.name, str(its_status.state), redact(each.source))
+    for each, status in cameras:
+        shown.add_row(each.name, str(status.state), redact(each.source))
     console().print(shown if cameras else "No cameras.")
-
-
-@click.command()
-@options.pipeline
-def status(**where: Any) -> None:
-    """Show how each camera and worker is doing."""
-    servers, screen = options.find_servers(**where), console()
-    cameras = _read_cameras(servers)
-    screen.print(totals_table(cameras, with_state=True) if cameras else "No cameras.", "", sep="\n")
-    if (counts := counts_table(cameras)).rows:
-        screen.print(counts, "", sep="\n")
-    screen.print(workers_table(heartbeats.all_workers(servers.queues)))
-
-
-def _read_cameras(servers: Servers) -> list[tuple[Camera, Status]]:
-    cameras = list(Registry(servers.results).cameras().values())
-    return list(with_statuses(servers.results, cameras))
