@@ -13,8 +13,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from peers import DATA
-
+from benchmarks.peers import DATA
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import Detector
@@ -44,7 +43,7 @@ def measure(folder, backend, images):
 
 def measure_baseline(data, images, minutes):
     """Trains torchvision's detector on the training split, and returns its accuracy on `images`."""
-    from peer_detector import train_and_detect  # noqa: PLC0415  (It imports torch, timm and torchvision.)
+    from peer_detector import train_and_detect
 
     scores = score(images, train_and_detect(Dataset(data).read("train"), images, float(minutes)))
     return {"ap": scores.ap, "ap50": scores.ap50}

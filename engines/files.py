@@ -41,6 +41,12 @@ def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Removes what `write_atomically` left in a folder when it was killed. No writer may be at work there."""
+    for file in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        file.unlink()
+
+
 def write_to_cache(path: Path, content: bytes) -> None:
     """Writes a file atomically, if it can. A read-only or full cache costs time, but must not end a run."""
     with contextlib.suppress(OSError):

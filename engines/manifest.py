@@ -103,11 +103,11 @@ class Scoring(Struct, frozen=True, forbid_unknown_fields=True):
     AP rewards every guess, so they are far laxer than the thresholds that tracking uses.
     """
 
-    least: float
+    min_score: float = field(name="least")
     """The lowest score that is kept."""
-    overlap: float
+    nms_iou: float = field(name="overlap")
     """The IoU threshold of non-maximum suppression."""
-    most: int
+    max_detections: int = field(name="most")
     """The most detections that are kept in one picture."""
 
 

@@ -16,7 +16,7 @@ from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Manifest, Scoring
 from tracklane.training.datasets.images import LabelledImage, classes_in
 from tracklane.training.progress import progress
-from tracklane.training.scores import Found, Scores, canonical, score
+from tracklane.training.scores import ImageDetections, Scores, canonical_label, score
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +40,18 @@ def evaluate_model(
         return ModelScores(bundle.manifest.name, runner.description, score(images, results))
 
 
-def detect_all(manifest: Manifest, runner: Runner, images: Sequence[LabelledImage]) -> list[Found]:
+def detect_all(manifest: Manifest, runner: Runner, images: Sequence[LabelledImage]) -> list[ImageDetections]:
     """Returns each image's detections, at the lax thresholds that published AP figures are measured with."""
     scoring = manifest.scoring or Scoring(0.001, 0.65 if manifest.repeats_boxes else 1, 300)
-    lax = replace(manifest.thresholds, weak=scoring.least, nms_iou=scoring.overlap)
+    lax = replace(manifest.thresholds, weak=scoring.min_score, nms_iou=scoring.nms_iou)
     detector = Detector(replace(manifest, thresholds=lax), runner)
 
-    def detect(image: LabelledImage) -> Found:
+    def detect(image: LabelledImage) -> ImageDetections:
         found = detector.detect_image(image.read())
-        found = found[np.argsort(-found.scores)[: scoring.most]]
-        return Found(found.labels.tolist(), found.scores, found.boxes * np.tile(image.size[::-1], 2))
+        found = found[np.argsort(-found.scores)[: scoring.max_detections]]
+        return ImageDetections(
+            found.labels.tolist(), found.scores, found.boxes * np.tile(image.size[::-1], 2)
+        )
 
     with ThreadPoolExecutor(runner.lanes) as pool:
         return list(progress(pool.map(detect, images), "Detecting", len(images)))
@@ -57,8 +59,8 @@ def detect_all(manifest: Manifest, runner: Runner, images: Sequence[LabelledImag
 
 def _check_classes(manifest: Manifest, images: Sequence[LabelledImage]) -> None:
     """Warns of the data's classes that the model does not have. Refuses a model that has none of them."""
-    present = {canonical(label): label for label in sorted(classes_in(images))}
-    unknown = sorted(present[name] for name in present.keys() - map(canonical, manifest.labels))
+    present = {canonical_label(label): label for label in sorted(classes_in(images))}
+    unknown = sorted(present[name] for name in present.keys() - map(canonical_label, manifest.labels))
     if not unknown:
         return
     problem = f"{manifest.name} has no class {', '.join(map(repr, unknown[:8]))}"

@@ -15,14 +15,20 @@ from av.video.reformatter import VideoReformatter
 from tracklane.engines.detector import Pixels, read_picture, scale
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec, Size
-from tracklane.pipeline.config.intake import describe
+from tracklane.pipeline.config.intake import make_camera
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.sources import Kind, check_source, expand, kind_of
 from tracklane.pipeline.video.clips import Clip, clips_of
 from tracklane.pipeline.video.errors import StillWaiting, VideoError
 from tracklane.pipeline.video.folders import list_files
-from tracklane.pipeline.video.frames import Decoded, Frame, SoftwareDecoder, declared_seconds, frame_rate
+from tracklane.pipeline.video.frames import (
+    DecodedPicture,
+    Frame,
+    SoftwareDecoder,
+    declared_seconds,
+    frame_rate,
+)
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.receiver import Receiver
 from tracklane.training.progress import Clock
@@ -59,8 +65,8 @@ def is_live(source: str) -> bool:
     """Returns whether a source is a camera and not a recording. Refuses an address that is mistyped."""
     check_source(source)
     if source and _is_path(source):
-        return False  # `describe` would open every file of a folder.
-    return describe("footage", source, CameraOptions()).live
+        return False  # `make_camera` would open every file of a folder.
+    return make_camera("footage", source, CameraOptions()).live
 
 
 def sample(
@@ -161,7 +167,7 @@ def _sample_clip(clip: Clip, count: int, is_behind: Callable[[float], bool]) -> 
             yield Frame(found, due, first=True, reordered=False)
 
 
-def _advance(decoded: Iterator[Decoded], due: float, skip: int) -> Decoded | None:
+def _advance(decoded: Iterator[DecodedPicture], due: float, skip: int) -> DecodedPicture | None:
     """Returns the first frame from `due` seconds on, or without timestamps the one after `skip` frames."""
     for passed, frame in enumerate(decoded):
         is_due = passed >= skip if frame.stamp is None else frame.stamp >= due
@@ -170,7 +176,9 @@ def _advance(decoded: Iterator[Decoded], due: float, skip: int) -> Decoded | Non
     return None
 
 
-def _decode(container: InputContainer, stream: VideoStream, decoder: SoftwareDecoder) -> Iterator[Decoded]:
+def _decode(
+    container: InputContainer, stream: VideoStream, decoder: SoftwareDecoder
+) -> Iterator[DecodedPicture]:
     """Yields the frames from the container's position on, and passes over damaged packets."""
     for packet in container.demux(stream):
         with contextlib.suppress(InvalidDataError):

@@ -28,13 +28,13 @@ _SYNONYMS = {
 _VOC_IOU = 0.5
 
 
-def canonical(label: str) -> str:
+def canonical_label(label: str) -> str:
     """Returns the spelling by which a model's class names are matched with a data set's."""
     plain = plain_label(label)
     return _SYNONYMS.get(plain, plain)
 
 
-class Found(NamedTuple):
+class ImageDetections(NamedTuple):
     """The N detections of a model in one image."""
 
     labels: Sequence[str]
@@ -44,7 +44,7 @@ class Found(NamedTuple):
     """(N, 4) corners, in pixels of the upright image."""
 
 
-class Curve(NamedTuple):
+class PrecisionRecallCurve(NamedTuple):
     """The precision-recall curve of one class at an IoU of 0.5, with a point for each of N detections."""
 
     scores: Floats
@@ -96,10 +96,17 @@ class Scores(Struct):
     classes: list[ClassScores]
 
 
-def score(images: Sequence[LabelledImage], results: Sequence[Found]) -> Scores:
-    """Measures the detections in each image against its labels, over the classes that the labels have."""
-    by_class = curves(images, results)
-    evaluation = _coco_evaluation(images, results, [canonical(name) for name in by_class])
+def score(
+    images: Sequence[LabelledImage],
+    results: Sequence[ImageDetections],
+    by_class: dict[str, PrecisionRecallCurve] | None = None,
+) -> Scores:
+    """Measures the detections in each image against its labels, over the classes that the labels have.
+
+    `by_class` is what `curves` returns for them, if the caller has that already.
+    """
+    by_class = by_class or curves(images, results)
+    evaluation = _coco_evaluation(images, results, [canonical_label(name) for name in by_class])
     # By IoU threshold (0.5 first), recall and class, for objects of all sizes and 100 detections.
     precisions = evaluation.eval["precision"][..., 0, -1]
     classes = [
@@ -126,33 +133,37 @@ def score(images: Sequence[LabelledImage], results: Sequence[Found]) -> Scores:
     )
 
 
-def curves(images: Sequence[LabelledImage], results: Sequence[Found]) -> dict[str, Curve]:
+def curves(
+    images: Sequence[LabelledImage], results: Sequence[ImageDetections]
+) -> dict[str, PrecisionRecallCurve]:
     """Returns the precision-recall curve of each class that has objects, by the data set's name for it."""
     outcomes = defaultdict[str, list[tuple[float, bool]]](list)
     object_labels = defaultdict[str, list[str]](list)
     for image, found in zip(images, results, strict=True):
         for item in image.annotations:
             if item.counts:
-                object_labels[canonical(item.label)].append(item.label)
+                object_labels[canonical_label(item.label)].append(item.label)
         for name, confidence, is_hit in _match_detections(image, found):
             outcomes[name].append((confidence, is_hit))
     by_class = {}
     for name, labels in sorted(object_labels.items()):
         scores, hits = np.array(outcomes[name]).reshape(-1, 2).T
         order = np.argsort(-scores, kind="stable")
-        by_class[labels[0]] = Curve(scores=scores[order], hits=hits[order] > 0, objects=len(labels))
+        by_class[labels[0]] = PrecisionRecallCurve(
+            scores=scores[order], hits=hits[order] > 0, objects=len(labels)
+        )
     return by_class
 
 
-def _match_detections(image: LabelledImage, found: Found) -> Iterator[tuple[str, float, bool]]:
+def _match_detections(image: LabelledImage, found: ImageDetections) -> Iterator[tuple[str, float, bool]]:
     """Yields each detection's canonical class, its score, and whether it is a true positive.
 
     As in VOC, a detection is matched with the object of its class that it overlaps most. Only the first match
     of an object is true, and a match with an ignored object counts neither way.
     """
     objects = image.annotations
-    names = [canonical(label) for label in found.labels]
-    object_names = [canonical(item.label) for item in objects]
+    names = [canonical_label(label) for label in found.labels]
+    object_names = [canonical_label(item.label) for item in objects]
     same_class = np.array(names, str)[:, None] == np.array(object_names, str)
     ious = np.where(same_class, iou(found.boxes, np.array([item.box for item in objects]).reshape(-1, 4)), 0)
     already_matched = set()
@@ -182,7 +193,7 @@ class _CocoAnnotations:
         self, image_id: int, label: str, box: Sequence[float], area: float | None = None, **fields: float
     ) -> None:
         """Adds a box, as corners in pixels, unless its class is unknown. The area is by default the box's."""
-        category_id = self._category_ids.get(canonical(label))
+        category_id = self._category_ids.get(canonical_label(label))
         if category_id is None:
             return
         left, top, right, bottom = box
@@ -210,7 +221,7 @@ class _CocoAnnotations:
 
 
 def _coco_evaluation(
-    images: Sequence[LabelledImage], results: Sequence[Found], class_names: Sequence[str]
+    images: Sequence[LabelledImage], results: Sequence[ImageDetections], class_names: Sequence[str]
 ) -> Any:
     """Runs pycocotools on the classes with these canonical names, and returns its finished COCOeval."""
     ground_truth, detections = _CocoAnnotations(class_names), _CocoAnnotations(class_names)

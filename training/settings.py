@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from tracklane.engines.errors import UserError, suggestion
 
@@ -33,7 +33,7 @@ class Augmentation(Settings, frozen=True):
     colour: Literal["none", "mild", "ssd", "harsh"] = "mild"
     zoom_out: Annotated[float, Meta(ge=1, le=4)] = 1.4
     """Half of the pictures are laid on a canvas up to this many times their size."""
-    least_crop: Annotated[float, Meta(ge=0.1, le=1)] = 0.7
+    min_crop: Annotated[float, Meta(ge=0.1, le=1)] = field(name="least_crop", default=0.7)
     """The smallest fraction of each side that a crop keeps."""
     crop_overlaps: tuple[Fraction, ...] = (0,)
     """A picture is left whole, or cropped so that some object has one of these IoUs with the crop."""
@@ -41,7 +41,7 @@ class Augmentation(Settings, frozen=True):
     """The chance that a picture is mirrored."""
     scales: Annotated[tuple[Factor, ...], Meta(min_length=1)] = (1,)
     """Factors of the input size, for multi-scale training. One is drawn every ten steps."""
-    pasted: Annotated[int, Meta(ge=0, le=100)] = 0
+    max_pasted: Annotated[int, Meta(ge=0, le=100)] = field(name="pasted", default=0)
     """The most objects that are pasted into a picture from a fixed camera's other pictures."""
 
 
@@ -53,20 +53,20 @@ class Recipe(Settings, frozen=True):
     """How a network is trained: its optimiser, schedule, batches and augmentation."""
 
     optimiser: Literal["adamw", "sgd"] = "adamw"
-    rate: Annotated[float, Meta(gt=0)] = 1e-3
+    lr: Annotated[float, Meta(gt=0)] = field(name="rate", default=1e-3)
     """The learning rate after the warm-up."""
-    backbone_rate: Fraction = 1
+    backbone_lr_factor: Fraction = field(name="backbone_rate", default=1)
     """The backbone's learning rate, as a fraction of the other layers'."""
     weight_decay: Fraction = 0.02
-    drops: tuple[Fraction, ...] = ()
+    lr_drops: tuple[Fraction, ...] = field(name="drops", default=())
     """The fractions of the training at which the learning rate falls tenfold. Without any, it is a cosine."""
     batch: Count = 4
     """The pictures in one forward pass of one process."""
-    passes: Count = 1
+    accumulation_steps: Count = field(name="passes", default=1)
     """The batches whose gradients are averaged for one optimiser step."""
     epochs: Count | None = None
     """The length of the training, if the user gives none."""
-    settle_norms: Fraction = 0.75
+    freeze_norms_at: Fraction = field(name="settle_norms", default=0.75)
     """The fraction of the training after which batch norm uses its running statistics, as in service."""
     checkpoint_seconds: Annotated[float, Meta(ge=0)] = 60
     """The time between checkpoints."""
@@ -74,17 +74,17 @@ class Recipe(Settings, frozen=True):
 
     def lr_at(self, progress: float) -> float:
         """Returns the learning rate at a point of the training, which runs from 0 to 1."""
-        if self.drops:
-            decay = 0.1 ** len([drop for drop in self.drops if progress >= drop])
+        if self.lr_drops:
+            decay = 0.1 ** len([drop for drop in self.lr_drops if progress >= drop])
         else:
             decay = (1 + math.cos(math.pi * progress)) / 2
         warm_up = min(1, 0.05 + progress / _WARM_UP)
-        return self.rate * decay * warm_up
+        return self.lr * decay * warm_up
 
 
 def sgd(**settings: Any) -> Recipe:
     """Returns a recipe with what the papers share, SGD and its weight decay, and with these settings."""
-    return Recipe(**{"optimiser": "sgd", "weight_decay": 5e-4, "settle_norms": 1, **settings})
+    return Recipe(**{"optimiser": "sgd", "weight_decay": 5e-4, "freeze_norms_at": 1, **settings})
 
 
 Groups = TypeVar("Groups", bound=tuple[Settings, ...])

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from tracklane.engines.bundle import GRAPH_FILE, MANIFEST_FILE, Bundle, write_manifest
 from tracklane.engines.errors import UserError
-from tracklane.engines.files import move_durably
+from tracklane.engines.files import move_durably, remove_partial_files
 from tracklane.engines.manifest import Manifest
 
 _STAGING_PREFIX = ".building-"
@@ -68,7 +68,7 @@ def training_lock(out: Path) -> Iterator[None]:
         except Timeout:
             raise UserError(f"Another training is writing to {out}.") from None
         with lock:
-            _remove_partial_files(out)
+            remove_partial_files(out)
             for folder in out.glob(f"{_STAGING_PREFIX}*"):
                 shutil.rmtree(folder)
             try:
@@ -87,9 +87,3 @@ def _output_folder(out: Path) -> Iterator[None]:
     finally:
         if is_new and not any(out.iterdir()):
             out.rmdir()
-
-
-def _remove_partial_files(folder: Path) -> None:
-    """Removes what `write_atomically` left in a folder when it was killed. No writer may be at work there."""
-    for file in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
-        file.unlink()

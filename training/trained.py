@@ -6,7 +6,6 @@ from typing import Any, get_type_hints
 
 import msgspec
 import safetensors.torch
-import torch
 from msgspec import Struct
 
 from tracklane.engines.bundle import Bundle
@@ -49,15 +48,13 @@ def save(network: Network, description: Description, folder: Path) -> None:
 def write_graph(network: Network, manifest: Manifest, folder: Path, picture: Pixels) -> None:
     """Exports the network to ONNX, and checks that the graph gives its results on an RGB picture."""
     batch = fit_batch(manifest.input, [picture], manifest.input.sizes[-1])
-    with torch.no_grad():
-        expected = network(torch.tensor(batch)).numpy()
-    export_graph(network, folder, manifest.input, batch, expected, manifest.thresholds.weak)
+    export_graph(network, folder, manifest.input, batch, manifest.thresholds.weak)
 
 
 def outline(description: Description, classes: int) -> Network:
     """Builds the described network with random weights, ready to load the stored ones."""
     family = family_class(description.family)
-    design_class = get_type_hints(family.fitted)["return"]
+    design_class = get_type_hints(family.default_design)["return"]
     network = family(msgspec.convert(description.design, design_class), classes)
     svd.compress(network, description.ranks, keep_weights=False)
     return network
@@ -77,7 +74,7 @@ def compress(bundle: Bundle) -> None:
         raise UserError(f"--svd is for the output of `tracklane train`, which {name} is not.")
     description = _read_description(bundle)
     network = load_module(bundle)
-    if description.ranks or not (ranks := svd.usual_ranks(network)):
+    if description.ranks or not (ranks := svd.default_ranks(network)):
         raise UserError(f"{name} has no fully connected layers left for --svd to compress.")
     before = _count_weights(network)
     svd.compress(network, ranks)

@@ -23,14 +23,17 @@ def export_graph(
     folder: Path,
     spec: InputSpec,
     pictures: NDArray[np.uint8],
-    expected: NDArray[np.float32],
     weak: float,
+    expected: NDArray[np.float32] | None = None,
 ) -> None:
     """Writes `module` into `folder` as a graph for any batch, and for any size that `spec` allows.
 
     The module must have a bundle's input and output. Raises `UserError` unless the graph's results on
-    `pictures` agree with `expected`. `weak` is as for `agreement`.
+    `pictures` agree with `expected`, which are by default the module's own. `weak` is as for `agreement`.
     """
+    if expected is None:
+        with torch.no_grad():
+            expected = module(torch.tensor(pictures)).numpy()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     dynamic_axes: dict[int, object] = {0: torch.export.Dim.DYNAMIC}
     if spec.step:

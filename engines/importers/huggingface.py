@@ -78,7 +78,7 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
     with torch.no_grad():
         expected = module(torch.tensor(picture)).numpy()
     _fold_batch_norms(module)
-    export_graph(module, folder, spec, picture, expected, thresholds.weak)
+    export_graph(module, folder, spec, picture, thresholds.weak, expected)
     return Manifest(
         name=Path(source).name,
         origin=Path(source).name if Path(source).is_dir() else source,

@@ -89,7 +89,7 @@ def assert_like_opencv(cfg, weights, picture):
 def test_our_networks_and_the_loader_give_opencvs_predictions(family):
     torch.manual_seed(0)
     network_class = family_class(family)
-    network = network_class(network_class.paper(network_class.PAPER_SIZE, 80), 80).eval()
+    network = network_class(network_class.paper_design(network_class.PAPER_SIZE, 80), 80).eval()
     network.backbone.mean[:], network.backbone.std[:] = 0, 255
     parts = (
         [network]

@@ -10,7 +10,7 @@ from tests.support.commands import tracklane
 from tests.support.labelled import objects, write, write_coco, write_voc, write_yolo
 from tracklane.engines.manifest import Size
 from tracklane.training.datasets.images import Annotation, LabelledImage
-from tracklane.training.scores import Curve, Found, score
+from tracklane.training.scores import ImageDetections, PrecisionRecallCurve, score
 from tracklane.training.train.bundling import choose_thresholds
 
 FRAMES = [0, 10, 20, 30]
@@ -56,7 +56,9 @@ def box(n):
 
 
 def scored(annotations, guesses):
-    found = Found(["a"] * len(guesses), np.linspace(0.9, 0.1, len(guesses)), np.array(guesses, float))
+    found = ImageDetections(
+        ["a"] * len(guesses), np.linspace(0.9, 0.1, len(guesses)), np.array(guesses, float)
+    )
     return score([LabelledImage(Path(), Size(999, 999), annotations)], [found])
 
 
@@ -74,6 +76,6 @@ def test_ignored_objects_count_neither_found_nor_missed(flag):
 
 
 def test_the_threshold_separates_hits_from_misses():
-    curve = Curve(np.array([0.5, 0.4, 0.2, 0.1]), np.array([True, True, False, False]), 2)
+    curve = PrecisionRecallCurve(np.array([0.5, 0.4, 0.2, 0.1]), np.array([True, True, False, False]), 2)
     thresholds = choose_thresholds([curve], 0.5)
     assert thresholds.weak < 0.2 < thresholds.confident < 0.4 < thresholds.certain

@@ -24,7 +24,7 @@ from tracklane.training import trained
 from tracklane.training.detectors import FAMILIES, family_class, ssd
 from tracklane.training.parts import rpn, svd
 from tracklane.training.parts.backbones import open_backbone
-from tracklane.training.parts.truth import Truth
+from tracklane.training.parts.ground_truth import GroundTruth
 
 BOXES = torch.tensor([[20.0, 30, 90, 120], [60, 10, 125, 70]])
 
@@ -33,7 +33,7 @@ def paper(family, classes=20, **changes):
     """Builds a family's published network, with these changes to its design."""
     network_class = family_class(family)
     return network_class(
-        replace(network_class.paper(network_class.PAPER_SIZE, classes), **changes), classes
+        replace(network_class.paper_design(network_class.PAPER_SIZE, classes), **changes), classes
     ).eval()
 
 
@@ -85,7 +85,7 @@ def test_fpns_anchors_and_levels():
 def test_the_other_sizes_that_the_papers_state():
     rcnn = outline("rcnn")
     assert (rcnn.regressors.in_features, rcnn.svms.in_features) == (6 * 6 * 256, 4096)
-    assert list(svd.usual_ranks(outline("fast-rcnn")).values()) == [1024, 256]
+    assert list(svd.default_ranks(outline("fast-rcnn")).values()) == [1024, 256]
     assert outline("yolov2", passthrough="").joined[0].in_channels == 3072
     assert [head.body[0].in_channels for head in outline("yolov3").heads] == [1024, 768, 384]
     first, *_, last = ssd.default_boxes(ssd.VOC_SIZES)
@@ -114,9 +114,11 @@ def test_the_papers_settings_give_finite_losses_with_and_without_objects(family)
     narrow = {"head_width": 64} if family in ("fast-rcnn", "faster-rcnn") else {}
     network = paper(family, 2, backbone="test_resnet", size=Size(side, side), **narrow).train()
     images = torch.randint(256, (1, side, side, 3), dtype=torch.uint8)
-    extent = torch.tensor([side, side]).float()
+    image_size = torch.tensor([side, side]).float()
     for count in (2, 0):
-        losses = network(images, [Truth(BOXES[:count], torch.arange(count), extent, proposals=BOXES + 2)])
+        losses = network(
+            images, [GroundTruth(BOXES[:count], torch.arange(count), image_size, proposals=BOXES + 2)]
+        )
         assert all(loss.isfinite() and loss.requires_grad for loss in losses.values())
         assert (sum(losses.values()) > 0) == (count > 0 or family != "ssd")
 
@@ -163,7 +165,7 @@ def test_ssd_is_torchvisions():
     images = torch.randint(256, (1, 300, 300, 3), dtype=torch.uint8)
     their_images = list(images.permute(0, 3, 1, 2) / 255)
     assert_same(top_detections(ours, images, 0.01, 0.45), theirs(their_images)[0])
-    losses = ours.losses(images, [Truth(BOXES, torch.tensor([1, 0]), torch.tensor([300, 300]))])
+    losses = ours.losses(images, [GroundTruth(BOXES, torch.tensor([1, 0]), torch.tensor([300, 300]))])
     expected = theirs.train()(their_images, [{"boxes": BOXES, "labels": torch.tensor([2, 1])}])
     torch.testing.assert_close(
         [losses["class"], losses["box"]], [expected["classification"], expected["bbox_regression"]]
@@ -254,7 +256,7 @@ def test_two_stage_detectors_are_torchvisions(family, monkeypatch):
     their_images, boxes = list(images.permute(0, 3, 1, 2) / 255), 2 * BOXES
     assert_same(top_detections(ours.eval(), images, 0.05, 0.5), theirs(their_images)[0])
 
-    losses = ours.losses(images, [Truth(boxes, torch.tensor([1, 0]), torch.tensor([320, 256]))])
+    losses = ours.losses(images, [GroundTruth(boxes, torch.tensor([1, 0]), torch.tensor([320, 256]))])
     smooth_l1, their_loss = nn.functional.smooth_l1_loss, roi_heads.fastrcnn_loss
 
     def with_beta_1(*arguments):

@@ -14,20 +14,20 @@ from tracklane.engines.detector import Detector, scale
 from tracklane.engines.manifest import Size
 from tracklane.training.detectors.rcnn import fit_regressor
 from tracklane.training.parts import anchors, coders, selection, svd
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.matching import IGNORED, NEGATIVE, Matcher, sample_matches
 from tracklane.training.parts.roi_pooling import RoiPooler
 from tracklane.training.parts.selective_search import SelectiveSearch
 from tracklane.training.parts.svm import HardNegativeSvm
-from tracklane.training.parts.truth import Truth
 from tracklane.training.parts.yolo_grid import reorg
 
 seeds = st.integers(0, 2**16)
 
 
-def random_boxes(*shape, extent=200, min_side=5, max_side=100):
-    top_left = torch.rand(*shape, 2) * (extent - min_side)
+def random_boxes(*shape, image_size=200, min_side=5, max_side=100):
+    top_left = torch.rand(*shape, 2) * (image_size - min_side)
     bottom_right = top_left + min_side + torch.rand(*shape, 2) * (max_side - min_side)
-    return torch.cat([top_left, bottom_right], -1).clamp(max=extent)
+    return torch.cat([top_left, bottom_right], -1).clamp(max=image_size)
 
 
 @given(seeds)
@@ -94,7 +94,7 @@ def test_bipartite_matching_is_greedy_and_leaves_no_object_beside_a_free_box(see
 
 def test_what_lies_in_a_crowd_is_not_background():
     boxes = torch.tensor([[0.0, 0, 10, 10], [20, 20, 30, 30], [45, 45, 70, 70]])
-    truth = Truth(
+    truth = GroundTruth(
         boxes[:1], torch.tensor([0]), torch.tensor([99, 99]), ignored=torch.tensor([[0.0, 0, 50, 50]])
     )
     assert Matcher(0.5, 0.5)(boxes, truth).tolist() == [0, IGNORED, NEGATIVE]
@@ -142,7 +142,7 @@ def test_pooling_with_plain_operators_is_torchvisions(pooler):
     torch.manual_seed(0)
     maps = [torch.randn(2, 3, 192 // stride, 160 // stride) for stride in pooler.strides]
     regions = torch.minimum(
-        random_boxes(2, 200, extent=159, min_side=1, max_side=190), torch.tensor([160, 192] * 2)
+        random_boxes(2, 200, image_size=159, min_side=1, max_side=190), torch.tensor([160, 192] * 2)
     )
     regions[:, 0], regions[:, 1] = torch.tensor([0, 0, 160, 192]), torch.tensor([159, 190, 160, 192])
     torch.testing.assert_close(

@@ -107,7 +107,7 @@ def test_resuming_is_exact_and_the_seed_matters(optimiser, data, no_export, monk
     for out, seed in (("b", 0), ("c", 1)):
         train(wanted._replace(seed=seed), Path(out))
     # A later release might have another recipe.
-    monkeypatch.setattr(family_class("yolov2"), "RECIPE", Recipe(rate=0.5))
+    monkeypatch.setattr(family_class("yolov2"), "RECIPE", Recipe(lr=0.5))
     train(wanted, Path("a"))
     assert same_weights("a", "b") and not same_weights("a", "c")
 
@@ -193,10 +193,12 @@ def test_images_are_kept_aside_when_there_is_no_validation_split(no_export):
 @pytest.mark.parametrize("family", ["ssd", "yolov3"])
 def test_augmented_boxes_stay_on_their_objects(family, data):
     network_class = family_class(family)
-    design = network_class.fitted(Size(128, 192), torch.rand(50, 2) * 50 + 5)
+    design = network_class.default_design(Size(128, 192), torch.rand(50, 2) * 50 + 5)
     network = network_class(replace(design, backbone="test_resnet"), 2)
     paper = network_class.PAPER_RECIPE
-    recipe = replace(paper, batch=2, passes=1, augmentation=replace(paper.augmentation, colour="none"))
+    recipe = replace(
+        paper, batch=2, accumulation_steps=1, augmentation=replace(paper.augmentation, colour="none")
+    )
     examples = Examples(Dataset(data).read("train"), ["blue", "red"], network)
     batches = Batches(examples, recipe, 0, DistributedContext(rank=0, world_size=1, device="cpu"))
     shapes, boxes = set(), 0
@@ -229,8 +231,8 @@ def test_what_a_kill_left_half_written_is_removed_and_a_second_training_is_refus
 
 
 def test_the_learning_rate_warms_up_and_falls():
-    assert [Recipe(rate=1).lr_at(done) for done in (0, 0.5, 1)] == pytest.approx([0.05, 0.5, 0])
-    assert [Recipe(rate=1, drops=(0.6,)).lr_at(done) for done in (0.5, 0.7)] == pytest.approx([1, 0.1])
+    assert [Recipe(lr=1).lr_at(done) for done in (0, 0.5, 1)] == pytest.approx([0.05, 0.5, 0])
+    assert [Recipe(lr=1, lr_drops=(0.6,)).lr_at(done) for done in (0.5, 0.7)] == pytest.approx([1, 0.1])
 
 
 @pytest.mark.gpu

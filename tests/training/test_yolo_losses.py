@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from tracklane.training.detectors import yolov1, yolov2, yolov3
-from tracklane.training.parts.truth import Truth
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.yolo_grid import YoloGrid
 
 
 def truth(boxes, classes):
-    return Truth(torch.tensor(boxes).float(), torch.tensor(classes), torch.tensor([64.0, 64]))
+    return GroundTruth(torch.tensor(boxes).float(), torch.tensor(classes), torch.tensor([64.0, 64]))
 
 
 def approx(losses):

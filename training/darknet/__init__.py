@@ -41,9 +41,7 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
         step=network.max_stride,
     )
     batch = fit_batch(spec, sample_pictures()[1:2], network.size)
-    with torch.no_grad():
-        expected = network(torch.tensor(batch)).numpy()
-    export_graph(network, folder, spec, batch, expected, _THRESHOLDS.weak)
+    export_graph(network, folder, spec, batch, _THRESHOLDS.weak)
     (folder / _CFG_FILE).parent.mkdir()
     shutil.copyfile(files.cfg, folder / _CFG_FILE)
     shutil.copyfile(files.weights, folder / _WEIGHTS_FILE)
@@ -54,7 +52,7 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
         labels=labels,
         input=spec,
         thresholds=_THRESHOLDS,
-        scoring=Scoring(least=0.005, overlap=0.45, most=300),
+        scoring=Scoring(min_score=0.005, nms_iou=0.45, max_detections=300),
     )
 
 

@@ -8,11 +8,11 @@ from tracklane.engines.manifest import Scoring, Size
 from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import anchor_shapes, k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.network import Losses, Network
 from tracklane.training.parts.roi_head import RoiHead
 from tracklane.training.parts.roi_pooling import MAX_POOLED_CELLS, RoiPooler
 from tracklane.training.parts.rpn import Rpn, RpnDesign
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import FLIP_ONLY, MULTI_SCALE, Recipe, sgd
 
 _STRIDES = (16,)
@@ -33,7 +33,7 @@ class TwoStageDetector(Network):
         """Returns the feature maps for the RPN, and those for the head."""
         raise NotImplementedError
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         rpn_maps, head_maps = self.feature_maps(images)
         levels = self.rpn(rpn_maps)
         padded, valid = self.rpn.propose(levels, *images.shape[1:3])
@@ -50,15 +50,15 @@ class FasterRcnn(TwoStageDetector):
     """A Fast R-CNN whose proposals come from an RPN on the same feature map."""
 
     OBJECT_PIXELS = 23
-    PAPER_RECIPE = sgd(rate=1e-3, batch=1, epochs=14, drops=(5 / 7,), augmentation=FLIP_ONLY)
+    PAPER_RECIPE = sgd(lr=1e-3, batch=1, epochs=14, lr_drops=(5 / 7,), augmentation=FLIP_ONLY)
     PAPER_SIZE = Size(600, 1000)
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> RpnDesign:
+    def default_design(cls, size: Size, shapes: Tensor) -> RpnDesign:
         return RpnDesign(size=size, anchors=(k_means(shapes, 9),))
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> RpnDesign:
+    def paper_design(cls, size: Size, classes: int) -> RpnDesign:
         return RpnDesign(
             backbone=ORIGINAL,
             size=size,
@@ -72,7 +72,7 @@ class FasterRcnn(TwoStageDetector):
             dropout=0.5,
             samples=0,
             regions=128,
-            scoring=Scoring(least=0.05, overlap=0.3, most=100),
+            scoring=Scoring(min_score=0.05, nms_iou=0.3, max_detections=100),
         )
 
     def __init__(self, design: RpnDesign, classes: int, pretrained: bool = False) -> None:
@@ -81,7 +81,7 @@ class FasterRcnn(TwoStageDetector):
         self.rpn = Rpn(design, self.backbone.channels[0], _STRIDES)
         self.head = RoiHead(design, self.backbone.channels[0], classes, RoiPooler(_STRIDES, design.samples))
         if not design.samples:
-            self.most_side = (MAX_POOLED_CELLS - 1) * _STRIDES[0]
+            self.max_side = (MAX_POOLED_CELLS - 1) * _STRIDES[0]
 
     def feature_maps(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         shared = self.backbone(images)

@@ -50,19 +50,19 @@ class Fpn(TwoStageDetector):
     """A Faster R-CNN on feature maps of five sizes, all of which have deep features."""
 
     PAPER_RECIPE = sgd(
-        rate=0.02,
+        lr=0.02,
         weight_decay=1e-4,
         batch=2,
-        passes=8,
+        accumulation_steps=8,
         epochs=12,
-        drops=(0.75,),
-        settle_norms=0,
+        lr_drops=(0.75,),
+        freeze_norms_at=0,
         augmentation=FLIP_ONLY,
     )
     PAPER_SIZE = Size(800, 1333)
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> FpnDesign:
+    def default_design(cls, size: Size, shapes: Tensor) -> FpnDesign:
         return FpnDesign(
             size=size,
             anchors=k_means_by_level(shapes, _RPN_STRIDES, 3),
@@ -72,7 +72,7 @@ class Fpn(TwoStageDetector):
         )
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> FpnDesign:
+    def paper_design(cls, size: Size, classes: int) -> FpnDesign:
         return FpnDesign(
             backbone="resnet50.a1_in1k",
             size=size,
@@ -86,7 +86,7 @@ class Fpn(TwoStageDetector):
             head_width=1024,
             samples=2,
             regions=512,
-            scoring=Scoring(least=0.05, overlap=0.5, most=100),
+            scoring=Scoring(min_score=0.05, nms_iou=0.5, max_detections=100),
         )
 
     def __init__(self, design: FpnDesign, classes: int, pretrained: bool = False) -> None:

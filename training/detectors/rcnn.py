@@ -16,12 +16,12 @@ from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.coders import UNWEIGHTED_CODER, centres_and_sides, corners
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import fully_connected
 from tracklane.training.parts.matching import Matcher, sample_regions
 from tracklane.training.parts.network import Design, Example, Losses, Network
 from tracklane.training.parts.selective_search import SelectiveSearch
 from tracklane.training.parts.svm import HardNegativeSvm
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import FLIP_ONLY, Count, Recipe, sgd
 
 _CONTEXT = 16 / 227
@@ -56,7 +56,7 @@ class RcnnDesign(Design, frozen=True, kw_only=True):
 class _RegionFeatures(NamedTuple):
     """The features of R regions of one image, on the CPU."""
 
-    truth: Truth
+    truth: GroundTruth
     boxes: Tensor
     """(R, 4) regions."""
     pool5: Tensor
@@ -72,22 +72,22 @@ class Rcnn(Network):
     """
 
     RECIPE = Recipe(batch=2, augmentation=FLIP_ONLY)
-    PAPER_RECIPE = sgd(rate=1e-3, batch=1, epochs=14, drops=(0.3, 0.6, 0.9), augmentation=FLIP_ONLY)
+    PAPER_RECIPE = sgd(lr=1e-3, batch=1, epochs=14, lr_drops=(0.3, 0.6, 0.9), augmentation=FLIP_ONLY)
     PAPER_SIZE = Size(512, 512)
-    FINISHING_SHARE = 0.35
+    POST_FIT_FRACTION = 0.35
     design: RcnnDesign
     search: SelectiveSearch
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> RcnnDesign:
+    def default_design(cls, size: Size, shapes: Tensor) -> RcnnDesign:
         return RcnnDesign(
             size=size,
             search=SelectiveSearch(max_proposals=400, shapes=k_means(shapes, 9)),
-            scoring=Scoring(least=0.01, overlap=0.3, most=300),
+            scoring=Scoring(min_score=0.01, nms_iou=0.3, max_detections=300),
         )
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> RcnnDesign:
+    def paper_design(cls, size: Size, classes: int) -> RcnnDesign:
         return RcnnDesign(
             backbone=ORIGINAL,
             size=size,
@@ -95,7 +95,7 @@ class Rcnn(Network):
             warp=227,
             regions=128,
             ridge=1000,
-            scoring=Scoring(least=0.001, overlap=0.3, most=100),
+            scoring=Scoring(min_score=0.001, nms_iou=0.3, max_detections=100),
         )
 
     def __init__(self, design: RcnnDesign, classes: int, pretrained: bool = False) -> None:
@@ -130,7 +130,7 @@ class Rcnn(Network):
         pool5 = torch.cat([self.backbone.feature_maps(batch)[0] for batch in batches])
         return pool5.flatten(1), self.hidden(pool5)
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         """Returns the loss that fine-tunes the backbone, through a softmax that the SVMs later replace."""
         sampled = [
             sample_regions(truth.proposals, truth, _FINE_TUNING_MATCHER, self.design.regions)
@@ -150,7 +150,7 @@ class Rcnn(Network):
         return UNWEIGHTED_CODER.decode(deltas, proposals[:, :, None]), scores * valid[..., None]
 
     @torch.no_grad()
-    def finish(self, examples: Sequence[Example], seconds: float) -> None:
+    def fit_after_training(self, examples: Sequence[Example], seconds: float) -> None:
         """Fits the SVMs and the box regressors to the fine-tuned features.
 
         One pass over the examples collects the SVMs' positives. A second mines their negatives, and collects

@@ -12,10 +12,10 @@ from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import Shapes, anchor_shapes, k_means_by_level, per_anchor, tile_anchors
 from tracklane.training.parts.backbones import ORIGINAL, Stages, open_backbone
 from tracklane.training.parts.coders import WEIGHTED_CODER
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_relu, predictor
 from tracklane.training.parts.matching import NEGATIVE, Matcher
 from tracklane.training.parts.network import Design, Losses, Network, sum_losses
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Augmentation, Count, sgd
 
 VOC_SIZES = (30, 60, 111, 162, 213, 264, 315)
@@ -56,24 +56,24 @@ class Ssd(Network):
 
     FIT = "stretch"
     PAPER_RECIPE = sgd(
-        rate=1e-3,
+        lr=1e-3,
         batch=16,
-        passes=2,
+        accumulation_steps=2,
         epochs=232,
-        drops=(2 / 3, 5 / 6),
+        lr_drops=(2 / 3, 5 / 6),
         augmentation=Augmentation(
-            colour="ssd", zoom_out=4, least_crop=0.3, crop_overlaps=(0, 0.1, 0.3, 0.5, 0.7, 0.9)
+            colour="ssd", zoom_out=4, min_crop=0.3, crop_overlaps=(0, 0.1, 0.3, 0.5, 0.7, 0.9)
         ),
     )
     PAPER_SIZE = Size(300, 300)
     design: SsdDesign
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> SsdDesign:
+    def default_design(cls, size: Size, shapes: Tensor) -> SsdDesign:
         return SsdDesign(size=size, anchors=k_means_by_level(shapes, _DEFAULT_STRIDES, 4))
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> SsdDesign:
+    def paper_design(cls, size: Size, classes: int) -> SsdDesign:
         if size != cls.PAPER_SIZE:
             raise ValueError(f"the default boxes of the paper's SSD are made for {cls.PAPER_SIZE}")
         return SsdDesign(
@@ -82,7 +82,7 @@ class Ssd(Network):
             extras=("256@1 512@3/2", "128@1 256@3/2", "128@1 256@3v", "128@1 256@3v"),
             steps=(8, 16, 32, 64, 100, 300),
             anchors=default_boxes(VOC_SIZES if classes <= 20 else COCO_SIZES),
-            scoring=Scoring(least=0.01, overlap=0.45, most=200),
+            scoring=Scoring(min_score=0.01, nms_iou=0.45, max_detections=200),
         )
 
     def __init__(self, design: SsdDesign, classes: int, pretrained: bool = False) -> None:
@@ -119,12 +119,12 @@ class Ssd(Network):
         deltas = [per_anchor(self.deltas[n](features), 4) for n, features in enumerate(maps)]
         return torch.cat(anchors), torch.cat(logits, 1), torch.cat(deltas, 1)
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         """Returns the multibox loss, in which only each image's hardest negatives take part."""
         anchors, all_logits, all_deltas = self.predict(images)
         all_matches = [_MATCHER(anchors, truth) for truth in truths]
 
-        def image_losses(logits: Tensor, deltas: Tensor, matches: Tensor, truth: Truth) -> Losses:
+        def image_losses(logits: Tensor, deltas: Tensor, matches: Tensor, truth: GroundTruth) -> Losses:
             positive = matches >= 0
             matched = matches[positive]
             class_losses = -logits.log_softmax(1)

@@ -12,9 +12,9 @@ from tracklane.engines.manifest import Size
 from tracklane.training.parts.anchors import per_anchor, tile_anchors
 from tracklane.training.parts.backbones import open_backbone
 from tracklane.training.parts.coders import centres_and_sides
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_relu, predictor
 from tracklane.training.parts.network import Design, Losses, Network, sum_losses
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Augmentation, Count, Recipe
 
 BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
@@ -51,21 +51,21 @@ class Student(Network):
     OBJECT_PIXELS = 30
     MIN_DEFAULT_SIDE = 512
     RECIPE = Recipe(
-        rate=2e-3,
-        backbone_rate=0.5,
-        augmentation=Augmentation(colour="harsh", zoom_out=1.3, least_crop=0.75, pasted=8),
+        lr=2e-3,
+        backbone_lr_factor=0.5,
+        augmentation=Augmentation(colour="harsh", zoom_out=1.3, min_crop=0.75, max_pasted=8),
     )
     PAPER_RECIPE = RECIPE
     PAPER_SIZE = Size(384, 512)
     design: StudentDesign
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> StudentDesign:
+    def default_design(cls, size: Size, shapes: Tensor) -> StudentDesign:
         width, height = shapes.median(0).values.tolist()
         return StudentDesign(size=size, reach=(round(width / 2, 1), round(height / 2, 1)))
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> StudentDesign:
+    def paper_design(cls, size: Size, classes: int) -> StudentDesign:
         raise ValueError("it follows no one paper, so leave out --paper and --backbone original")
 
     def __init__(self, design: StudentDesign, classes: int, pretrained: bool = False) -> None:
@@ -95,11 +95,11 @@ class Student(Network):
         boxes = torch.cat([centres - distances[..., :2], centres + distances[..., 2:]], 2)
         return cells, per_anchor(self.logits(features), self.classes), boxes
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         """Returns the quality focal loss of the scores, and the generalised IoU loss of the boxes."""
         cells, all_logits, all_boxes = self.predict(images)
 
-        def image_losses(logits: Tensor, boxes: Tensor, truth: Truth) -> Losses:
+        def image_losses(logits: Tensor, boxes: Tensor, truth: GroundTruth) -> Losses:
             positives, matched, ious = assign(cells, logits.detach().sigmoid(), boxes.detach(), truth)
             targets = torch.zeros_like(logits).index_put((positives, truth.classes[matched]), ious)
             in_loss = (~truth.in_ignored_region(cells)).index_fill(0, positives, True)
@@ -117,7 +117,7 @@ class Student(Network):
         return boxes, logits.sigmoid()
 
 
-def assign(cells: Tensor, scores: Tensor, boxes: Tensor, truth: Truth) -> tuple[Tensor, Tensor, Tensor]:
+def assign(cells: Tensor, scores: Tensor, boxes: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor, Tensor]:
     """Chooses one image's positives among (N, 4) cells, which predict (N, K) scores and (N, 4) boxes.
 
     An object takes the cells near its centre that already predict it best, so neighbours in a crowd move

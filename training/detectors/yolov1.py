@@ -12,9 +12,9 @@ from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import choose_grid_stride
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.coders import centres_and_sides, corners
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, conv_leaky, predictor
 from tracklane.training.parts.network import GridDesign, Losses, Network, sum_losses
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Augmentation, Count, Recipe, sgd
 
 _BOXES_PER_CELL = 2
@@ -45,28 +45,28 @@ class YoloV1(Network):
     OBJECT_PIXELS = 23
     RECIPE = Recipe(batch=2)
     PAPER_RECIPE = sgd(
-        rate=1e-3,
+        lr=1e-3,
         batch=16,
-        passes=4,
+        accumulation_steps=4,
         epochs=135,
-        drops=(75 / 135, 105 / 135),
-        augmentation=Augmentation(zoom_out=1.2, least_crop=0.8),
+        lr_drops=(75 / 135, 105 / 135),
+        augmentation=Augmentation(zoom_out=1.2, min_crop=0.8),
     )
     PAPER_SIZE = Size(448, 448)
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> YoloV1Design:
+    def default_design(cls, size: Size, shapes: Tensor) -> YoloV1Design:
         stride = choose_grid_stride(shapes)
         return YoloV1Design(size=size, stride=stride, layers=f"{8 * stride}@3 {8 * stride}@3")
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> YoloV1Design:
+    def paper_design(cls, size: Size, classes: int) -> YoloV1Design:
         return YoloV1Design(
             backbone=ORIGINAL,
             size=size,
             layers="1024@3 1024@3/2 1024@3 1024@3",
             fully_connected=4096,
-            scoring=Scoring(least=0.001, overlap=0.5, most=300),
+            scoring=Scoring(min_score=0.001, nms_iou=0.5, max_detections=300),
         )
 
     def __init__(self, design: YoloV1Design, classes: int, pretrained: bool = False) -> None:
@@ -104,7 +104,7 @@ class YoloV1(Network):
         outputs: Tensor = self.output(self.hidden(self.layers(self.backbone(images)[0])))
         return outputs.float().permute(0, 2, 3, 1)
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         return sum_losses(map(image_losses, self.predict(images), truths), len(truths))
 
     def detect(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,29 +116,29 @@ class YoloV1(Network):
         return boxes.flatten(1, 3), (confidences * class_probabilities).flatten(1, 3)
 
 
-def decode(outputs: Tensor, extent: Tensor) -> Tensor:
+def decode(outputs: Tensor, image_size: Tensor) -> Tensor:
     """Turns (..., rows, columns, 5B + K) outputs into (..., rows, columns, B, 4) boxes.
 
-    They are in pixels of an image whose width and height are `extent`.
+    They are in pixels of an image whose width and height are `image_size`.
     """
     rows, columns = (torch.arange(side, device=outputs.device) for side in outputs.shape[-3:-1])
     cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[:, :, None]
     codes = outputs[..., :_BOX_VALUES].unflatten(-1, (_BOXES_PER_CELL, 5))
-    cell_sides = extent / extent.new_tensor([len(columns), len(rows)])
-    return corners((cells + codes[..., :2]) * cell_sides, codes[..., 2:4] ** 2 * extent)
+    cell_sides = image_size / image_size.new_tensor([len(columns), len(rows)])
+    return corners((cells + codes[..., :2]) * cell_sides, codes[..., 2:4] ** 2 * image_size)
 
 
-def image_losses(outputs: Tensor, truth: Truth) -> Losses:
+def image_losses(outputs: Tensor, truth: GroundTruth) -> Losses:
     """Returns the paper's sums of squared errors, for one image's (rows, columns, 5B + K) outputs."""
     rows, columns, _ = outputs.shape
-    grid_size = truth.extent.new_tensor([columns, rows])
-    boxes = decode(outputs.detach(), truth.extent).flatten(0, 1)
+    grid_size = truth.image_size.new_tensor([columns, rows])
+    boxes = decode(outputs.detach(), truth.image_size).flatten(0, 1)
     codes, class_probabilities = outputs.flatten(0, 1).tensor_split([_BOX_VALUES], 1)
     codes = codes.unflatten(1, (_BOXES_PER_CELL, 5))
 
     # An object belongs to the cell of its centre. A cell keeps only its first object.
     centres, sides = centres_and_sides(truth.boxes)
-    centres, sides = centres / truth.extent, sides / truth.extent
+    centres, sides = centres / truth.image_size, sides / truth.image_size
     cell_xy = torch.minimum((centres * grid_size).floor(), grid_size - 1)
     cells = (cell_xy[:, 1] * columns + cell_xy[:, 0]).long()
     kept = ~(cells[:, None] == cells).tril(-1).any(1)
@@ -147,7 +147,7 @@ def image_losses(outputs: Tensor, truth: Truth) -> Losses:
 
     # Of the cell's boxes, the one that overlaps the object most is responsible, or else the nearest.
     ious = box_iou(boxes[cells], truth.boxes[kept, None])[..., 0]
-    predicted = torch.cat(centres_and_sides(boxes[cells] / truth.extent.repeat(2)), 2)
+    predicted = torch.cat(centres_and_sides(boxes[cells] / truth.image_size.repeat(2)), 2)
     distances = (predicted - torch.cat([centres, sides], 1)[:, None]).square().sum(2)
     chosen = torch.where(ious.any(1), ious.argmax(1), distances.argmin(1))
     responsible = codes[cells, chosen]

@@ -13,9 +13,9 @@ from tracklane.engines.manifest import Scoring, Size
 from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import Shapes, choose_grid_stride, k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, predictor
 from tracklane.training.parts.network import GridDesign, Losses, Network, sum_losses
-from tracklane.training.parts.truth import Truth
 from tracklane.training.parts.yolo_grid import CENTRE, CLASSES, OBJECTNESS, SIDES, YoloGrid, reorg
 from tracklane.training.settings import MULTI_SCALE, Augmentation, Count, Recipe, sgd
 
@@ -73,11 +73,11 @@ class YoloV2(Network):
     OBJECT_PIXELS = 23
     RECIPE = Recipe(batch=2, augmentation=MULTI_SCALE)
     PAPER_RECIPE = sgd(
-        rate=1e-3,
+        lr=1e-3,
         batch=8,
-        passes=8,
+        accumulation_steps=8,
         epochs=160,
-        drops=(60 / 160, 90 / 160),
+        lr_drops=(60 / 160, 90 / 160),
         augmentation=DARKNET_AUGMENTATION,
     )
     PAPER_SIZE = Size(416, 416)
@@ -86,12 +86,12 @@ class YoloV2(Network):
     """The number of images trained on, by all processes. It is a buffer so that checkpoints hold it."""
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> YoloV2Design:
+    def default_design(cls, size: Size, shapes: Tensor) -> YoloV2Design:
         stride = choose_grid_stride(shapes)
         return YoloV2Design(size=size, anchors=k_means(shapes, 5), stride=stride, width=8 * stride)
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> YoloV2Design:
+    def paper_design(cls, size: Size, classes: int) -> YoloV2Design:
         in_cells = _VOC_ANCHORS if classes <= 20 else _COCO_ANCHORS
         return YoloV2Design(
             backbone=ORIGINAL,
@@ -101,7 +101,7 @@ class YoloV2(Network):
             reorg="darknet",
             sigmoid_error="squared",
             prior_images=12_800,
-            scoring=Scoring(least=0.005, overlap=0.45, most=300),
+            scoring=Scoring(min_score=0.005, nms_iou=0.45, max_detections=300),
         )
 
     def __init__(self, design: YoloV2Design, classes: int, pretrained: bool = False) -> None:
@@ -123,7 +123,7 @@ class YoloV2(Network):
         features = torch.cat([to_depth(self.passthrough(fine), 2), self.deep(coarse)], 1)
         return YoloGrid([self.predictor(self.joined(features))], [self.design.anchors], [self.design.stride])
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         grid = self.predict(images)
         pull_to_priors = bool(self.seen < self.design.prior_images)
         processes = distributed.get_world_size() if distributed.is_initialized() else 1
@@ -151,7 +151,7 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def image_losses(
-    grid: YoloGrid, index: int, truth: Truth, pull_to_priors: bool, sigmoid_loss: SigmoidLoss
+    grid: YoloGrid, index: int, truth: GroundTruth, pull_to_priors: bool, sigmoid_loss: SigmoidLoss
 ) -> Losses:
     """Returns the losses of the batch's image at `index`. A positive's target objectness is its IoU."""
     targets = grid.assign(index, truth, _IGNORE_IOU)

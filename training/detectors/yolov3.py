@@ -14,9 +14,9 @@ from tracklane.training.detectors.yolov2 import DARKNET_AUGMENTATION
 from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import Shapes, k_means_by_level
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, predictor
 from tracklane.training.parts.network import Design, Losses, Network, sum_losses
-from tracklane.training.parts.truth import Truth
 from tracklane.training.parts.yolo_grid import CENTRE, CLASSES, OBJECTNESS, SIDES, YoloGrid
 from tracklane.training.settings import MULTI_SCALE, Count, Fraction, Recipe, sgd
 
@@ -58,18 +58,23 @@ class YoloV3(Network):
 
     RECIPE = Recipe(batch=2, augmentation=MULTI_SCALE)
     PAPER_RECIPE = sgd(
-        rate=1e-3, batch=8, passes=8, epochs=273, drops=(0.8, 0.9), augmentation=DARKNET_AUGMENTATION
+        lr=1e-3,
+        batch=8,
+        accumulation_steps=8,
+        epochs=273,
+        lr_drops=(0.8, 0.9),
+        augmentation=DARKNET_AUGMENTATION,
     )
     PAPER_SIZE = Size(416, 416)
     design: YoloV3Design
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> YoloV3Design:
+    def default_design(cls, size: Size, shapes: Tensor) -> YoloV3Design:
         fine, middle, coarse = k_means_by_level(shapes, _STRIDES, 3)
         return YoloV3Design(size=size, anchors=(fine, middle, coarse))
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> YoloV3Design:
+    def paper_design(cls, size: Size, classes: int) -> YoloV3Design:
         return YoloV3Design(
             backbone=ORIGINAL,
             size=size,
@@ -77,7 +82,7 @@ class YoloV3(Network):
             width=128,
             pairs=3,
             ignore_iou=0.7,
-            scoring=Scoring(least=0.005, overlap=0.45, most=300),
+            scoring=Scoring(min_score=0.005, nms_iou=0.45, max_detections=300),
         )
 
     def __init__(self, design: YoloV3Design, classes: int, pretrained: bool = False) -> None:
@@ -105,7 +110,7 @@ class YoloV3(Network):
             top_down = head.onward(features)
         return YoloGrid(outputs, self.design.anchors, _STRIDES)
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         grid = self.predict(images)
         by_image = (
             image_losses(grid, index, truth, self.design.ignore_iou) for index, truth in enumerate(truths)
@@ -117,7 +122,7 @@ class YoloV3(Network):
         return grid.boxes, grid.scores(softmax=False)
 
 
-def image_losses(grid: YoloGrid, index: int, truth: Truth, ignore_iou: float) -> Losses:
+def image_losses(grid: YoloGrid, index: int, truth: GroundTruth, ignore_iou: float) -> Losses:
     """Returns the losses of the batch's image at `index`."""
     targets = grid.assign(index, truth, ignore_iou)
     outputs = grid.outputs[index]
@@ -127,7 +132,7 @@ def image_losses(grid: YoloGrid, index: int, truth: Truth, ignore_iou: float) ->
     centre_losses = cross_entropy(positive[:, CENTRE], targets.codes[:, CENTRE], reduction="none")
     side_losses = (positive[:, SIDES] - targets.codes[:, SIDES]).square() / 2
     # A small object's box weighs up to twice as much as one that fills the image.
-    box_weights = 2 - box_area(truth.boxes[targets.matched]) / truth.extent.prod()
+    box_weights = 2 - box_area(truth.boxes[targets.matched]) / truth.image_size.prod()
     return {
         "box": (box_weights[:, None] * (centre_losses + side_losses)).sum(),
         "object": functional.softplus(-positive[:, OBJECTNESS]).sum(),

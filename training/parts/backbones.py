@@ -27,7 +27,7 @@ _DYNAMIC_SIZE_OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
 """Options, by timm's modules, without which a transformer takes only the size that it was trained at."""
 
 
-class NoWeights(UserError):
+class WeightsUnavailable(UserError):
     """A backbone's pretrained weights cannot be downloaded."""
 
 
@@ -159,7 +159,7 @@ class _TimmBody(nn.Module):
             # The file is named, or timm would fall back on a pickle.
             return hf_hub_download(self.pretrained_cfg.hf_hub_id or f"timm/{name}", "model.safetensors")
         except OSError:
-            raise NoWeights(
+            raise WeightsUnavailable(
                 f"Cannot download the weights of {name} from Hugging Face. "
                 "Choose another backbone, or start from random weights with --from-scratch."
             ) from None

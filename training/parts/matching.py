@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from tracklane.training.parts.truth import Truth
+from tracklane.training.parts.ground_truth import GroundTruth
 
 NEGATIVE, IGNORED = -1, -2
 """The matches of a candidate that is background, and of one that is left out of the loss.
@@ -32,7 +32,7 @@ class Matcher(NamedTuple):
     min_negative_iou: float = 0
     """A candidate whose best IoU is below this is too easy a negative, and is ignored."""
 
-    def __call__(self, candidates: Tensor, truth: Truth) -> Tensor:
+    def __call__(self, candidates: Tensor, truth: GroundTruth) -> Tensor:
         """Returns the (N,) matches of (N, 4) candidates. None in an ignored region is negative."""
         matches = self.match_ious(box_iou(truth.boxes, candidates))
         return matches.masked_fill((matches == NEGATIVE) & truth.in_ignored_region(candidates), IGNORED)
@@ -91,7 +91,7 @@ class SampledRegions(NamedTuple):
     """(P, 4) ground-truth boxes of the positives."""
 
 
-def sample_regions(proposals: Tensor, truth: Truth, matcher: Matcher, count: int) -> SampledRegions:
+def sample_regions(proposals: Tensor, truth: GroundTruth, matcher: Matcher, count: int) -> SampledRegions:
     """Matches one image's (N, 4) proposals, and samples up to `count`, of which at most a quarter positive.
 
     The ground-truth boxes are added to the proposals, so that every object has one.

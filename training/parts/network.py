@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from tracklane.engines.manifest import MAX_SIDE, Scoring, Size
 from tracklane.training.parts.backbones import DEFAULT_BACKBONE, ORIGINAL
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.selection import top_candidates
 from tracklane.training.parts.selective_search import SelectiveSearch
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Recipe, Settings
 
 Losses = dict[str, Tensor]
@@ -27,7 +27,7 @@ class Design(Settings, frozen=True, kw_only=True):
     """The name of one of timm's models, or `original`."""
     size: Size
     """The input size. Images are stretched to it, or scaled to fit it whichever way round they lie."""
-    scoring: Scoring = Scoring(least=0.005, overlap=0.5, most=300)
+    scoring: Scoring = Scoring(min_score=0.005, nms_iou=0.5, max_detections=300)
     """The score threshold, NMS threshold and number of detections with which AP is measured."""
 
 
@@ -47,7 +47,7 @@ class Example(NamedTuple):
 
     picture: Tensor
     """uint8 RGB, (height, width, 3)."""
-    truth: Truth
+    truth: GroundTruth
 
 
 class Network(nn.Module):
@@ -65,8 +65,8 @@ class Network(nn.Module):
     """The training settings of `--paper`."""
     PAPER_SIZE: ClassVar[Size]
     """The input size of `--paper`."""
-    FINISHING_SHARE: ClassVar[float] = 0
-    """The fraction of the training time that is set aside for `finish`."""
+    POST_FIT_FRACTION: ClassVar[float] = 0
+    """The fraction of the training time that is set aside for `fit_after_training`."""
 
     recordable = False
     """Whether a forward pass can be recorded as a CUDA graph."""
@@ -74,7 +74,7 @@ class Network(nn.Module):
     """The source of proposals, if they come from outside the network. Such a detector cannot be exported."""
     proposes = False
     """Whether the network computes boxes between its layers, as an RPN does."""
-    most_side = MAX_SIDE
+    max_side = MAX_SIDE
     """The longest input side, in pixels, that the exported graph can take."""
 
     def __init__(self, design: Design, classes: int, pretrained: bool = False) -> None:
@@ -84,7 +84,7 @@ class Network(nn.Module):
         self.classes = classes
 
     @classmethod
-    def fitted(cls, size: Size, shapes: Tensor) -> Design:
+    def default_design(cls, size: Size, shapes: Tensor) -> Design:
         """Returns the default design for objects of these (N, 2) widths and heights, in input pixels.
 
         A stored design is decoded as the return type that the subclass declares here.
@@ -92,11 +92,11 @@ class Network(nn.Module):
         raise NotImplementedError
 
     @classmethod
-    def paper(cls, size: Size, classes: int) -> Design:
+    def paper_design(cls, size: Size, classes: int) -> Design:
         """Returns the published design. Raises ValueError if there is none for this size."""
         raise NotImplementedError
 
-    def losses(self, images: Tensor, truths: Sequence[Truth]) -> Losses:
+    def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         """Returns the training losses of a batch, given each image's ground truth."""
         raise NotImplementedError
 
@@ -104,13 +104,13 @@ class Network(nn.Module):
         """Returns boxes, (batch, N, 4) or (batch, N, K, 4), and their (batch, N, K) scores, before NMS."""
         raise NotImplementedError
 
-    def finish(self, examples: Sequence[Example], seconds: float) -> None:
+    def fit_after_training(self, examples: Sequence[Example], seconds: float) -> None:
         """Fits whatever is learned after gradient descent, in about this time. Most families have nothing.
 
         The first K examples must show every class between them.
         """
 
-    def forward(self, images: Tensor, truths: Sequence[Truth] | None = None) -> Losses | Tensor:
+    def forward(self, images: Tensor, truths: Sequence[GroundTruth] | None = None) -> Losses | Tensor:
         """Returns the losses, or without `truths` a bundle's output, as `top_candidates` describes it."""
         if truths is None:
             return top_candidates(*self.detect(images))

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tracklane.training.parts.coders import WEIGHTED_CODER
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import fully_connected
 from tracklane.training.parts.matching import Matcher, sample_regions
 from tracklane.training.parts.network import Design, Losses
 from tracklane.training.parts.roi_pooling import POOLED_SIDE, RoiPooler
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Count, Fraction
 
 
@@ -53,7 +53,9 @@ class RoiHead(nn.Module):
         features = self.hidden(self.pooler(maps, regions))
         return self.logits(features).float(), self.deltas(features).float().unflatten(1, (-1, 4))
 
-    def losses(self, maps: Sequence[Tensor], proposals: Sequence[Tensor], truths: Sequence[Truth]) -> Losses:
+    def losses(
+        self, maps: Sequence[Tensor], proposals: Sequence[Tensor], truths: Sequence[GroundTruth]
+    ) -> Losses:
         """Returns the classification and box losses on a sample of each image's (N, 4) proposals."""
         sampled = [
             sample_regions(boxes, truth, self._matcher, self._regions_per_image)

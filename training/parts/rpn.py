@@ -10,12 +10,12 @@ from torch.nn import functional
 
 from tracklane.training.parts.anchors import Shapes, per_anchor, tile_anchors
 from tracklane.training.parts.coders import UNWEIGHTED_CODER
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_relu, predictor
 from tracklane.training.parts.matching import IGNORED, Matcher, sample_matches
 from tracklane.training.parts.network import Losses, sum_losses
 from tracklane.training.parts.roi_head import RoiHeadDesign
 from tracklane.training.parts.selection import PADDING_SCORE, gather_rows, nms_mask, top_k
-from tracklane.training.parts.truth import Truth
 from tracklane.training.settings import Count
 
 _MATCHER = Matcher(positive_iou=0.7, negative_iou=0.3, low_quality_matches="ties")
@@ -75,13 +75,13 @@ class Rpn(nn.Module):
             levels.append(RpnLevel(anchors, logits, deltas))
         return levels
 
-    def losses(self, levels: Sequence[RpnLevel], truths: Sequence[Truth]) -> Losses:
+    def losses(self, levels: Sequence[RpnLevel], truths: Sequence[GroundTruth]) -> Losses:
         """Returns the objectness and box losses on a sample of each image's anchors."""
         anchors = torch.cat([level.anchors for level in levels])
         all_logits = torch.cat([level.logits for level in levels], 1)
         all_deltas = torch.cat([level.deltas for level in levels], 1)
 
-        def image_losses(logits: Tensor, deltas: Tensor, truth: Truth) -> Losses:
+        def image_losses(logits: Tensor, deltas: Tensor, truth: GroundTruth) -> Losses:
             matches = self._match(anchors, truth)
             positives, negatives = sample_matches(matches, _ANCHORS_PER_IMAGE, _POSITIVE_FRACTION)
             sampled = torch.cat([positives, negatives])
@@ -114,11 +114,11 @@ class Rpn(nn.Module):
         scores, rows = top_k(torch.cat(all_scores, 1), post_nms)
         return gather_rows(torch.cat(all_boxes, 1), rows), scores > PADDING_SCORE
 
-    def _match(self, anchors: Tensor, truth: Truth) -> Tensor:
+    def _match(self, anchors: Tensor, truth: GroundTruth) -> Tensor:
         """Returns the (N,) matches of (N, 4) anchors in one image."""
         if not self._design.inside_only:
             return _MATCHER(anchors, truth)
-        inside = ((anchors[:, :2] >= 0) & (anchors[:, 2:] <= truth.extent)).all(1)
+        inside = ((anchors[:, :2] >= 0) & (anchors[:, 2:] <= truth.image_size)).all(1)
         matches = torch.full_like(anchors[:, 0], IGNORED, dtype=torch.long)
         matches[inside] = _MATCHER(anchors[inside], truth)
         return matches

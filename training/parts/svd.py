@@ -27,7 +27,7 @@ def factorise(layer: nn.Linear, rank: int, keep_weights: bool = True) -> nn.Sequ
     return nn.Sequential(first, second)
 
 
-def usual_ranks(network: nn.Module) -> dict[str, int]:
+def default_ranks(network: nn.Module) -> dict[str, int]:
     """Returns the default rank for each fully connected hidden layer that would shrink, by its name."""
     hidden = [
         (name, layer)

@@ -10,7 +10,7 @@ from torchvision.ops import box_iou
 
 from tracklane.training.parts.anchors import Shapes, per_anchor, shape_iou, tile_anchors
 from tracklane.training.parts.coders import centres_and_sides, decode_in_cell, encode_in_cell
-from tracklane.training.parts.truth import Truth
+from tracklane.training.parts.ground_truth import GroundTruth
 
 CENTRE, SIDES, OBJECTNESS, CLASSES = slice(0, 2), slice(2, 4), 4, slice(5, None)
 """Where the parts of a prediction lie along the last axis of `YoloGrid.outputs`."""
@@ -79,7 +79,7 @@ class YoloGrid:
         return objectness * (logits.softmax(2) if softmax else logits.sigmoid())
 
     @torch.no_grad()
-    def assign(self, index: int, truth: Truth, ignore_iou: float) -> YoloTargets:
+    def assign(self, index: int, truth: GroundTruth, ignore_iou: float) -> YoloTargets:
         """Returns the targets for the batch's image at `index`.
 
         An anchor that is not positive is ignored if its box overlaps an object by more than `ignore_iou`.

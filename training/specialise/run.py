@@ -18,13 +18,13 @@ from tracklane.engines.errors import UserError
 from tracklane.engines.files import write_atomically
 from tracklane.engines.manifest import Manifest, Size, Teacher
 from tracklane.pipeline.domain.redaction import redact
-from tracklane.pipeline.domain.sources import stored_form
+from tracklane.pipeline.domain.sources import with_absolute_paths
 from tracklane.training import footage
 from tracklane.training.build import build_bundle
 from tracklane.training.datasets import Dataset
 from tracklane.training.datasets.images import LabelledImage, classes_in, fingerprint
 from tracklane.training.detectors.student import Student, StudentDesign
-from tracklane.training.parts.backbones import NoWeights
+from tracklane.training.parts.backbones import WeightsUnavailable
 from tracklane.training.progress import Clock
 from tracklane.training.settings import apply_changes
 from tracklane.training.specialise import label_set
@@ -90,7 +90,7 @@ def specialise(
     # A mistake in --set is refused before any time is spent.
     apply_changes((StudentDesign(size=Student.PAPER_SIZE), Student.RECIPE), config.changes)
     required = tuple(sorted(set(teacher.resolve_classes(config.classes))))
-    key = RunKey(source=redact(stored_form(config.source)), teacher=teacher.name, classes=required)
+    key = RunKey(source=redact(with_absolute_paths(config.source)), teacher=teacher.name, classes=required)
     with open_run_directory(config.out, key, began, clock) as directory:
         # All the teacher's work comes first, so that the training has its memory and knows the time left.
         with closing(open_runner(config.teacher, config.backend, config.device)) as runner:
@@ -188,7 +188,7 @@ def _train_student(config: DistillConfig, data: TrainingData, directory: RunDire
 
     try:
         run_training()
-    except NoWeights:  # Only a training without a checkpoint asks for them.
+    except WeightsUnavailable:  # Only a training without a checkpoint asks for them.
         log.warning("The student's pretrained weights cannot be downloaded, so it starts from random ones.")
         state.from_scratch = True
         directory.save()

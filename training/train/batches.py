@@ -16,8 +16,8 @@ from torchvision.transforms import v2
 from tracklane.engines.detector import Pixels, pad_batch, scale
 from tracklane.engines.manifest import Size, plain_label
 from tracklane.training.datasets.images import LabelledImage
+from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.network import Example, Network
-from tracklane.training.parts.truth import Truth
 from tracklane.training.progress import progress
 from tracklane.training.settings import Augmentation, Recipe
 from tracklane.training.train import sizing
@@ -92,10 +92,10 @@ class Examples(Sequence[Example]):
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)  # A crop empties the boxes that it leaves out.
         boxes, class_ids = boxes[has_area], sample["labels"][has_area]
         is_object = class_ids >= 0
-        truth = Truth(
+        truth = GroundTruth(
             boxes=boxes[is_object],
             classes=class_ids[is_object],
-            extent=_corner_units(content)[:2],
+            image_size=_corner_units(content)[:2],
             ignored=boxes[class_ids == _IGNORED],
             proposals=boxes[class_ids == _PROPOSAL],
         )
@@ -134,7 +134,7 @@ class Batch(NamedTuple):
 
     pictures: Tensor
     """(batch, height, width, 3) uint8 RGB, padded at the right and the bottom."""
-    truths: list[Truth]
+    truths: list[GroundTruth]
     seed: int
     """Seeds what the network draws at random, such as dropout and sampled regions."""
 
@@ -159,13 +159,15 @@ class Batches(Dataset[Batch]):
         global_number = number * self._context.world_size + self._context.rank
         own_seed, network_seed = self._random(_SEED_STREAM, global_number).integers(2**62, size=2).tolist()
         torch.manual_seed(own_seed)
-        period = number // (_STEPS_PER_SCALE * recipe.passes)
+        period = number // (_STEPS_PER_SCALE * recipe.accumulation_steps)
         zoom = self._random(_SCALE_STREAM, period).choice(recipe.augmentation.scales)
         examples = []
         for position in range(global_number * recipe.batch, (global_number + 1) * recipe.batch):
             epoch, offset = divmod(position, len(self._examples))
             index = self._epoch_order(epoch)[offset]
-            examples.append(self._examples.augmented(index, self._geometry, zoom, recipe.augmentation.pasted))
+            examples.append(
+                self._examples.augmented(index, self._geometry, zoom, recipe.augmentation.max_pasted)
+            )
         pictures = [self._colour(example.picture) for example in examples]
         size = Size(*np.max([picture.shape[:2] for picture in pictures], axis=0).tolist())
         if self._examples.fit != "stretch":
@@ -203,7 +205,7 @@ def _geometry_transform(settings: Augmentation) -> Callable[[Sample], Sample]:
     """Returns SSD's random zoom-out, crop and flip, which move the boxes with the picture."""
     zoom_out = v2.RandomZoomOut({tv_tensors.Image: sizing.PADDING, "others": 0}, (1, settings.zoom_out))
     crop = v2.RandomIoUCrop(
-        min_scale=settings.least_crop,
+        min_scale=settings.min_crop,
         max_scale=1,
         # A crop is stretched to the picture's shape, so its own is free.
         min_aspect_ratio=0.5,

@@ -16,7 +16,7 @@ from tracklane.training import trained
 from tracklane.training.datasets.images import LabelledImage
 from tracklane.training.evaluate import detect_all
 from tracklane.training.parts.network import Network
-from tracklane.training.scores import Curve, Scores, curves, score
+from tracklane.training.scores import PrecisionRecallCurve, Scores, curves, score
 from tracklane.training.staging import seal, staging
 from tracklane.training.train import plots, sizing
 
@@ -43,7 +43,7 @@ def write_bundle(
         importer="trained",
         labels=tuple(labels),
         input=sizing.input_spec(network),
-        thresholds=choose_thresholds([], scoring.overlap),  # Placeholders, until there are curves.
+        thresholds=choose_thresholds([], scoring.nms_iou),  # Placeholders, until there are curves.
         scoring=scoring,
         proposes=network.proposes,
     )
@@ -52,16 +52,16 @@ def write_bundle(
         with closing(open_runner(seal(folder, manifest), "torch", gpu)) as runner:
             results = detect_all(manifest, runner, validation)
         by_class = curves(validation, results)
-        manifest = replace(manifest, thresholds=choose_thresholds(by_class.values(), scoring.overlap))
+        manifest = replace(manifest, thresholds=choose_thresholds(by_class.values(), scoring.nms_iou))
         if not network.search:
             _try_to_export(network, manifest, folder, validation[0].read())
         seal(folder, manifest)
     plots.plot_curves(by_class, out)
     plots.draw_samples(validation, results, manifest.thresholds.confident, out)
-    return score(validation, results)
+    return score(validation, results, by_class)
 
 
-def choose_thresholds(class_curves: Iterable[Curve], nms_iou: float) -> Thresholds:
+def choose_thresholds(class_curves: Iterable[PrecisionRecallCurve], nms_iou: float) -> Thresholds:
     """Returns thresholds that report objects from the score at which the classes' mean F1 is highest."""
     candidates = np.arange(5, 91) / 100
     f1 = np.zeros(len(candidates))

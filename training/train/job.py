@@ -70,22 +70,22 @@ class Job(NamedTuple):
         epochs = self.epochs if self.epochs or self.minutes else recipe.epochs
         if not epochs:
             return Budget(seconds=60 * (self.minutes or DEFAULT_MINUTES))
-        images_per_step = recipe.batch * recipe.passes * world_size
+        images_per_step = recipe.batch * recipe.accumulation_steps * world_size
         steps = math.ceil(epochs * image_count / images_per_step)
         return Budget(steps=steps, seconds=60 * (self.minutes or math.inf))
 
     def _design(self, family: type[Network], images: Sequence[LabelledImage]) -> Design:
         """Returns the paper's design or one fitted to the images, on the backbone that the user chose."""
         if self.paper:
-            design = family.paper(self.size or family.PAPER_SIZE, len(classes_in(images)))
+            design = family.paper_design(self.size or family.PAPER_SIZE, len(classes_in(images)))
         else:
             size = self.size or sizing.default_size(family, images)
-            design = family.fitted(size, sizing.object_shapes(size, family.FIT, images))
+            design = family.default_design(size, sizing.object_shapes(size, family.FIT, images))
         if not self.backbone:
             return design
         if self.backbone.lower() != ORIGINAL:
             return replace(design, backbone=timm_name(self.backbone))
         # The original backbone works only with the paper's stride and input.
-        paper = asdict(family.paper(family.PAPER_SIZE, 1))
+        paper = asdict(family.paper_design(family.PAPER_SIZE, 1))
         tied_to_backbone = paper.keys() & {"backbone", "stride", "warp"}
         return replace(design, **{name: paper[name] for name in tied_to_backbone})

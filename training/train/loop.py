@@ -66,13 +66,15 @@ class Trainer:
         model: nn.Module = self._network
         if context.world_size > 1:
             model = nn.parallel.DistributedDataParallel(self._network, find_unused_parameters=True)
-        loader = _load_batches(batches, state.steps * recipe.passes, context.device)
+        loader = _load_batches(batches, state.steps * recipe.accumulation_steps, context.device)
         began = clock() - state.seconds
         saved_at = state.seconds
         with fraction_bar("Training", shown=context.is_main) as show:
             while (progress := budget.progress(state)) < 1:
                 try:
-                    losses = self._step(model, list(itertools.islice(loader, recipe.passes)), progress)
+                    losses = self._step(
+                        model, list(itertools.islice(loader, recipe.accumulation_steps)), progress
+                    )
                 except torch.OutOfMemoryError:
                     raise UserError(
                         f"The GPU has no room for {recipe.batch} pictures. Try --set batch=N."
@@ -99,9 +101,7 @@ class Trainer:
         checkpoint.save(self._network, self._optimiser)
 
     def _diverged(self, state: TrainingState) -> UserError:
-        return UserError(
-            f"Training diverged at step {state.steps}. Try --set rate={self._recipe.rate / 4:g}."
-        )
+        return UserError(f"Training diverged at step {state.steps}. Try --set rate={self._recipe.lr / 4:g}.")
 
     def _step(self, model: nn.Module, batches: list[Batch], progress: float) -> dict[str, float]:
         """Makes one optimiser step from the mean gradient of `batches`, and returns their mean losses."""
@@ -111,7 +111,7 @@ class Trainer:
         for layer in model.train().modules():
             if isinstance(layer, nn.BatchNorm2d):
                 frozen = layer.affine and not layer.weight.requires_grad
-                layer.training = progress < recipe.settle_norms and not frozen
+                layer.training = progress < recipe.freeze_norms_at and not frozen
         means: dict[str, Any] = {}
         for batch in batches:
             torch.manual_seed(batch.seed)
@@ -154,7 +154,7 @@ def _create_optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer
     groups = [
         {
             "params": members,
-            "lr_factor": recipe.backbone_rate if in_backbone else 1,
+            "lr_factor": recipe.backbone_lr_factor if in_backbone else 1,
             "weight_decay": recipe.weight_decay if decays else 0.0,
         }
         for (in_backbone, decays), members in parameters.items()

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from tracklane.training.datasets.images import LabelledImage
-from tracklane.training.scores import Curve, Found
+from tracklane.training.scores import ImageDetections, PrecisionRecallCurve
 
 LOSS_FILE = "loss.png"
 CURVES_FILE = "precision-recall.png"
@@ -50,7 +50,7 @@ def plot_losses(losses: Mapping[str, Sequence[float]], out: Path) -> None:
     figure.savefig(out / LOSS_FILE)
 
 
-def plot_curves(curves: Mapping[str, Curve], out: Path) -> None:
+def plot_curves(curves: Mapping[str, PrecisionRecallCurve], out: Path) -> None:
     """Plots the precision-recall curves of the most frequent classes into the folder `out`."""
     figure = Figure(layout="constrained")
     axes = figure.subplots()
@@ -63,11 +63,11 @@ def plot_curves(curves: Mapping[str, Curve], out: Path) -> None:
 
 
 def draw_samples(
-    images: Sequence[LabelledImage], results: Sequence[Found], min_score: float, out: Path
+    images: Sequence[LabelledImage], results: Sequence[ImageDetections], min_score: float, out: Path
 ) -> None:
     """Draws the first images with their labels and predictions into the folder `out`."""
 
-    def outlines(image: LabelledImage, found: Found) -> list[Outline]:
+    def outlines(image: LabelledImage, found: ImageDetections) -> list[Outline]:
         labelled = [Outline(item.box, "", "lime", "--") for item in image.annotations]
         predicted = [
             Outline(box, f"{label[:MAX_LABEL_LENGTH]} {score:.2f}", "yellow")

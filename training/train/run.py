@@ -78,12 +78,12 @@ def _train(
     examples = Examples(data.training, labels, network)
     batches = Batches(examples, recipe, job.seed, context)
     budget = job.budget(recipe, len(data.training), context.world_size)
-    descent_budget = budget._replace(seconds=budget.seconds * (1 - network.FINISHING_SHARE))
+    descent_budget = budget._replace(seconds=budget.seconds * (1 - network.POST_FIT_FRACTION))
     Trainer(network, recipe, precision, context).run(batches, descent_budget, checkpoint, clock)
     if not context.is_main:
         return None
     log.info("%d steps in %.1f minutes.", state.steps, state.seconds / 60)
-    network.eval().finish(examples, budget.seconds * network.FINISHING_SHARE)
+    network.eval().fit_after_training(examples, budget.seconds * network.POST_FIT_FRACTION)
 
     validation = data.validation[: _MAX_VALIDATION_WITH_SEARCH if network.search else MAX_VALIDATION_IMAGES]
     scores = write_bundle(network, job.family, labels, validation, out, context.device.index)

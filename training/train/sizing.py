@@ -90,6 +90,6 @@ def input_spec(network: Network) -> InputSpec:
         sizes=tuple(dict.fromkeys(landscape + portrait)),
         padding=PADDING,
         step=STRIDE,
-        largest=Size(network.most_side, network.most_side),
+        largest=Size(network.max_side, network.max_side),
         batched=network.search is None,
     )

@@ -6,22 +6,22 @@ import torch
 from torch import Tensor
 
 
-class Truth(NamedTuple):
+class GroundTruth(NamedTuple):
     """One image's ground truth, with M objects. Boxes are float32 corners in pixels of the input."""
 
     boxes: Tensor
     """(M, 4) boxes of the objects."""
     classes: Tensor
     """(M,) int64 classes of the objects, from 0. Background is not a class."""
-    extent: Tensor
+    image_size: Tensor
     """(2,) width and height of the image, in pixels. The rest of the input is padding."""
     ignored: Tensor = torch.zeros(0, 4)
     """(N, 4) boxes of crowds and difficult objects, which are neither to be found nor background."""
     proposals: Tensor = torch.zeros(0, 4)
     """(N, 4) boxes from selective search, for the detectors that use it."""
 
-    def to(self, device: torch.device) -> "Truth":
-        return Truth(*(part.to(device) for part in self))
+    def to(self, device: torch.device) -> "GroundTruth":
+        return GroundTruth(*(part.to(device) for part in self))
 
     def in_ignored_region(self, boxes: Tensor) -> Tensor:
         """Returns an (N,) mask of the (N, 4) boxes that have more than half their area in one ignored box."""
