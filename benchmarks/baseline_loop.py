@@ -6,17 +6,17 @@ Runs in the peers' environment and imports nothing of Tracklane. Writes NAME.jso
 
 import argparse
 import json
-import sys
+import os
 import time
 from pathlib import Path
 
-sys.modules["openvino_telemetry"] = None
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
-import cv2  # noqa: E402
-import numpy as np  # noqa: E402
-import openvino  # noqa: E402
-import supervision  # noqa: E402
-from trackers import BoTSORTTracker  # noqa: E402
+import cv2
+import numpy as np
+import openvino
+import supervision
+from trackers import BoTSORTTracker
 
 
 class Yolox:

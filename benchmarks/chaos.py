@@ -4,8 +4,8 @@ import argparse
 import sys
 
 import numpy as np
-from rig import patch_rig
 
+from benchmarks.rig import patch_rig
 from tests.support.chaos import run_chaos
 
 

@@ -9,9 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import measure
-from peers import DATA, HERE, peer_command, score
-
+from benchmarks.measure import measure
+from benchmarks.peers import DATA, HERE, peer_command, score
 from tracklane.engines import DEFAULT_MODEL
 from tracklane.engines.store import get_bundle
 

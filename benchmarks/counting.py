@@ -8,8 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from peers import DATA
-
+from benchmarks.peers import DATA
 from tests.support.counting import LINES, VIDEOS, count_labelled, plain_crossings, read_labels
 
 

@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from peers import DATA, HERE, peer_command
 
+from benchmarks.peers import DATA, HERE, peer_command
 from tests.support.servers import publishing, rtsp_server, running, wait_for
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import connect
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.transport.statuses import read_statuses
 from tracklane.pipeline.video.recording import probe
 
 MAX_DELAY_SECONDS = 0.25
@@ -77,9 +77,9 @@ def try_tracklane(url, count, scratch, seconds, options):
             def statuses():
                 return read_statuses(client, list(Registry(client).cameras().values()))
 
-            wait_for(lambda: sum(status.frames_detected > 0 for status in statuses()) == count, 600)
+            wait_for(lambda: sum(status.detector.frames_detected > 0 for status in statuses()) == count, 600)
             began, cores, megabytes = watch([run, *run.children()], seconds)
-            dropped = sum(status.frames_dropped for status in statuses())
+            dropped = sum(status.published.frames_dropped for status in statuses())
             window = int(1000 * began), int(1000 * (began + seconds))
             streams = [
                 [(StreamId.parse(entry).seconds, json.loads(fields[b"data"])) for entry, fields in entries]

@@ -6,8 +6,8 @@ import time
 
 import numpy as np
 import psutil
-from rig import patch_rig
 
+from benchmarks.rig import patch_rig
 from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
 from tests.support.servers import ffmpeg, publishing, redis_cluster, rtsp_server, wait_for
@@ -27,10 +27,13 @@ def describe(fleet, label):
     seconds = 10
     time.sleep(seconds)
     busy, after = psutil.cpu_percent(), fleet.statuses()
-    rates = [(after[name].frames - before[name].frames) / seconds for name in before]
-    passes = [(after[name].frames_detected - before[name].frames_detected) / seconds for name in before]
+    rates = [(after[name].published.frames - before[name].published.frames) / seconds for name in before]
+    passes = [
+        (after[name].detector.frames_detected - before[name].detector.frames_detected) / seconds
+        for name in before
+    ]
     shares = {role: list(map(len, fleet.shares(role))) for role in ("decoder", "tracker")}
-    online = sum(status.state == "online" for status in after.values())
+    online = sum(status.health.state == "online" for status in after.values())
     print(
         f"{label}: {online} online, {sum(rates):.0f} frames/s (slowest camera {min(rates):.1f}), "
         f"{np.mean(passes):.1f} detections/s a camera (least {min(passes):.1f}), "

@@ -10,9 +10,9 @@ from collections import defaultdict
 
 import numpy as np
 import psutil
-from measure import stage_of
-from rig import patch_rig
 
+from benchmarks.measure import stage_of
+from benchmarks.rig import patch_rig
 from tests.support.commands import Background, wait_for_frames
 from tests.support.network import FAULTS, Link
 from tests.support.servers import publishing, rtsp_server, wait_for

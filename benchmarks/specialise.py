@@ -9,11 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import count_frames
-from halves import cut
-from measure import measure
-from peers import DATA, score
-
+from benchmarks.compare import count_frames
+from benchmarks.halves import cut
+from benchmarks.measure import measure
+from benchmarks.peers import DATA, score
 from tracklane.engines import DEFAULT_MODEL
 
 TRAINING_FRAMES = {"PETS09-S2L1": 392, "MOT16-09": 270}

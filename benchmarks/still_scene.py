@@ -7,8 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from peers import DATA
-
+from benchmarks.peers import DATA
 from tests.support.servers import ffmpeg
 
 NOISE = "noise=alls=8:allf=t"

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 from av.video.reformatter import VideoReformatter
 from msgspec.structs import replace
-from peers import DATA
 
+from benchmarks.peers import DATA
 from tests.support.servers import redis_server, running, wait_for
 from tracklane.engines.backends import open_runner
 from tracklane.engines.detector import Detector
@@ -35,22 +35,27 @@ from tracklane.pipeline.transport.connection import connect
 from tracklane.pipeline.transport.inbox import Inbox, ResultSender
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.transport.statuses import read_statuses
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.recording import Recording
-from tracklane.pipeline.video.schedule import Schedule
+from tracklane.pipeline.video.schedule import DetectionSchedule
 
 RATE = 30
 REPORTS = 10
 
 
 def record(video, bundle):
-    """For each frame its note, and for those that are detected their picture and its answer."""
-    manifest, meter, schedule, scaler = bundle.manifest, MotionMeter(), Schedule("auto"), VideoReformatter()
+    """For each frame its metadata, and for those that are detected their pixels and inference result."""
+    manifest, meter, schedule, scaler = (
+        bundle.manifest,
+        MotionMeter(),
+        DetectionSchedule("auto"),
+        VideoReformatter(),
+    )
     detector = Detector(manifest, open_runner(bundle), blend=True)
     for frame in Recording(video):
-        field, detection = meter.measure(frame), None
-        if schedule.is_due(frame, field):
+        motion, detection = meter.measure(frame), None
+        if schedule.is_due(frame, motion):
             schedule.detected(frame)
             size, content = manifest.input.place(frame.size)
             pixels = frame.scaled(scaler, content, "rgb24").copy()
@@ -60,14 +65,14 @@ def record(video, bundle):
                 pixels,
                 InferenceResult.of(RequestId(0, 0), manifest.name, manifest.thresholds, found),
             )
-        yield FrameMeta(0, 0, 0, frame.size, field and PackedMotion.pack(field), None), detection
+        yield FrameMeta(0, 0, 0, frame.size, PackedMotion.pack(motion)), detection
 
 
 class Sender:
     def __init__(self, client, bundle, cameras, script):
         self._client, self._script = client, script
         self._model = request_queues.ServedModel(bundle.digest, bundle.manifest)
-        self._queues, self._answers = (
+        self._queues, self._results = (
             request_queues.RequestQueues(client, self._model, "load"),
             ResultSender(client),
         )
@@ -79,20 +84,20 @@ class Sender:
 
     def send(self, number):
         for offset, (camera, inbox, lease) in enumerate(self._cameras):
-            note, detection = self._script[(number + offset) % len(self._script)]
+            meta, detection = self._script[(number + offset) % len(self._script)]
             request_id = RequestId(lease.token, number) if detection else None
-            note = replace(note, number=number, pts=number / RATE, time=time.time(), request_id=request_id)
-            inbox.send(lease, Frames("load", [note]), Position(number, note.pts, note.time))
+            meta = replace(meta, number=number, pts=number / RATE, time=time.time(), request_id=request_id)
+            inbox.send(lease, Frames("load", [meta]), Position(number, meta.pts, meta.time))
             if detection:
-                size, pixels, answer = detection
-                picture = InferenceRequest(
-                    camera.name, camera.added, request_id, pixels.shape[:2], (), note.time
+                size, pixels, result = detection
+                request = InferenceRequest(
+                    camera.name, camera.added, request_id, pixels.shape[:2], (), meta.time
                 )
-                posted = request_queues.post(
-                    self._client, self._model.queue_for(camera.name, size), picture, pixels
+                entry = request_queues.post(
+                    self._client, self._model.queue_for(camera.name, size), request, pixels
                 )
-                (batch,) = self._queues.take([posted.queue], 1, 0)
-                self._answers.send(picture, replace(answer, request_id=request_id))
+                (batch,) = self._queues.take([entry.queue], 1, 0)
+                self._results.send(request, replace(result, request_id=request_id))
                 self._queues.finish(batch)
 
 
@@ -141,7 +146,7 @@ def main():
         cameras = [registry.add(Camera(name=f"c{n}", source="", live=True)) for n in range(arguments.cameras)]
 
         def published():
-            return sum(status.frames for status in read_statuses(results, cameras))
+            return sum(status.published.frames for status in read_statuses(results, cameras))
 
         measure(Sender(queues, bundle, cameras, script), parts, published, len(cameras), arguments.frames)
         frames = published()

@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from peers import DATA, ask_peer, score
-
+from benchmarks.peers import DATA, ask_peer, score
 from tracklane.pipeline.outputs.mot_text import read_detections
 from tracklane.pipeline.tracking.replay import replay
 from tracklane.pipeline.tracking.score_scale import ScoreScale

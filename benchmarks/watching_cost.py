@@ -13,8 +13,7 @@ import tempfile
 import threading
 import time
 
-from peers import DATA
-
+from benchmarks.peers import DATA
 from tests.support.servers import free_port
 
 SHAPES = [f"--line=line{n}={n / 10 + 0.05:.2f},0,{n / 10 + 0.05:.2f},1" for n in range(10)] + [

@@ -29,7 +29,7 @@ class OnnxDownload:
         The file gets its name only once its checksum is right, so several processes may fetch at once.
         """
         # It and its HTTP client are heavy, and a cached model needs neither.
-        import pooch  # type: ignore[import-untyped]  # noqa: PLC0415
+        import pooch  # noqa: PLC0415
 
         pooch.get_logger().setLevel("WARNING")
         file_name = self.url.rpartition("/")[2]

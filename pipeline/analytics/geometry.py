@@ -16,17 +16,17 @@ from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
 Integers = NDArray[np.int64]
 
 # The events that `observe` reports: a line crossed either way, a zone entered or left, a dwell time exceeded.
-INWARD, OUTWARD, ENTERED, LEFT, DWELT = range(5)
+INWARD, OUTWARD, ENTERED, EXITED, DWELL_EXCEEDED = range(5)
 _NO_EVENT = -1
 
 # Each pair of a track and a shape has three numbers of state. These are their indices.
-NET = 0
+NET_CROSSINGS = 0
 """For a line: the crossings inwards less those outwards, since the last one that was counted."""
 VISIT = 0
 """For a zone: `_OUTSIDE`, `_INSIDE` or `_OVERSTAYED`."""
-SINCE = 1
+ENTERED_AT = 1
 """For a zone: when the track entered, in seconds."""
-UNTIL = 2
+LAST_INSIDE_AT = 2
 """For a zone: when the track was last inside, in seconds."""
 _OUTSIDE, _INSIDE, _OVERSTAYED = range(3)
 
@@ -117,7 +117,7 @@ def _crossing(points: Floats, start: int, from_x: float, from_y: float, x: float
 
 
 @kernel(array_type(float))
-def place_of(box: Floats) -> tuple[float, float]:
+def anchor_of(box: Floats) -> tuple[float, float]:
     """Returns the anchor of one (4,) centred box."""
     return _anchor(box)
 
@@ -181,27 +181,27 @@ def observe(
             start, end = starts[shape], starts[shape + 1]
             event = _NO_EVENT
             if end - start == 2:  # A line.
-                net = state[row, shape, NET] + _crossing(points, start, from_x, from_y, x, y)
+                net = state[row, shape, NET_CROSSINGS] + _crossing(points, start, from_x, from_y, x, y)
                 if net != 0 and _distance(points, start, end, x, y, aspect) > margin:
                     event = INWARD if net > 0 else OUTWARD
                     net = 0
-                state[row, shape, NET] = net
+                state[row, shape, NET_CROSSINGS] = net
             elif _contains(points, start, end, x, y):
                 visit = state[row, shape, VISIT]
-                state[row, shape, UNTIL] = now
+                state[row, shape, LAST_INSIDE_AT] = now
                 if visit == _OUTSIDE:
                     state[row, shape, VISIT] = _INSIDE
-                    state[row, shape, SINCE] = now
+                    state[row, shape, ENTERED_AT] = now
                     event = ENTERED
-                elif visit == _INSIDE and now - state[row, shape, SINCE] >= dwell_seconds[shape]:
+                elif visit == _INSIDE and now - state[row, shape, ENTERED_AT] >= dwell_seconds[shape]:
                     state[row, shape, VISIT] = _OVERSTAYED
-                    event = DWELT
+                    event = DWELL_EXCEEDED
             elif state[row, shape, VISIT] != _OUTSIDE and (
-                now - state[row, shape, UNTIL] > _MAX_HOVER_SECONDS
+                now - state[row, shape, LAST_INSIDE_AT] > _MAX_HOVER_SECONDS
                 or _distance(points, start, end, x, y, aspect) > margin
             ):
                 state[row, shape, VISIT] = _OUTSIDE
-                event = LEFT
+                event = EXITED
             if event != _NO_EVENT:
                 events.append((row, shape, event))
     return events

@@ -19,7 +19,7 @@ from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
 from tracklane.pipeline.domain.redaction import VARIABLE, without_secrets
 from tracklane.pipeline.domain.shapes import Line, Polygon, Shapes, Zone
-from tracklane.pipeline.domain.sources import check_source, stored_form
+from tracklane.pipeline.domain.sources import check_source, with_absolute_paths
 
 CONFIG_VERSION = 1
 _ENTRY_DEPTH = 5
@@ -100,7 +100,7 @@ def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSectio
         check_source(camera.source, folder)
     except UserError as error:
         raise UserError(f"in camera {name!r}: {error}") from None
-    return replace(camera, source=stored_form(camera.source, folder))
+    return replace(camera, source=with_absolute_paths(camera.source, folder))
 
 
 def write_config(config: Config) -> tuple[str, list[str]]:

@@ -13,12 +13,12 @@ from tracklane.pipeline.domain.sources import (
     expand,
     has_variables,
     kind_of,
-    stored_form,
+    with_absolute_paths,
 )
-from tracklane.pipeline.video import tls
 from tracklane.pipeline.video.errors import VideoError
-from tracklane.pipeline.video.network import Address
-from tracklane.pipeline.video.recording import SourceFacts, probe
+from tracklane.pipeline.video.network import tls
+from tracklane.pipeline.video.network.address import Address
+from tracklane.pipeline.video.recording import SourceInfo, probe
 
 
 def split_argument(argument: str) -> tuple[str, str]:
@@ -29,7 +29,7 @@ def split_argument(argument: str) -> tuple[str, str]:
     return default_name(argument), argument
 
 
-def describe(
+def make_camera(
     name: str,
     source: str,
     options: CameraOptions,
@@ -59,12 +59,12 @@ def describe(
             name=name, source=source, live=loop or not recorded, options=options, start_time=start_time
         )
     kind = kind_of(location)
-    source = stored_form(source)
+    source = with_absolute_paths(source)
     if kind is Kind.PATH and not has_variables(source):
         location = source
     elif kind.on_network:
         _check_address(source, location, here)
-    facts = SourceFacts(seconds=None, frames=None, created=None)
+    facts = SourceInfo(seconds=None, frames=None, created=None)
     if kind in (Kind.PATH, Kind.HTTP):
         try:
             facts = probe(location, options.fps, timed=not loop)

@@ -13,7 +13,7 @@ from tracklane.engines.manifest import Manifest
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.config.file import CameraSection, Config
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera, CameraOptions
-from tracklane.pipeline.domain.sources import Kind, kind_of, stored_form
+from tracklane.pipeline.domain.sources import Kind, kind_of, with_absolute_paths
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
@@ -41,17 +41,17 @@ def cameras_of(
 ) -> list[Camera]:
     """Turns sections into cameras, and probes each source unless its camera is already `listed` with it.
 
-    `here` says whether the decoder runs on this machine, as for `describe`.
+    `here` says whether the decoder runs on this machine, as for `make_camera`.
     """
     # It loads the video libraries, which the other users of this module do not need.
-    from tracklane.pipeline.config.intake import describe  # noqa: PLC0415
+    from tracklane.pipeline.config.intake import make_camera  # noqa: PLC0415
 
     def camera_of(name: str) -> Camera:
         section = sections[name]
         options = section.over(CameraOptions())
         camera = listed.get(name) if listed else None
         if not (camera and _is_same_video(section, camera)):
-            camera = describe(
+            camera = make_camera(
                 name, section.source, options, section.loop, start_time=section.start_time, here=here
             )
         return replace(camera, options=options, shapes=section.shapes.checked())
@@ -155,7 +155,7 @@ def reconcile_cameras(registry: Registry, cameras: Sequence[Camera], owner: str 
             changes.append(f"Removed {name}.")
     for name, camera in wanted.items():
         before = listed.get(name)
-        if before and camera.in_place_of(before) == before:
+        if before and camera.as_update_of(before) == before:
             continue
         if before and before.live and camera.live and before.source == camera.source:
             registry.update(before, camera)
@@ -167,7 +167,7 @@ def reconcile_cameras(registry: Registry, cameras: Sequence[Camera], owner: str 
 
 def _is_same_video(section: CameraSection, camera: Camera) -> bool:
     return (
-        stored_form(section.source) == camera.source
+        with_absolute_paths(section.source) == camera.source
         and section.loop == section_of(camera).loop
         and section.start_time in (None, camera.start_time)
     )

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 from tracklane.engines.detector import Detector, Pixels, scale
 from tracklane.engines.manifest import InputSpec, Size
 from tracklane.engines.samples import demo_video, sample_pictures
-from tracklane.pipeline.stages.decoder.routing import AUDIT_SECONDS
+from tracklane.pipeline.drift.guard import AUDIT_SECONDS
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.nvdec import Nvdec
 from tracklane.pipeline.video.recording import Recording
@@ -121,7 +121,7 @@ def _write_clip(path: Path) -> Path:
     """Writes the demo's footage as a camera would send it: H.264 at 4 Mbit/s, without B-frames."""
     with av.open(demo_video()) as source, av.open(path, "w") as target:
         stream = target.add_stream("libx264", _CAMERA_FPS, {"preset": "veryfast", "bf": "0", "b": "4M"})
-        stream.height, stream.width = CAMERA_SIZE
+        stream.codec_context.height, stream.codec_context.width = CAMERA_SIZE
         for number, frame in enumerate(source.decode(video=0)):
             if number in _CLIP_FRAMES:
                 pixels = np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
@@ -85,13 +86,18 @@ class Camera(Struct, frozen=True, kw_only=True):
         """The defined and the drawn shapes together. On a clash of names, the defined one wins."""
         return self.shapes.over(self.drawn)
 
-    def in_place_of(self, listed: "Camera") -> "Camera":
+    def as_update_of(self, listed: "Camera") -> "Camera":
         """Returns this definition as an update of a registered camera, whose identity and drawings stay."""
         return replace(self, added=listed.added, run=listed.run, drawn=listed.drawn, restarts=listed.restarts)
 
     def with_defaults(self, defaults: CameraOptions) -> "Camera":
         """Returns this camera with its unset options taken from `defaults`."""
         return replace(self, options=self.options.over(defaults))
+
+
+def run_name(microseconds: int) -> str:
+    """Returns the name of a run that begins at this Unix time. It is that time, in base 36."""
+    return np.base_repr(microseconds, 36).lower()
 
 
 def split_classes(text: str) -> tuple[str, ...]:

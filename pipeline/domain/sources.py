@@ -82,7 +82,7 @@ def check_source(source: str, folder: Path = Path()) -> None:
         )
 
 
-def stored_form(source: str, folder: Path = Path()) -> str:
+def with_absolute_paths(source: str, folder: Path = Path()) -> str:
     """Returns a source with its paths made absolute from `folder`, so that all processes find its files."""
 
     def absolute(path: str) -> str:

@@ -1,162 +1,205 @@
-"""What the stages send each other, as MessagePack. These are internal and may change with any release."""
+"""What the stages send each other, as MessagePack.
+
+These messages are internal, but some may be waiting in Redis during an upgrade. So fields keep the names and
+the order that they have on the wire.
+"""
 
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tracklane.engines.detections import Detections
 from tracklane.engines.manifest import Manifest, Size, Thresholds
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.status import ResumePoint
+from tracklane.pipeline.domain.stream_ids import StreamId
 
 
-class RequestId(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """Identifies one inference request among all of its camera's."""
+class RequestId(NamedTuple):
+    """Identifies the frame that an inference request is for, among all that a camera's decoders have sent."""
 
     token: int
-    """The fencing token of the decoder that sent it."""
+    """The fencing token of the decoder that sent the request."""
     frame: int
+
+
+class InferenceRequest(Struct):
+    """A decoder's request to detect objects in one frame. The pixels travel beside it, to spare a copy."""
+
+    camera: str
+    added: int
+    """`Camera.added`, which tells the camera from earlier ones of the same name."""
+    request_id: RequestId = field(name="ticket")
+    content: Size
+    """The size of the scaled picture."""
+    classes: tuple[str, ...]
+    """The classes to report. Empty for all."""
+    queued: float
+    """When the request was made, in Unix seconds."""
     audit: bool = False
     """True for the second request of an audited frame, which goes to the model that is not serving."""
 
 
-class InferenceRequest(Struct):
-    """Decoder to inference. The pixels travel in a field of their own, to spare a copy."""
-
-    camera: str
-    added: int
-    request_id: RequestId = msgspec.field(name="ticket")
-    content: Size
-    classes: tuple[str, ...]
-    """Empty for all."""
-    queued: float
-
-
-class QueueEntry(NamedTuple):
-    """Where a picture waits for inference."""
-
-    queue: str
-    id: bytes
-    pixels: str
-
-
-class PackedMotion(Struct, array_like=True):
-    columns: int
-    cells: bytes
-
-    @classmethod
-    def pack(cls, field: MotionField) -> "PackedMotion":
-        return cls(field.cells.shape[1], field.cells.astype("<i2", copy=False).tobytes())
-
-    def unpack(self) -> MotionField:
-        return MotionField(np.frombuffer(self.cells, "<i2").reshape(-1, self.columns, 2))
-
-
-class Audit(Struct, array_like=True):
-    """A frame's second picture, which went to whichever of student and teacher did not get the first."""
-
-    request_id: RequestId
-    posted: QueueEntry
-    of_suspended: bool
-    usual_agreement: float
-
-
-class FrameMeta(Struct, array_like=True):
-    number: int
-    pts: float
-    time: float
-    size: Size
-    motion: PackedMotion | None
-    request_id: RequestId | None
-    """Set when this frame's picture went to inference."""
-    trouble: str = ""
-    """Why the camera is detected too rarely for its results to be trusted."""
-    dropped_before: int = 0
-    posted: QueueEntry | None = None
-    bookmark: ResumePoint | None = None
-    frozen_seconds: float = 0.0
-    student: str = ""
-    """With a ticket: the digest of the camera's student, if it is under guard."""
-    audit: Audit | None = None
-
-    @property
-    def field(self) -> MotionField | None:
-        return None if self.motion is None else self.motion.unpack()
-
-
-class Frames(Struct, tag=True):
-    """Decoder to tracker."""
-
-    model: str
-    notes: list[FrameMeta]
-
-
-class Offline(Struct, tag=True):
-    """Decoder to tracker: a live camera was lost."""
-
-    reason: str
-    lasting: bool = False
-    """It takes a person to mend, so it is news even of a camera that is offline already."""
-    held_up: bool = False
-    """The cause is in Tracklane, such as a model that cannot be loaded, and not in the camera."""
-
-
-class Ended(Struct, tag=True):
-    """Decoder to tracker: a recording has no more frames."""
-
-    frames: int
-    faults: list[str]
-    failed: bool
-
-
 class InferenceResult(Struct, tag="Answer"):
-    """Inference to tracker."""
+    """The detections for one request, sent by inference to the camera's tracker."""
 
-    request_id: RequestId = msgspec.field(name="ticket")
+    request_id: RequestId = field(name="ticket")
     model: str
     thresholds: Thresholds
     boxes: list[list[float]]
+    """This field and the next three are those of `Detections`."""
     scores: list[float]
     labels: list[str]
     colours: bytes
     set_aside: bool = False
-    """The detector failed on this picture."""
+    """True if the detector failed on the picture."""
     class_ids: dict[str, int] = {}
-    """The model's number for each label that it found."""
-
-    @classmethod
-    def from_model(
-        cls, request_id: RequestId, manifest: Manifest, detections: Detections | None
-    ) -> "InferenceResult":
-        """The result of running a model. `detections` is None if it failed on the picture."""
-        found = Detections.of() if detections is None else detections
-        result = cls.of(request_id, manifest.name, manifest.thresholds, found)
-        result.set_aside = detections is None
-        result.class_ids = {label: manifest.labels.index(label) for label in set(result.labels)}
-        return result
+    """The model's index for each label that it found."""
+    audit: bool = False
+    """As in the request."""
 
     @classmethod
     def of(
-        cls, request_id: RequestId, model: str, thresholds: Thresholds, found: Detections
+        cls, request_id: RequestId, model: str, thresholds: Thresholds, detections: Detections
     ) -> "InferenceResult":
+        """Packs detections for the wire."""
         return cls(
             request_id,
             model,
             thresholds,
-            found.boxes.tolist(),
-            found.scores.tolist(),
-            found.labels.tolist(),
-            found.colours.tobytes(),
+            boxes=detections.boxes.tolist(),
+            scores=detections.scores.tolist(),
+            labels=detections.labels.tolist(),
+            colours=detections.colours.tobytes(),
         )
+
+    @classmethod
+    def from_model(
+        cls, request_id: RequestId, manifest: Manifest, detections: Detections | None, audit: bool
+    ) -> "InferenceResult":
+        """Returns the result of running a model. `detections` is None if it failed on the picture."""
+        found = Detections.of() if detections is None else detections
+        result = cls.of(request_id, manifest.name, manifest.thresholds, found)
+        result.audit = audit
+        result.set_aside = detections is None
+        result.class_ids = {label: manifest.labels.index(label) for label in sorted(set(result.labels))}
+        return result
 
     @property
     def detections(self) -> Detections:
         return Detections.of(self.boxes, self.scores, self.labels, self.colours)
 
 
+class QueueEntry(NamedTuple):
+    """Where in Redis a request waits for inference."""
+
+    queue: str
+    id: bytes
+    pixels_key: str
+
+
+class PackedMotion(Struct, array_like=True):
+    """A `MotionField` as little-endian bytes."""
+
+    columns: int
+    cells: bytes
+
+    @classmethod
+    def pack(cls, motion: MotionField | None) -> "PackedMotion | None":
+        if motion is None:
+            return None
+        return cls(motion.cells.shape[1], motion.cells.astype("<i2", copy=False).tobytes())
+
+    def unpack(self) -> MotionField:
+        return MotionField(np.frombuffer(self.cells, "<i2").reshape(-1, self.columns, 2))
+
+
+class Audit(Struct, array_like=True):
+    """The second request for a frame that both a student model and its teacher are to detect."""
+
+    request_id: RequestId
+    queue_entry: QueueEntry | None
+    teacher_serving: bool
+    """True if the frame's first request went to the teacher, and this one to the student."""
+    expected_agreement: float
+    """How well the two models agreed on held-out footage when the student was trained, from 0 to 1."""
+
+
+class FrameMeta(Struct, array_like=True):
+    """Everything that the tracker needs to know about one frame. It holds no pixels."""
+
+    number: int
+    pts: float
+    """Seconds into the stream."""
+    time: float
+    """Unix seconds."""
+    size: Size
+    """The size of the upright source picture."""
+    packed_motion: PackedMotion | None
+    request_id: RequestId | None = None
+    """Set if the frame was sent to inference."""
+    degradation: str = ""
+    """Why a live camera is detected too rarely for its results to be trusted. Empty if it is not."""
+    dropped_before: int = 0
+    """How many frames of a live camera were lost just before this one."""
+    queue_entry: QueueEntry | None = None
+    """Where the request waits, if it went through Redis."""
+    resume_point: ResumePoint | None = None
+    frozen_seconds: float = 0.0
+    student: str = ""
+    """The digest of the camera's student model, if the frame has a request and the guard is on."""
+    audit: Audit | None = None
+
+    @property
+    def motion(self) -> MotionField | None:
+        """How the picture moved since the frame before, or None if that is unknown."""
+        return None if self.packed_motion is None else self.packed_motion.unpack()
+
+
+class Frames(Struct, tag=True):
+    """Consecutive frames, sent by a decoder to the camera's tracker."""
+
+    model: str
+    """The name of the camera's model, which results carry until its first detections arrive."""
+    frames: list[FrameMeta] = field(name="notes")
+
+
+class Offline(Struct, tag=True):
+    """A decoder's notice that it has lost a live camera."""
+
+    reason: str
+    lasting: bool = False
+    """True if it takes a person to mend. That is worth an event even if the camera is offline already."""
+    held_up: bool = False
+    """True if the cause is in Tracklane, such as a model that cannot be loaded, and not in the camera."""
+
+
+class Ended(Struct, tag=True):
+    """A decoder's notice that a recording has no more frames."""
+
+    frames: int
+    faults: list[str]
+    failed: bool
+
+    @classmethod
+    def after(cls, frames: int, faults: list[str], failed: bool = False) -> "Ended":
+        """Returns the notice for a recording that gave so many frames. One without any has failed."""
+        if not frames:
+            return cls(0, faults or ["it holds no frames"], failed=True)
+        return cls(frames, faults, failed)
+
+
 InboxMessage = Frames | Offline | Ended | InferenceResult
+
+
+class InboxEntry(NamedTuple):
+    """A message for a camera's tracker, with its place in the order of arrival."""
+
+    id: StreamId
+    message: InboxMessage
+
 
 encode = msgspec.msgpack.encode
 decode_inbox = msgspec.msgpack.Decoder(InboxMessage).decode

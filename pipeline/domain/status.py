@@ -1,15 +1,24 @@
-"""How far a camera's results have come, as it is stored beside them."""
+"""A camera's status: how far its results have come, how it is doing, and its totals.
+
+It is committed to Redis together with the results that it describes. Each of its parts has one writer.
+"""
 
 import math
 from enum import StrEnum
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracklane.pipeline.domain.cameras import STATE_FORMAT, Camera
 
+FilePosition = tuple[str, float]
+"""A file's name, and a timestamp within that file in seconds."""
+
 
 class State(StrEnum):
+    """The one-word summary of how a camera is doing."""
+
     STARTING = "starting"
     ONLINE = "online"
     DEGRADED = "degraded"
@@ -17,118 +26,194 @@ class State(StrEnum):
     ENDED = "ended"
     FAILED = "failed"
 
-
-Place = tuple[str, float]
-"""A file's name, and a timestamp in it."""
+    @property
+    def is_final(self) -> bool:
+        """Whether this is the state of a recording that will publish nothing more."""
+        return self in (State.ENDED, State.FAILED)
 
 
 class Position(Struct, frozen=True):
-    """The newest frame that a stage has passed on."""
+    """The newest frame that a stage has passed on. `frame` is -1 before the first."""
 
     frame: int = -1
     pts: float = 0.0
+    """Seconds into the stream."""
     time: float = 0.0
-    place: Place | None = None
-    """Known to the decoder of a file that is played as a live camera."""
+    """Unix seconds."""
+    file_position: FilePosition | None = field(default=None, name="place")
+    """Where a file that is played as a live camera has got to. Only its decoder knows this."""
     fingerprint: int = 0
-    """Known to the decoder of a live camera."""
+    """A checksum of a live frame's packet, by which two decoders recognise the same frame."""
 
 
 class Keyframe(Struct, frozen=True):
-    """Where decoding of a recording can start, and what was wrong with it up to there."""
+    """A frame at which the decoding of a recording can start, and the damage that was found before it."""
 
     file: str
     packet: int
+    """The index of the frame's packet within `file`."""
     pts: float
     faults: tuple[str, ...]
     damaged_packets: int
 
 
 class ResumePoint(Struct, frozen=True):
-    """All that a decoder needs to go on with a recording exactly as another would have."""
+    """Everything that a decoder needs to continue a recording exactly as another decoder would have."""
 
     keyframe: Keyframe
     frame: int
     next_pts: float
-    """The first that `max_fps` lets through."""
+    """The earliest timestamp that `max_fps` lets through next."""
     frames_undetected: int
+    """How many frames have passed since the last one that was detected."""
     restless_cells: list[int]
+    """The cells of the change detector's grid that never stop changing, such as those of a clock."""
+
+
+class Health(Struct):
+    """How a camera is doing. `ResultBuilder` writes it."""
+
+    state: State = State.STARTING
+    detail: str = ""
+    """The reason for the state, as a clause such as "the stream stalled". Empty when all is well."""
+    held_up: bool = False
+    """True when frames go unpublished through a fault of Tracklane's, and not of the camera's."""
+    reconnects: int = 0
+    frozen_seconds: float = 0.0
+    """For how long the camera has been sending one and the same picture."""
+
+
+class Published(Struct):
+    """What has been published for a camera so far. `ResultBuilder` writes it."""
+
+    position: Position = Position()
+    resume_point: ResumePoint | None = field(default=None, name="bookmark")
+    event_number: int = field(default=0, name="events")
+    """The number in the newest event's ID."""
+    frames_dropped: int = 0
+    tracks: dict[str, int] = {}
+    """How many tracks have started, by label."""
+    in_view: dict[str, int] = {}
+    """How many objects the newest frame holds, by label."""
+
+    @property
+    def frames(self) -> int:
+        """How many frames have been published."""
+        return self.position.frame + 1
+
+
+class DetectorStats(Struct):
+    """What the detector has done for a camera. `CameraProcessor` writes it."""
+
+    model: str = ""
+    """The name of the model whose detections are the newest."""
+    detected_frame: int | None = None
+    """The newest frame whose detections have been used."""
+    frames_detected: int = 0
+    pictures_set_aside: int = 0
+    """How many pictures the detector has failed on."""
+    failing: bool = field(default=False, name="detector_failing")
+    """True if the detector failed on the newest picture."""
 
 
 class LineTotals(Struct, rename={"inward": "in", "outward": "out"}):
+    """How many objects of one class have crossed a line, in each direction."""
+
     inward: int = 0
     outward: int = 0
 
 
 class ZoneTotals(Struct):
+    """How many objects of one class have entered a zone, are in it now, and have stayed too long."""
+
     entered: int = 0
     inside: int = 0
     dwell_exceeded: int = 0
 
 
-class GuardState(Struct, frozen=True):
-    """What the audits have shown of a camera's student."""
+class Counts(Struct):
+    """The totals of a camera's lines and zones, by name and then by label. `Counter` writes it."""
 
-    digest: str
+    lines: dict[str, dict[str, LineTotals]] = {}
+    zones: dict[str, dict[str, ZoneTotals]] = {}
+
+
+class GuardState(Struct, frozen=True):
+    """What the audits have shown about a camera's student model. `drift.guard.Guard` writes it."""
+
+    student: str = field(name="digest")
+    """The digest of the student's bundle."""
     audited_pts: float
+    """The timestamp of the newest audited frame."""
     audits: int = 0
-    doubt: float = 0.0
-    hurry: int = 0
-    """How many audits in a row have left doubt of a student that is serving."""
+    shortfall: float = field(default=0.0, name="doubt")
+    """By how many objects the student has fallen short of the agreement that is expected of it."""
+    doubtful_audits: int = field(default=0, name="hurry")
+    """How many audits in a row have left a shortfall while the student was serving."""
     suspended: bool = False
-    """The teacher serves in its place."""
+    """True while the teacher serves in the student's place."""
     agreed: float = 0.0
+    """The objects that both models found, as a sum in which recent audits weigh most."""
     objects: float = 0.0
-    """Both count the recent audits most."""
+    """The objects that the models found on average, weighted like `agreed`."""
 
     @property
     def agreement(self) -> float:
+        """The share of objects on which the models have lately agreed, or NaN if there were none."""
         return self.agreed / self.objects if self.objects else math.nan
 
 
-class Status(Struct, kw_only=True):
-    """How far a camera's results have come. Committed together with them."""
+class _Header(Struct, kw_only=True):
+    """The stored fields of a status that belong to none of its parts."""
 
     format: int = STATE_FORMAT
     added: int
     run: str
     live: bool
-    state: State = State.STARTING
-    detail: str = ""
-    position: Position = Position()
-    detected_frame: int | None = None
-    model: str = ""
-    bookmark: ResumePoint | None = None
-    events: int = 0
-    """The number in the newest event's ID."""
-    frames_detected: int = 0
-    frames_dropped: int = 0
-    pictures_set_aside: int = 0
-    detector_failing: bool = False
-    """The newest picture was set aside."""
-    tracks: dict[str, int] = {}
-    """How many have started, by label."""
-    in_view: dict[str, int] = {}
-    lines: dict[str, dict[str, LineTotals]] = {}
-    """By name, then by label."""
-    zones: dict[str, dict[str, ZoneTotals]] = {}
-    reconnects: int = 0
-    frozen_seconds: float = 0.0
     guard: GuardState | None = None
-    held_up: bool = False
-    """Its frames go unpublished for a cause in Tracklane and not in the camera, which `detail` names."""
+
+
+class Status(Struct, kw_only=True):
+    """A camera's whole status. `added`, `run` and `live` are those of the `Camera` that it is for."""
+
+    added: int
+    run: str
+    live: bool
+    health: Health = field(default_factory=Health)
+    published: Published = field(default_factory=Published)
+    detector: DetectorStats = field(default_factory=DetectorStats)
+    counts: Counts = field(default_factory=Counts)
+    guard: GuardState | None = None
 
     @classmethod
     def of(cls, camera: Camera, last: "Status | None") -> "Status":
-        """The status of `camera`, given the last one under its name. Within one run the counts carry on."""
+        """Returns a camera's status, given the last one under its name. Within a run, totals carry on."""
         if last is None or last.run != camera.run:
             return cls(added=camera.added, run=camera.run, live=camera.live)
         if last.added != camera.added:
-            return replace(
-                last, format=STATE_FORMAT, added=camera.added, state=State.STARTING, detail="", held_up=False
-            )
-        return replace(last, format=STATE_FORMAT)
+            starting = replace(last.health, state=State.STARTING, detail="", held_up=False)
+            return replace(last, added=camera.added, health=starting)
+        return last
 
-    @property
-    def frames(self) -> int:
-        return self.position.frame + 1
+    def to_json(self) -> bytes:
+        """Returns the stored form: one flat JSON object with the fields of all the parts."""
+        header = _Header(added=self.added, run=self.run, live=self.live, guard=self.guard)
+        fields: dict[str, object] = {}
+        for part in (header, self.health, self.published, self.detector, self.counts):
+            fields |= msgspec.to_builtins(part)
+        return msgspec.json.encode(fields)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Status":
+        """Reads the stored form. Each part takes its own fields, and ignores the others."""
+        header = msgspec.json.decode(text, type=_Header)
+        return cls(
+            added=header.added,
+            run=header.run,
+            live=header.live,
+            health=msgspec.json.decode(text, type=Health),
+            published=msgspec.json.decode(text, type=Published),
+            detector=msgspec.json.decode(text, type=DetectorStats),
+            counts=msgspec.json.decode(text, type=Counts),
+            guard=header.guard,
+        )

@@ -19,7 +19,7 @@ from tracklane.pipeline.outputs.json_lines import set_aside
 from tracklane.pipeline.outputs.result_files import result_path
 from tracklane.pipeline.outputs.snapshot_folder import SnapshotFolder
 from tracklane.pipeline.transport.reader import Topic, decode_event, decode_frame
-from tracklane.pipeline.video.folders import ANNOTATED
+from tracklane.pipeline.video.folders import ANNOTATED_SUFFIX
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.recording import Recording
 
@@ -40,7 +40,7 @@ def annotate_recording(
     counts = CountCaptions(camera.all_shapes)
     scaler = VideoReformatter()
     recording = Recording(expand(camera.source), _DECODE_THREADS, fps=camera.options.fps)
-    video_path = out / f"{file_stem(camera.name)}{ANNOTATED}"
+    video_path = out / f"{file_stem(camera.name)}{ANNOTATED_SUFFIX}"
     with _writing(video_path) if video else contextlib.nullcontext() as write:
         for frame, message in _paired(recording, result_path(out, camera.name, Topic.TRACKS)):
             if stop.is_set():

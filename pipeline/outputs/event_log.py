@@ -11,7 +11,7 @@ from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.outputs.result_files import SUFFIXES
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event
-from tracklane.pipeline.transport.results import last_status
+from tracklane.pipeline.transport.statuses import last_status
 
 _SUFFIX = SUFFIXES[Topic.EVENTS]
 _MAX_UNIX_SECONDS = 10**11

@@ -73,7 +73,11 @@ class Saver:
         """Takes note of which cameras are live, and begins to draw each recording that has ended."""
         self._live = [camera for camera, _ in fleet.cameras if camera.live]
         for camera, status in fleet.cameras:
-            if camera.ended and status.state is State.ENDED and (camera.name, camera.added) not in self._jobs:
+            if (
+                camera.ended
+                and status.health.state is State.ENDED
+                and (camera.name, camera.added) not in self._jobs
+            ):
                 self._jobs[camera.name, camera.added] = self._pool.submit(
                     annotate_recording, camera, self._out, self._video, self._snapshots, self._stop
                 )

@@ -1,18 +1,12 @@
-"""Turns what the tracker sees into one camera's public messages, and keeps its status in step."""
+"""Builds one camera's public messages, and keeps account of what has been published."""
 
 import collections
 import time
-from collections.abc import Iterable
-from operator import attrgetter
 from typing import Any
 
-from msgspec.json import encode
-
-from tracklane.pipeline.analytics.counter import Counter, CountEvent
-from tracklane.pipeline.domain.messages import SCHEMA, EventMessage, FrameMessage
+from tracklane.pipeline.domain.messages import SCHEMA, EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.stage_messages import FrameMeta
-from tracklane.pipeline.domain.status import GuardState, Position, State, Status
-from tracklane.pipeline.tracking.algorithm import Tracker
+from tracklane.pipeline.domain.status import DetectorStats, Position, State, Status
 
 _STATE_EVENTS = {
     State.ONLINE: "camera_online",
@@ -21,83 +15,86 @@ _STATE_EVENTS = {
     State.ENDED: "source_ended",
     State.FAILED: "source_ended",
 }
-_DETECTOR_FAILING = "the detector failed on its newest picture, which was set aside"
 
 
 class ResultBuilder:
-    """The messages that the next commit will hold."""
+    """Collects frame and event messages until its user has delivered them and calls `clear`.
+
+    It is the one writer of the `health` and `published` parts of the status that it is given.
+    """
 
     def __init__(self, camera: str, status: Status) -> None:
-        self.status = status
-        self.frames: list[bytes] = []
-        self.events: list[bytes] = []
-        self.arrivals: list[float] = []
-        """Of the frames, in Unix seconds."""
-        self._camera = camera
+        self.frames: list[FrameMessage] = []
+        self.events: list[EventMessage] = []
+        self._camera, self._run, self._live = camera, status.run, status.live
+        self._health, self._published = status.health, status.published
 
-    def add_frame(self, note: FrameMeta, tracker: Tracker, counter: Counter) -> None:
-        status = self.status
-        status.position = Position(note.number, note.pts, note.time)
-        status.frames_dropped += note.dropped_before
-        status.reconnects += status.state is State.OFFLINE
-        status.frozen_seconds = note.frozen_seconds
-        self.arrivals.append(note.time)
-        status.bookmark = note.bookmark or status.bookmark
-        trouble = _DETECTOR_FAILING if status.detector_failing else note.trouble
-        self.set_state(State.DEGRADED if trouble else State.ONLINE, trouble, at=note.time)
-        self.add_track_events(tracker, counter)
-        height, width = note.size
-        if counter:
-            ids, _, _, boxes = tracker.in_view()
-            self.add_happenings(counter.observe(ids, boxes, width / height, note.pts))
-        objects = tracker.objects(width, height)
-        status.in_view = collections.Counter(map(attrgetter("label"), objects))
-        when = round(note.time, 3), round(note.pts, 6)
-        self.frames.append(
-            encode(
-                FrameMessage(
-                    *(SCHEMA, self._camera, status.run, note.number, *when),
-                    *(width, height, status.model, status.detected_frame, objects),
-                )
-            )
+    def clear(self) -> None:
+        self.frames, self.events = [], []
+
+    def begin_frame(self, frame: FrameMeta, degradation: str) -> None:
+        """Moves on to a frame, so that the events that follow carry its number and time.
+
+        `degradation` says why the camera is degraded, and is empty if it is not.
+        """
+        self._published.position = Position(frame.number, frame.pts, frame.time)
+        self._published.frames_dropped += frame.dropped_before
+        if frame.resume_point:
+            self._published.resume_point = frame.resume_point
+        self._health.frozen_seconds = frame.frozen_seconds
+        if self._health.state is State.OFFLINE:
+            self._health.reconnects += 1
+        self.set_state(State.DEGRADED if degradation else State.ONLINE, degradation, at=frame.time)
+
+    def finish_frame(self, frame: FrameMeta, objects: list[TrackedObject], detector: DetectorStats) -> None:
+        """Adds the frame's own message."""
+        self._published.in_view = collections.Counter([each.label for each in objects])
+        message = FrameMessage(
+            schema=SCHEMA,
+            camera=self._camera,
+            run=self._run,
+            frame=frame.number,
+            time=round(frame.time, 3),
+            pts=round(frame.pts, 6),
+            width=frame.size.width,
+            height=frame.size.height,
+            model=detector.model,
+            detected_frame=detector.detected_frame,
+            objects=objects,
         )
+        self.frames.append(message)
 
-    def add_track_events(self, tracker: Tracker, counter: Counter) -> None:
-        for started, identity, label, first_box in tracker.take_changes():
-            if started:
-                self.status.tracks[label] = self.status.tracks.get(label, 0) + 1
-                counter.begin(identity, label, first_box)
-            else:
-                self.add_happenings(counter.end(identity))
-            kind = "track_started" if started else "track_ended"
-            self._add_event(self.status.position.time, type=kind, id=identity, label=label)
-
-    def add_happenings(self, happenings: Iterable[CountEvent]) -> None:
-        for happening in happenings:
-            self._add_event(self.status.position.time, **happening._asdict())
+    def count_new_track(self, label: str) -> None:
+        self._published.tracks[label] = self._published.tracks.get(label, 0) + 1
 
     def set_state(
         self, state: State, detail: str, at: float | None = None, lasting: bool = False, held_up: bool = False
     ) -> None:
-        """A new state is an event. So is a new `detail` that is `lasting`."""
-        status = self.status
-        changed = state != status.state or (lasting and detail != status.detail)
-        status.state, status.detail, status.held_up = state, detail, held_up
-        if changed:
-            status.in_view = {}
-            now = time.time() if status.live or not status.frames else status.position.time
-            self._add_event(at or now, type=_STATE_EVENTS[state], reason=detail or None)
+        """Sets the camera's state, and adds an event at Unix time `at` if the state is a new one.
 
-    def set_verdict(self, verdict: GuardState, student: str, teacher: str) -> None:
-        before, self.status.guard = self.status.guard, verdict
-        if before and before.suspended != verdict.suspended:
-            kind, reason = "student_resumed", f"it agrees with {teacher} again"
-            if verdict.suspended:
-                kind, reason = "student_suspended", f"it no longer agrees with {teacher}, which takes over"
-            self._add_event(self.status.position.time, type=kind, name=student, reason=reason)
+        A new `detail` alone is an event only if it is `lasting`, which means that a person has to mend it.
+        """
+        health = self._health
+        is_news = state != health.state or (lasting and detail != health.detail)
+        health.state, health.detail, health.held_up = state, detail, held_up
+        if not is_news:
+            return
+        self._published.in_view = {}
+        if at is None and (self._live or not self._published.frames):
+            at = time.time()
+        self.add_event(at, type=_STATE_EVENTS[state], reason=detail or None)
 
-    def _add_event(self, at: float, **fields: Any) -> None:
-        status = self.status
-        status.events += 1
-        heading = SCHEMA, self._camera, status.run, max(status.position.frame, 0), round(at, 3)
-        self.events.append(encode(EventMessage(*heading, f"{status.run}-{status.events}", **fields)))
+    def add_event(self, at: float | None = None, /, **fields: Any) -> None:
+        """Adds an event with these `EventMessage` fields, at Unix time `at` or else at the newest frame's."""
+        published = self._published
+        published.event_number += 1
+        event = EventMessage(
+            schema=SCHEMA,
+            camera=self._camera,
+            run=self._run,
+            frame=max(published.position.frame, 0),
+            time=round(published.position.time if at is None else at, 3),
+            event_id=f"{self._run}-{published.event_number}",
+            **fields,
+        )
+        self.events.append(event)

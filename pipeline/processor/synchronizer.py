@@ -1,241 +1,204 @@
-"""Joins one camera's motion and detections in frame order. Free of I/O.
-
-Everything here can be rebuilt from a checkpoint and the inbox entries from `oldest_needed` on.
-"""
+"""Puts a camera's frames and detections, which arrive separately and out of step, back in frame order."""
 
 from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct, field
-from msgspec.structs import replace
-
-from tracklane.pipeline.analytics.counter import Counter, CounterState
-from tracklane.pipeline.domain.cameras import STATE_FORMAT
-from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.stage_messages import (
-    Audit,
     Ended,
     FrameMeta,
     Frames,
+    InboxEntry,
     InferenceResult,
     Offline,
     QueueEntry,
     RequestId,
 )
-from tracklane.pipeline.domain.status import GuardState, State
-from tracklane.pipeline.drift import guard
-from tracklane.pipeline.processor.result_builder import ResultBuilder
-from tracklane.pipeline.tracking.algorithm import Tracker, carry_forward
-from tracklane.pipeline.tracking.state import TrackerState
-from tracklane.pipeline.transport.inbox import Entry, EntryId
+from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.domain.stream_ids import StreamId
 
 WAIT_SECONDS = 0.1
-"""How long a live frame waits for its detections before it is published from motion."""
-_LONGEST_WAIT_SECONDS = 1.0
-"""At a low frame rate it waits until the next is due, since motion says little there."""
-_MAX_KEPT_FRAMES = 1200
-
-
-class Checkpoint(Struct, kw_only=True):
-    format: int = STATE_FORMAT
-    tracker: TrackerState
-    handled: EntryId = (0, 0)
-    """The newest of the decoder's entries that has had an effect."""
-    awaited: RequestId | None = None
-    """A frame that was published before its detections came."""
-    counter: CounterState = field(default_factory=CounterState)
+"""How long a live frame waits for its detections before it is published from motion alone."""
+_MAX_WAIT_SECONDS = 1.0
+"""At a low frame rate motion says little, so a frame waits until the next one is due, up to this long."""
+_MAX_LATE_FRAMES = 1200
+"""Detections that are more frames late than this are given up."""
 
 
 class FramesMissing(Exception):
-    """Redis lost frames of a recording, which must be decoded again."""
+    """Redis has lost frames of a recording, which must be decoded again."""
 
 
-class _Queued(NamedTuple):
-    entry: EntryId
+class LateResult(NamedTuple):
+    """Detections for a live frame that was published without them."""
+
+    result: InferenceResult
+    motions: Sequence[MotionField | None]
+    """The motion of each frame since that one, up to and including the current frame."""
+
+
+class SyncedFrame(NamedTuple):
+    """A frame that is ready to be tracked, with the detections that are to be applied to it."""
+
+    meta: FrameMeta
+    late: LateResult | None
+    result: InferenceResult | None
+    """The detections for this very frame."""
+
+
+class _Waiting(NamedTuple):
+    """A decoder's frame or notice that has not had its turn."""
+
+    entry: StreamId
     received: float
     item: FrameMeta | Offline | Ended
 
 
 class FrameSynchronizer:
-    def __init__(
-        self, publication: ResultBuilder, checkpoint: Checkpoint, least_id: int, shapes: Shapes
-    ) -> None:
-        self.publication = publication
-        self.cursor: EntryId = (0, 0)
-        self._status = publication.status
-        self._tracker = Tracker.restore(checkpoint.tracker, least_id)
-        self._counter = Counter(shapes, self._status, self._tracker.named(), checkpoint.counter)
-        publication.add_happenings(self._counter.left_behind)
-        self._handled, self._awaited = checkpoint.handled, checkpoint.awaited
-        self._waiting: deque[_Queued] = deque()
-        self._answers: dict[RequestId, tuple[EntryId, InferenceResult]] = {}
-        self._kept: dict[int, tuple[EntryId, FrameMeta]] = {}
-        """The frames since the awaited one, through which its detections will be carried."""
-        self._audit: Audit | None = None
-        """Not yet judged. A crash may cost a live camera this one."""
-        self._audited: InferenceResult | None = None
-        """The answer that it is to be compared with."""
+    """Holds each frame back until its detections have come, or until a live frame has waited long enough.
+
+    After a crash it is rebuilt from `handled`, `awaited` and the inbox entries from `oldest_needed` on. All
+    values of `now` are seconds on one monotonic clock.
+    """
+
+    def __init__(self, live: bool, published: Position, handled: StreamId, awaited: RequestId | None) -> None:
+        self.cursor = StreamId()
+        """The newest inbox entry that has been received."""
+        self.handled = handled
+        """The newest of the decoder's entries that has had an effect."""
+        self.awaited = awaited
+        """The request of a live frame that was published before its detections came."""
+        self._live = live
+        self._last_frame, self._last_pts = published.frame, published.pts
+        self._waiting: deque[_Waiting] = deque()
+        self._results: dict[tuple[RequestId, bool], tuple[StreamId, InferenceResult]] = {}
+        """By their request's ID, and whether that was an audit."""
+        self._since_awaited: dict[int, tuple[StreamId, FrameMeta]] = {}
 
     @property
     def end_in_sight(self) -> bool:
+        """Whether a recording's last frame has been received."""
         return bool(self._waiting) and isinstance(self._waiting[-1].item, Ended)
 
-    def unanswered(self) -> list[QueueEntry]:
-        """The pictures that frames are waiting for, oldest first."""
-        notes = (item for _, _, item in self._waiting if isinstance(item, FrameMeta))
-        asked = (picture for note in notes for picture in (note, note.audit) if picture)
-        return [each.posted for each in asked if each.posted and each.request_id not in self._answers]
-
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(
-            tracker=self._tracker.save(),
-            handled=self._handled,
-            awaited=self._awaited,
-            counter=self._counter.save(),
-        )
-
-    def oldest_needed(self) -> EntryId:
-        needed = [entry for entry, _ in self._answers.values()]
-        if self._kept:
-            needed.append(next(iter(self._kept.values()))[0])
-        if self._waiting:
-            needed.append(self._waiting[0].entry)
-        return min(needed, default=(self.cursor[0], self.cursor[1] + 1))
-
-    def receive(self, entries: list[Entry], now: float) -> None:
+    def receive(self, entries: Sequence[InboxEntry], now: float) -> None:
+        """Takes the next inbox entries. Those that have had their effect already are ignored."""
         for entry, message in entries:
             self.cursor = entry
             if isinstance(message, InferenceResult):
-                self._answers[message.request_id] = entry, message
+                self._results[message.request_id, message.audit] = entry, message
             elif isinstance(message, Frames):
-                self._status.model = self._status.model or message.model
-                self._receive_frames(entry, message.notes, now)
-            elif entry > self._handled:
-                self._waiting.append(_Queued(entry, now, message))
+                self._receive_frames(entry, message.frames, now)
+            elif entry > self.handled:
+                self._waiting.append(_Waiting(entry, now, message))
 
-    def process(self, now: float) -> None:
-        """Publishes what can be published. A recording's frame waits for its detections however long."""
+    def take_ready(self, now: float) -> Iterator[SyncedFrame | Offline | Ended]:
+        """Yields, in order, the frames and notices whose turn has come.
+
+        Raises `FramesMissing` rather than leave a gap in a recording.
+        """
         while self._waiting:
             entry, received, item = self._waiting[0]
-            if isinstance(item, FrameMeta):
-                if self._must_wait(item, now - received):
-                    break
-                self._track(entry, item)
-            elif isinstance(item, Offline):
-                self.publication.set_state(
-                    State.OFFLINE, item.reason, lasting=item.lasting, held_up=item.held_up
-                )
-            elif item.frames > self._status.frames:
-                raise FramesMissing
-            else:
-                self._end_recording(item)
+            if isinstance(item, FrameMeta) and self._must_wait(item, now - received):
+                return
+            self._check_for_gap(item)
             self._waiting.popleft()
-            self._handled = entry
-        self._judge()
-        # Inference delivers at least once, so answers may come again, or for a decoder that died.
-        published, wanted = (
-            self._status.position.frame,
-            (self._awaited, self._audit and self._audit.request_id),
-        )
-        for request_id in [
-            request_id
-            for request_id in self._answers
-            if request_id.frame <= published and request_id not in wanted
-        ]:
-            del self._answers[request_id]
+            self.handled = entry
+            if not isinstance(item, FrameMeta):
+                yield item
+            elif item.number > self._last_frame:
+                yield self._synchronise(entry, item)
 
-    def end(self, state: State, detail: str) -> None:
-        self._tracker.end_all()
-        self._await(None)
-        self._audit = None
-        self.publication.add_track_events(self._tracker, self._counter)
-        self.publication.set_state(state, detail)
+    def take_result(self, request_id: RequestId, audit: bool = False) -> InferenceResult | None:
+        """Removes and returns a request's result, if that has come."""
+        if (request_id, audit) not in self._results:
+            return None
+        _, result = self._results.pop((request_id, audit))
+        return result
 
-    def _must_wait(self, note: FrameMeta, waited: float) -> bool:
-        if note.request_id is None:
-            return False
-        if self._status.live:
-            patience = min(max(WAIT_SECONDS, note.pts - self._status.position.pts), _LONGEST_WAIT_SECONDS)
-            return note.request_id not in self._answers and waited < patience
-        return any(each and each.request_id not in self._answers for each in (note, note.audit))
+    def discard_stale_results(self, open_audit: RequestId | None) -> None:
+        """Forgets the results that no frame will ask for, except that of the guard's `open_audit`.
 
-    def _end_recording(self, end: Ended) -> None:
-        faults, failed = end.faults, end.failed
-        if count := self._status.pictures_set_aside:
-            faults = [*faults, f"the detector failed on {count} of its pictures"]
-            failed |= not self._status.frames_detected
-        self.end(State.FAILED if failed else State.ENDED, "; ".join(faults))
+        Inference delivers at least once, so a result may come twice, or for a decoder that has died.
+        """
+        self._results = {
+            (request_id, audit): stored
+            for (request_id, audit), stored in self._results.items()
+            if request_id.frame > self._last_frame or request_id == (open_audit if audit else self.awaited)
+        }
 
-    def _receive_frames(self, entry: EntryId, notes: list[FrameMeta], now: float) -> None:
+    def stop_awaiting(self) -> None:
+        """Gives up on the detections of the awaited frame."""
+        self.awaited, self._since_awaited = None, {}
+
+    def unanswered(self) -> list[QueueEntry]:
+        """Returns the queued requests whose results frames are waiting for, oldest first."""
+        entries = []
+        for _, _, frame in self._waiting:
+            if not isinstance(frame, FrameMeta):
+                continue
+            if frame.queue_entry and (frame.request_id, False) not in self._results:
+                entries.append(frame.queue_entry)
+            if (
+                frame.audit
+                and frame.audit.queue_entry
+                and (frame.audit.request_id, True) not in self._results
+            ):
+                entries.append(frame.audit.queue_entry)
+        return entries
+
+    def oldest_needed(self) -> StreamId:
+        """Returns the oldest inbox entry that a successor would have to read again."""
+        needed = [entry for entry, _ in self._results.values()]
+        if self._since_awaited:
+            entry, _ = next(iter(self._since_awaited.values()))
+            needed.append(entry)
+        if self._waiting:
+            needed.append(self._waiting[0].entry)
+        return min(needed, default=self.cursor.successor())
+
+    def _receive_frames(self, entry: StreamId, frames: list[FrameMeta], now: float) -> None:
         # A decoder that starts again from the last published frame supersedes what was waiting.
-        while self._waiting and _reaches(self._waiting[-1].item, notes[0].number):
+        while self._waiting and _is_superseded(self._waiting[-1].item, frames[0].number):
             self._waiting.pop()
-        for note in notes:
-            if note.number > self._status.position.frame:
-                self._waiting.append(_Queued(entry, now, note))
-            elif self._awaited and note.number > self._awaited.frame:
-                self._kept[note.number] = entry, note
+        for frame in frames:
+            if frame.number > self._last_frame:
+                self._waiting.append(_Waiting(entry, now, frame))
+            elif self.awaited and frame.number > self.awaited.frame:
+                self._since_awaited[frame.number] = entry, frame
 
-    def _track(self, entry: EntryId, note: FrameMeta) -> None:
-        if note.number < self._status.frames:
-            return
-        if not self._status.live and note.number != self._status.frames:
+    def _must_wait(self, frame: FrameMeta, waited: float) -> bool:
+        if frame.request_id is None:
+            return False
+        unanswered = (frame.request_id, False) not in self._results
+        if self._live:
+            patience = min(max(WAIT_SECONDS, frame.pts - self._last_pts), _MAX_WAIT_SECONDS)
+            return unanswered and waited < patience
+        return unanswered or (frame.audit is not None and (frame.audit.request_id, True) not in self._results)
+
+    def _check_for_gap(self, item: FrameMeta | Offline | Ended) -> None:
+        next_frame = self._last_frame + 1
+        if isinstance(item, FrameMeta) and not self._live and item.number > next_frame:
             raise FramesMissing
-        self._tracker.advance(
-            note.pts - self._status.position.pts, note.field, note.size.width / note.size.height
-        )
-        if self._awaited:
-            self._kept[note.number] = entry, note
-            if self._awaited in self._answers:
-                self._apply(self._awaited)
-            elif len(self._kept) > _MAX_KEPT_FRAMES:
-                self._await(None)
-        if note.request_id:
-            self._await(note.request_id)
-            self._note_audit(note)
-            if note.request_id in self._answers:
-                self._apply(note.request_id)
-        self.publication.add_frame(note, self._tracker, self._counter)
-        self._judge()
+        if isinstance(item, Ended) and item.frames > next_frame:
+            raise FramesMissing
 
-    def _note_audit(self, note: FrameMeta) -> None:
-        status = self._status
-        if status.guard and status.guard.digest != note.student:
-            status.guard = self._audit = None
-        if self._audit and not self._audited:  # Its first picture gave way to this one.
-            self._audit = None
-        if note.audit:
-            self._audit, self._audited = note.audit, None
-            status.guard = replace(status.guard or GuardState(note.student, 0), audited_pts=note.pts)
-
-    def _judge(self) -> None:
-        if (audit := self._audit) and self._audited and audit.request_id in self._answers:
-            assert self._status.guard
-            _, second = self._answers.pop(audit.request_id)
-            student, teacher = (second, self._audited) if audit.of_suspended else (self._audited, second)
-            verdict = guard.judge(self._status.guard, student, teacher, audit.usual_agreement)
-            self.publication.set_verdict(verdict, student.model, teacher.model)
-            self._audit = self._audited = None
-
-    def _apply(self, request_id: RequestId) -> None:
-        _, answer = self._answers.pop(request_id)
-        if self._audit and self._audit.request_id.frame == request_id.frame:
-            self._audited = answer
-        self._status.detector_failing = answer.set_aside
-        if answer.set_aside:
-            self._status.pictures_set_aside += 1
-        else:
-            motions = [note.field for _, note in self._kept.values()]
-            self._tracker.update(
-                carry_forward(self._counter.filtered(answer.detections), motions), answer.thresholds
-            )
-            self._status.model, self._status.detected_frame = answer.model, request_id.frame
-            self._status.frames_detected += 1
-        self._await(None)
-
-    def _await(self, request_id: RequestId | None) -> None:
-        self._awaited, self._kept = request_id, {}
+    def _synchronise(self, entry: StreamId, frame: FrameMeta) -> SyncedFrame:
+        self._last_frame, self._last_pts = frame.number, frame.pts
+        late = result = None
+        if self.awaited:
+            self._since_awaited[frame.number] = entry, frame
+            if late_result := self.take_result(self.awaited):
+                late = LateResult(late_result, [each.motion for _, each in self._since_awaited.values()])
+            if late or len(self._since_awaited) > _MAX_LATE_FRAMES:
+                self.stop_awaiting()
+        if frame.request_id:
+            self.stop_awaiting()
+            result = self.take_result(frame.request_id)
+            if result is None:
+                self.awaited = frame.request_id
+        return SyncedFrame(frame, late, result)
 
 
-def _reaches(item: FrameMeta | Offline | Ended, frame: int) -> bool:
-    return isinstance(item, Ended) or (isinstance(item, FrameMeta) and item.number >= frame)
+def _is_superseded(item: FrameMeta | Offline | Ended, first_new_frame: int) -> bool:
+    return isinstance(item, Ended) or (isinstance(item, FrameMeta) and item.number >= first_new_frame)

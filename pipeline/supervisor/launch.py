@@ -19,7 +19,7 @@ from tracklane.pipeline.supervisor.settings import RunSettings
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.supervisor.state_folder import StateFolder
 from tracklane.pipeline.supervisor.supervisor import RunPlan, Supervisor
-from tracklane.pipeline.supervisor.worker_plan import plan_crew
+from tracklane.pipeline.supervisor.worker_plan import plan_workers
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.results import exceeds_retention
 
@@ -60,7 +60,7 @@ def launch(
     finite = has_recordings and not any(camera.live for camera in cameras)
     standalone = finite or settings.demo
     camera_count = len(cameras) if standalone else None
-    workers = plan_crew(bundle, settings.backend, settings.devices, settings.decoder, camera_count)
+    workers = plan_workers(bundle, settings.backend, settings.devices, settings.decoder, camera_count)
 
     stop = StopSignal()
     with ExitStack() as stack:
@@ -115,7 +115,7 @@ def launch(
             saver.finish(supervisor.latest)
 
     final = supervisor.latest.cameras
-    if failed := [camera.name for camera, status in final if status.state is State.FAILED]:
+    if failed := [camera.name for camera, status in final if status.health.state is State.FAILED]:
         raise UserError(f"Could not read {', '.join(failed)}.")
     if finite and not all(camera.ended or camera.live for camera, _ in final):
         return stop.received[0]

@@ -23,7 +23,7 @@ from tracklane.pipeline.config.model_spec import ModelSpec
 from tracklane.pipeline.supervisor.settings import StageSettings
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, Unreachable
-from tracklane.pipeline.transport.results import with_statuses
+from tracklane.pipeline.transport.statuses import with_statuses
 
 _RECONNECT_SECONDS = 0.5
 

@@ -30,7 +30,7 @@ from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_m
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import with_statuses
+from tracklane.pipeline.transport.statuses import with_statuses
 
 log = logging.getLogger(__name__)
 
@@ -184,7 +184,7 @@ class Supervisor:
     def _step(self) -> None:
         for server in self._redis.processes:
             server.keep_alive()
-        detected = sum(status.frames_detected for _, status in self.latest.cameras)
+        detected = sum(status.detector.frames_detected for _, status in self.latest.cameras)
         for child in self._children:
             if detected > self._frames_detected:
                 child.failures = 0
@@ -245,7 +245,8 @@ class Supervisor:
 
     def _nearly_finished(self) -> bool:
         left = sum(
-            (camera.expected_frames or math.inf) - status.frames for camera, status in self.latest.cameras
+            (camera.expected_frames or math.inf) - status.published.frames
+            for camera, status in self.latest.cameras
         )
         return self._plan.finite and 0 <= left < _LAST_FRAMES
 
@@ -258,7 +259,7 @@ class Supervisor:
                 self._observe()
                 if all(
                     camera.ended
-                    or status.position.frame >= Inbox(self.servers.queues, camera).position().frame
+                    or status.published.position.frame >= Inbox(self.servers.queues, camera).position().frame
                     for camera, status in self.latest.cameras
                 ):
                     return

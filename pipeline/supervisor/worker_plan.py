@@ -28,7 +28,7 @@ class PlannedWorker(NamedTuple):
     options: Sequence[str] = ()
 
 
-def plan_crew(
+def plan_workers(
     bundle: Bundle, backend: str, devices: Sequence[int] | None, decoder: str, cameras: int | None
 ) -> list[PlannedWorker]:
     """Plans an inference worker for each GPU, and enough decoders and trackers for the cores.

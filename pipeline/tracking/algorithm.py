@@ -28,7 +28,7 @@ _OUTWARD_TENTHS = np.array([10.0, 10.0, -10.0, -10.0])
 """Multiplying a corner box by this, flooring and dividing again rounds it outwards to tenths of a pixel."""
 
 
-class Change(NamedTuple):
+class TrackChange(NamedTuple):
     """The start or the end of a confirmed track."""
 
     started: bool
@@ -55,7 +55,7 @@ class Tracker:
         self._aspect = 1.0
         self._labels: list[str] = []
         self._index_of_label: dict[str, int] = {}
-        self._changes: list[Change] = []
+        self._changes: list[TrackChange] = []
 
     def __len__(self) -> int:
         """Returns the number of tracks, including tentative and lost ones."""
@@ -113,7 +113,7 @@ class Tracker:
 
     def objects(self, width: int, height: int) -> list[TrackedObject]:
         """Returns the visible tracks, with corner boxes in the pixels of a picture of this size."""
-        ids, class_indices, scores, centred = self.in_view()
+        ids, class_indices, scores, centred = self.visible_tracks()
         corners = np.minimum(np.maximum(to_corners(centred), 0), 1) * (width, height, width, height)
         # Rounding outwards keeps the smallest box from losing its area.
         boxes = np.floor(corners * _OUTWARD_TENTHS + 1e-6) / _OUTWARD_TENTHS
@@ -122,14 +122,14 @@ class Tracker:
         labels = self._labels_of(class_indices)
         return list(map(TrackedObject, public_ids.tolist(), labels, scores.round(3).tolist(), boxes.tolist()))
 
-    def in_view(self) -> tuple[steps.Integers, steps.Integers, Floats, Floats]:
+    def visible_tracks(self) -> tuple[steps.Integers, steps.Integers, Floats, Floats]:
         """Returns the visible tracks as arrays: IDs, class indices and scores (N,), and centred boxes (N, 4).
 
         A tentative track has `TENTATIVE_ID`. Class indices are the tracker's own, not the model's.
         """
         return steps.visible(self._tracks, self._bounded)
 
-    def named(self) -> dict[int, str]:
+    def confirmed_labels(self) -> dict[int, str]:
         """Returns the label of every confirmed track by its ID, including lost tracks."""
         confirmed = self._tracks[self._tracks["id"] != TENTATIVE_ID]
         return dict(zip(confirmed["id"].tolist(), self._labels_of(confirmed["class_index"]), strict=True))
@@ -138,7 +138,7 @@ class Tracker:
         """Ends every track, as when the video ends."""
         self._remove_tracks(remove_all=True)
 
-    def take_changes(self) -> list[Change]:
+    def take_changes(self) -> list[TrackChange]:
         """Returns the starts and ends of tracks since the last call."""
         changes, self._changes = self._changes, []
         return changes
@@ -161,14 +161,14 @@ class Tracker:
         self._tracks["id"][row] = self._next_id
         label = self._labels[self._tracks["class_index"][row]]
         first_box = self._tracks["first_box"][row].tolist()
-        self._changes.append(Change(started=True, id=self._next_id, label=label, first_box=first_box))
+        self._changes.append(TrackChange(started=True, id=self._next_id, label=label, first_box=first_box))
         self._next_id += 1
 
     def _remove_tracks(self, remove_all: bool = False) -> None:
         """Removes the tracks that have expired, or all of them, and records the ends of confirmed ones."""
         ended, kept = steps.remove_expired(self._tracks, remove_all)
         for track_id, class_index in ended.tolist():
-            self._changes.append(Change(started=False, id=track_id, label=self._labels[class_index]))
+            self._changes.append(TrackChange(started=False, id=track_id, label=self._labels[class_index]))
         self._tracks = self._tracks[:kept]
 
     def _class_indices_of(self, labels: list[str]) -> steps.Integers:

@@ -25,7 +25,7 @@ def replay(rows: Floats, fps: float, scale: ScoreScale) -> Floats:
     tracker = Tracker(bounded=False)
     no_detections = Detections.of()
     # An empty first entry gives the concatenation below its shapes, even if no track ever starts.
-    frames, views = [0], [tracker.in_view()]
+    frames, views = [0], [tracker.visible_tracks()]
     for first_frame, end_frame, detections in _detected_frames(rows, scale):
         for frame in range(first_frame, end_frame):
             tracker.advance(1 / fps, None)
@@ -34,7 +34,7 @@ def replay(rows: Floats, fps: float, scale: ScoreScale) -> Floats:
             if len(tracker) == 0:  # Nothing can happen before the next detections, however far off.
                 break
             frames.append(frame)
-            views.append(tracker.in_view())
+            views.append(tracker.visible_tracks())
 
     ids, _, scores, boxes = map(np.concatenate, zip(*views, strict=True))
     frame_of_row = np.repeat(frames, [len(frame_ids) for frame_ids, *_ in views])

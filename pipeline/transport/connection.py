@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -173,7 +172,7 @@ def _refuse_eviction(client: RedisClient, subject: str) -> None:
 
 
 @functools.lru_cache(maxsize=4)
-def is_copied(client: RedisClient) -> bool:
+def is_logged_or_replicated(client: RedisClient) -> bool:
     """Whether the server may pass what is written on to a log on disk or to a replica."""
     if (servers := _server_info(client)) is None:
         return True
@@ -193,11 +192,3 @@ def now_microseconds(client: RedisClient) -> int:
     """The Unix time on Redis's clock, which all workers share."""
     seconds, microseconds = client.time()
     return int(seconds) * 10**6 + int(microseconds)
-
-
-def read_streams(client: RedisClient, cursors: Iterable[tuple[str, bytes]], count: int) -> list[list[Any]]:
-    """The raw entries after each (key, ID), in one round trip and without blocking. Results have `reader`."""
-    pipeline = client.pipeline(transaction=False)
-    for key, cursor in cursors:
-        pipeline.xrange(key, b"(" + cursor, count=count)
-    return list(pipeline.execute())

@@ -84,7 +84,9 @@ def announce(client: RedisClient, heartbeat: Heartbeat, milliseconds: int = LEAS
     heartbeat.cpu_seconds = time.process_time()
     heartbeat.memory_bytes = psutil.Process().memory_info().rss
     text = msgspec.json.encode(heartbeat)
-    client.eval(_FORGET_EXPIRED + _STORE, 2, *keys.workers(heartbeat.role), heartbeat.id, text, milliseconds)
+    client.eval(
+        _FORGET_EXPIRED + _STORE, 2, *keys.heartbeats(heartbeat.role), heartbeat.id, text, milliseconds
+    )
 
 
 def retire(client: RedisClient, heartbeat: Heartbeat) -> None:
@@ -105,7 +107,7 @@ def working(client: RedisClient, role: str) -> Sequence[Heartbeat]: ...
 def working(client: RedisClient, role: str) -> Sequence[Heartbeat]:
     """The current heartbeats of one role, the longest-running process first."""
     found: list[Heartbeat] = []
-    for text in client.eval(_FORGET_EXPIRED + _LIST, 2, *keys.workers(role)):
+    for text in client.eval(_FORGET_EXPIRED + _LIST, 2, *keys.heartbeats(role)):
         with contextlib.suppress(msgspec.DecodeError):  # Another release's may be unreadable.
             found.append(_decoder.decode(text))
     return sorted(found, key=lambda heartbeat: heartbeat.started)

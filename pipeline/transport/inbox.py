@@ -7,6 +7,7 @@ import msgspec
 
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.stage_messages import (
+    InboxEntry,
     InboxMessage,
     InferenceRequest,
     InferenceResult,
@@ -15,16 +16,18 @@ from tracklane.pipeline.domain.stage_messages import (
     encode,
 )
 from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.connection import RedisClient, read_streams
+from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.leases import FENCE, Lease, LeaseLost
 
 CAPACITY = 2000
-"""Entries. A live camera's further frames are dropped, which takes about a minute without a tracker."""
+"""The most entries in an inbox. Without a tracker, a live camera fills it in a minute and drops frames."""
 ENTRIES_PER_READ = 32
 # Workers delete a camera's queues when it goes. This clears up after a camera that went while none ran.
 _EXPIRE = "for n = 2, 4 do redis.call('EXPIRE', KEYS[n], 86400) end"
 
+# KEYS are `_Keys`, then the two keys of preview interest. ARGV is the token, the message and the position.
 _SEND = f"""{FENCE}
 local length = redis.call('XLEN', KEYS[2])
 local accepted = ARGV[2] ~= '' and length < {CAPACITY}
@@ -42,104 +45,109 @@ local interest = math.max(redis.call('EXISTS', KEYS[5]), 2 * redis.call('EXISTS'
 return {{accepted and 1 or 0, length, answered, interest}}
 """
 
-# Without a feed the camera is gone, and its answer is not wanted.
-_ANSWER = f"""
+# Without a decoder's position the camera is gone, and the result is not wanted.
+_SEND_RESULT = f"""
 if redis.call('EXISTS', KEYS[3]) == 0 then return end
 redis.call('XADD', KEYS[2], '*', 'm', ARGV[1])
-redis.call('RPUSH', KEYS[4], ARGV[2])
+if ARGV[2] ~= '' then redis.call('RPUSH', KEYS[4], ARGV[2]) end
 {_EXPIRE}
 """
 
-EntryId = tuple[int, int]
-
-
-class Entry(NamedTuple):
-    id: EntryId
-    message: InboxMessage
-
 
 class Ack(NamedTuple):
+    """What a decoder learns each time that it sends to an inbox."""
+
     accepted: bool
+    """False if the inbox was full."""
     backlog: int
-    """Entries that the tracker has not finished with."""
+    """How many entries the tracker has not finished with."""
     answered: list[int]
-    """Frames whose detections arrived since the last receipt."""
-    interest: int
-    """In previews."""
+    """The frames whose detections have arrived since the last acknowledgement."""
+    preview_interest: int
+    """How closely someone is watching the camera, as a `previews.Interest`."""
 
 
-def _keys(camera: str, added: int) -> list[str]:
-    return [key(camera, added) for key in (keys.decoder_lease, keys.inbox, keys.feed, keys.answered)]
+class _Keys(NamedTuple):
+    """A camera's keys on the queue server, in the order that the scripts take them."""
 
+    lease: str
+    inbox: str
+    position: str
+    """Holds the decoder's `Position`. It exists for as long as the camera wants results."""
+    answered: str
 
-def _spell(entry: EntryId) -> bytes:
-    return b"%d-%d" % entry
-
-
-def _parse(entry_id: bytes) -> EntryId:
-    milliseconds, _, sequence = entry_id.partition(b"-")
-    return int(milliseconds), int(sequence)
+    @classmethod
+    def of(cls, camera: str, added: int) -> "_Keys":
+        spellers = keys.decoder_lease, keys.inbox, keys.decoder_position, keys.answered
+        return cls(*(spell(camera, added) for spell in spellers))
 
 
 class Inbox:
+    """One camera's inbox, as its decoder and its tracker use it."""
+
     def __init__(self, client: RedisClient, camera: Camera) -> None:
         self._client = client
-        self._keys = _keys(camera.name, camera.added)
-        _, self.key, self._feed, _ = self._keys
+        self._keys = _Keys.of(camera.name, camera.added)
+        self.key = self._keys.inbox
         self._watch_keys = [key(camera.name, camera.added) for key in (keys.watched, keys.watched_closely)]
         self._send = client.register_script(_SEND)
 
     def send(self, lease: Lease, message: InboxMessage | None, position: Position) -> Ack:
-        """For the decoder, which has come to `position`. With no message it only fetches a receipt."""
+        """Adds a message of the decoder, which has come to `position`. With None it only gets an `Ack`."""
         reply = self._send(
-            self._keys + self._watch_keys,
+            [*self._keys, *self._watch_keys],
             [lease.token, encode(message) if message else b"", encode(position)],
         )
         if reply is None:
             raise LeaseLost
         accepted, backlog, answered, interest = reply
-        ids = (msgspec.msgpack.decode(each, type=RequestId) for each in answered)
-        return Ack(
-            bool(accepted),
-            backlog,
-            [each.frame for each in ids if each.token == lease.token and not each.audit],
-            interest,
-        )
+        requests = (msgspec.msgpack.decode(each, type=RequestId) for each in answered)
+        frames = [request.frame for request in requests if request.token == lease.token]
+        return Ack(bool(accepted), backlog, frames, interest)
 
     def position(self) -> Position:
-        """The newest frame that any decoder has sent."""
-        stored = self._client.get(self._feed)
+        """Returns the newest frame that any decoder has sent."""
+        stored = self._client.get(self._keys.position)
         return msgspec.msgpack.decode(stored, type=Position) if stored else Position()
 
-    def newest_id(self) -> EntryId | None:
+    def newest_id(self) -> StreamId | None:
         entries = self._client.xrevrange(self.key, count=1)
-        return _parse(entries[0][0]) if entries else None
+        return StreamId.parse(entries[0][0]) if entries else None
 
     def has_decoder(self) -> bool:
-        return bool(self._client.exists(self._keys[0]))
+        return bool(self._client.exists(self._keys.lease))
 
     def delete(self) -> None:
-        """Takes the decoder's lease too. If the camera goes on, it does so from its last published frame."""
+        """Deletes the inbox and the decoder's lease. A camera that goes on does so from its last commit."""
         self._client.delete(*self._keys)
 
 
-def read_inboxes(client: RedisClient, cursors: Sequence[tuple[Inbox, EntryId]]) -> list[list[Entry]]:
-    streams = read_streams(client, ((inbox.key, _spell(after)) for inbox, after in cursors), ENTRIES_PER_READ)
+def read_inboxes(client: RedisClient, cursors: Sequence[tuple[Inbox, StreamId]]) -> list[list[InboxEntry]]:
+    """Returns the next entries after each inbox's cursor, in one round trip."""
+    pipeline = client.pipeline(transaction=False)
+    for inbox, after in cursors:
+        pipeline.xrange(inbox.key, b"(" + bytes(after), count=ENTRIES_PER_READ)
     return [
-        [Entry(_parse(name), decode_inbox(fields[b"m"])) for name, fields in stream] for stream in streams
+        [InboxEntry(StreamId.parse(entry_id), decode_inbox(fields[b"m"])) for entry_id, fields in entries]
+        for entries in pipeline.execute()
     ]
 
 
-def discard_before(client: RedisClient, entries: Sequence[tuple[Inbox, EntryId]]) -> None:
+def discard_before(client: RedisClient, entries: Sequence[tuple[Inbox, StreamId]]) -> None:
+    """Trims each inbox up to the given entry, which stays, in one round trip."""
     pipeline = client.pipeline(transaction=False)
     for inbox, entry in entries:
-        pipeline.xtrim(inbox.key, minid=_spell(entry), approximate=False)
+        pipeline.xtrim(inbox.key, minid=bytes(entry), approximate=False)
     pipeline.execute()
 
 
 class ResultSender:
-    def __init__(self, client: RedisClient) -> None:
-        self._script = client.register_script(_ANSWER)
+    """An inference worker's way into the inboxes."""
 
-    def send(self, picture: InferenceRequest, answer: InferenceResult) -> None:
-        self._script(_keys(picture.camera, picture.added), [encode(answer), encode(answer.request_id)])
+    def __init__(self, client: RedisClient) -> None:
+        self._script = client.register_script(_SEND_RESULT)
+
+    def send(self, request: InferenceRequest, result: InferenceResult) -> None:
+        """Gives a result to the camera's tracker, and tells its decoder that the request is answered."""
+        answered = b"" if request.audit else encode(request.request_id)  # No decoder waits for an audit.
+        self._script(_Keys.of(request.camera, request.added), [encode(result), answered])

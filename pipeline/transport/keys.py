@@ -1,7 +1,7 @@
 """The one module that spells Redis keys. Keys that one command touches share a hash tag."""
 
 from tracklane.engines.manifest import Size
-from tracklane.pipeline.domain.stage_messages import RequestId
+from tracklane.pipeline.domain.stage_messages import InferenceRequest
 
 # On the server for results.
 
@@ -51,7 +51,7 @@ def inbox(camera: str, added: int) -> str:
     return _of_camera(camera, f"inbox:{added}")
 
 
-def feed(camera: str, added: int) -> str:
+def decoder_position(camera: str, added: int) -> str:
     """The position of the newest frame that the decoder has put in the inbox."""
     return _of_camera(camera, f"feed:{added}")
 
@@ -81,27 +81,18 @@ def previews(camera: str, added: int) -> str:
     return _of_camera(camera, f"previews:{added}")
 
 
-def pictures(digest: str, size: Size, shard: int) -> str:
+def request_queue(digest: str, size: Size, shard: int) -> str:
     """A queue of inference requests. A shard's sizes share a tag, so that one blocking read covers them."""
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"
 
 
-def pixels(queue: str, request: RequestId, camera: str) -> str:
+def pixels(queue: str, request: InferenceRequest) -> str:
     """Holds the image of one inference request. It shares its queue's hash tag."""
     suffix = ".audit" if request.audit else ""
-    return f"{queue}:{request.token}.{request.frame}{suffix}:{camera}"
+    token, frame = request.request_id
+    return f"{queue}:{token}.{frame}{suffix}:{request.camera}"
 
 
-def model_request(run: str) -> str:
-    """A request that a `tracklane run` replace its model."""
-    return f"tracklane:runs:{{{run}}}:model-request"
-
-
-def model_verdict(run: str, request: str) -> str:
-    """The run's reply to that request: empty, or why it refuses."""
-    return f"tracklane:runs:{{{run}}}:model-verdict:{request}"
-
-
-def workers(role: str) -> tuple[str, str]:
+def heartbeats(role: str) -> tuple[str, str]:
     """The keys of one stage's heartbeats, and of the times when they expire."""
     return f"tracklane:workers:{{{role}}}:reports", f"tracklane:workers:{{{role}}}:expiry"

@@ -5,16 +5,16 @@ import secrets
 from collections.abc import Callable
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError, suggestion
-from tracklane.pipeline.domain.cameras import MAX_CAMERAS, Camera
+from tracklane.pipeline.domain.cameras import MAX_CAMERAS, Camera, run_name
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import RedisClient, now_microseconds
-from tracklane.pipeline.transport.results import decode_stored, last_status, open_state
+from tracklane.pipeline.transport.results import open_state
+from tracklane.pipeline.transport.statuses import decode_stored, last_status
 
 log = logging.getLogger(__name__)
 
@@ -101,14 +101,14 @@ class Registry:
             raise UserError(f"One Redis serves {MAX_CAMERAS} cameras at most. Remove some, or use another.")
         stored = self._register(camera)
 
-        def in_place_of(old: Camera | None) -> Camera:
+        def as_update_of(old: Camera | None) -> Camera:
             if old and not (old.ended or may_replace(old)):
                 raise UserError(
                     f"There is already a camera named {old.name!r}. Remove it, or use another name."
                 )
             return stored
 
-        self._change(camera.name, in_place_of)
+        self._change(camera.name, as_update_of)
         return stored
 
     def start_again(self, camera: Camera) -> None:
@@ -117,7 +117,7 @@ class Registry:
 
     def update(self, listed: Camera, settings: Camera) -> None:
         """Changes a camera's settings. Its frames and tracks go on."""
-        self._edit(listed, settings.in_place_of)
+        self._edit(listed, settings.as_update_of)
 
     def set_model(self, listed: Camera, model: str | None) -> None:
         """Gives a camera its own model, or with None the default model."""
@@ -161,7 +161,7 @@ class Registry:
         last = last_status(self._client, camera.name)
         added = max(now_microseconds(self._client), last.added + 1 if last else 0)
         # A live camera that comes back keeps its run, and its frame numbers rise on.
-        run = last.run if last and last.live and camera.live else np.base_repr(added, 36).lower()
+        run = last.run if last and last.live and camera.live else run_name(added)
         open_state(self._client, camera.name)
         if camera.drawn:
             self._keep_drawn(camera)

@@ -7,7 +7,13 @@ import av
 from av.video.frame import PictureType
 
 from tracklane.pipeline.video.frame_gaps import FrameGapDetector
-from tracklane.pipeline.video.frames import Decoded, SoftwareDecoder, VideoPacket, create_codec, pixels_of
+from tracklane.pipeline.video.frames import (
+    DecodedPicture,
+    SoftwareDecoder,
+    VideoPacket,
+    create_codec,
+    pixels_of,
+)
 
 _SUSPICIOUS_PACKETS = 3
 """This many packets in a row without a picture mean that the codec lacks a frame that they refer to."""
@@ -38,7 +44,7 @@ class ResilientDecoder:
     def has_b_frames(self) -> bool:
         return self._decoder.codec.has_b_frames
 
-    def decode(self, packet: VideoPacket) -> list[Decoded]:
+    def decode(self, packet: VideoPacket) -> list[DecodedPicture]:
         """Returns the pictures that a packet completes. An empty packet drains the codec."""
         if packet.is_keyframe:
             self._keyframe_pts = packet.pts

@@ -12,7 +12,7 @@ import av
 from av.video.frame import PictureType
 
 from tracklane.engines.manifest import InputSpec, Size
-from tracklane.pipeline.video.frames import Decoded, SoftwareDecoder, VideoPacket, create_codec
+from tracklane.pipeline.video.frames import DecodedPicture, SoftwareDecoder, VideoPacket, create_codec
 
 NO_DEBLOCKING = {"skip_loop_filter": "all"}
 """The codec option that turns the filter off."""
@@ -49,7 +49,7 @@ class AdaptiveDeblockingDecoder(SoftwareDecoder):
         self._skipping: bool | None = None
         self._gop_frames = self._gop_bytes = self._longest_gop = 0
 
-    def decode(self, packet: "VideoPacket | None") -> list[Decoded]:
+    def decode(self, packet: "VideoPacket | None") -> list[DecodedPicture]:
         decoded = super().decode(packet)
         if packet is None:
             return decoded
@@ -66,7 +66,7 @@ class AdaptiveDeblockingDecoder(SoftwareDecoder):
         self._gop_bytes += packet.size
         return decoded
 
-    def _can_switch_at(self, decoded: list[Decoded]) -> bool:
+    def _can_switch_at(self, decoded: list[DecodedPicture]) -> bool:
         """Returns whether a new codec could take over at the keyframe that gave these pictures.
 
         It would lose frames in a rolling refresh or among B-frames, and would lose a rotation tag.

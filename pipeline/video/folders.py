@@ -12,7 +12,7 @@ from natsort import natsorted, ns
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.redaction import redact
 
-ANNOTATED = ".annotated.mp4"
+ANNOTATED_SUFFIX = ".annotated.mp4"
 """The suffix of the annotated videos that Tracklane writes. They are not taken for recordings."""
 STILL_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 MAX_FILES = 1_000_000
@@ -63,7 +63,7 @@ def list_files(location: str) -> FileListing:
     for count, file in enumerate(found, 1):
         if count > MAX_FILES:
             raise UserError(f"{location} holds more than {MAX_FILES:,} files. Give a part of it at a time.")
-        if file.suffix.lower() in _VIDEO_SUFFIXES and not file.name.endswith(ANNOTATED):
+        if file.suffix.lower() in _VIDEO_SUFFIXES and not file.name.endswith(ANNOTATED_SUFFIX):
             videos.add(file)
         elif file.suffix.lower() in STILL_SUFFIXES:
             stills.add(file)

@@ -12,7 +12,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import DTypeLike, NDArray
 
 from tracklane.engines.manifest import MAX_PIXELS, Size
-from tracklane.pipeline.domain.status import Keyframe, Place
+from tracklane.pipeline.domain.status import FilePosition, Keyframe
 from tracklane.pipeline.video.timestamps import BestEffortTimestamps
 
 VideoPacket: TypeAlias = "av.Packet[av.VideoStream]"
@@ -22,7 +22,7 @@ PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}
 """The codec option that refuses oversized pictures. It leaves room, since FFmpeg counts padding too."""
 
 
-class Decoded(NamedTuple):
+class DecodedPicture(NamedTuple):
     """One picture as it leaves a decoder, before it has a place on the camera's timeline."""
 
     image: av.VideoFrame
@@ -70,10 +70,10 @@ class SoftwareDecoder:
         self._timestamps = BestEffortTimestamps()
         self.codec = stream.codec_context
 
-    def decode(self, packet: "VideoPacket | None") -> list[Decoded]:
+    def decode(self, packet: "VideoPacket | None") -> list[DecodedPicture]:
         """Returns the pictures that a packet completes. An empty packet, or None, drains the codec."""
         return [
-            Decoded(
+            DecodedPicture(
                 image,
                 Size(image.height, image.width),
                 round(image.rotation / 90) % 4,
@@ -94,7 +94,7 @@ class SoftwareDecoder:
 class Frame:
     """One decoded picture of a camera or recording, with its time and its link to the frame before."""
 
-    decoded: Decoded
+    decoded: DecodedPicture
     pts: float
     """Seconds since the stream began. It always rises, across reconnects and consecutive files too."""
     first: bool
@@ -103,7 +103,7 @@ class Frame:
     """Whether motion vectors may point elsewhere than the frame before, due to B-frames or skipped frames."""
     arrived: float = 0.0
     """When a live source's packet arrived, in Unix seconds. 0 for a recording."""
-    place: Place | None = None
+    file_position: FilePosition | None = None
     """The file and timestamp of the frame, if files are looped as a live camera."""
     fingerprint: int = 0
     """A checksum of a live camera's packet, by which two decoders recognise the same frame."""

@@ -15,7 +15,7 @@ _MAX_SEEN = 8
 """How many distinct keyframes are remembered. An encoder may code one picture at several qualities."""
 
 
-class FrozenWatch:
+class FreezeDetector:
     """Measures how long a picture has been frozen.
 
     A still scene is not frozen: its sensor noise makes each keyframe differ from the last.

@@ -105,7 +105,9 @@ class LiveStream:
             elapsed = None if connection.paced else arrived - self._last_frame_time
             stamp = (each.stamp or 0.0) if self._first else each.stamp  # RTSP omits its first, which is 0.
             pts = self._timeline.advance(None if connection.unstamped else stamp, elapsed)
-            place = (connection.file, each.stamp) if connection.file and each.stamp is not None else None
+            file_position = (
+                (connection.file, each.stamp) if connection.file and each.stamp is not None else None
+            )
             first, self._first = self._first, False
             self._last_frame_time = arrived
             yield Frame(
@@ -114,7 +116,7 @@ class LiveStream:
                 first=first,
                 reordered=decoder.has_b_frames,
                 arrived=arrived,
-                place=place,
+                file_position=file_position,
                 fingerprint=fingerprint,
             )
 

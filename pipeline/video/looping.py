@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.domain.status import Place
+from tracklane.pipeline.domain.status import FilePosition
 from tracklane.pipeline.video.clips import Clip, Still, are_consecutive, clips_of, warn_of_assumed_rate
 
 _PAUSE_SECONDS = 10.0
@@ -21,7 +21,7 @@ class ClipLoop:
     refused as a recording, because its times are in doubt, plays in the natural order of its names.
     """
 
-    def __init__(self, camera: str, fps: float | None, resume_at: Place | None = None) -> None:
+    def __init__(self, camera: str, fps: float | None, resume_at: FilePosition | None = None) -> None:
         """`fps` is the rate of still frames. The first pass starts after the frame at `resume_at`."""
         self._camera = camera
         self._fps = fps

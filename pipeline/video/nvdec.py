@@ -14,7 +14,7 @@ from av.codec.hwaccel import HWAccel
 from tracklane.engines import gpus
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec, Size
-from tracklane.pipeline.video.frames import Decoded, SoftwareDecoder, VideoPacket
+from tracklane.pipeline.video.frames import DecodedPicture, SoftwareDecoder, VideoPacket
 from tracklane.pipeline.video.nvdec_load import balancer_for
 
 log = logging.getLogger(__name__)
@@ -102,8 +102,8 @@ class NvdecDecoder(SoftwareDecoder):
         The GPU may refuse a stream a few packets late.
         """
 
-    def decode(self, packet: VideoPacket | None) -> list[Decoded]:
-        frames: list[Decoded] = []
+    def decode(self, packet: VideoPacket | None) -> list[DecodedPicture]:
+        frames: list[DecodedPicture] = []
         try:
             if (
                 packet is not None
@@ -155,7 +155,7 @@ class NvdecDecoder(SoftwareDecoder):
         size = Size(min(content.height, stored.height), min(content.width, stored.width))
         self._gpu_codec = open_codec(self._stream, size, self._nvdec.device)
 
-    def _decode_on_gpu(self, packet: VideoPacket | None) -> list[Decoded]:
+    def _decode_on_gpu(self, packet: VideoPacket | None) -> list[DecodedPicture]:
         assert self._gpu_codec is not None
         if packet is not None and packet.size:
             self._has_timestamps = packet.pts is not None
@@ -168,10 +168,10 @@ class NvdecDecoder(SoftwareDecoder):
             raise av.InvalidDataError(0, "it returns no frames")
         return self._to_decoded(images)
 
-    def _to_decoded(self, images: list[av.VideoFrame]) -> list[Decoded]:
+    def _to_decoded(self, images: list[av.VideoFrame]) -> list[DecodedPicture]:
         # Where packets have no timestamps, the GPU invents its own.
         return [
-            Decoded(
+            DecodedPicture(
                 image,
                 self._stored,
                 self._quarter_turns,
@@ -191,8 +191,8 @@ class BalancedNvdecDecoder(NvdecDecoder):
         if self._balancer.is_full():
             self._switch_device()
 
-    def decode(self, packet: VideoPacket | None) -> list[Decoded]:
-        drained: list[Decoded] = []
+    def decode(self, packet: VideoPacket | None) -> list[DecodedPicture]:
+        drained: list[DecodedPicture] = []
         can_move = packet is not None and packet.is_keyframe and not self._refused
         if can_move and self._balancer.should_move(on_gpu=not self._on_cpu):
             drained = super().decode(None)

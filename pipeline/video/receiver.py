@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.sources import kind_of, readings
-from tracklane.pipeline.domain.status import Place
+from tracklane.pipeline.domain.status import FilePosition
 from tracklane.pipeline.video.connection import (
     CameraConnection,
     Connection,
@@ -24,7 +24,7 @@ from tracklane.pipeline.video.network import timeouts
 from tracklane.pipeline.video.network.address import Address
 from tracklane.pipeline.video.network.logins import LoginThrottle
 
-REDIAL_SECONDS = 1.5
+RECONNECT_SECONDS = 1.5
 """The time between attempts to connect."""
 STALL_SECONDS = 2.5
 """After this much silence a second connection is opened. It takes over if only it brings packets."""
@@ -51,12 +51,12 @@ class Receiver:
     Several connections may therefore be open. The first to bring a packet is used, and the others are closed.
     """
 
-    def __init__(self, camera: Camera, stop: threading.Event, place: Place | None = None) -> None:
-        """Files that are looped as a camera resume after the frame at `place`."""
+    def __init__(self, camera: Camera, stop: threading.Event, resume_at: FilePosition | None = None) -> None:
+        """Files that are looped as a camera resume after the frame at `resume_at`."""
         self._camera = camera
         self._stop = stop
         self._queue = PacketQueue()
-        self._clips = ClipLoop(camera.name, camera.options.fps, place)
+        self._clips = ClipLoop(camera.name, camera.options.fps, resume_at)
         self._logins: LoginThrottle | None = None
         """Set only for a camera on the network."""
         self._open: list[Connection] = []
@@ -119,7 +119,7 @@ class Receiver:
 
     def _connect(self) -> None:
         """Starts a connection to the camera or the device, or to the next of the looped files."""
-        self._connect_at = time.monotonic() + REDIAL_SECONDS
+        self._connect_at = time.monotonic() + RECONNECT_SECONDS
         locations = readings(self._camera.source)
         if kind_of(locations[0]).on_network:
             connection = self._camera_connection(locations)
@@ -193,7 +193,7 @@ class Receiver:
             self._connect_at = -math.inf
             return
         if was_current or self._clips.is_mid_pass:
-            self._connect_at = min(self._connect_at, time.monotonic() + REDIAL_SECONDS / 3)
+            self._connect_at = min(self._connect_at, time.monotonic() + RECONNECT_SECONDS / 3)
         if decisive:  # A connection that is cut ends like a file, without an error.
             yield error or VideoError("it holds no frames" if connection.finite else "the stream ended")
 

@@ -26,7 +26,7 @@ _SELF_CONTAINED = PictureType.I, PictureType.NONE
 """The types of keyframe that need no other frame. A rolling refresh has others, and a GPU gives no type."""
 
 
-class SourceFacts(NamedTuple):
+class SourceInfo(NamedTuple):
     """A source's length and start time, according to its headers and the names of its files."""
 
     seconds: float | None
@@ -36,12 +36,12 @@ class SourceFacts(NamedTuple):
     """When the recording began, in Unix seconds."""
 
 
-def probe(location: str, fps: float | None = None, timed: bool = True) -> SourceFacts:
+def probe(location: str, fps: float | None = None, timed: bool = True) -> SourceInfo:
     """Reads the headers of a source's clips. The arguments are those of `clips_of`.
 
     Raises `VideoError` if no clip can be opened, and `UserError` if their times overlap too far.
     """
-    readable: list[tuple[Clip, SourceFacts]] = []
+    readable: list[tuple[Clip, SourceInfo]] = []
     errors = []
     clips = clips_of(location, fps, timed)
     for clip in clips:
@@ -51,7 +51,7 @@ def probe(location: str, fps: float | None = None, timed: bool = True) -> Source
                 frames = (
                     len(clip.stills) or stream.frames or round((seconds or 0) * (frame_rate(stream) or 0))
                 )
-                readable.append((clip, SourceFacts(seconds, frames, _creation_time(container))))
+                readable.append((clip, SourceInfo(seconds, frames, _creation_time(container))))
         except VideoError as error:
             errors.append(error)
     if not readable:
@@ -63,7 +63,7 @@ def probe(location: str, fps: float | None = None, timed: bool = True) -> Source
     # A folder's metadata is often of when it was exported.
     if first.start is not None and (len(clips) > 1 or created is None):
         created = first.start
-    return SourceFacts(
+    return SourceInfo(
         seconds=sum(facts.seconds or 0 for _, facts in readable) or None,
         frames=sum(facts.frames or 0 for _, facts in readable) or None,
         created=created,

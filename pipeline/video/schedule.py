@@ -20,7 +20,7 @@ _BASELINE_SECONDS = 2.0
 """The time constant with which the recent peak of that share decays."""
 
 
-class Schedule:
+class DetectionSchedule:
     """Decides which of one camera's frames go to the detector.
 
     It sees only the video, never the clock, so a file's choice is the same on every run and machine.

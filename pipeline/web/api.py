@@ -26,25 +26,10 @@ from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.previews import Interest
 from tracklane.pipeline.transport.reader import ResultReader, Topic
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.transport.statuses import read_statuses
 
 MAX_EVENTS = 1000
 MAX_CAMERAS_PER_REQUEST = 100
-_SHOWN = (
-    "run",
-    "state",
-    "detail",
-    "model",
-    "frames",
-    "frames_detected",
-    "frames_dropped",
-    "reconnects",
-    "frozen_seconds",
-    "in_view",
-    "lines",
-    "zones",
-)
-"""The fields of a camera's `Status` that the API gives out."""
 
 
 def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Blueprint:
@@ -130,10 +115,21 @@ def _describe(camera: Camera, status: Status) -> dict[str, Any]:
         "name": camera.name,
         "source": redact(camera.source),
         "live": camera.live,
-        "time": status.position.time,
+        "time": status.published.position.time,
         "shapes": camera.all_shapes,
         "drawn": camera.drawn,
-        **{field: getattr(status, field) for field in _SHOWN},
+        "run": status.run,
+        "state": status.health.state,
+        "detail": status.health.detail,
+        "model": status.detector.model,
+        "frames": status.published.frames,
+        "frames_detected": status.detector.frames_detected,
+        "frames_dropped": status.published.frames_dropped,
+        "reconnects": status.health.reconnects,
+        "frozen_seconds": status.health.frozen_seconds,
+        "in_view": status.published.in_view,
+        "lines": status.counts.lines,
+        "zones": status.counts.zones,
     }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 import pynvml
 from prometheus_client.core import CounterMetricFamily as Counter
@@ -63,16 +64,28 @@ class Collector:
 
 def _health(cameras: Cameras) -> Iterator[Metric]:
     for kind, name, field, meaning in (
-        (Counter, "frames_published", "frames", "Frames published in this run."),
-        (Counter, "frames_detected", "frames_detected", "Frames that the detector ran on."),
-        (Counter, "frames_dropped", "frames_dropped", "Frames of a live camera that were lost."),
-        (Counter, "pictures_set_aside", "pictures_set_aside", "Pictures that the detector failed on."),
-        (Counter, "camera_reconnects", "reconnects", "Times that it came back after being offline."),
-        (Gauge, "camera_frozen_seconds", "frozen_seconds", "For how long its keyframes have been the same."),
+        (Counter, "frames_published", "published.frames", "Frames published in this run."),
+        (Counter, "frames_detected", "detector.frames_detected", "Frames that the detector ran on."),
+        (Counter, "frames_dropped", "published.frames_dropped", "Frames of a live camera that were lost."),
+        (
+            Counter,
+            "pictures_set_aside",
+            "detector.pictures_set_aside",
+            "Pictures that the detector failed on.",
+        ),
+        (Counter, "camera_reconnects", "health.reconnects", "Times that it came back after being offline."),
+        (
+            Gauge,
+            "camera_frozen_seconds",
+            "health.frozen_seconds",
+            "For how long its keyframes have been the same.",
+        ),
     ):
-        samples = (([camera.name], getattr(status, field)) for camera, status in cameras)
+        samples = (([camera.name], attrgetter(field)(status)) for camera, status in cameras)
         yield _family(kind, name, meaning, "camera", samples)
-    states = (([camera.name, state], state == status.state) for camera, status in cameras for state in State)
+    states = (
+        ([camera.name, state], state == status.health.state) for camera, status in cameras for state in State
+    )
     yield _family(Gauge, "camera_state", "1 for the state that the camera is in.", "camera state", states)
 
 
@@ -92,18 +105,18 @@ def _counts(cameras: Cameras) -> Iterator[Metric]:
     labelled = [
         (camera.name, label, status)
         for camera, status in cameras
-        for label in sorted({*status.tracks, *status.in_view})
+        for label in sorted({*status.published.tracks, *status.published.in_view})
     ]
-    started = (([name, label], status.tracks.get(label, 0)) for name, label, status in labelled)
+    started = (([name, label], status.published.tracks.get(label, 0)) for name, label, status in labelled)
     yield _family(Counter, "tracks_started", "Tracks started.", "camera label", started)
-    in_view = (([name, label], status.in_view.get(label, 0)) for name, label, status in labelled)
+    in_view = (([name, label], status.published.in_view.get(label, 0)) for name, label, status in labelled)
     yield _family(Gauge, "objects", "Objects in the newest frame.", "camera label", in_view)
 
     # A zero without a label lets a sum over the labels see the first count as a rise.
     crossings = (
         ([camera.name, name, label, direction], count)
         for camera, status in cameras
-        for name, totals in status.lines.items()
+        for name, totals in status.counts.lines.items()
         for label, line in (totals or {"": LineTotals()}).items()
         for direction, count in (("in", line.inward), ("out", line.outward))
     )
@@ -113,7 +126,7 @@ def _counts(cameras: Cameras) -> Iterator[Metric]:
     zones = [
         ([camera.name, name, label], zone)
         for camera, status in cameras
-        for name, totals in status.zones.items()
+        for name, totals in status.counts.zones.items()
         for label, zone in (totals or {"": ZoneTotals()}).items()
     ]
     for kind, name, field, meaning in (

@@ -19,7 +19,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.status import Status
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.registry import Registry, UnknownCamera
-from tracklane.pipeline.transport.results import with_statuses
+from tracklane.pipeline.transport.statuses import with_statuses
 from tracklane.pipeline.web.api import make_api
 from tracklane.pipeline.web.auth import require_auth
 from tracklane.pipeline.web.metrics import Collector
@@ -115,7 +115,9 @@ def _health_response(trouble: str | None) -> ResponseReturnValue:
 
 def _unpublished(cameras: Sequence[tuple[Camera, Status]]) -> str:
     """A line for each camera whose frames Tracklane is failing to publish."""
-    return "\n".join(f"{camera.name}: {status.detail}" for camera, status in cameras if status.held_up)
+    return "\n".join(
+        f"{camera.name}: {status.health.detail}" for camera, status in cameras if status.health.held_up
+    )
 
 
 def _error_response(error: Exception) -> ResponseReturnValue:

@@ -26,14 +26,15 @@ from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
 from tracklane.pipeline.cluster.ownership import Roster, Scope
 from tracklane.pipeline.domain.cameras import Camera
-from tracklane.pipeline.stages.decoder import live_worker, routing
+from tracklane.pipeline.drift import guard
+from tracklane.pipeline.stages.decoder import live_worker
 from tracklane.pipeline.stages.decoder.stage import DecoderStage
 from tracklane.pipeline.stages.inference.stage import InferenceStage
 from tracklane.pipeline.stages.tracker.stage import TrackerStage
 from tracklane.pipeline.transport import heartbeats, keys
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.transport.statuses import read_statuses
 
 
 def models_in(messages):
@@ -101,19 +102,21 @@ def test_a_recordings_teacher_takes_over_and_gives_back_at_the_same_frames_every
         fleet.start("decoder")
         fleet.add("unguarded", clip, live=False, model=str(student), guard=False, max_fps=0.2)
         fleet.add("lost", clip, live=False, model="/no/such/model")
-        wait_for(lambda: [each.state for each in fleet.statuses().values()] == ["ended", "ended", "failed"])
+        wait_for(
+            lambda: [each.health.state for each in fleet.statuses().values()] == ["ended", "ended", "failed"]
+        )
         assert [each["model"] for each in read_stream(fleet.client, "again")] == [
             each["model"] for each in messages
         ]
         assert models_in(read_stream(fleet.client, "unguarded")) == ["student"]
-        assert "Unknown model '/no/such/model'" in fleet.statuses()["lost"].detail
+        assert "Unknown model '/no/such/model'" in fleet.statuses()["lost"].health.detail
 
 
 def test_audits_are_judged_while_pictures_wait_long_enough_to_be_renewed(
     patch_model, clip, client, monkeypatch
 ):
-    monkeypatch.setattr(live_worker, "RENEW_PICTURE_SECONDS", 0.1)
-    monkeypatch.setattr(routing, "AUDIT_SECONDS", (1000, 1000, 1000))
+    monkeypatch.setattr(live_worker, "RENEW_REQUEST_SECONDS", 0.1)
+    monkeypatch.setattr(guard, "AUDIT_SECONDS", (1000, 1000, 1000))
     student, servers = Bundle.open(write_short_sighted(patch_model, "student")), Servers(client, client)
     inference = InferenceStage(client, student, SlowRunner(open_runner(student), 0.4))
     inference.load_on_demand(Roster(servers, Scope()))

@@ -32,7 +32,7 @@ from tests.support.servers import wait_for
 from tracklane.engines.backends import open_runner
 from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
-from tracklane.pipeline.stages.decoder import live_worker
+from tracklane.pipeline.stages.decoder import degradation, live_worker
 from tracklane.pipeline.stages.decoder.publisher import FramePublisher
 from tracklane.pipeline.stages.decoder.stage import DecoderStage
 from tracklane.pipeline.stages.inference.stage import InferenceStage
@@ -137,7 +137,7 @@ def test_late_detections_land_on_the_moving_object(pipeline_with, patch_model, c
 
 @pytest.mark.alone
 def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_model, client, monkeypatch):
-    monkeypatch.setattr(live_worker, "DEGRADED_SECONDS", 0.8)
+    monkeypatch.setattr(degradation, "DEGRADED_SECONDS", 0.8)
     runner = SlowRunner(open_runner(patch_model), 0.4)
     inference, decoder, tracker = pipeline_with(runner, "abc")
     with inference, decoder, tracker:
@@ -157,7 +157,7 @@ def test_under_load_cameras_take_turns_and_are_degraded(pipeline_with, patch_mod
 def test_in_a_long_queue_no_camera_starves_and_detections_stay_fresh(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    monkeypatch.setattr(live_worker, "RENEW_PICTURE_SECONDS", 0.2)
+    monkeypatch.setattr(live_worker, "RENEW_REQUEST_SECONDS", 0.2)
     names = "abcdefgh"
     inference, decoder, tracker = pipeline_with(SlowRunner(open_runner(patch_model), 0.3), names, max_fps=10)
     with inference, decoder, tracker:
@@ -189,10 +189,10 @@ def test_pictures_that_are_set_aside_are_reported(pipeline_with, patch_model, cl
 def test_an_error_in_one_camera_spares_its_decoder_and_a_missing_decoder_shows(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    def ask(publisher, frame, route, real=FramePublisher.ask):
+    def request(publisher, frame, route, real=FramePublisher.request_detection):
         return real(publisher, frame, route) if publisher._camera.name == "good" else 1 / 0
 
-    monkeypatch.setattr(FramePublisher, "ask", ask)
+    monkeypatch.setattr(FramePublisher, "request_detection", request)
     monkeypatch.setattr("tracklane.pipeline.stages.tracker.session.UNFED_SECONDS", 2)
     inference, decoder, tracker = pipeline_with(open_runner(patch_model), ["good", "bad"])
     with inference, tracker:

@@ -95,7 +95,7 @@ def test_new_workers_bring_a_new_model_to_a_camera_and_a_recording(
         fleet.add("long", Path("long.mp4").absolute(), live=False)
         wait_for(lambda: client.xlen(keys.tracks("long")) > 1100)
         fleet.workers["inference"][0].stop(number)
-        wait_for(lambda: fleet.statuses()["long"].state == "ended")
+        wait_for(lambda: fleet.statuses()["long"].health.state == "ended")
 
         assert wait_for_object(client, "door", "red")["model"] == "second"
         assert_no_gap(read_stream(client, "door"))

@@ -30,7 +30,8 @@ from tracklane.pipeline.transport import keys, results
 from tracklane.pipeline.transport.connection import Servers, connect
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import Commit, ResultStore, commit_all, read_statuses
+from tracklane.pipeline.transport.results import Commit, ResultStore, commit_all
+from tracklane.pipeline.transport.statuses import read_statuses
 
 
 def health(url):
@@ -144,7 +145,7 @@ def test_a_stage_is_not_healthy_while_a_camera_goes_unpublished(client, redis_ur
     def state(committed, lease_seconds):
         client.hset(keys.state("door"), "committed", now + committed)
         client.expire(lease.key, lease_seconds)
-        return read_statuses(client, [camera])[0].state
+        return read_statuses(client, [camera])[0].health.state
 
     with Background("stage", "decoder", "--redis", redis_url, "--port", 0) as stage:
         assert state(0, 5) == state(-10, 5) == State.ONLINE
@@ -187,7 +188,7 @@ def test_a_tracker_reads_a_new_inbox_whose_ids_are_behind_the_old_ones(client):
     def tell(reason, entry_id):
         client.delete(inbox)
         client.xadd(inbox, {"m": encode(Offline(reason))}, entry_id)
-        wait_for(lambda: read_statuses(client, [camera])[0].detail == reason, 15)
+        wait_for(lambda: read_statuses(client, [camera])[0].health.detail == reason, 15)
 
     with serving(TrackerStage(servers, Scope()), servers):
         tell("before", f"{(client.time()[0] + 3600) * 1000}-0")

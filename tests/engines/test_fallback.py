@@ -28,9 +28,9 @@ from tracklane.engines.checks import Checker
 from tracklane.engines.errors import CheckFailed, ModelError, UserError
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.diagnostics.doctor import findings
-from tracklane.pipeline.supervisor.worker_plan import plan_crew
+from tracklane.pipeline.supervisor.worker_plan import plan_workers
 from tracklane.training.build import build_bundle
-from tracklane.training.train.team import join_team
+from tracklane.training.train.distributed import distributed_context
 
 SIZE, OTHER_SIZE = Size(64, 96), Size(96, 64)
 OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nCUDA kernel errors might..."
@@ -169,18 +169,18 @@ def test_an_old_gpu_leaves_the_work_to_the_cpu(fake_gpu, tiny_yolo, caplog, old)
     assert chosen(tiny_yolo, device=0).startswith("openvino") and gpus.REQUIREMENTS in caplog.text
     assert build_bundle(tiny_yolo, Path("out"), size=SIZE).manifest.build.backend == "openvino"
     assert [path.name for path in Path("out/engines").glob("tensorrt*")] == []
-    with join_team(None) as team:
-        assert team.device.type == "cpu"
+    with distributed_context(None) as context:
+        assert context.device.type == "cpu"
 
     with pytest.raises(UserError, match="cannot use Fake A"):
         chosen(tiny_yolo, "torch", device=0)
-    with pytest.raises(UserError, match="cannot use Fake A"), join_team(0):
+    with pytest.raises(UserError, match="cannot use Fake A"), distributed_context(0):
         pass
 
 
 def test_a_gpu_that_failed_gets_no_inference_worker(fake_gpu, tiny_yolo):
     def detecting():
-        plan = plan_crew(tiny_yolo, "auto", None, "software", 1)
+        plan = plan_workers(tiny_yolo, "auto", None, "software", 1)
         return [options[-1] for role, options in plan if role == "inference"]
 
     fake_tensorrt._faults.add("unbuildable")

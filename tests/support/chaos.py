@@ -149,7 +149,7 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
             event for name in (*live, "recording") for event in read_stream(fleet.client, name, "events")
         ]
         status, laps = fleet.statuses()["recording"], _RECORDING_FRAMES // FRAMES
-        line, zone = status.lines["middle"]["red"], status.zones["right"]["red"]
+        line, zone = status.counts.lines["middle"]["red"], status.counts.zones["right"]["red"]
         totals = line.inward, line.outward, zone.entered
         died = [
             each.output for role in STAGES for each in fleet.workers[role] if each.process.poll() is not None

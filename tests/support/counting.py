@@ -9,7 +9,7 @@ import numpy as np
 
 from tracklane.pipeline.analytics import counter
 from tracklane.pipeline.domain.shapes import Shapes
-from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.domain.status import Counts
 
 VIDEOS = ("MOT16-09", "MOT16-11-start", "PETS09-S2L1", "TUD-Campus")
 LINES = {
@@ -30,7 +30,8 @@ class Labels(NamedTuple):
 
 def read_labels(video):
     with av.open(video) as container:
-        width, height = container.streams.video[0].width, container.streams.video[0].height
+        first = next(container.decode(video=0))
+        width, height = first.width, first.height
     tracks = defaultdict(dict)
     for frame, identity, x, y, w, h, scored, *_ in np.loadtxt(video.with_suffix(".gt.txt"), delimiter=","):
         if scored:
@@ -42,14 +43,13 @@ def crossings_of(labels):
     """By track and line, the directions in order."""
     found = defaultdict(list)
     for identity, boxes in labels.tracks.items():
-        status = Status(added=0, run="", live=False)
-        counting = counter.Counter(Shapes(LINES), status, {identity: "person"}, counter.CounterState())
-        happened = [
-            happening
+        counting = counter.Counter(Shapes(LINES), Counts(), {identity: "person"}, counter.CounterState())
+        events = [
+            event
             for frame, box in sorted(boxes.items())
-            for happening in counting.observe(np.array([identity]), box[None], labels.aspect, float(frame))
+            for event in counting.observe(np.array([identity]), box[None], labels.aspect, float(frame))
         ]
-        for each in happened + counting.end(identity):
+        for each in events + counting.end(identity):
             found[identity, each.name].append(each.direction)
     return found
 

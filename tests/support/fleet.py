@@ -10,7 +10,7 @@ from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.transport.statuses import read_statuses
 
 SHAPES = Shapes({"middle": ((0.5, 0), (0.5, 1))}, {"right": Zone([(0.6, 0), (1, 0), (1, 1), (0.6, 1)])})
 
@@ -75,10 +75,12 @@ class Fleet(contextlib.AbstractContextManager):
 
     def wait_for_detections(self, count=2, seconds=60):
         """Waits until every live camera has been detected `count` more times."""
-        before = {name: status.frames_detected for name, status in self.statuses().items() if status.live}
+        before = {
+            name: status.detector.frames_detected for name, status in self.statuses().items() if status.live
+        }
         wait_for(
             lambda: all(
-                status.frames_detected >= before[name] + count
+                status.detector.frames_detected >= before[name] + count
                 for name, status in self.statuses().items()
                 if name in before
             ),

@@ -98,7 +98,7 @@ def write_turned(video, path, quarter_turns):
 
 def write_patch_model(folder):
     """Writes and opens a bundle that finds the red and the blue patch by their colour."""
-    import torch  # noqa: PLC0415  (Most users of this module need no torch, which is slow to import.)
+    import torch
 
     class Patches(torch.nn.Module):
         def forward(self, pictures):

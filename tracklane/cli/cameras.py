@@ -13,7 +13,7 @@ from tracklane.pipeline.config.reconcile import add_by_command
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.supervisor.settings import CameraSettings
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import with_statuses
+from tracklane.pipeline.transport.statuses import with_statuses
 
 
 @click.group()
@@ -61,5 +61,5 @@ def list_cameras(**where: Any) -> None:
     cameras = with_statuses(client, list(Registry(client).cameras().values()))
     shown = table("camera", "state", "source")
     for each, status in cameras:
-        shown.add_row(each.name, str(status.state), redact(each.source))
+        shown.add_row(each.name, str(status.health.state), redact(each.source))
     console().print(shown if cameras else "No cameras.")

@@ -59,12 +59,12 @@ def counts_table(cameras: Sequence[tuple[Camera, Status]]) -> Table:
     """The totals of each camera's lines and zones."""
     shown = table("camera", "line or zone", "counts")
     for camera, status in cameras:
-        for name, totals in status.lines.items():
+        for name, totals in status.counts.lines.items():
             each = (
                 f"{label}: {line.inward} in, {line.outward} out" for label, line in sorted(totals.items())
             )
             shown.add_row(camera.name, name, "; ".join(each) or "none")
-        for name, visits in status.zones.items():
+        for name, visits in status.counts.zones.items():
             each = (
                 f"{label}: {zone.entered} entered, {zone.inside} inside"
                 for label, zone in sorted(visits.items())
@@ -82,12 +82,16 @@ def totals_table(cameras: Sequence[tuple[Camera, Status]], with_state: bool) -> 
     leading = ["camera", "state"] if with_state else ["camera"]
     shown = table(*leading, ">frames", ">detected", ">dropped", "tracks")
     for camera, status in cameras:
-        state = f"{status.state}: {status.detail}" if status.detail else str(status.state)
+        state = (
+            f"{status.health.state}: {status.health.detail}"
+            if status.health.detail
+            else str(status.health.state)
+        )
         if _is_suspended(status):
             state += "; its student is suspended"
         leading = [camera.name, state] if with_state else [camera.name]
-        counts = (status.frames, status.frames_detected, status.frames_dropped)
-        shown.add_row(*leading, *map(str, counts), counted(status.tracks) or "none")
+        counts = (status.published.frames, status.detector.frames_detected, status.published.frames_dropped)
+        shown.add_row(*leading, *map(str, counts), counted(status.published.tracks) or "none")
     return shown
 
 
@@ -147,7 +151,7 @@ class Display:
         """Shows the current state. Returns False once `max_seconds` are up."""
         now = time.monotonic()
         self._print_changes(fleet)
-        if self._first_result is None and any(status.frames_detected for _, status in fleet.cameras):
+        if self._first_result is None and any(status.detector.frames_detected for _, status in fleet.cameras):
             self._first_result = now
         if self._console.is_terminal:
             if now - self._drawn >= _REDRAW_SECONDS:
@@ -155,8 +159,8 @@ class Display:
                 self._drawn = now
         elif self._narrate and self._first_result and now - self._drawn >= _NARRATE_SECONDS:
             for camera, status in fleet.cameras:
-                in_view = counted(status.in_view) or "nothing"
-                self._console.print(f"{camera.name} frame {status.position.frame}: {in_view}")
+                in_view = counted(status.published.in_view) or "nothing"
+                self._console.print(f"{camera.name} frame {status.published.position.frame}: {in_view}")
             self._drawn = now
         return self._first_result is None or now - self._first_result < self._max_seconds
 
@@ -168,7 +172,8 @@ class Display:
             if (counts := counts_table(fleet.cameras)).rows:
                 self._console.print(counts)
             frames = sum(
-                status.frames - self._frames_at_start[camera.added] for camera, status in fleet.cameras
+                status.published.frames - self._frames_at_start[camera.added]
+                for camera, status in fleet.cameras
             )
             seconds = time.monotonic() - self._began
             self._console.print(f"{frames} frames in {seconds:.1f} s, {frames / seconds:.0f} frames/s")
@@ -181,17 +186,17 @@ class Display:
             self._console.print(f"Model: {worker.default_model.manifest.name} with {worker.backend}")
             self._shown_model = worker.default_model.digest
         for camera, status in fleet.cameras:
-            self._frames_at_start.setdefault(camera.added, status.frames if camera.live else 0)
+            self._frames_at_start.setdefault(camera.added, status.published.frames if camera.live else 0)
             self._warn_if_suspended(camera, status)
             before = self._shown_states.get(camera.added, (State.STARTING, ""))
-            now = status.state, status.detail
+            now = status.health.state, status.health.detail
             self._shown_states[camera.added] = now
             if now == before:
                 continue
-            if status.detail:
-                subject = f"{camera.name} is {status.state}" if camera.live else camera.name
-                log.warning("%s: %s.", subject, status.detail)
-            elif camera.live and status.state is State.ONLINE:
+            if status.health.detail:
+                subject = f"{camera.name} is {status.health.state}" if camera.live else camera.name
+                log.warning("%s: %s.", subject, status.health.detail)
+            elif camera.live and status.health.state is State.ONLINE:
                 self._console.print(f"{camera.name} is online")
 
     def _warn_if_suspended(self, camera: Camera, status: Status) -> None:
@@ -202,18 +207,22 @@ class Display:
             self._suspended.discard(camera.added)
 
     def _live_table(self, fleet: FleetStatus, now: float) -> Table:
-        self._history.append((now, {camera.added: status.frames for camera, status in fleet.cameras}))
+        self._history.append(
+            (now, {camera.added: status.published.frames for camera, status in fleet.cameras})
+        )
         while now - self._history[0][0] > _RATE_SECONDS:
             self._history.popleft()
         then, frames_then = self._history[0]
         shown = table("camera", "state", ">frames", ">frames/s", "in view")
         # Those at work come first, since a terminal may be too short for all.
         for camera, status in sorted(fleet.cameras, key=lambda pair: pair[0].ended):
-            state: RenderableType = Text(status.state, _COLOURS.get(status.state, ""))
-            frames = str(status.frames)
+            state: RenderableType = Text(status.health.state, _COLOURS.get(status.health.state, ""))
+            frames = str(status.published.frames)
             if not camera.live and not camera.ended:
-                state = ProgressBar(camera.expected_frames, status.frames, width=20)
+                state = ProgressBar(camera.expected_frames, status.published.frames, width=20)
                 frames += f"/{camera.expected_frames or '?'}"
-            rate = (status.frames - frames_then.get(camera.added, status.frames)) / max(now - then, 1e-3)
-            shown.add_row(camera.name, state, frames, f"{rate:.0f}", counted(status.in_view))
+            rate = (status.published.frames - frames_then.get(camera.added, status.published.frames)) / max(
+                now - then, 1e-3
+            )
+            shown.add_row(camera.name, state, frames, f"{rate:.0f}", counted(status.published.in_view))
         return shown

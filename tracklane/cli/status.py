@@ -8,7 +8,7 @@ from tracklane.cli import options
 from tracklane.cli.display import console, counts_table, totals_table, workers_table
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import with_statuses
+from tracklane.pipeline.transport.statuses import with_statuses
 
 
 @click.command()

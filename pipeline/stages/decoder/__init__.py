@@ -1,1 +1,1 @@
-"""The decoder stage: owns cameras, and sends motion for every frame and pictures for some."""
+"""The decoder stage, which sends each frame's motion to the tracker and some frames' pixels to inference."""

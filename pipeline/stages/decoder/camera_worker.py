@@ -1,4 +1,4 @@
-"""What the two ways to play a camera share."""
+"""The thread that decodes one camera, as far as it is the same for recordings and live cameras."""
 
 import logging
 import threading
@@ -20,7 +20,7 @@ from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import Lease, LeaseLost
-from tracklane.pipeline.transport.results import read_statuses
+from tracklane.pipeline.transport.statuses import committed_statuses
 from tracklane.pipeline.video.errors import VideoError
 from tracklane.pipeline.video.nvdec import Nvdec
 
@@ -28,36 +28,41 @@ log = logging.getLogger(__name__)
 
 
 class DecoderContext(NamedTuple):
-    """What a decoder gives each of its cameras."""
+    """What a decoder process shares among all of its cameras' threads."""
 
     servers: Servers
     catalogue: Callable[[], Catalogue]
     gpu: int | None
-    """The number of the one that decodes."""
+    """The number of the GPU that decodes, or None to decode in software."""
     threads_per_recording: Callable[[], int]
     work_seconds: Histogram
+    """The CPU time that each frame has taken."""
 
     def lease(self, camera: Camera, take_over: bool = False) -> Lease | None:
+        """Acquires a camera's decoder lease. Returns None if another holds it, unless we `take_over`."""
         return Lease.acquire(self.servers.queues, keys.decoder_lease(camera.name, camera.added), take_over)
 
 
 class CameraWorker(threading.Thread):
-    """Plays one camera until it is halted, or loses its lease."""
+    """Decodes one camera until it is halted or loses its lease. It is a `cluster.ownership.Session`."""
 
-    def __init__(self, camera: Camera, equipment: DecoderContext, lease: Lease | None) -> None:
+    def __init__(self, camera: Camera, context: DecoderContext, lease: Lease | None) -> None:
         super().__init__(name=f"camera {camera.name}", daemon=True)
         self.camera, self.lease = camera, lease
         self.broken = False
         self.crash: Exception | None = None
+        """An unexpected error that ended the thread, for the stage to raise."""
         self.longest_wait = 0.0
-        """Of a packet for this thread, in seconds, since it was last reset."""
-        self.router = Router(equipment.catalogue, camera.options)
-        self._equipment = equipment
-        self._nvdec = None if equipment.gpu is None else Nvdec(equipment.gpu, self.router.input)
+        """The most seconds that a packet has waited for this thread, since the stage last reset it."""
+        self.publisher: FramePublisher | None = None
+        """None until this worker holds the camera's lease."""
+        self._context = context
+        self._router = Router(context.catalogue, camera.options)
+        self._nvdec = None if context.gpu is None else Nvdec(context.gpu, self._router.largest_input)
         self._halted = threading.Event()
-        self._feed: FramePublisher | None = None
 
     def play(self) -> None:
+        """Does the thread's work."""
         raise NotImplementedError
 
     def run(self) -> None:
@@ -69,47 +74,49 @@ class CameraWorker(threading.Thread):
             self.crash = error
 
     def suits(self, camera: Camera) -> bool:
-        """A new model is taken up at once. Otherwise a recording keeps the settings that it began with."""
-        if camera.options != self.router.options:
-            self.router.options = replace(
+        """Returns whether this worker can go on under a camera's new settings.
+
+        A new model is taken up on the way. Any other change restarts a live camera, while a recording keeps
+        the settings that it began with.
+        """
+        if camera.options != self._router.options:
+            self._router.options = replace(
                 self.camera.options, model=camera.options.model, guard=camera.options.guard
             )
-        return not camera.live or camera.options == self.router.options
+        return not camera.live or camera.options == self._router.options
 
     def progress(self) -> tuple[float, float]:
+        """Returns no load: only live cameras are balanced by theirs."""
         return 0, 0
 
     def halt(self) -> None:
         self._halted.set()
 
     def close(self, gone: bool) -> None:
+        """Waits briefly for the thread, and deletes the camera's queues if it is `gone` for good."""
         self.join(timeout=1)  # One that is stuck in a read is fenced off when its lease goes.
         if gone:
-            Inbox(self._equipment.servers.queues, self.camera).delete()
-            if self._feed and not self.is_alive():
-                self._feed.withdraw_pictures()
+            Inbox(self._context.servers.queues, self.camera).delete()
+            if self.publisher and not self.is_alive():
+                self.publisher.withdraw_requests()
 
     def _read_status(self) -> Status:
-        (status,) = read_statuses(self._equipment.servers.results, [self.camera])
-        self.router.verdict = status.guard
+        (status,) = committed_statuses(self._context.servers.results, [self.camera])
         return status
 
-    def _open_feed(self, lease: Lease) -> tuple[FramePublisher, Status]:
-        status = self._read_status()
-        self._feed = FramePublisher(
-            self.camera, lease, self.router, status.position, self._equipment.work_seconds
-        )
-        return self._feed, status
+    def _open_publisher(self, lease: Lease, status: Status) -> FramePublisher:
+        self.publisher = FramePublisher(self.camera, lease, status, self._context.work_seconds)
+        return self.publisher
 
     @contextmanager
-    def _contained(self) -> Iterator[None]:
-        """Whatever one camera's video provokes is that camera's fault alone."""
+    def _contain_errors(self) -> Iterator[None]:
+        """Turns any error that this camera's video provokes into a `VideoError`, which spares the others."""
         try:
             yield
         except (UserError, LeaseLost, *REDIS_ERRORS):
             raise
         except Exception as error:
             # Its message is left out, since it may quote the source.
-            kind, place = type(error).__name__, traceback.extract_tb(error.__traceback__)[-1]
-            log.warning("%s in %s, line %s, for %r.", kind, place.filename, place.lineno, self.camera.name)
+            kind, origin = type(error).__name__, traceback.extract_tb(error.__traceback__)[-1]
+            log.warning("%s in %s, line %s, for %r.", kind, origin.filename, origin.lineno, self.camera.name)
             raise VideoError(f"the decoder failed on its video ({kind})") from None

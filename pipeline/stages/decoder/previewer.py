@@ -1,4 +1,4 @@
-"""Makes a camera's previews, as large and as often as they are wanted."""
+"""Makes a camera's previews, the small JPEG pictures that the web view shows."""
 
 import math
 import time
@@ -10,21 +10,23 @@ from tracklane.engines.manifest import Size
 from tracklane.pipeline.transport.previews import Interest
 from tracklane.pipeline.video.frames import Frame
 
-_LONGER_SIDE = {Interest.SOME: 480, Interest.CLOSE: 960}
-_SECONDS = {Interest.SOME: 0.19, Interest.CLOSE: 0.095}
+_LONGER_SIDE_PIXELS = {Interest.SOME: 480, Interest.CLOSE: 960}
+_INTERVAL_SECONDS = {Interest.SOME: 0.19, Interest.CLOSE: 0.095}
 _QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 75]
 
 
 class Previewer:
+    """Encodes frames as large and as often as the interest in the camera calls for."""
+
     def __init__(self) -> None:
         self._scaler = VideoReformatter()
         self._made = -math.inf
 
     def jpeg(self, frame: Frame, interest: Interest) -> bytes | None:
-        """None unless one is due."""
-        if not interest or time.monotonic() - self._made < _SECONDS[interest]:
+        """Returns the frame as a JPEG, or None if no preview is due."""
+        if not interest or time.monotonic() - self._made < _INTERVAL_SECONDS[interest]:
             return None
         self._made = time.monotonic()
-        scale = min(1.0, _LONGER_SIDE[interest] / max(frame.size))
+        scale = min(1.0, _LONGER_SIDE_PIXELS[interest] / max(frame.size))
         size = Size(*(max(1, round(side * scale)) for side in frame.size))
         return cv2.imencode(".jpg", frame.scaled(self._scaler, size, "bgr24"), _QUALITY)[1].tobytes()

@@ -1,4 +1,4 @@
-"""Sends one camera's frames on: motion for each, and the picture of those that are to be detected."""
+"""Sends one camera's frames through Redis: every frame's motion, and the pixels of those to be detected."""
 
 import time
 
@@ -19,122 +19,92 @@ from tracklane.pipeline.domain.stage_messages import (
     QueueEntry,
     RequestId,
 )
-from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.domain.status import Position, Status
+from tracklane.pipeline.drift.guard import AuditSchedule
 from tracklane.pipeline.stages.decoder.previewer import Previewer
-from tracklane.pipeline.stages.decoder.routing import Route, Router
+from tracklane.pipeline.stages.decoder.routing import Route
 from tracklane.pipeline.transport import previews, request_queues
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.previews import Interest
-from tracklane.pipeline.transport.request_queues import Replacing, ServedModel
+from tracklane.pipeline.transport.request_queues import Replacement, ServedModel
 from tracklane.pipeline.video.frames import Frame
 
 
 class FramePublisher:
-    def __init__(
-        self, camera: Camera, lease: Lease, router: Router, published: Position, work_seconds: Histogram
-    ) -> None:
-        self._camera, self._lease, self._router = camera, lease, router
-        self._route: Route | None = None
-        self._audit: Audit | None = None
-        """The newest."""
+    """A decoder's outlet for one camera, which numbers its frames and tracks its inference requests.
+
+    For each frame, call `request_detection` if it is to be detected, and then `add`. `send` passes the added
+    frames on. The request goes first: if the decoder dies between the two, no frame waits for it in vain.
+    """
+
+    def __init__(self, camera: Camera, lease: Lease, status: Status, work_seconds: Histogram) -> None:
+        self._camera, self._lease = camera, lease
         self._inbox = Inbox(lease.client, camera)
-        self._scaler, self._previewer, self._interest = VideoReformatter(), Previewer(), Interest.NONE
-        self._work_seconds, self._worked = work_seconds, time.thread_time()
-        self.position = max(self._inbox.position(), published, key=lambda position: position.frame)
-        """The newest frame that the inbox has accepted."""
-        self._newest = self.position
+        self.position = max(self._inbox.position(), status.published.position, key=lambda each: each.frame)
+        """The newest frame that the tracker's inbox has accepted."""
+        self.audits = AuditSchedule(status.guard, self.position.frame)
         self.unsent: list[FrameMeta] = []
         self.unanswered: dict[int, QueueEntry] = {}
+        """The requests without a result yet, by frame number."""
         self.backlog = 0
-        self.send()  # Opens the inbox to answers.
+        """How many inbox entries the tracker has not finished with."""
+        self._newest_added = self.position
+        self._route: Route | None = None
+        self._newest_audit: Audit | None = None
+        self._scaler = VideoReformatter()
+        self._previewer, self._interest = Previewer(), Interest.NONE
+        self._work_seconds, self._thread_time = work_seconds, time.thread_time()
+        self.send()  # This opens the inbox to results.
 
-    def ask(self, frame: Frame, route: Route) -> bool:
-        """Queues the picture of the frame that is added next, and a second if it is to be audited.
+    def request_detection(self, frame: Frame, route: Route) -> bool:
+        """Queues a request for the frame that is added next, and a second one if an audit is due.
 
-        The picture goes first: were we to die between the two, no frame would wait for it in vain. A live
-        camera's takes the place of the one that it has in line. False if the detector is at work on that.
+        A live camera has one request outstanding, so the new one replaces it in the queue. Returns False if
+        that is not possible now, as when the detector has already taken the old one.
         """
-        suspended = self._router.suspended(route)
-        main, second = (route.teacher, route.own) if suspended else (route.own, route.teacher)
-        assert main
         self._route = route
-        if not self._post(*self._picture(frame, main, route, False)):
+        student = route.model.digest
+        serving, auditing = route.model, route.teacher
+        if route.teacher and self.audits.teacher_serves(student):
+            serving, auditing = route.teacher, route.model
+        if not self._post_serving_request(frame, serving, route.classes):
             return False
-        if second and (teacher := route.own.manifest.teacher) and self._router.audit_is_due(route, frame.pts):
-            queue, picture, pixels = self._picture(frame, second, route, True)
-            # A live camera has one in line at most, so a busy teacher audits less often.
-            if not (self._camera.live and self._audit and self._is_in_line(self._audit.posted, queue)):
-                posted = request_queues.post(self._lease.client, queue, picture, pixels)
-                self._audit = Audit(picture.request_id, posted, suspended, teacher.agreement)
-                self._router.audited_pts = frame.pts
+        if auditing and self.audits.is_due(student, frame.pts):
+            self._post_audit(frame, auditing, route)
         return True
 
-    def _is_in_line(self, posted: QueueEntry, queue: str) -> bool:
-        return posted.queue == queue and request_queues.is_waiting(self._lease.client, posted)
-
-    def _picture(
-        self, frame: Frame, model: ServedModel, route: Route, audit: bool
-    ) -> tuple[str, InferenceRequest, Pixels]:
-        camera, (size, content) = self._camera, model.manifest.input.place(frame.size)
-        picture = InferenceRequest(
-            camera.name,
-            camera.added,
-            RequestId(self._lease.token, self._next_number, audit),
-            content,
-            route.classes,
-            time.time(),
-        )
-        return model.queue_for(camera.name, size), picture, frame.scaled(self._scaler, content, "rgb24")
-
-    def _post(self, queue: str, picture: InferenceRequest, pixels: Pixels) -> bool:
-        number, client = self._next_number, self._lease.client
-        if self._camera.live and self.unanswered:
-            ((waiting, posted),) = self.unanswered.items()
-            # An audit needs both answers for one frame, however long they take.
-            if self._audit and self._audit.request_id.frame == waiting and self._is_in_line(posted, queue):
-                return False
-            outcome = (
-                request_queues.replace(client, posted, picture, pixels) if posted.queue == queue else None
-            )
-            if outcome is Replacing.DONE:
-                self.unanswered = {number: posted}
-            if outcome in (Replacing.DONE, Replacing.TAKEN):
-                return outcome is Replacing.DONE
-            self.withdraw_pictures()
-        self.unanswered[number] = request_queues.post(client, queue, picture, pixels)
-        return True
-
-    def add(self, frame: Frame, field: MotionField | None, pts: float, unix_time: float) -> FrameMeta:
+    def add(self, frame: Frame, motion: MotionField | None, pts: float, unix_time: float) -> FrameMeta:
+        """Adds a frame to those that `send` will pass on, and returns its metadata for the caller to fill."""
         number = self._next_number
-        posted = self.unanswered.get(number)
-        request_id = RequestId(self._lease.token, number) if posted else None
-        motion = None if field is None else PackedMotion.pack(field)
-        note = FrameMeta(number, pts, unix_time, frame.size, motion, request_id, posted=posted)
-        self.unsent.append(note)
-        if posted and self._route and self._route.teacher:
-            note.student = self._route.own.digest
-            note.audit = self._audit if self._audit and self._audit.request_id.frame == number else None
-        self._newest = Position(number, pts, unix_time, frame.place, frame.fingerprint)
+        meta = FrameMeta(number, pts, unix_time, frame.size, PackedMotion.pack(motion))
+        if entry := self.unanswered.get(number):
+            meta.request_id, meta.queue_entry = RequestId(self._lease.token, number), entry
+            if self._route and self._route.teacher:
+                meta.student, meta.audit = self._route.model.digest, self._audit_of(number)
+        self.unsent.append(meta)
+        self._newest_added = Position(number, pts, unix_time, frame.file_position, frame.fingerprint)
         if jpeg := self._previewer.jpeg(frame, self._interest):
             previews.store(self._lease.client, self._camera, number, jpeg)
-        before, self._worked = self._worked, time.thread_time()
-        self._work_seconds.add(self._worked - before)
-        return note
+        previous, self._thread_time = self._thread_time, time.thread_time()
+        self._work_seconds.add(self._thread_time - previous)
+        return meta
 
     def send(self) -> bool:
-        """Passes on the frames added so far and learns what was answered. False if the inbox is full."""
-        notes, self.unsent = self.unsent, []
-        if not notes:
+        """Passes on the added frames and learns which requests are answered. False if the inbox is full."""
+        frames, self.unsent = self.unsent, []
+        if not frames:
             return self._exchange(None, self.position)
-        model = self._route.own.manifest.name if self._route else ""
-        return self._exchange(Frames(model, notes), self._newest)
+        model = self._route.model.manifest.name if self._route else ""
+        return self._exchange(Frames(model, frames), self._newest_added)
 
-    def notify(self, message: Offline | Ended) -> None:
+    def notify(self, notice: Offline | Ended) -> None:
+        """Sends the tracker a notice, after the frames that were added before it."""
         self.send()
-        self._exchange(message, self.position)
+        self._exchange(notice, self.position)
 
-    def withdraw_pictures(self) -> None:
+    def withdraw_requests(self) -> None:
+        """Takes the unanswered requests out of their queues."""
         unwanted, self.unanswered = list(self.unanswered.values()), {}
         request_queues.withdraw(self._lease.client, unwanted)
 
@@ -142,11 +112,72 @@ class FramePublisher:
     def _next_number(self) -> int:
         return self.position.frame + 1 + len(self.unsent)
 
+    def _audit_of(self, frame_number: int) -> Audit | None:
+        audit = self._newest_audit
+        return audit if audit and audit.request_id.frame == frame_number else None
+
+    def _post_serving_request(self, frame: Frame, model: ServedModel, classes: tuple[str, ...]) -> bool:
+        number, client, queue = self._next_number, self._lease.client, self._queue_for(frame, model)
+        outstanding = next(iter(self.unanswered), None) if self._camera.live else None
+        entry = None if outstanding is None else self.unanswered[outstanding]
+        # An audit needs both results for one frame, however long they take.
+        if outstanding is not None and self._audit_of(outstanding) and self._is_queued(entry, queue):
+            return False
+        request, pixels = self._make_request(frame, model, classes, audit=False)
+        if entry and entry.queue == queue:
+            outcome = request_queues.replace(client, entry, request, pixels)
+            if outcome is Replacement.TAKEN:
+                return False
+            if outcome is Replacement.DONE:
+                self.unanswered = {number: entry}
+                return True
+        if entry:
+            self.withdraw_requests()
+        self.unanswered[number] = request_queues.post(client, queue, request, pixels)
+        return True
+
+    def _post_audit(self, frame: Frame, model: ServedModel, route: Route) -> None:
+        queue, previous = self._queue_for(frame, model), self._newest_audit
+        # A live camera has one audit queued at most, so a busy teacher audits less often.
+        if self._camera.live and previous and self._is_queued(previous.queue_entry, queue):
+            return
+        request, pixels = self._make_request(frame, model, route.classes, audit=True)
+        entry = request_queues.post(self._lease.client, queue, request, pixels)
+        teacher = route.model.manifest.teacher
+        assert teacher, "only a student is audited"
+        self._newest_audit = self.audits.open_audit(
+            route.model.digest, teacher, request.request_id, frame.pts, entry
+        )
+
+    def _queue_for(self, frame: Frame, model: ServedModel) -> str:
+        return model.queue_for(self._camera.name, model.manifest.input.place(frame.size).size)
+
+    def _is_queued(self, entry: QueueEntry | None, queue: str) -> bool:
+        if entry is None or entry.queue != queue:
+            return False
+        return request_queues.is_waiting(self._lease.client, entry)
+
+    def _make_request(
+        self, frame: Frame, model: ServedModel, classes: tuple[str, ...], audit: bool
+    ) -> tuple[InferenceRequest, Pixels]:
+        content = model.manifest.input.place(frame.size).content
+        request = InferenceRequest(
+            camera=self._camera.name,
+            added=self._camera.added,
+            request_id=RequestId(self._lease.token, self._next_number),
+            content=content,
+            classes=classes,
+            queued=time.time(),
+            audit=audit,
+        )
+        return request, frame.scaled(self._scaler, content, "rgb24")
+
     def _exchange(self, message: Frames | Offline | Ended | None, position: Position) -> bool:
-        accepted, self.backlog, answered, interest = self._inbox.send(self._lease, message, position)
-        self._interest = Interest(interest)
-        for frame in answered:
+        """Sends a message to the inbox and takes in its `Ack`. Returns whether it was accepted."""
+        ack = self._inbox.send(self._lease, message, position)
+        self.backlog, self._interest = ack.backlog, Interest(ack.preview_interest)
+        for frame in ack.answered:
             self.unanswered.pop(frame, None)
-        if accepted:
+        if ack.accepted:
             self.position = position
-        return accepted
+        return ack.accepted

@@ -1,77 +1,66 @@
-"""Which model gets a camera's pictures, and which of them a second model audits."""
+"""Finds the served models that a camera's inference requests go to."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import CameraOptions
-from tracklane.pipeline.domain.status import GuardState
+from tracklane.pipeline.drift.guard import is_guarded, largest_input, reported_classes
 from tracklane.pipeline.stages.decoder.catalogue import Catalogue
 from tracklane.pipeline.transport.request_queues import ServedModel
 
-AUDIT_SECONDS = 15.0, 7.0, 2.0
-"""Until the next audit: usually, after one that left doubt, and after more."""
-
 
 class Route(NamedTuple):
-    own: ServedModel
+    """The models that detect for one camera, and the classes that they are to report."""
+
+    model: ServedModel
     teacher: ServedModel | None
-    """Where `own` is a student under guard."""
+    """Set if `model` is a student that is under guard."""
     classes: tuple[str, ...]
     """Empty for all."""
 
+    @property
+    def models(self) -> list[ServedModel]:
+        return [self.model, self.teacher] if self.teacher else [self.model]
+
 
 class Router:
+    """Keeps one camera's route in step with its options and with what the inference workers serve."""
+
     def __init__(self, catalogue: Callable[[], Catalogue], options: CameraOptions) -> None:
         self.options = options
-        self.verdict: GuardState | None = None
-        """The tracker's newest."""
-        self.audited_pts = -math.inf
         self._catalogue = catalogue
-        self._last: Route | None = None
+        self._route: Route | None = None
 
     def route(self) -> Route | None:
-        """None while the camera's model is being loaded. Its last one serves on for as long as it can."""
-        catalogue, last = self._catalogue(), self._last
-        last = last if last and all(map(catalogue.serves, filter(None, last[:2]))) else None
+        """Returns the current route, or None while the camera's model is being loaded.
+
+        The previous route stays in use, for as long as it is served, until a new model is ready. Without one,
+        a model that cannot be loaded raises `UserError`.
+        """
+        catalogue, previous = self._catalogue(), self._route
+        if previous and not all(map(catalogue.serves, previous.models)):
+            previous = None
         try:
-            self._last = self._wanted(catalogue) or last
+            self._route = self._wanted(catalogue) or previous
         except UserError:
-            if not last:
+            if not previous:
                 raise
-        return self._last
+        return self._route
 
-    def input(self) -> InputSpec:
-        """The finest that the camera's frames are scaled to."""
-        route = self._last
-        models = filter(None, route[:2]) if route else [self._catalogue().default]
-        return max((each.manifest.input for each in models), key=lambda spec: max(map(math.prod, spec.sizes)))
-
-    def suspended(self, route: Route) -> bool:
-        return bool(route.teacher and (verdict := self._verdict_on(route)) and verdict.suspended)
-
-    def audit_is_due(self, route: Route, pts: float) -> bool:
-        hurry = verdict.hurry if (verdict := self._verdict_on(route)) else 0
-        wait = AUDIT_SECONDS[min(hurry, len(AUDIT_SECONDS) - 1)]
-        return pts - self.audited_pts >= wait
-
-    def verdict_can_wait(self, pts: float) -> bool:
-        """The newest audit can change nothing for this frame, since one alone suspends no student."""
-        return not (self.verdict and self.verdict.doubt) and pts - self.audited_pts < AUDIT_SECONDS[1]
-
-    def _verdict_on(self, route: Route) -> GuardState | None:
-        return self.verdict if self.verdict and self.verdict.digest == route.own.digest else None
+    def largest_input(self) -> InputSpec:
+        """Returns the largest model input that the camera's frames are scaled to."""
+        models = self._route.models if self._route else [self._catalogue().default]
+        return largest_input(model.manifest for model in models)
 
     def _wanted(self, catalogue: Catalogue) -> Route | None:
-        options = self.options
-        if not (own := catalogue.find(options.model) if options.model else catalogue.default):
+        model = catalogue.find(self.options.model) if self.options.model else catalogue.default
+        if not model:
             return None
-        classes = own.manifest.resolve_classes(options.classes or ())
-        if not own.manifest.teacher or options.guard is False:
-            return Route(own, None, classes)
-        if not (teacher := catalogue.find(own.manifest.teacher.digest)):
-            return None
-        # The teacher knows more classes, which must not come and go with it.
-        return Route(own, teacher, classes or tuple(filter(None, own.manifest.labels)))
+        manifest = model.manifest
+        classes = reported_classes(manifest, self.options)
+        if not (manifest.teacher and is_guarded(manifest, self.options)):
+            return Route(model, None, classes)
+        teacher = catalogue.find(manifest.teacher.digest)
+        return Route(model, teacher, classes) if teacher else None

@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import joblib
 
+from tracklane.engines.store import locate_model
 from tracklane.pipeline.cluster.ownership import Ownership, Scope
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.heartbeats import DecoderHeartbeat, Heartbeat
@@ -19,11 +20,11 @@ from tracklane.pipeline.stages.decoder.recording_worker import RecordingWorker
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.request_queues import ServedModel
+from tracklane.pipeline.video.selection import MAX_DECODING_THREADS
 
 log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.05
-_MAX_THREADS_PER_RECORDING = 4
 _START_THREADS = 32
 _BEATS_BEFORE_WARNING = 10
 _SWITCH_SECONDS = 0.1
@@ -109,7 +110,7 @@ class DecoderStage:
 
     def _threads_per_recording(self) -> int:
         cameras = max(1, len(self._ownership.cameras))
-        return max(1, min(_MAX_THREADS_PER_RECORDING, self._cores // cameras))
+        return max(1, min(MAX_DECODING_THREADS, self._cores // cameras))
 
     def _find_models(self) -> None:
         """Updates the catalogue from the inference workers' heartbeats. Without any, it stays as it was."""
@@ -135,4 +136,4 @@ class DecoderStage:
         if (wanted := self._wanted_model) is None:
             return True
         names = {model.digest, model.manifest.name, model.manifest.origin}
-        return bool(names & {wanted, Path(wanted).name})
+        return bool(names & {wanted, Path(wanted).name, locate_model(wanted)})

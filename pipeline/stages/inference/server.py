@@ -192,7 +192,8 @@ class ModelServer:
         for job, found in zip(batch.jobs, results, strict=True):
             wanted = None if found is None else found.only(job.request.classes)
             self._results.send(
-                job.request, InferenceResult.from_model(job.request.request_id, manifest, wanted)
+                job.request,
+                InferenceResult.from_model(job.request.request_id, manifest, wanted, job.request.audit),
             )
         self.last_used = time.monotonic()
         self._queues.finish(batch)

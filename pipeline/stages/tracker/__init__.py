@@ -1,1 +1,1 @@
-"""The tracker stage: joins motion with detections and publishes tracks."""
+"""The tracker stage, which runs a `CameraProcessor` for each of its cameras and publishes the results."""

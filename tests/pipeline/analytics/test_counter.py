@@ -1,3 +1,5 @@
+"""Line crossings and zone visits of tracks whose paths are known."""
+
 import msgspec
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from tracklane.engines.detections import Detections
 from tracklane.pipeline.analytics.counter import Counter, CounterState
 from tracklane.pipeline.analytics.geometry import MARGIN
 from tracklane.pipeline.domain.shapes import Shapes, Zone
-from tracklane.pipeline.domain.status import LineTotals, Status
+from tracklane.pipeline.domain.status import Counts, LineTotals
 
 GATE = Shapes({"gate": ((0.5, 0.2), (0.5, 0.8))})
 SQUARE = [(0.3, 0.3), (0.7, 0.3), (0.7, 0.7), (0.3, 0.7)]
@@ -21,8 +23,8 @@ class Walk:
     """One person, seen once a second, whose feet are at the given places."""
 
     def __init__(self, shapes):
-        self.status, self.seconds, self.events = Status(added=0, run="r", live=True), 0.0, []
-        self.counter = Counter(shapes, self.status, {}, CounterState())
+        self.counts, self.seconds, self.events = Counts(), 0.0, []
+        self.counter = Counter(shapes, self.counts, {}, CounterState())
         self.counter.begin(7, "person")
 
     def to(self, *places):
@@ -34,10 +36,10 @@ class Walk:
         return self
 
     def restart(self, shapes):
-        stored = msgspec.json.encode((self.status, self.counter.save()))
-        self.status, saved = msgspec.json.decode(stored, type=tuple[Status, CounterState])
-        self.counter = Counter(shapes, self.status, {7: "person"}, saved)
-        self.events += self.counter.left_behind
+        stored = msgspec.json.encode((self.counts, self.counter.save()))
+        self.counts, saved = msgspec.json.decode(stored, type=tuple[Counts, CounterState])
+        self.counter = Counter(shapes, self.counts, {7: "person"}, saved)
+        self.events += self.counter.exits_from_removed_zones
         return self
 
     def end(self):
@@ -62,7 +64,7 @@ class Walk:
 def test_a_line(places, expected):
     walk = Walk(GATE).to(*places)
     assert walk.end() == expected
-    assert walk.status.lines["gate"].get("person", LineTotals()) == LineTotals(
+    assert walk.counts.lines["gate"].get("person", LineTotals()) == LineTotals(
         *map(expected.count, ("in", "out"))
     )
 
@@ -100,11 +102,11 @@ def test_totals_add_up_whatever_the_path_and_the_restarts(places, restarts):
     for number, place in enumerate(places):
         (walk.restart(shapes) if number in restarts else walk).to(place)
         kinds = [each.type for each in walk.events]
-        inside = sum(each.inside for each in walk.status.zones["yard"].values())
+        inside = sum(each.inside for each in walk.counts.zones["yard"].values())
         assert inside == kinds.count("zone_entered") - kinds.count("zone_left") in (0, 1)
     assert walk.end() == Walk(shapes).to(*places).end()
 
-    gate = walk.status.lines["gate"].get("person", LineTotals())
+    gate = walk.counts.lines["gate"].get("person", LineTotals())
     first, last = (x for x, _ in (places[0], places[-1]))
     if min(abs(first - 0.5), abs(last - 0.5)) > 1e-9:
         assert gate.inward - gate.outward == (last < 0.5) - (first < 0.5)
@@ -114,13 +116,15 @@ def test_shapes_change_under_a_track():
     walk = Walk(GATE.over(YARD)).to(0.9, 0.4)
     moved = Shapes({"new": ((0.1, 0), (0.1, 1)), "gate": ((0.2, 0), (0.2, 1))})
     assert walk.restart(moved).to(0.05).end() == ["in", ("zone_entered", None), ("zone_left", 0), "in", "in"]
-    assert walk.status.lines == {"new": {"person": LineTotals(1)}, "gate": {"person": LineTotals(2)}}
-    assert walk.status.zones == {}
+    assert walk.counts.lines == {"new": {"person": LineTotals(1)}, "gate": {"person": LineTotals(2)}}
+    assert walk.counts.zones == {}
 
 
-def test_what_stands_in_an_ignored_region_is_not_heeded():
+def test_what_stands_in_an_ignored_region_is_discarded():
     found = Detections.of([[0.4, 0.1, 0.5, 0.4], [0.4, 0.4, 0.5, 0.8]], [0.9, 0.8], ["a", "b"])
-    assert Walk(Shapes(ignore={"poster": SQUARE})).counter.filtered(found).labels.tolist() == ["b"]
+    assert Walk(Shapes(ignore={"poster": SQUARE})).counter.outside_ignored_regions(found).labels.tolist() == [
+        "b"
+    ]
 
 
 @pytest.mark.parametrize("video", VIDEOS)

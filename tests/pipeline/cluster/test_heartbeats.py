@@ -19,7 +19,7 @@ def test_an_earlier_releases_heartbeats_are_read_and_unreadable_ones_are_skipped
         "run": {"defaults": {"max_fps": 5}, "given_model": "patches"},
     }
     for role, fields in stored.items():
-        hash_key, _ = keys.workers(role)
+        hash_key, _ = keys.heartbeats(role)
         client.hset(hash_key, "old", msgspec.json.encode(shared | fields | {"role": role}))
         client.hset(hash_key, "later", msgspec.json.encode({"role": role, "started": "yesterday"}))
 

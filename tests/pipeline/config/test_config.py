@@ -7,7 +7,7 @@ import pytest
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import camera_section, load_config, write_config
-from tracklane.pipeline.config.intake import describe
+from tracklane.pipeline.config.intake import make_camera
 from tracklane.pipeline.domain.cameras import CameraOptions
 
 CONTRACT = """\
@@ -159,5 +159,5 @@ def test_a_python_caller_may_give_paths_and_numpy_values():
 
 def test_describe_refuses_a_mistyped_address_that_nothing_has_checked():
     with pytest.raises(UserError, match="starts with rtsp://") as refusal:
-        describe("door", "admin:hunter2@camera.example/main", CameraOptions())
+        make_camera("door", "admin:hunter2@camera.example/main", CameraOptions())
     assert "hunter2" not in str(refusal.value)

@@ -15,6 +15,7 @@ from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.stage_messages import InferenceRequest, RequestId
 from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.stages.inference import server
 from tracklane.pipeline.stages.inference.stage import InferenceStage
 from tracklane.pipeline.transport import keys, request_queues
@@ -34,10 +35,10 @@ def ask(client, bundle, number, size=SIZE):
     pixels = np.zeros((*size, 3), np.uint8)
     pixels[10:50, number : number + 20, 0] = 255
     request = InferenceRequest(camera.name, 0, RequestId(1, 0), size, (), time.time())
-    request_queues.post(client, keys.pictures(bundle.digest, size, 0), request, pixels)
+    request_queues.post(client, keys.request_queue(bundle.digest, size, 0), request, pixels)
     return lambda: [
         None if entry.message.set_aside else entry.message.boxes[0][0] * size.width
-        for entry in read_inboxes(client, [(inbox, (0, 0))])[0]
+        for entry in read_inboxes(client, [(inbox, StreamId())])[0]
     ]
 
 
@@ -48,7 +49,7 @@ def test_cameras_share_batches_and_each_gets_its_own_result(client, patch_model)
     ) as worker:
         assert [wait_for(result) for result in results] == [[number] for number in range(40)]
     assert worker.heartbeat.pictures == 40 and worker.heartbeat.batches < 20
-    assert client.xlen(keys.pictures(patch_model.digest, SIZE, 0)) == 0
+    assert client.xlen(keys.request_queue(patch_model.digest, SIZE, 0)) == 0
 
 
 def test_a_dead_workers_picture_is_taken_over_but_a_slow_ones_is_not(client, patch_model, monkeypatch):
@@ -147,7 +148,7 @@ def test_detection_goes_on_while_an_engine_is_built(client, patch_model):
         assert wait_for(ask(client, patch_model, 4)) == [4]
         assert [result() for result in waiting] == [[], [], []]
         # The others are left for any worker that has the engine.
-        assert client.xpending(keys.pictures(patch_model.digest, TALL, 0), "inference")["pending"] == 1
+        assert client.xpending(keys.request_queue(patch_model.digest, TALL, 0), "inference")["pending"] == 1
         runner.finish.set()
         assert [wait_for(result) for result in waiting] == [[1], [2], [3]]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tracklane.engines import gpus
-from tracklane.pipeline.supervisor.worker_plan import plan_crew
+from tracklane.pipeline.supervisor.worker_plan import plan_workers
 from tracklane.pipeline.video import nvdec
 
 
@@ -19,10 +19,10 @@ def gpus_of(plan, role):
 
 @pytest.mark.parametrize(("devices", "used"), [(None, ["0", "1", "2"]), ((2, 0), ["2", "0"])])
 def test_each_gpu_gets_one_inference_worker_and_decodes(patch_model, devices, used):
-    plan = plan_crew(patch_model, "auto", devices, "auto", None)
+    plan = plan_workers(patch_model, "auto", devices, "auto", None)
     assert gpus_of(plan, "inference") == used and set(gpus_of(plan, "decoder")) == set(used)
 
 
 def test_the_cpu_can_be_asked_for(patch_model):
-    plan = plan_crew(patch_model, "openvino", None, "software", 1)
+    plan = plan_workers(patch_model, "openvino", None, "software", 1)
     assert [gpus_of(plan, role) for role in ("inference", "decoder", "tracker")] == [[None]] * 3

@@ -186,7 +186,7 @@ def test_a_jolted_camera_is_worked_out_from_the_detections_alone():
     for frame in range(100):
         corners[:, 0] += 0.06 * np.sin(frame) * min(1, frame / 20)
         step(tracker, Detections.of(np.hstack([corners, corners + sizes]), [0.9] * 12, ["person"] * 12))
-        ids, *_, boxes = tracker.in_view()
+        ids, *_, boxes = tracker.visible_tracks()
         assert ids.tolist() == list(range(1, 13)) and np.allclose(
             boxes[:, :2], corners + sizes / 2, atol=0.01
         )

@@ -12,9 +12,9 @@ import redis
 
 from tests.support.servers import free_port, listening, redis_server, running, succeeds, wait_for
 from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.heartbeats import TrackerHeartbeat
 from tracklane.pipeline.transport import heartbeats, keys
-from tracklane.pipeline.transport.connection import connect, is_copied
-from tracklane.pipeline.transport.heartbeats import Heartbeat
+from tracklane.pipeline.transport.connection import connect, is_logged_or_replicated
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS, Lease, renew_all
 
 HOUR = 3600 * 1000
@@ -141,9 +141,9 @@ def test_a_cluster_is_checked_on_each_node_and_repeats_nothing(cluster_url):
 
 
 def test_pictures_are_kept_out_of_the_log_of_a_server_that_will_not_say_whether_it_has_one(client, redis_url):
-    assert not is_copied(client)
+    assert not is_logged_or_replicated(client)
     client.execute_command("ACL", "SETUSER", "default", "-@dangerous")
-    assert is_copied(connect(redis_url))
+    assert is_logged_or_replicated(connect(redis_url))
 
 
 def test_a_lease_from_before_the_clock_was_set_back_lasts_no_longer_than_any(client):
@@ -154,8 +154,8 @@ def test_a_lease_from_before_the_clock_was_set_back_lasts_no_longer_than_any(cli
 
 
 def test_a_heartbeat_from_before_the_clock_was_set_back_is_dropped(client):
-    dead, alive = Heartbeat(role="tracker"), Heartbeat(role="tracker")
+    dead, alive = TrackerHeartbeat(), TrackerHeartbeat()
     heartbeats.announce(client, dead)
-    client.zincrby(keys.workers("tracker")[1], HOUR, dead.id)
+    client.zincrby(keys.heartbeats("tracker")[1], HOUR, dead.id)
     heartbeats.announce(client, alive)
     assert [each.id for each in heartbeats.working(client, "tracker")] == [alive.id]

@@ -10,11 +10,12 @@ from tracklane.engines.detections import Detections
 from tracklane.pipeline.analytics.counter import Counter
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import TrackedObject
-from tracklane.pipeline.domain.status import Keyframe, ResumePoint, Status
-from tracklane.pipeline.processor.synchronizer import Checkpoint
+from tracklane.pipeline.domain.stage_messages import RequestId
+from tracklane.pipeline.domain.status import Keyframe, ResumePoint
+from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.tracking.algorithm import Tracker
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import decode_stored, read_statuses
+from tracklane.pipeline.transport.statuses import decode_status, decode_stored, read_statuses
 
 
 def test_format_1(client):
@@ -30,15 +31,25 @@ def test_format_1(client):
         50,
     )
     (status,) = read_statuses(client, [door])
-    assert (status.run, status.frames, status.events, status.tracks) == ("k3f9x2", 413, 88, {"person": 3})
+    published = status.published
+    assert (status.run, published.frames, published.event_number, published.tracks) == (
+        "k3f9x2",
+        413,
+        88,
+        {"person": 3},
+    )
     checkpoint = decode_stored(json.dumps(stored["checkpoint"]).encode(), Checkpoint)
-    assert (checkpoint.handled, checkpoint.awaited, checkpoint.tracker.next_id) == ((5, 0), (9, 410), 18)
+    assert (checkpoint.handled, checkpoint.awaited, checkpoint.tracker.next_id) == (
+        (5, 0),
+        RequestId(9, 410),
+        18,
+    )
     assert_goes_on(Tracker.restore(checkpoint.tracker))
 
 
 def test_format_2():
     checkpoint = decode_stored(Path(__file__).with_name("checkpoint_format_2.json").read_bytes(), Checkpoint)
-    assert (checkpoint.handled, checkpoint.awaited) == ((5, 0), (9, 410))
+    assert (checkpoint.handled, checkpoint.awaited) == ((5, 0), RequestId(9, 410))
     tracker = Tracker.restore(checkpoint.tracker)
     saved = tracker.save()
     assert (
@@ -50,40 +61,50 @@ def test_format_2():
 
 def test_format_3():
     stored = json.loads(Path(__file__).with_name("state_format_3.json").read_text())
-    camera, status, checkpoint = (
-        decode_stored(json.dumps(stored[part]).encode(), kind)
-        for part, kind in (("camera", Camera), ("status", Status), ("checkpoint", Checkpoint))
-    )
+    camera = decode_stored(json.dumps(stored["camera"]).encode(), Camera)
+    status = decode_status(json.dumps(stored["status"]).encode())
+    checkpoint = decode_stored(json.dumps(stored["checkpoint"]).encode(), Checkpoint)
+    assert_is_written_back(status, stored["status"])
     assert (camera.options.max_fps, len(camera.shapes), camera.drawn.zones["queue"].dwell_seconds) == (
         5,
         2,
         30,
     )
-    assert status.bookmark == ResumePoint(
+    assert status.published.resume_point == ResumePoint(
         Keyframe("2.mp4", 50, 200, ("1.mp4 is truncated",), 1), 1000, 200.1, 3, [7, 8]
     )
     tracker = Tracker.restore(checkpoint.tracker)
-    counter = Counter(camera.all_shapes, status, tracker.named(), checkpoint.counter)
+    counter = Counter(camera.all_shapes, status.counts, tracker.confirmed_labels(), checkpoint.counter)
     assert [(each.name, each.direction, each.seconds) for each in counter.end(17)] == [
         ("gate", "in", None),
         ("queue", None, 2.4),
     ]
-    assert (status.lines["gate"]["person"].inward, status.zones["queue"]["person"].inside) == (4, 0)
+    assert (status.counts.lines["gate"]["person"].inward, status.counts.zones["queue"]["person"].inside) == (
+        4,
+        0,
+    )
     assert_goes_on(tracker)
 
 
 def test_format_4():
     stored = json.loads(Path(__file__).with_name("state_format_4.json").read_text())
     options = decode_stored(json.dumps(stored["camera"]).encode(), Camera).options
-    guard = decode_stored(json.dumps(stored["status"]).encode(), Status).guard
+    status = decode_status(json.dumps(stored["status"]).encode())
+    assert_is_written_back(status, stored["status"])
+    guard = status.guard
     assert (options.model, options.guard) == ("/models/door", True)
-    assert (guard.audited_pts, guard.audits, guard.doubt, guard.suspended, guard.agreement) == (
+    assert (guard.audited_pts, guard.audits, guard.shortfall, guard.suspended, guard.agreement) == (
         270.2,
         21,
         3.75,
         True,
         0.75,
     )
+
+
+def assert_is_written_back(status, stored):
+    """Every field that was stored is written again, under its name and with its value."""
+    assert json.loads(status.to_json()).items() >= (stored | {"format": 4}).items()
 
 
 def assert_goes_on(tracker):

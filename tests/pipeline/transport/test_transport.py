@@ -1,6 +1,7 @@
+"""Messages, leases, commits and the camera list, against a real Redis."""
+
 import json
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -29,7 +30,8 @@ from tracklane.pipeline.transport import inbox, keys
 from tracklane.pipeline.transport.consumers import read_consumers
 from tracklane.pipeline.transport.leases import Lease, LeaseLost, renew_all
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.results import Commit, Outcome, ResultStore, commit_all, read_statuses
+from tracklane.pipeline.transport.results import Commit, Outcome, ResultStore, commit_all
+from tracklane.pipeline.transport.statuses import read_statuses
 
 numbers = st.floats(allow_nan=False)
 
@@ -37,7 +39,9 @@ numbers = st.floats(allow_nan=False)
 @given(st.text(min_size=1).filter(lambda name: not name.startswith("}")))
 def test_a_cameras_keys_share_a_slot(name):
     spelled = [key(name) for key in (keys.tracks, keys.events, keys.state, keys.tracker_lease)]
-    spelled += [key(name, 1) for key in (keys.inbox, keys.feed, keys.answered, keys.decoder_lease)]
+    spelled += [
+        key(name, 1) for key in (keys.inbox, keys.decoder_position, keys.answered, keys.decoder_lease)
+    ]
     assert len({key_slot(key.encode()) for key in spelled}) == 1
     assert spelled[0] == "tracklane:{" + name + "}:tracks"
 
@@ -52,12 +56,17 @@ def test_frames_survive_the_wire(cells, pts, number):
         "m",
         [
             FrameMeta(
-                number, pts, pts, Size(3, 4), PackedMotion.pack(MotionField(np.rot90(cells))), (1, number)
+                number,
+                pts,
+                pts,
+                Size(3, 4),
+                PackedMotion.pack(MotionField(np.rot90(cells))),
+                RequestId(1, number),
             )
         ],
     )
     received = decode_inbox(encode(sent))
-    assert received == sent and (received.notes[0].field.cells == np.rot90(cells)).all()
+    assert received == sent and (received.frames[0].motion.cells == np.rot90(cells)).all()
 
 
 @given(
@@ -71,12 +80,19 @@ def test_detections_survive_the_wire(rows):
     )
 
 
+def test_a_result_that_an_earlier_release_left_in_an_inbox_is_read():
+    fields = {"model": "m", "boxes": [], "scores": [], "labels": [], "colours": b"", "set_aside": False}
+    thresholds = {"weak": 0.2, "confident": 0.5, "certain": 0.8, "overlap": 0.5}
+    result = decode_inbox(encode({"type": "Answer", "ticket": (9, 410), "thresholds": thresholds, **fields}))
+    assert result == InferenceResult.of(RequestId(9, 410), "m", THRESHOLDS, Detections.of())
+
+
 def camera(live=True, **options):
     return Camera(name="door", source="x", live=live, options=CameraOptions(**options))
 
 
 def commit_of(*frames):
-    status = msgspec.json.encode(Status(added=0, run="", live=True))
+    status = Status(added=0, run="", live=True).to_json()
     return Commit([b'{"id": %d}' % frame for frame in frames], [b"{}"], status, b"")
 
 
@@ -120,7 +136,9 @@ def test_only_a_recording_waits_for_a_consumer_group(client, live):
     assert commit(client, store, 0, 1, 2, 3) is Outcome.DONE
     assert commit(client, store, 4) is (Outcome.DONE if live else Outcome.BLOCKED)
     if not live:
-        assert published(client) == [0, 1, 2, 3] and "'slow'" in read_statuses(client, [door])[0].detail
+        assert (
+            published(client) == [0, 1, 2, 3] and "'slow'" in read_statuses(client, [door])[0].health.detail
+        )
         client.xreadgroup("slow", "me", {keys.tracks("door"): ">"})
         assert commit(client, store, 4) is Outcome.DONE
     assert commit(client, store) is Outcome.DONE
@@ -151,8 +169,8 @@ def test_by_default_ten_thousand_frames_are_kept(client):
 
 def test_an_inbox_is_bounded(client):
     box, lease = inbox.Inbox(client, camera()), Lease.acquire(client, keys.decoder_lease("door", 0))
-    receipts = [box.send(lease, Offline("x"), Position(n)) for n in range(inbox.CAPACITY + 2)]
-    assert [receipt.accepted for receipt in receipts[-3:]] == [True, False, False]
+    acks = [box.send(lease, Offline("x"), Position(n)) for n in range(inbox.CAPACITY + 2)]
+    assert [ack.accepted for ack in acks[-3:]] == [True, False, False]
     assert client.xlen(box.key) == box.position().frame + 1 == inbox.CAPACITY
 
 

@@ -20,7 +20,7 @@ from tests.support.patches import HEIGHT, RATE, WIDTH
 from tests.support.servers import ffmpeg, free_port, free_udp_ports, publishing, rtsp_server, running
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
-from tracklane.pipeline.config.intake import describe
+from tracklane.pipeline.config.intake import make_camera
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.video import receiver
 from tracklane.pipeline.video.errors import StillWaiting
@@ -114,7 +114,7 @@ def test_the_handshake_may_take_longer_than_users_report():
 )
 def test_rtmp_and_srt(urls, source):
     source = source.format(**urls)
-    assert describe("door", source, CameraOptions()).live
+    assert make_camera("door", source, CameraOptions()).live
     assert_plays(source)
 
 
@@ -160,7 +160,7 @@ def test_a_mistake_is_named(urls, source, cause):
 )
 def test_a_url_that_can_never_work_is_refused_at_once(source, cause):
     with pytest.raises(UserError, match=cause) as raised:
-        describe("door", source, CameraOptions())
+        make_camera("door", source, CameraOptions())
     assert "Zq7" not in str(raised.value)
 
 
@@ -230,7 +230,7 @@ def test_a_snapshot_url_is_a_live_camera(clip, path, states_length):
     suffix = ".png" if path.endswith("png") else ".jpg"
     ffmpeg("-i", clip, "-vf", "select='not(mod(n,10))'", "-vsync", "vfr", "-frames:v", 3, f"%d{suffix}")
     with snapshot_camera(sorted(Path().glob(f"*{suffix}")), states_length) as (url, asked):
-        assert describe("door", f"{url}/{path}", CameraOptions()).live
+        assert make_camera("door", f"{url}/{path}", CameraOptions()).live
         asked.clear()
         began = time.monotonic()
         items = iter(watch(f"{url}/{path}", fps=20))
@@ -255,7 +255,9 @@ def test_tags_that_are_not_utf_8(clip):
     command = "ffmpeg", "-v", "error", "-i", clip, "-c", "copy", "-metadata", b"title=Caf\xe9", "latin.mkv"
     subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
     assert b"Caf\xe9" in Path("latin.mkv").read_bytes()
-    assert describe("door", "latin.mkv", CameraOptions()).expected_frames == len(list(Recording("latin.mkv")))
+    assert make_camera("door", "latin.mkv", CameraOptions()).expected_frames == len(
+        list(Recording("latin.mkv"))
+    )
 
 
 def test_bare_jpegs_in_one_endless_reply_are_a_stream(clip):

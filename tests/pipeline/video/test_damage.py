@@ -13,7 +13,7 @@ from tests.support.patches import ENCODINGS, HEIGHT, RATE, WIDTH, write_clip
 from tests.support.servers import ffmpeg
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.video.recording import Recording
-from tracklane.pipeline.video.schedule import Schedule
+from tracklane.pipeline.video.schedule import DetectionSchedule
 
 
 def pixels(frame):
@@ -66,7 +66,7 @@ HARM = {
 def test_only_sound_frames_are_detected_and_detection_resumes(intact, codec, harm):
     truth = all_pixels(intact[codec])
     spoilt = spoil(intact[codec], Path("spoilt").with_suffix(intact[codec].suffix), HARM[harm])
-    schedule, detected = Schedule(detect_every=1), []
+    schedule, detected = DetectionSchedule(detect_every=1), []
     for frame in Recording(spoilt):
         if schedule.is_due(frame, motion=None):
             schedule.detected(frame)

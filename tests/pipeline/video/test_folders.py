@@ -12,7 +12,7 @@ from tests.support.live import frames_of, watch
 from tests.support.patches import RATE, write_clip
 from tests.support.servers import ffmpeg
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.config.intake import describe, split_argument
+from tracklane.pipeline.config.intake import make_camera, split_argument
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.video import folders, live, timeline
 from tracklane.pipeline.video.frames import Frame
@@ -44,7 +44,7 @@ def fill(file, *names):
 
 def starts(source="site"):
     """Returns the local day and time at which each clip starts, in playing order."""
-    camera = describe("door", source, CameraOptions())
+    camera = make_camera("door", source, CameraOptions())
     frames = list(Recording(camera.source))
     assert len(frames) == camera.expected_frames
     moments = (datetime.fromtimestamp(camera.start_time + frame.pts) for frame in frames[::FRAMES])
@@ -81,7 +81,7 @@ def test_one_days_folder_and_one_of_its_files(short):
 
 def test_numbered_files_are_not_taken_for_times_of_day(short):
     fill(short, *(f"2026-03-01/{number:06}.mp4" for number in (1, 2, 3)))
-    assert describe("door", "site", CameraOptions()).start_time is None
+    assert make_camera("door", "site", CameraOptions()).start_time is None
     assert [frame.pts for frame in Recording("site")] == pytest.approx([n / RATE for n in range(3 * FRAMES)])
 
 
@@ -115,8 +115,8 @@ def test_the_hour_that_comes_twice(half_hour):
 def test_times_that_are_in_doubt_are_refused(half_hour, names, message):
     fill(half_hour, *names.split())
     with pytest.raises(UserError, match=message):
-        describe("door", "site", CameraOptions())
-    assert describe("door", "site", CameraOptions(), loop=True).live
+        make_camera("door", "site", CameraOptions())
+    assert make_camera("door", "site", CameraOptions(), loop=True).live
 
 
 def test_a_pattern_gives_a_camera_its_files(short):
@@ -162,7 +162,7 @@ def grey(frames):
 @pytest.mark.parametrize(("fps", "rate"), [(None, 25), (7, 7), (60, 60)])
 def test_a_folder_of_frames_is_a_recording(stills, clip, fps, rate):
     stills[3].rename("site/4 it's 100%d.JPEG")
-    camera = describe("door", "site", CameraOptions(fps=fps))
+    camera = make_camera("door", "site", CameraOptions(fps=fps))
     frames = list(recording := Recording("site", fps=fps))
     assert (camera.live, camera.expected_frames, recording.faults) == (False, 12, [])
     assert recording.rate_is_assumed == (fps is None)
@@ -177,7 +177,7 @@ def test_a_folder_of_frames_is_a_recording(stills, clip, fps, rate):
 def test_frames_are_taken_at_the_times_in_their_names(stills):
     names = "080000-1", "080000-2", "080001-1", "080011-1", "090000-1"
     keep_only(stills, [f"20260301_{name}" for name in names])
-    assert describe("door", "site", CameraOptions()).start_time == datetime(2026, 3, 1, 8).timestamp()
+    assert make_camera("door", "site", CameraOptions()).start_time == datetime(2026, 3, 1, 8).timestamp()
     assert [frame.pts for frame in Recording("site")] == pytest.approx([0, 0.5, 1, 11, 3600])
 
 
@@ -200,7 +200,7 @@ def test_frames_of_two_formats_are_refused(stills):
 
 def test_a_folder_of_frames_loops(stills):
     frames = frames_of(watch("site", fps=100), 30)
-    assert [round(frame.place[1] * 100) for frame in frames] == [number % 12 for number in range(30)]
+    assert [round(frame.file_position[1] * 100) for frame in frames] == [number % 12 for number in range(30)]
     assert [frame.pts for frame in frames] == pytest.approx([number / 100 for number in range(30)])
 
 
@@ -222,7 +222,7 @@ def test_a_looped_folder_plays_in_the_order_of_its_times(short):
     names = ["timer_20260301_080000.mp4", "motion_20260301_093015.mp4", "timer_20260302_080000.mp4"]
     fill(short, *names)
     frames = frames_of(watch("site"), 4 * FRAMES)
-    assert [frame.place[0] for frame in frames[::FRAMES]] == [*names, names[0]]
+    assert [frame.file_position[0] for frame in frames[::FRAMES]] == [*names, names[0]]
     assert [frame.pts for frame in frames] == pytest.approx([n / RATE for n in range(4 * FRAMES)])
 
 

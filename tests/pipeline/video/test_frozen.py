@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.patches import picture, write_clip
-from tracklane.pipeline.video.frozen import FrozenWatch
+from tracklane.pipeline.video.frozen import FreezeDetector
 from tracklane.pipeline.video.recording import Recording
 
 
@@ -19,7 +19,7 @@ def test_a_frozen_picture_is_told_from_a_still_scene(noise, clock, frozen):
         pixels[330:350, 540:630] = frame * 9 % 256 if clock else 0
         return pixels
 
-    watch = FrozenWatch()
+    watch = FreezeDetector()
     seconds = [
         watch.seconds(frame) for frame in Recording(str(write_clip(Path("a.mp4"), 80, draw=draw, qp="24")))
     ]

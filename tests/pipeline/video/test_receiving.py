@@ -49,7 +49,7 @@ def test_a_looped_folder_goes_on_from_a_place_and_past_a_broken_file():
     expected = (
         [("3.mp4", n) for n in (7, 8, 9)] + [("1.mp4", n) for n in range(10)] + [("3.mp4", 0), ("3.mp4", 1)]
     )
-    assert [(frame.place[0], round(frame.place[1] * RATE)) for frame in frames] == expected
+    assert [(frame.file_position[0], round(frame.file_position[1] * RATE)) for frame in frames] == expected
     assert [frame.pts for frame in frames] == pytest.approx([n / RATE for n in range(15)])
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.patches import HEIGHT, WIDTH, picture, texture, write_clip
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.recording import Recording
-from tracklane.pipeline.video.schedule import Schedule
+from tracklane.pipeline.video.schedule import DetectionSchedule
 
 STILL = picture(0)
 HEVC = {"codec": "libx265", "x265-params": "log-level=none"}
@@ -22,7 +22,7 @@ def busy(frame):
 def chosen(setting="auto", frames=50, rate=30, **options):
     """Returns the numbers of the frames that are detected in a clip written with these options."""
     clip = write_clip(Path("clip.mkv"), frames, rate=rate, preset="veryfast", **options)
-    meter, schedule, numbers = MotionMeter(), Schedule(setting), []
+    meter, schedule, numbers = MotionMeter(), DetectionSchedule(setting), []
     for number, frame in enumerate(Recording(str(clip))):
         if schedule.is_due(frame, meter.measure(frame)):
             schedule.detected(frame)

@@ -12,7 +12,7 @@ from tests.support.live import first_error, frames_of, watch
 from tests.support.patches import write_clip
 from tests.support.servers import certificate, free_port, publishing, rtsp_server
 from tracklane.pipeline.config.file import load_config
-from tracklane.pipeline.config.intake import describe
+from tracklane.pipeline.config.intake import make_camera
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.video.errors import StillWaiting
 from tracklane.pipeline.video.frames import Frame
@@ -130,5 +130,5 @@ def test_a_ca_file_is_found_from_where_it_was_named(tmp_path):
     file = certificate(tmp_path / "site")[0]
     Path("site/cameras.yaml").write_text("cameras:\n  door: rtsps://127.0.0.1/1#ca=certificate.pem\n")
     in_file = load_config(Path("site/cameras.yaml")).cameras["door"].source
-    typed = describe("door", "rtsps://127.0.0.1/1#ca=site/certificate.pem", CameraOptions()).source
+    typed = make_camera("door", "rtsps://127.0.0.1/1#ca=site/certificate.pem", CameraOptions()).source
     assert in_file == typed == f"rtsps://127.0.0.1/1#ca={file}"

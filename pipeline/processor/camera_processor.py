@@ -1,0 +1,146 @@
+"""One camera's work: frames and detections in, tracks and events out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tracklane.pipeline.analytics.counter import Counter, CountEvent
+from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.domain.stage_messages import Ended, Frames, InboxEntry, InferenceResult, Offline
+from tracklane.pipeline.domain.status import State, Status
+from tracklane.pipeline.drift.guard import Guard
+from tracklane.pipeline.processor.checkpoint import Checkpoint
+from tracklane.pipeline.processor.result_builder import ResultBuilder
+from tracklane.pipeline.processor.synchronizer import FrameSynchronizer, SyncedFrame
+from tracklane.pipeline.tracking.algorithm import Tracker, carry_forward
+
+_DETECTOR_FAILING = "the detector failed on its newest picture, which was set aside"
+
+
+class CameraProcessor:
+    """Tracks and counts the objects of one camera. It does no I/O, and knows nothing of Redis.
+
+    The tracker stage and `tracklane.track` both use it in the same way: they `receive` what the decoder and
+    the detector have sent, call `process`, and deliver the messages that have gathered in `output`. Saving
+    `status` and `checkpoint()` along with those messages lets another processor carry on after a crash.
+    """
+
+    def __init__(
+        self, camera: str, shapes: Shapes, status: Status, checkpoint: Checkpoint, min_track_id: int = 1
+    ) -> None:
+        self.status = status
+        self.output = ResultBuilder(camera, status)
+        self.synchronizer = FrameSynchronizer(
+            status.live, status.published.position, checkpoint.handled, checkpoint.awaited
+        )
+        self._guard = Guard(status.guard)
+        self._class_ids = dict(checkpoint.class_ids)
+        self._tracker = Tracker.restore(checkpoint.tracker, min_track_id)
+        self._counter = Counter(shapes, status.counts, self._tracker.confirmed_labels(), checkpoint.counter)
+        self._add_count_events(self._counter.exits_from_removed_zones)
+
+    def receive(self, entries: Sequence[InboxEntry], now: float) -> None:
+        """Takes messages from the decoder and the detector. `now` is in seconds on a monotonic clock."""
+        detector = self.status.detector
+        if not detector.model:
+            models = (entry.message.model for entry in entries if isinstance(entry.message, Frames))
+            detector.model = next(filter(None, models), "")
+        self.synchronizer.receive(entries, now)
+
+    def process(self, now: float) -> None:
+        """Tracks every frame that is ready. Raises `FramesMissing` if a recording has a gap."""
+        for item in self.synchronizer.take_ready(now):
+            if isinstance(item, SyncedFrame):
+                self._track(item)
+            elif isinstance(item, Offline):
+                self.output.set_state(State.OFFLINE, item.reason, lasting=item.lasting, held_up=item.held_up)
+            else:
+                self._end_recording(item)
+        self._judge_audit()
+        self.synchronizer.discard_stale_results(self._guard.open_audit)
+
+    def end(self, state: State, detail: str) -> None:
+        """Ends all tracks, and leaves the camera in `state` for the reason `detail`."""
+        self._tracker.end_all()
+        self.synchronizer.stop_awaiting()
+        self._guard.cancel_audit()
+        self._add_track_events()
+        self.output.set_state(state, detail)
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            tracker=self._tracker.save(),
+            handled=self.synchronizer.handled,
+            awaited=self.synchronizer.awaited,
+            counter=self._counter.save(),
+            class_ids=self._class_ids,
+        )
+
+    def _track(self, synced: SyncedFrame) -> None:
+        """Moves the tracks on to a frame, corrects them with any detections, counts and publishes them."""
+        frame, detector = synced.meta, self.status.detector
+        aspect = frame.size.width / frame.size.height
+        self._tracker.advance(frame.pts - self.status.published.position.pts, frame.motion, aspect)
+        if synced.late:
+            self._apply(synced.late.result, synced.late.motions)
+        if frame.request_id:
+            self._guard.add_frame(frame)
+        if synced.result:
+            self._apply(synced.result, motions=())
+
+        self.output.begin_frame(frame, _DETECTOR_FAILING if detector.failing else frame.degradation)
+        self._add_track_events()
+        if self._counter.has_shapes:
+            ids, _, _, boxes = self._tracker.visible_tracks()
+            self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts))
+        objects = self._tracker.objects(frame.size.width, frame.size.height)
+        for each in objects:
+            each.class_id = self._class_ids.get(each.label)
+        self.output.finish_frame(frame, objects, detector)
+        self._judge_audit()
+
+    def _apply(self, result: InferenceResult, motions: Sequence[MotionField | None]) -> None:
+        """Corrects the tracks with detections, after moving those through the `motions` since their frame."""
+        self._guard.add_result(result)
+        detector = self.status.detector
+        detector.failing = result.set_aside
+        if result.set_aside:
+            detector.pictures_set_aside += 1
+            return
+        detections = self._counter.outside_ignored_regions(result.detections)
+        self._tracker.update(carry_forward(detections, motions), result.thresholds)
+        self._class_ids.update(result.class_ids)
+        detector.model, detector.detected_frame = result.model, result.request_id.frame
+        detector.frames_detected += 1
+
+    def _judge_audit(self) -> None:
+        """Closes the guard's open audit once both of its results have come."""
+        if self._guard.open_audit and self._guard.can_judge:
+            result = self.synchronizer.take_result(self._guard.open_audit, audit=True)
+            if result and (event := self._guard.close_audit(result)):
+                self.output.add_event(**event)
+        self.status.guard = self._guard.state
+
+    def _add_track_events(self) -> None:
+        for change in self._tracker.take_changes():
+            if change.started:
+                self.output.count_new_track(change.label)
+                self._counter.begin(change.id, change.label, change.first_box)
+            else:
+                self._add_count_events(self._counter.end(change.id))
+            event = "track_started" if change.started else "track_ended"
+            self._add_object_event(type=event, id=change.id, label=change.label)
+
+    def _add_count_events(self, events: Iterable[CountEvent]) -> None:
+        for event in events:
+            self._add_object_event(**event._asdict())
+
+    def _add_object_event(self, label: str, **fields: Any) -> None:
+        self.output.add_event(label=label, class_id=self._class_ids.get(label), **fields)
+
+    def _end_recording(self, end: Ended) -> None:
+        faults, failed, detector = end.faults, end.failed, self.status.detector
+        if detector.pictures_set_aside:
+            faults = [*faults, f"the detector failed on {detector.pictures_set_aside} of its pictures"]
+            failed = failed or not detector.frames_detected
+        self.end(State.FAILED if failed else State.ENDED, "; ".join(faults))

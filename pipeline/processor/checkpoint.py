@@ -1,0 +1,24 @@
+"""What a camera's processor saves with each commit, so that another worker can carry on from there."""
+
+from msgspec import Struct, field
+
+from tracklane.pipeline.analytics.counter import CounterState
+from tracklane.pipeline.domain.cameras import STATE_FORMAT
+from tracklane.pipeline.domain.stage_messages import RequestId
+from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.tracking.algorithm import Tracker
+from tracklane.pipeline.tracking.state import TrackerState
+
+
+class Checkpoint(Struct, kw_only=True):
+    """A processor's state besides the camera's `Status`. The defaults are those of a new camera."""
+
+    format: int = STATE_FORMAT
+    tracker: TrackerState = field(default_factory=lambda: Tracker().save())
+    handled: StreamId = field(default_factory=StreamId)
+    """See `FrameSynchronizer.handled`."""
+    awaited: RequestId | None = None
+    """See `FrameSynchronizer.awaited`."""
+    counter: CounterState = field(default_factory=CounterState)
+    class_ids: dict[str, int] = {}
+    """Each label's index in the class list of the model that last detected it."""

@@ -1,0 +1,94 @@
+"""Goes through a recording, measuring each frame's motion and choosing the frames to detect."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracklane.engines.manifest import InputSpec
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.domain.sources import expand
+from tracklane.pipeline.domain.status import ResumePoint
+from tracklane.pipeline.video.clips import warn_of_assumed_rate
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.motion import MotionMeter
+from tracklane.pipeline.video.nvdec import Nvdec
+from tracklane.pipeline.video.recording import Recording
+from tracklane.pipeline.video.schedule import DetectionSchedule
+from tracklane.pipeline.video.timeline import FrameRateLimiter
+
+MAX_DECODING_THREADS = 4
+"""The most threads that decode one recording."""
+RESUME_POINT_FRAMES = 1000
+"""A resume point is made at the first keyframe after this many frames."""
+
+
+class SelectedFrame(NamedTuple):
+    """A recording's frame that `max_fps` has let through."""
+
+    number: int
+    frame: Frame
+    motion: MotionField | None
+    detect: bool
+    """Whether the detector is to run on this frame."""
+    resume_point: ResumePoint | None
+
+
+def open_recording(
+    camera: Camera,
+    threads: int,
+    model_input: InputSpec,
+    nvdec: Nvdec | None = None,
+    start: ResumePoint | None = None,
+) -> Recording:
+    """Opens a camera's recording, and warns if its frame rate has to be assumed."""
+    keyframe = start.keyframe if start else None
+    recording = Recording(expand(camera.source), threads, model_input, nvdec, keyframe, camera.options.fps)
+    if recording.rate_is_assumed:
+        warn_of_assumed_rate(camera.name)
+    return recording
+
+
+def time_of(camera: Camera, frame: Frame) -> float:
+    """Returns the Unix time of a recording's frame. Without a start time, it starts when it was added."""
+    start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
+    return start_time + frame.pts
+
+
+def select_frames(
+    recording: Recording, options: CameraOptions, start: ResumePoint | None = None
+) -> Iterator[SelectedFrame]:
+    """Yields a recording's frames. Only the video decides which are detected, so every run chooses the same.
+
+    At each resume point, all state that the point does not hold is dropped. Starting from a resume point
+    therefore gives the same frames as playing up to it and on.
+    """
+
+    def fresh_state(point: ResumePoint | None) -> tuple[MotionMeter, DetectionSchedule, FrameRateLimiter]:
+        limiter = FrameRateLimiter(options.max_fps, point.next_pts if point else 0.0)
+        return MotionMeter(), DetectionSchedule(options.detect_every or "auto", point), limiter
+
+    meter, schedule, limiter = fresh_state(start)
+    number = start.frame if start else 0
+    frames_since_point = 0
+    resume_point = None
+    for decoded in recording:
+        if decoded.keyframe and frames_since_point >= RESUME_POINT_FRAMES:
+            resume_point = ResumePoint(
+                keyframe=decoded.keyframe,
+                frame=number,
+                next_pts=limiter.next_pts,
+                frames_undetected=schedule.frames_undetected,
+                restless_cells=schedule.watch.restless_cells(),
+            )
+            meter, schedule, limiter = fresh_state(resume_point)
+            frames_since_point = 0
+        frames_since_point += 1
+        if not (frame := limiter.keep(decoded)):
+            continue
+        motion = meter.measure(frame)
+        detect = schedule.is_due(frame, motion)
+        if detect:
+            schedule.detected(frame)
+        yield SelectedFrame(number, frame, motion, detect, resume_point)
+        number += 1
+        resume_point = None

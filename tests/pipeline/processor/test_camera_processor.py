@@ -1,0 +1,113 @@
+"""A camera's results, whatever the order in which its messages arrive and wherever its tracker crashes."""
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.pipeline.tracking.test_algorithm import moving, seen
+from tests.support.patches import THRESHOLDS
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.domain.shapes import Shapes, Zone
+from tracklane.pipeline.domain.stage_messages import (
+    Ended,
+    FrameMeta,
+    Frames,
+    InboxEntry,
+    InferenceResult,
+    Offline,
+    PackedMotion,
+    RequestId,
+)
+from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.processor.camera_processor import CameraProcessor
+from tracklane.pipeline.processor.checkpoint import Checkpoint
+from tracklane.pipeline.processor.synchronizer import WAIT_SECONDS, FramesMissing
+
+SHAPES = Shapes(
+    {"gate": ((0.25, 0), (0.25, 1))}, {"lane": Zone([(0.2, 0), (0.3, 0), (0.3, 1), (0.2, 1)], 0.2)}
+)
+CLASS_ID = 7
+
+
+def frame(number, token=1):
+    """A frame in which everything moves right. Every fifth is sent to inference."""
+    request_id = None if number % 5 else RequestId(token, number)
+    motion = PackedMotion.pack(moving(0.01))
+    return Frames("m", [FrameMeta(number, number / 25, number / 25, Size(1000, 1000), motion, request_id)])
+
+
+def result(number, token=1):
+    detected = InferenceResult.of(RequestId(token, number), "m", THRESHOLDS, seen(0.1 + 0.01 * number))
+    detected.class_ids = dict.fromkeys(detected.labels, CLASS_ID)
+    return detected
+
+
+def play(messages, live, crashes=()):
+    """Commits after each message, and at `crashes` starts again from only what Redis would hold.
+
+    Returns the frame messages, the events' types and IDs, and what is left in the inbox.
+    """
+    processor = CameraProcessor("c", SHAPES, Status(added=1, run="r", live=live), Checkpoint())
+    inbox, frames, events = [], [], []
+    for number, message in enumerate(messages, 1):
+        inbox.append(InboxEntry(StreamId(number), message))
+        processor.receive([entry for entry in inbox if entry.id > processor.synchronizer.cursor], number)
+        processor.process(number + 2 * WAIT_SECONDS)
+        frames += processor.output.frames
+        events += [(event.type, event.event_id) for event in processor.output.events]
+        processor.output.clear()
+        inbox = [entry for entry in inbox if entry.id >= processor.synchronizer.oldest_needed()]
+        if number in crashes:
+            checkpoint = msgspec.json.decode(msgspec.json.encode(processor.checkpoint()), type=Checkpoint)
+            processor = CameraProcessor("c", SHAPES, Status.from_json(processor.status.to_json()), checkpoint)
+    return frames, events, inbox
+
+
+def with_results_delayed(delay, count=20):
+    messages = []
+    for number in range(count + delay):
+        if number < count:
+            messages.append(frame(number))
+        if number >= delay and (number - delay) % 5 == 0:
+            messages.append(result(number - delay))
+    return messages
+
+
+@given(st.integers(0, 12), st.sets(st.integers(1, 40)), st.randoms())
+def test_a_recording_is_the_same_whatever_the_timing_repeats_and_crashes(delay, crashes, random):
+    messages = with_results_delayed(delay)
+    for repeat in [message for message in messages if isinstance(message, InferenceResult)]:
+        messages.insert(random.randint(0, len(messages)), repeat)
+    end = [Ended(20, [], False)]
+    frames, events, inbox = play(messages + end, False, crashes)
+    assert (frames, events) == play(with_results_delayed(0) + end, False)[:2]
+    assert {"line_crossed", "zone_entered", "dwell_exceeded", "zone_left"} <= {kind for kind, _ in events}
+    assert [each.detected_frame for each in frames] == [n // 5 * 5 for n in range(20)] and inbox == []
+    assert {item.class_id for each in frames for item in each.objects} == {CLASS_ID}
+
+
+@given(st.integers(0, 4), st.sets(st.integers(1, 30)))
+def test_a_live_camera_does_not_wait_and_survives_crashes(delay, crashes):
+    messages = with_results_delayed(delay)
+    messages.insert(8, Offline("gone"))
+    frames, events, _ = play(messages, True, crashes)
+    assert (frames, events) == play(messages, True)[:2]
+    assert [each.frame for each in frames] == list(range(20))
+    assert [each.detected_frame for each in frames[: delay + 2]] == [None] * (delay + 1) + [0]
+    for each in frames[delay + 1 :]:
+        (item,) = each.objects
+        assert item.id == 1 and item.box[0] == pytest.approx(100 + 10 * each.frame, abs=1)
+
+
+def test_a_new_decoder_supersedes_frames_whose_request_was_lost():
+    lost = [frame(n) for n in range(3)]
+    frames, _, _ = play([*lost, *(frame(n, token=2) for n in range(3)), result(0, token=2)], False)
+    assert [each.frame for each in frames] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("after_gap", [frame(2), Ended(3, [], False)])
+def test_a_gap_in_a_recording_is_never_published(after_gap):
+    with pytest.raises(FramesMissing):
+        play([frame(0), result(0), after_gap], False)
