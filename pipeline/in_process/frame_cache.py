@@ -1,0 +1,66 @@
+"""Gives back the earlier frames of a recording, without keeping them all in memory."""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import InputSpec
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.sources import expand
+from tracklane.pipeline.domain.status import Keyframe
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.recording import Recording
+
+_RECENT_FRAMES = 4
+_SAME_FRAME_SECONDS = 1e-5
+_MAX_SKIPPED_SECONDS = 5.0
+"""To reach a keyframe that is further ahead than this, opening the recording again beats decoding on."""
+
+
+class FrameCache:
+    """Keeps a recording's last few frames, and decodes any other again when it is asked for.
+
+    Asking for frames in order costs one more pass over the recording. Safe to use from several threads.
+    """
+
+    def __init__(self, camera: Camera, model_input: InputSpec) -> None:
+        """`model_input` is that of the first pass, so that the same shortcuts give the same pixels."""
+        self._camera, self._model_input = camera, model_input
+        self._recent: deque[Frame] = deque(maxlen=_RECENT_FRAMES)
+        self._keyframe: Keyframe | None = None
+        self._lock = threading.Lock()
+        self._replay: Iterator[Frame] = iter(())
+        self._replayed: Frame | None = None
+
+    def add(self, frame: Frame) -> Callable[[], Frame]:
+        """Takes the camera's next frame, and returns a function that gives it back."""
+        if self._camera.live:  # It cannot be decoded again, so the function holds on to it.
+            return lambda: frame
+        self._recent.append(frame)
+        self._keyframe = frame.keyframe or self._keyframe
+        return functools.partial(self._get, frame.pts, self._keyframe)
+
+    def _get(self, pts: float, keyframe: Keyframe | None) -> Frame:
+        for frame in tuple(self._recent):
+            if frame.pts == pts:
+                return frame
+        with self._lock:
+            return self._decode_again(pts, keyframe)
+
+    def _decode_again(self, pts: float, keyframe: Keyframe | None) -> Frame:
+        """Decodes on to the frame at `pts`: from the last one asked for, or else from `keyframe`."""
+        camera, frame = self._camera, self._replayed
+        earliest = (keyframe.pts if keyframe else 0.0) - _MAX_SKIPPED_SECONDS
+        if not frame or not earliest <= frame.pts <= pts + _SAME_FRAME_SECONDS:
+            location, fps = expand(camera.source), camera.options.fps
+            self._replay = iter(Recording(location, model_input=self._model_input, start=keyframe, fps=fps))
+            frame = next(self._replay, None)
+        while frame and frame.pts < pts - _SAME_FRAME_SECONDS:
+            frame = next(self._replay, None)
+        self._replayed = frame
+        if not frame or frame.pts > pts + _SAME_FRAME_SECONDS:
+            raise UserError(f"{redact(camera.source)} has changed, and holds no frame at {pts:.3f} s.")
+        return frame

@@ -1,0 +1,120 @@
+"""Joins a decoder thread, inference threads and a `CameraProcessor` into an iterator of tracked frames."""
+
+import atexit
+import contextlib
+import itertools
+import logging
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.domain.stage_messages import Ended, Frames, InboxEntry, InferenceResult, Offline
+from tracklane.pipeline.domain.status import State, Status
+from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.in_process.decoder import LocalDecoder
+from tracklane.pipeline.in_process.frame_cache import FrameCache
+from tracklane.pipeline.in_process.inference import LocalInference
+from tracklane.pipeline.processor.camera_processor import CameraProcessor
+from tracklane.pipeline.processor.checkpoint import Checkpoint
+from tracklane.pipeline.video.frames import Frame
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.02
+"""How often a live camera's processor looks whether a frame has waited long enough for its detections."""
+_JOIN_SECONDS = 5.0
+
+_Delivery = Frames | Offline | Ended | Future[InferenceResult] | Exception
+
+
+class TrackedFrame(NamedTuple):
+    """The messages that `tracklane run` would publish for one frame, and the way to its pixels."""
+
+    message: FrameMessage
+    events: list[EventMessage]
+    get_frame: Callable[[], Frame]
+    """Returns the decoded frame. That of a recording is not kept for long, and may be decoded again."""
+
+
+def track_camera(
+    camera: Camera, bundle: Bundle, backend: str, device: int | None
+) -> Generator[TrackedFrame, None, None]:
+    """Yields a camera's frames in order. The threads start with the first, and end when this is closed."""
+    inbox: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
+    with contextlib.ExitStack() as stack:
+        # An iterator that is dropped at exit must not leave a thread inside FFmpeg while that is unloaded.
+        atexit.register(stack.close)
+        stack.callback(atexit.unregister, stack.close)
+        inference = LocalInference(bundle, camera.options, backend, device, inbox.put)
+        stack.callback(inference.close)
+        decoder = LocalDecoder(camera, bundle.manifest.name, inference, inbox.put)
+        decoder.start()
+        stack.callback(decoder.join, _JOIN_SECONDS)
+        stack.callback(decoder.halt)
+        cache = FrameCache(camera, inference.largest_input)
+        for message, events in _process(camera, decoder, inbox):
+            yield TrackedFrame(message, events, cache.add(decoder.take_frame(message.frame)))
+
+
+def _process(
+    camera: Camera, decoder: LocalDecoder, inbox: queue.SimpleQueue[_Delivery]
+) -> Iterator[tuple[FrameMessage, list[EventMessage]]]:
+    """Feeds the camera's processor from the inbox, and yields each frame's message with its events."""
+    status = Status.of(camera, None)
+    processor = CameraProcessor(camera.name, camera.all_shapes, status, Checkpoint())
+    entry_ids = map(StreamId, itertools.count(1))
+    messages: deque[FrameMessage] = deque()
+    events: deque[EventMessage] = deque()
+    while not status.health.state.is_final:
+        deliveries = _take_deliveries(inbox, _TICK_SECONDS if camera.live else None)
+        now = time.monotonic()
+        processor.receive([InboxEntry(next(entry_ids), each) for each in deliveries], now)
+        processor.process(now)
+        decoder.note_progress(status)
+        _log_trouble(camera, status.health.state, processor.output.events)
+        messages.extend(processor.output.frames)
+        events.extend(processor.output.events)
+        processor.output.clear()
+        # A recording's newest frame may be its last, which also gets the events of its end.
+        held_back = 0 if camera.live or status.health.state.is_final else 1
+        while len(messages) > held_back:
+            message, own_events = messages.popleft(), []
+            while events and events[0].frame <= message.frame:
+                own_events.append(events.popleft())
+            yield message, own_events
+    if status.health.state is State.FAILED:
+        raise UserError(f"Cannot read {redact(camera.source)}: {status.health.detail}.")
+
+
+def _take_deliveries(
+    inbox: queue.SimpleQueue[_Delivery], timeout: float | None
+) -> list[Frames | Offline | Ended | InferenceResult]:
+    """Waits for a message, and returns it with all others that have come. Raises another thread's error."""
+    try:
+        deliveries = [inbox.get(timeout=timeout)]
+    except queue.Empty:
+        return []
+    deliveries += [inbox.get() for _ in range(inbox.qsize())]
+    messages: list[Frames | Offline | Ended | InferenceResult] = []
+    for delivery in deliveries:
+        if isinstance(delivery, Exception):
+            raise delivery
+        messages.append(delivery.result() if isinstance(delivery, Future) else delivery)
+    return messages
+
+
+def _log_trouble(camera: Camera, state: State, events: list[EventMessage]) -> None:
+    """Warns of outages and damage at once, since an event reaches the caller only with the next frame."""
+    for event in events:
+        if event.reason and event.type in ("camera_offline", "camera_degraded"):
+            log.warning("%s is %s: %s.", camera.name, event.type.removeprefix("camera_"), event.reason)
+        elif event.reason and event.type == "source_ended" and state is State.ENDED:
+            log.warning("%s: %s.", camera.name, event.reason)

@@ -1,0 +1,102 @@
+"""What `tracklane.track` yields for each frame."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
+from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.outputs.drawing import Annotator, Captions, CountCaptions
+from tracklane.pipeline.video.frames import Frame
+
+if TYPE_CHECKING:
+    import supervision
+
+
+class Result:
+    """One frame's tracked objects and events, with its picture on demand."""
+
+    def __init__(
+        self,
+        message: FrameMessage,
+        events: list[EventMessage],
+        get_frame: Callable[[], Frame],
+        annotate: Callable[[NDArray[np.uint8]], None],
+    ) -> None:
+        self.message = message
+        """The frame's message, as `tracklane run` would publish it."""
+        self.events = events
+        """What happened at this frame, such as line crossings and tracks that started or ended."""
+        self.objects: list[TrackedObject] = message.objects
+        self.frame = message.frame
+        """The frame's number, counted from 0."""
+        self.time = message.time
+        """When the frame was taken, in Unix seconds."""
+        self.pts = message.pts
+        """Seconds into the stream."""
+        self.camera = message.camera
+        self.width, self.height = message.width, message.height
+        self._get_frame, self._annotate = get_frame, annotate
+
+    def __repr__(self) -> str:
+        return f"Result(frame={self.frame}, pts={self.pts}, objects={self.objects}, events={self.events})"
+
+    @functools.cached_property
+    def image(self) -> NDArray[np.uint8]:
+        """The upright picture as a (height, width, 3) RGB array. It is converted when it is first used."""
+        return self._convert("rgb24")
+
+    def plot(self) -> NDArray[np.uint8]:
+        """Returns a new (height, width, 3) RGB picture with the boxes, lines, zones and counts drawn in."""
+        picture = self._convert("bgr24")
+        self._annotate(picture)
+        cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, dst=picture)
+        return picture
+
+    def to_supervision(self) -> "supervision.Detections":
+        """Returns the objects as `supervision.Detections`. One without an ID has the `tracker_id` -1."""
+        import supervision  # noqa: PLC0415  (It is optional, and needed only here.)
+
+        objects = self.objects
+        return supervision.Detections(
+            xyxy=np.array([each.box for each in objects], np.float32).reshape(-1, 4),
+            confidence=np.array([each.score for each in objects], np.float32),
+            class_id=np.array([each.class_id for each in objects], int),
+            tracker_id=np.array([-1 if each.id is None else each.id for each in objects], int),
+            data={"class_name": np.array([each.label for each in objects], str)},
+        )
+
+    def _convert(self, pixel_format: str) -> NDArray[np.uint8]:
+        frame = self._get_frame()
+        picture = frame.scaled(VideoReformatter(), frame.size, pixel_format)
+        # Where nothing had to be converted, the array is a view of the decoder's own frame.
+        return picture.copy() if frame.image.format.name == pixel_format else picture
+
+
+class ResultFactory:
+    """Makes one camera's results in order, keeping the totals and the trails that `Result.plot` draws."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._counts = CountCaptions(shapes)
+        self._captions = self._counts.captions()
+        self._annotator, self._annotated_frame = Annotator(shapes), -1
+
+    def make(
+        self, message: FrameMessage, events: list[EventMessage], get_frame: Callable[[], Frame]
+    ) -> Result:
+        if events:
+            self._counts.add(events)
+            self._captions = self._counts.captions()
+        return Result(message, events, get_frame, functools.partial(self._annotate, message, self._captions))
+
+    def _annotate(self, message: FrameMessage, captions: Captions, picture: NDArray[np.uint8]) -> None:
+        if message.frame < self._annotated_frame:  # The trails are of later frames.
+            self._annotator = Annotator(self._shapes)
+        self._annotated_frame = message.frame
+        self._annotator.paint(picture, message, captions)

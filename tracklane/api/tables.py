@@ -1,0 +1,87 @@
+"""`tracklane.to_dataframe`: results as a pandas table."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
+
+if TYPE_CHECKING:
+    import pandas
+
+    from tracklane.api.result import Result
+
+# "Int64" holds whole numbers beside missing ones, where pandas would turn the whole column into floats.
+_OBJECT_COLUMNS = {
+    "camera": "string",
+    "frame": "int64",
+    "time": "float64",
+    "pts": "float64",
+    "id": "Int64",
+    "label": "string",
+    "class_id": "Int64",
+    "score": "float64",
+    "left": "float64",
+    "top": "float64",
+    "right": "float64",
+    "bottom": "float64",
+}
+_EVENT_COLUMNS = {
+    "camera": "string",
+    "frame": "int64",
+    "time": "float64",
+    "event_id": "string",
+    "type": "string",
+    "id": "Int64",
+    "label": "string",
+    "class_id": "Int64",
+    "name": "string",
+    "direction": "string",
+    "seconds": "Float64",
+    "reason": "string",
+}
+
+
+def to_dataframe(
+    results: "Iterable[Result | FrameMessage | EventMessage]", *, events: bool = False
+) -> "pandas.DataFrame":
+    """Returns a table with a row for each object in each frame, or with `events` a row for each event.
+
+    `results` come from `track`, or from a `Client`'s `tracks` or `events`. They are read one at a time, so
+    the iterator can be passed as it is. IDs stay whole numbers, and are `<NA>` where there is none.
+    """
+    import pandas  # noqa: PLC0415  (It is optional, and needed only here.)
+
+    types = _EVENT_COLUMNS if events else _OBJECT_COLUMNS
+    rows_of = _event_rows if events else _object_rows
+    rows = [row for result in results for row in rows_of(result)]
+    columns = zip(*rows, strict=True) if rows else [()] * len(types)
+    return pandas.DataFrame(
+        {
+            name: pandas.Series(values, dtype=dtype)
+            for (name, dtype), values in zip(types.items(), columns, strict=True)
+        }
+    )
+
+
+def _object_rows(frame: "Result | FrameMessage | EventMessage") -> Iterator[tuple[Any, ...]]:
+    if isinstance(frame, EventMessage):
+        raise TypeError("For a table of events, call to_dataframe(..., events=True).")
+    for each in frame.objects:
+        yield (
+            frame.camera,
+            frame.frame,
+            frame.time,
+            frame.pts,
+            each.id,
+            each.label,
+            each.class_id,
+            each.score,
+            *each.box,
+        )
+
+
+def _event_rows(result: "Result | FrameMessage | EventMessage") -> Iterator[tuple[Any, ...]]:
+    if isinstance(result, FrameMessage):
+        raise TypeError("A frame's message holds no events. Pass the results of Client.events().")
+    for event in [result] if isinstance(result, EventMessage) else result.events:
+        yield tuple(getattr(event, name) for name in _EVENT_COLUMNS)

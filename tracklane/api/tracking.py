@@ -1,0 +1,118 @@
+"""`tracklane.track`: the whole pipeline for one source, in the caller's process."""
+
+import contextlib
+import os
+import time
+from collections.abc import Generator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from tracklane.api.result import Result, ResultFactory
+from tracklane.engines import BACKENDS, DEFAULT_MODEL
+from tracklane.engines.bundle import Bundle
+from tracklane.engines.errors import UserError
+from tracklane.engines.importers.hints import Hints
+from tracklane.engines.importers.labels import read_labels
+from tracklane.engines.store import get_bundle
+from tracklane.pipeline.config.file import camera_section
+from tracklane.pipeline.config.intake import make_camera
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions, run_name
+from tracklane.pipeline.domain.sources import default_name
+from tracklane.pipeline.in_process.pipeline import track_camera
+
+Points = Sequence[Sequence[float]]
+"""Pairs of x and y, as fractions of the picture's width and height from its top left."""
+
+
+def track(
+    source: str | os.PathLike[str] | int,
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    classes: Sequence[str] | None = None,
+    lines: Mapping[str, Points] | None = None,
+    zones: Mapping[str, Points | Mapping[str, Any]] | None = None,
+    ignore: Mapping[str, Points] | Sequence[Points] | None = None,
+    detect_every: int | Literal["auto"] = "auto",
+    max_fps: float | None = None,
+    fps: float | None = None,
+    loop: bool = False,
+    start_time: float | datetime | None = None,
+    guard: bool = True,
+    name: str | None = None,
+    backend: str = "auto",
+    device: int | None = None,
+    labels: str | Sequence[str] | None = None,
+    layout: str | None = None,
+    normalise: str | None = None,
+) -> Generator[Result, None, None]:
+    """Tracks the objects in a video or camera, and yields a `Result` for each frame.
+
+    It needs no Redis and starts no other process. A recording gives the same boxes and events as
+    `tracklane run`, and ends after its last frame. A live camera goes on until you leave the loop.
+
+    Args:
+        source: A video file, a folder of recordings or pictures, a camera's URL, or a device's number.
+        model: A name such as "yolox-nano", a Hugging Face name, an ONNX or Darknet file, or a bundle.
+        classes: The classes to report, such as ["person", "car"]. By default, all that the model knows.
+        lines: The lines to count crossings at, by name. Each has two points.
+        zones: The polygons to count visits in, by name: points, or {"points": ..., "dwell_seconds": ...}.
+        ignore: The polygons in which detections are discarded.
+        detect_every: Run the detector on every Nth frame, or choose the frames by what happens in them.
+        max_fps: Use at most this many of the source's frames a second.
+        fps: The frame rate of a folder of pictures, or of a snapshot URL.
+        loop: Play a file endlessly at its own speed, as if it were a live camera.
+        start_time: When a recording's first frame was taken, in Unix seconds or as a datetime.
+        guard: Whether a specialised model is audited by its teacher.
+        name: The camera's name in the results. By default it is taken from the source.
+        backend: What runs the model: "auto", "tensorrt", "openvino" or "torch".
+        device: The number of the GPU that runs the model.
+        labels: The model's class names in order, or a file that lists them.
+        layout: The output layout of an ONNX file that is not recognised, as for `--layout`.
+        normalise: The pixel values that an ONNX file takes, as for `--normalise`.
+
+    Raises:
+        UserError: At once for a mistaken argument, an unreadable file or an unknown model. While iterating,
+            for a live camera that cannot be reached at first, or a model that cannot run on this machine.
+    """
+    if backend not in BACKENDS:
+        raise UserError(f"The back end is one of {', '.join(BACKENDS)}, not {backend!r}.")
+    settings = {
+        "source": str(source) if isinstance(source, int) else os.fspath(source),
+        "classes": classes,
+        "lines": lines,
+        "zones": zones,
+        "ignore": ignore,
+        "detect_every": detect_every,
+        "max_fps": max_fps,
+        "fps": fps,
+        "loop": loop,
+        "start_time": start_time,
+        "guard": guard,
+    }
+    camera = _checked_camera(name, settings)
+    if labels is not None:
+        labels = read_labels(labels) if isinstance(labels, str) else tuple(labels)
+    bundle = get_bundle(os.fspath(model), Hints(layout=layout, labels=labels, normalise=normalise))
+    bundle.manifest.resolve_classes(camera.options.classes or ())
+    return _results(camera, bundle, backend, device)
+
+
+def _checked_camera(name: str | None, settings: dict[str, Any]) -> Camera:
+    """Returns the camera that these settings make_camera, checked as a configuration file's would be."""
+    name = default_name(settings["source"]) if name is None else name
+    section = camera_section(name, settings)
+    options = section.over(CameraOptions())
+    camera = make_camera(name, section.source, options, section.loop, start_time=section.start_time)
+    added = time.time_ns() // 1000
+    return replace(camera, shapes=section.shapes, added=added, run=run_name(added))
+
+
+def _results(
+    camera: Camera, bundle: Bundle, backend: str, device: int | None
+) -> Generator[Result, None, None]:
+    factory = ResultFactory(camera.all_shapes)
+    with contextlib.closing(track_camera(camera, bundle, backend, device)) as frames:
+        for message, events, get_frame in frames:
+            yield factory.make(message, events, get_frame)
