@@ -125,6 +125,7 @@ def test_the_chart_for_gpus_with_autoscaling():
     assert all(
         pod["securityContext"]["runAsNonRoot"] and "memory" in limits[name] for name, pod in pods.items()
     )
+    assert {pod["containers"][0]["image"] for pod in pods.values()} == {"tracklane:gpu"}
     on_gpu = {"t-build", "t-decoder", "t-inference"}
     assert {name for name in pods if "nvidia.com/gpu" in limits[name]} == on_gpu
     assert {name for name, pod in pods.items() if pod.get("tolerations")} == on_gpu

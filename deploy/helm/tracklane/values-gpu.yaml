@@ -4,6 +4,7 @@ image: tracklane:gpu
 model:
   buildOptions: [--backend, auto]
 build:
+  image: ""
   resources:
     limits: {nvidia.com/gpu: 1}
   tolerations: &gpu [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]

@@ -30,6 +30,8 @@ model:
   storage: {size: 10Gi, className: "", accessMode: ReadWriteMany}
 
 build:
+  # Importing a model takes PyTorch, which Dockerfile.cpu has only with `--target full`. "" stands for `image`.
+  image: tracklane:full
   resources:
     requests: {cpu: "2", memory: 6Gi}
     limits: {memory: 6Gi}

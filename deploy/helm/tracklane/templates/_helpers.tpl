@@ -34,7 +34,6 @@ runtimeClassName: {{ quote . }}
 {{- end }}
 
 {{- define "tracklane.container" -}}
-image: {{ .Values.image | quote }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

@@ -28,6 +28,7 @@ spec:
       {{- include "tracklane.placement" .Values.build | nindent 6 }}
       containers:
         - name: build
+          image: {{ .Values.build.image | default .Values.image | quote }}
           {{- include "tracklane.container" . | nindent 10 }}
           args: {{ concat (list "build" .Values.model.name (printf "--out=/models/%s" $id)) .Values.model.buildOptions | toJson }}
           resources: {{ toJson .Values.build.resources }}

@@ -24,6 +24,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: cameras
+          image: {{ .Values.image | quote }}
           {{- include "tracklane.container" . | nindent 10 }}
           args: [config, apply, /etc/tracklane/tracklane.yaml]
           resources:

@@ -41,6 +41,7 @@ spec:
       {{- if $inference }}
       initContainers:
         - name: await-build
+          image: {{ $.Values.image | quote }}
           {{- include "tracklane.container" $ | nindent 10 }}
           command: [sh, -c, "until test -f {{ $bundle }}/manifest.json; do sleep 1; done"]
           resources:
@@ -49,6 +50,7 @@ spec:
       {{- end }}
       containers:
         - name: {{ $role }}
+          image: {{ $.Values.image | quote }}
           {{- include "tracklane.container" $ | nindent 10 }}
           args:
             - stage
