@@ -1,1 +1,1 @@
-"""The service: decoder, inference and tracker stages, the Redis transport between them, and the CLI."""
+"""The video pipeline: its three stages, the logic that they run, and the Redis transport between them."""

@@ -7,7 +7,7 @@ the public messages of `domain.messages`, and sends no Redis command itself. To 
   be missed, and acknowledge each one once it is safely stored.
 - `transport.reader.ResultReader`, to look at what Redis holds at one moment.
 
-Its option, and the code that starts it, go in `tracklane.cli`. `tail` is the shortest example to copy.
+Its option goes in `tracklane.cli.run`, and `supervisor.launch` starts it. `tail` is the shortest example.
 
 - `result_files` writes the JSON lines of `--out`, and `tail` feeds `tracklane tail`.
 - `event_log` reads events back, and `count_report` sums them for `tracklane report`.
