@@ -42,7 +42,7 @@ class CounterState(Struct):
     anchors: bytes = field(default=b"", name="places")
     """(tracks, 2) float64: where each track was last seen, as fractions of the picture."""
     pair_indices: bytes = field(default=b"", name="remembered")
-    """(N,) int32: the pairs of a track and a shape that have a state, as `track * shapes + shape`."""
+    """(N,) int32: the (track, shape) pairs whose state is saved, each as `track * shapes + shape`."""
     pair_states: bytes = field(default=b"", name="memory")
     """(N, 3) float64: those pairs' states, in the columns that `geometry` names."""
 
@@ -130,7 +130,11 @@ class Counter:
         return [self._count(row, shape, kind) for row, shape, kind in events]
 
     def end(self, track_id: int) -> list[CountEvent]:
-        """Drops a track. It leaves its zones, and a crossing that it had not yet got clear of counts."""
+        """Forgets a track that has ended, and returns its last events.
+
+        Those are an exit from each zone that it was in, and any line crossing that was still pending because
+        the track had not yet moved `geometry.MARGIN` beyond the line.
+        """
         if not self.has_shapes:
             return []
         row = int(np.searchsorted(self._ids, track_id))
@@ -176,7 +180,10 @@ class Counter:
         return CountEvent("dwell_exceeded", track_id, label, name, seconds=seconds)
 
     def _restore(self, saved: CounterState) -> Iterator[CountEvent]:
-        """Takes over the saved state of the shapes that remain, and yields the exits from the others."""
+        """Restores the saved state of the shapes that still exist.
+
+        Yields an exit event for each track that was in a zone that has since been removed.
+        """
         rows = {track_id: row for row, track_id in enumerate(self._labels)}
         anchors = np.frombuffer(saved.anchors, "<f8").reshape(-1, 2)
         for track_id, anchor in zip(saved.ids, anchors, strict=True):

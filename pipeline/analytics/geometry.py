@@ -21,17 +21,17 @@ _NO_EVENT = -1
 
 # Each pair of a track and a shape has three numbers of state. These are their indices.
 NET_CROSSINGS = 0
-"""For a line: the crossings inwards less those outwards, since the last one that was counted."""
+"""State column for a line: crossings inwards less those outwards, since the last one that was counted."""
 VISIT = 0
-"""For a zone: `_OUTSIDE`, `_INSIDE` or `_OVERSTAYED`."""
+"""State column for a zone: `_OUTSIDE`, `_INSIDE` or `_OVERSTAYED`."""
 ENTERED_AT = 1
-"""For a zone: when the track entered, in seconds."""
+"""State column for a zone: when the track entered, in seconds."""
 LAST_INSIDE_AT = 2
-"""For a zone: when the track was last inside, in seconds."""
+"""State column for a zone: when the track was last inside, in seconds."""
 _OUTSIDE, _INSIDE, _OVERSTAYED = range(3)
 
 MARGIN = 0.25
-"""How far an object must get from a line or a zone's edge for its crossing or exit to count.
+"""Hysteresis: how far an object must get from a line or a zone's edge for its crossing or exit to count.
 
 The unit is the side of a square of the box's area. It keeps an object that hovers from counting many times.
 """

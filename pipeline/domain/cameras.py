@@ -38,7 +38,7 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
     """The camera's own model, in place of the default model: a name, or an absolute path."""
     guard: bool | None = None
-    """Whether a specialised model is audited against its teacher."""
+    """Whether a specialised (student) model is spot-checked against its teacher. See `drift.guard`."""
 
     def over(self, defaults: "CameraOptions") -> "CameraOptions":
         """Returns these options, with each one that is None taken from `defaults`."""
@@ -67,13 +67,13 @@ class Camera(Struct, frozen=True, kw_only=True):
     expected_frames: int | None = None
     """How many frames a recording's headers promise."""
     owner: str | None = None
-    """The `tracklane run` that was given this camera. None when it was added by command."""
+    """The ID of the `tracklane run` that was given this camera. None when it was added by command."""
     configured: bool = False
     """Whether it came from a configuration file. If so, it is removed when that file drops it."""
 
     # The registry fills in the rest.
     added: int = 0
-    """When it was added, in microseconds on Redis's clock. Tells apart cameras that had one name in turn."""
+    """When the camera was added, in microseconds on Redis's clock. Tells apart cameras that reuse a name."""
     run: str = ""
     """The `run` field of its messages, which changes whenever its frames are numbered afresh."""
     ended: bool = False
@@ -87,7 +87,7 @@ class Camera(Struct, frozen=True, kw_only=True):
         return self.shapes.over(self.drawn)
 
     def as_update_of(self, listed: "Camera") -> "Camera":
-        """Returns this definition as an update of a registered camera, whose identity and drawings stay."""
+        """Returns this definition with the `added`, `run`, `drawn` and `restarts` of the `listed` camera."""
         return replace(self, added=listed.added, run=listed.run, drawn=listed.drawn, restarts=listed.restarts)
 
     def with_defaults(self, defaults: CameraOptions) -> "Camera":

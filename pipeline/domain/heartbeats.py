@@ -57,7 +57,7 @@ class HeldCamera(NamedTuple):
     """A live camera, as the worker that holds it reports it for load balancing."""
 
     load: float
-    """What the camera costs, in a unit that a stage's workers share. 0 until it is measured."""
+    """The camera's processing cost, in a unit common to a stage's workers. 0 until it is measured."""
     token: int | None
     """The fencing token of its lease, or None while it is being taken over from another worker."""
 
@@ -86,12 +86,12 @@ class TrackerHeartbeat(CameraHolderHeartbeat, kw_only=True, tag="tracker"):
 
 
 class DefaultModel(Struct, frozen=True):
-    """The model that serves those of a run's cameras that name none."""
+    """The model that a `tracklane run` uses for cameras that do not name their own."""
 
     folder: str
     """The bundle's folder, from which workers load it."""
     digest: str
-    """The bundle's digest, which tells a model that was trained again from its predecessor in the folder."""
+    """The model bundle's content hash, which changes when a model is retrained into the same folder."""
     name: str
     """What a configuration file would call it."""
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tracklane.engines.manifest import Size
 
 STEPS_PER_PICTURE = 16384
-"""Displacements count steps, of which a side of the picture has this many: 1/8 of a pixel at 1080p."""
+"""The fixed-point scale of displacements: steps per picture width or height. One is 1/8 pixel at 1080p."""
 UNKNOWN = int(np.iinfo(np.int16).max)
-"""The displacement of a cell whose content nothing in the frame before explains."""
+"""The sentinel displacement of a cell whose content has no match in the frame before."""
 _MACROBLOCK_PIXELS = 16
 _MAX_CELLS = 64
 """The limit on the number of cells along the picture's longer side."""

@@ -110,9 +110,10 @@ def expand(source: str) -> str:
 
 
 def readings(source: str) -> list[str]:
-    """Returns the one or two locations that a source may mean, each as for `expand`, the likelier first.
+    """Returns the one or two locations that a source may mean, the likelier first.
 
-    There can be two because `%41` in a typed password may mean itself or `A`.
+    Each has its variables filled in and its credentials percent-encoded. There can be two because a typed
+    password may be raw or already encoded: `%41` may mean itself or `A`.
     """
     if whole_variable := VARIABLE.fullmatch(source):
         source = _value_of(whole_variable)
@@ -136,7 +137,10 @@ def readings(source: str) -> list[str]:
 
 
 def _encode_credentials(credentials: str, decode: Callable[[str], str]) -> str:
-    """Returns `USER:PASSWORD` percent-encoded, with its variables filled in and the rest first decoded."""
+    """Returns `USER:PASSWORD` percent-encoded, with its variables filled in.
+
+    The text outside variables goes through `decode` first.
+    """
 
     def fill(text: str) -> str:
         # Variables are found before decoding, or `%24%7BX%7D` would be one that no check has seen.

@@ -39,7 +39,7 @@ class InferenceRequest(Struct):
     queued: float
     """When the request was made, in Unix seconds."""
     audit: bool = False
-    """True for the second request of an audited frame, which goes to the model that is not serving."""
+    """True for an audit (see `drift.guard`): a frame's second request, to the model that is not serving."""
 
 
 class InferenceResult(Struct, tag="Answer"):
@@ -58,13 +58,13 @@ class InferenceResult(Struct, tag="Answer"):
     class_ids: dict[str, int] = {}
     """The model's index for each label that it found."""
     audit: bool = False
-    """As in the request."""
+    """True if this answers an audit's request. See `InferenceRequest.audit`."""
 
     @classmethod
     def of(
         cls, request_id: RequestId, model: str, thresholds: Thresholds, detections: Detections
     ) -> "InferenceResult":
-        """Packs detections for the wire."""
+        """Builds a result from detections, converting their arrays to lists and bytes for serialisation."""
         return cls(
             request_id,
             model,
@@ -117,7 +117,10 @@ class PackedMotion(Struct, array_like=True):
 
 
 class Audit(Struct, array_like=True):
-    """The second request for a frame that both a student model and its teacher are to detect."""
+    """A spot check of a student model against its teacher: a frame's second inference request.
+
+    It goes to whichever of the two models did not get the first, so that their results can be compared.
+    """
 
     request_id: RequestId
     queue_entry: QueueEntry | None
@@ -149,7 +152,7 @@ class FrameMeta(Struct, array_like=True):
     resume_point: ResumePoint | None = None
     frozen_seconds: float = 0.0
     student: str = ""
-    """The digest of the camera's student model, if the frame has a request and the guard is on."""
+    """The digest of the camera's student model, if the frame has a request and the drift guard is on."""
     audit: Audit | None = None
 
     @property
@@ -171,7 +174,7 @@ class Offline(Struct, tag=True):
 
     reason: str
     lasting: bool = False
-    """True if it takes a person to mend. That is worth an event even if the camera is offline already."""
+    """True if a person must mend the fault. It then causes an event even if the camera is already offline."""
     held_up: bool = False
     """True if the cause is in Tracklane, such as a model that cannot be loaded, and not in the camera."""
 
@@ -185,7 +188,7 @@ class Ended(Struct, tag=True):
 
     @classmethod
     def after(cls, frames: int, faults: list[str], failed: bool = False) -> "Ended":
-        """Returns the notice for a recording that gave so many frames. One without any has failed."""
+        """Returns the notice for a recording that ended after `frames` frames. With none, it has failed."""
         if not frames:
             return cls(0, faults or ["it holds no frames"], failed=True)
         return cls(frames, faults, failed)
@@ -195,7 +198,7 @@ InboxMessage = Frames | Offline | Ended | InferenceResult
 
 
 class InboxEntry(NamedTuple):
-    """A message for a camera's tracker, with its place in the order of arrival."""
+    """An entry of a camera's inbox, the ordered stream of decoder and inference messages for its tracker."""
 
     id: StreamId
     message: InboxMessage

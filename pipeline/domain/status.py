@@ -65,7 +65,7 @@ class ResumePoint(Struct, frozen=True):
     next_pts: float
     """The earliest timestamp that `max_fps` lets through next."""
     frames_undetected: int
-    """How many frames have passed since the last one that was detected."""
+    """How many frames have passed since the detector last ran."""
     restless_cells: list[int]
     """The cells of the change detector's grid that never stop changing, such as those of a clock."""
 
@@ -77,7 +77,7 @@ class Health(Struct):
     detail: str = ""
     """The reason for the state, as a clause such as "the stream stalled". Empty when all is well."""
     held_up: bool = False
-    """True when frames go unpublished through a fault of Tracklane's, and not of the camera's."""
+    """True when the fault that keeps frames from being published is in Tracklane, not in the camera."""
     reconnects: int = 0
     frozen_seconds: float = 0.0
     """For how long the camera has been sending one and the same picture."""
@@ -139,7 +139,11 @@ class Counts(Struct):
 
 
 class GuardState(Struct, frozen=True):
-    """What the audits have shown about a camera's student model. `drift.guard.Guard` writes it."""
+    """The drift guard's state: how well a camera's student model agrees with its teacher.
+
+    An audit runs both models on one frame and compares their detections. `drift.guard.Guard` writes this
+    state.
+    """
 
     student: str = field(name="digest")
     """The digest of the student's bundle."""
@@ -147,15 +151,15 @@ class GuardState(Struct, frozen=True):
     """The timestamp of the newest audited frame."""
     audits: int = 0
     shortfall: float = field(default=0.0, name="doubt")
-    """By how many objects the student has fallen short of the agreement that is expected of it."""
+    """The CUSUM statistic: by how many objects the student's agreement has fallen short of that expected."""
     doubtful_audits: int = field(default=0, name="hurry")
     """How many audits in a row have left a shortfall while the student was serving."""
     suspended: bool = False
     """True while the teacher serves in the student's place."""
     agreed: float = 0.0
-    """The objects that both models found, as a sum in which recent audits weigh most."""
+    """The number of objects that both models found, as an exponentially decaying sum over audits."""
     objects: float = 0.0
-    """The objects that the models found on average, weighted like `agreed`."""
+    """The mean of the two models' object counts, summed in the same way as `agreed`."""
 
     @property
     def agreement(self) -> float:
@@ -187,7 +191,11 @@ class Status(Struct, kw_only=True):
 
     @classmethod
     def of(cls, camera: Camera, last: "Status | None") -> "Status":
-        """Returns a camera's status, given the last one under its name. Within a run, totals carry on."""
+        """Returns the status with which to start or resume a camera. `last` is the one stored under its name.
+
+        The status is blank unless `last` has the camera's `run`, in which case the totals carry on. If the
+        camera was added again within that run, its state goes back to `STARTING`.
+        """
         if last is None or last.run != camera.run:
             return cls(added=camera.added, run=camera.run, live=camera.live)
         if last.added != camera.added:

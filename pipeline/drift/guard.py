@@ -25,7 +25,7 @@ from tracklane.pipeline.domain.stage_messages import Audit, FrameMeta, Inference
 from tracklane.pipeline.domain.status import GuardState
 
 AUDIT_SECONDS = 15.0, 7.0, 2.0
-"""The time between audits: as a rule, after one audit that left a shortfall, and after several."""
+"""The time between audits: normally, after one audit that left a shortfall, and after several in a row."""
 # The share of the expected agreement that a student must reach: to stay in service, and to return to it.
 _SERVING_BAR, _RESUMING_BAR = 0.8, 0.9
 _MAX_SHORTFALL = 4.5
@@ -42,7 +42,7 @@ def is_guarded(model: Manifest, options: CameraOptions) -> bool:
 
 
 def reported_classes(model: Manifest, options: CameraOptions) -> tuple[str, ...]:
-    """Returns the classes that a camera reports, in its model's spelling. Empty stands for all."""
+    """Returns the class labels that a camera reports, as its model spells them. Empty stands for all."""
     classes = model.resolve_classes(options.classes or ())
     if not classes and is_guarded(model, options):
         # The teacher knows more classes than its student, and they must not come and go with it.
@@ -51,7 +51,7 @@ def reported_classes(model: Manifest, options: CameraOptions) -> tuple[str, ...]
 
 
 def largest_input(models: Iterable[Manifest]) -> InputSpec:
-    """Returns the largest input among a camera's models, which is the detail that decoding must keep."""
+    """Returns the largest input size among a camera's models, which limits downscaling in decoding."""
     return max((model.input for model in models), key=lambda spec: max(map(math.prod, spec.sizes)))
 
 
@@ -99,16 +99,20 @@ class Guard:
 
     @property
     def open_audit(self) -> RequestId | None:
-        """The request of the audit that is not yet judged, if there is one."""
+        """The request ID of the audit that is waiting to be judged, if there is one."""
         return self._audit.request_id if self._audit else None
 
     @property
     def can_judge(self) -> bool:
-        """Whether the open audit lacks nothing but the result of its own request."""
+        """Whether an audit is open and the serving model's result has come, so only the other is needed."""
         return self._audit is not None and self._served is not None
 
     def add_frame(self, frame: FrameMeta) -> None:
-        """Takes note of a frame that was sent to inference, which may open an audit."""
+        """Records a frame that was sent to inference, and opens its audit if it has one.
+
+        An earlier audit that still lacks the serving model's result is cancelled. If the camera's student
+        model has changed, the guard's state is reset.
+        """
         if self.state and self.state.student != frame.student:  # The camera has another model.
             self.state = None
             self.cancel_audit()
@@ -119,12 +123,15 @@ class Guard:
             self.state = replace(self.state or GuardState(frame.student, 0), audited_pts=frame.pts)
 
     def add_result(self, result: InferenceResult) -> None:
-        """Takes note of a result of the serving model."""
+        """Keeps a result of the serving model if it is for the frame that is being audited."""
         if self._audit and self._audit.request_id.frame == result.request_id.frame:
             self._served = result
 
     def close_audit(self, result: InferenceResult) -> dict[str, str] | None:
-        """Judges the open audit by its result. If the serving model changes, returns that event's fields."""
+        """Ends the open audit by comparing `result`, from the non-serving model, with the serving model's.
+
+        Updates `state`. If that suspends or resumes the student, returns the fields of the event to publish.
+        """
         assert self._audit and self._served and self.state
         student, teacher = (result, self._served) if self._audit.teacher_serving else (self._served, result)
         was_suspended = self.state.suspended
@@ -179,18 +186,19 @@ class AuditSchedule:
         pts: float,
         entry: QueueEntry | None = None,
     ) -> Audit:
-        """Records that a frame's second request was made, and returns what `Guard` must be told of it."""
+        """Records that a frame's audit request was made, and returns the `Audit` to send to `Guard`."""
         self._unjudged_frame, self._audited_pts = request_id.frame, pts
         return Audit(request_id, entry, self.teacher_serves(student), teacher.agreement)
 
     def restart(self) -> None:
-        """Makes the next frame due, since a live stream that is opened again counts its time from 0."""
+        """Makes an audit due at once, since a live stream that is opened again counts its time from 0."""
         self._audited_pts = -math.inf
 
     def needs_verdict(self, pts: float) -> bool:
-        """Returns whether a recording must learn how its last audit went before it detects this frame.
+        """Returns whether a recording must wait for its last audit's outcome before detecting at `pts`.
 
-        One audit alone cannot suspend a trusted student. It can only bring the next audit forward.
+        One audit alone cannot suspend a trusted student, only bring the next audit forward. So with a trusted
+        student the wait is put off until that earlier audit could be due.
         """
         if self._unjudged_frame is None:
             return False
@@ -198,7 +206,10 @@ class AuditSchedule:
         return doubted or pts - self._audited_pts >= AUDIT_SECONDS[1]
 
     def take_verdict(self, state: GuardState | None, published_frame: int) -> bool:
-        """Adopts the tracker's state if the tracker has got past the last audit. Returns whether it had."""
+        """Adopts the tracker's guard state once the last audited frame is published.
+
+        Returns whether the state was adopted.
+        """
         if self._unjudged_frame is not None and published_frame < self._unjudged_frame:
             return False
         self.state, self._unjudged_frame = state, None

@@ -23,9 +23,9 @@ from tracklane.pipeline.video.selection import MAX_DECODING_THREADS, open_record
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
 _FRAMES_AHEAD = 16
-"""How many decoded frames may always wait for the reader."""
+"""How many decoded frames may be buffered for the reader, whatever their size."""
 _MAX_PIXELS_AHEAD = 170_000_000
-"""More may wait while that keeps the detector busy, up to this many pixels. That is about 250 MB."""
+"""The buffer may grow to this many pixels (about 250 MB) while more frames keep the detector busy."""
 
 
 class LocalDecoder(threading.Thread):
@@ -73,7 +73,7 @@ class LocalDecoder(threading.Thread):
             self._changed.notify()
 
     def take_frame(self, number: int) -> Frame:
-        """Returns a decoded frame, and makes room for another."""
+        """Removes a decoded frame from the buffer and returns it, which makes room for another."""
         with self._changed:
             self._changed.notify()
             return self._frames.pop(number)
@@ -121,7 +121,10 @@ class LocalDecoder(threading.Thread):
                 self._send(frame, meta)
 
     def _report_offline(self, error: UserError) -> None:
-        """Passes on an outage. A camera that fails before its first frame is most likely mistyped."""
+        """Delivers an offline notice, or raises `UserError` if the camera has not yet given a frame.
+
+        Such a camera's address is most likely mistyped. One that is only slow to answer raises nothing.
+        """
         if self._frames_sent:
             self._deliver(offline_notice(error))
         elif not isinstance(error, StillWaiting):

@@ -17,7 +17,7 @@ from tracklane.pipeline.video.recording import Recording
 _RECENT_FRAMES = 4
 _SAME_FRAME_SECONDS = 1e-5
 _MAX_SKIPPED_SECONDS = 5.0
-"""To reach a keyframe that is further ahead than this, opening the recording again beats decoding on."""
+"""If the wanted frame's keyframe is further ahead than this, reopening there is faster than decoding on."""
 
 
 class FrameCache:
@@ -27,7 +27,10 @@ class FrameCache:
     """
 
     def __init__(self, camera: Camera, model_input: InputSpec) -> None:
-        """`model_input` is that of the first pass, so that the same shortcuts give the same pixels."""
+        """`model_input` must be the detector's input size with which the recording was first decoded.
+
+        It decides whether deblocking is skipped, so another would not give the same pixels again.
+        """
         self._camera, self._model_input = camera, model_input
         self._recent: deque[Frame] = deque(maxlen=_RECENT_FRAMES)
         self._keyframe: Keyframe | None = None
@@ -51,7 +54,7 @@ class FrameCache:
             return self._decode_again(pts, keyframe)
 
     def _decode_again(self, pts: float, keyframe: Keyframe | None) -> Frame:
-        """Decodes on to the frame at `pts`: from the last one asked for, or else from `keyframe`."""
+        """Decodes the frame at `pts` again, continuing from the last such frame or else from `keyframe`."""
         camera, frame = self._camera, self._replayed
         earliest = (keyframe.pts if keyframe else 0.0) - _MAX_SKIPPED_SECONDS
         if not frame or not earliest <= frame.pts <= pts + _SAME_FRAME_SECONDS:

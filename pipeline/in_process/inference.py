@@ -15,7 +15,7 @@ from tracklane.pipeline.drift.guard import AuditSchedule, is_guarded, largest_in
 from tracklane.pipeline.video.frames import Frame
 
 _TOKEN = 0
-"""Stands for the fencing token, since no other decoder can take this camera."""
+"""A constant in place of a lease's fencing token, since no other decoder can take this camera."""
 
 
 class LocalInference:

@@ -36,7 +36,7 @@ _Delivery = Frames | Offline | Ended | Future[InferenceResult] | Exception
 
 
 class TrackedFrame(NamedTuple):
-    """The messages that `tracklane run` would publish for one frame, and the way to its pixels."""
+    """The messages that `tracklane run` would publish for one frame, and a function that gets its pixels."""
 
     message: FrameMessage
     events: list[EventMessage]

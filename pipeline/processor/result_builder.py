@@ -47,7 +47,7 @@ class ResultBuilder:
         self.set_state(State.DEGRADED if degradation else State.ONLINE, degradation, at=frame.time)
 
     def finish_frame(self, frame: FrameMeta, objects: list[TrackedObject], detector: DetectorStats) -> None:
-        """Adds the frame's own message."""
+        """Adds the `FrameMessage` of a frame's tracked objects, and updates the counts of those in view."""
         self._published.in_view = collections.Counter([each.label for each in objects])
         message = FrameMessage(
             schema=SCHEMA,

@@ -21,7 +21,10 @@ from tracklane.pipeline.domain.stream_ids import StreamId
 WAIT_SECONDS = 0.1
 """How long a live frame waits for its detections before it is published from motion alone."""
 _MAX_WAIT_SECONDS = 1.0
-"""At a low frame rate motion says little, so a frame waits until the next one is due, up to this long."""
+"""The longest wait for detections.
+
+At a low frame rate motion predicts poorly, so a live frame waits one frame interval, up to this long.
+"""
 _MAX_LATE_FRAMES = 1200
 """Detections that are more frames late than this are given up."""
 
@@ -48,7 +51,10 @@ class SyncedFrame(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    """A decoder's frame or notice that has not had its turn."""
+    """A queued message from the decoder: a frame, or an offline or end notice, that is not yet processed.
+
+    `entry` is the ID of the inbox entry that brought it, and `received` is when, in monotonic seconds.
+    """
 
     entry: StreamId
     received: float
@@ -66,14 +72,14 @@ class FrameSynchronizer:
         self.cursor = StreamId()
         """The newest inbox entry that has been received."""
         self.handled = handled
-        """The newest of the decoder's entries that has had an effect."""
+        """The ID of the newest inbox entry from the decoder whose processing has begun."""
         self.awaited = awaited
         """The request of a live frame that was published before its detections came."""
         self._live = live
         self._last_frame, self._last_pts = published.frame, published.pts
         self._waiting: deque[_Waiting] = deque()
         self._results: dict[tuple[RequestId, bool], tuple[StreamId, InferenceResult]] = {}
-        """By their request's ID, and whether that was an audit."""
+        """Unused results with their inbox entries' IDs, keyed by request ID and whether that was an audit."""
         self._since_awaited: dict[int, tuple[StreamId, FrameMeta]] = {}
 
     @property
@@ -82,7 +88,7 @@ class FrameSynchronizer:
         return bool(self._waiting) and isinstance(self._waiting[-1].item, Ended)
 
     def receive(self, entries: Sequence[InboxEntry], now: float) -> None:
-        """Takes the next inbox entries. Those that have had their effect already are ignored."""
+        """Queues the next inbox entries. Frames and notices that were already processed are skipped."""
         for entry, message in entries:
             self.cursor = entry
             if isinstance(message, InferenceResult):
@@ -93,7 +99,7 @@ class FrameSynchronizer:
                 self._waiting.append(_Waiting(entry, now, message))
 
     def take_ready(self, now: float) -> Iterator[SyncedFrame | Offline | Ended]:
-        """Yields, in order, the frames and notices whose turn has come.
+        """Dequeues and yields frames and notices in order, up to a frame that must wait for detections.
 
         Raises `FramesMissing` rather than leave a gap in a recording.
         """
@@ -148,7 +154,7 @@ class FrameSynchronizer:
         return entries
 
     def oldest_needed(self) -> StreamId:
-        """Returns the oldest inbox entry that a successor would have to read again."""
+        """Returns the oldest inbox entry that must be read again to rebuild this state after a crash."""
         needed = [entry for entry, _ in self._results.values()]
         if self._since_awaited:
             entry, _ = next(iter(self._since_awaited.values()))
@@ -184,6 +190,10 @@ class FrameSynchronizer:
             raise FramesMissing
 
     def _synchronise(self, entry: StreamId, frame: FrameMeta) -> SyncedFrame:
+        """Pairs a frame with its own detections and with any late ones for an earlier frame.
+
+        If its own have not come, its request becomes the `awaited` one.
+        """
         self._last_frame, self._last_pts = frame.number, frame.pts
         late = result = None
         if self.awaited:
@@ -201,4 +211,5 @@ class FrameSynchronizer:
 
 
 def _is_superseded(item: FrameMeta | Offline | Ended, first_new_frame: int) -> bool:
+    """Returns whether a queued item is obsolete because a decoder has restarted from `first_new_frame`."""
     return isinstance(item, Ended) or (isinstance(item, FrameMeta) and item.number >= first_new_frame)

@@ -33,12 +33,15 @@ _REFERENCE_SIGMA = 0.05
 """The standard deviation of position, in box sizes, at which uncertainty costs nothing."""
 _TENTATIVE_COST = 5.5
 _ALTERNATIVE_COST = 5.5
-"""The cost of matching at a track's alternative hypothesis instead of its predicted box."""
+"""The cost of matching at a track's alternative position (see `following`) instead of its predicted box."""
 _COST_PER_SECOND_LOST = 0.6
 _SAME_COLOURS_BONUS = 10.0
 _COLOUR_DISTANCE_WEIGHT = 60.0
 _MAX_COLOUR_COST = 12.0
-"""The cap for a track in view, whose light may have changed. A lost one may well have been replaced."""
+"""The cap on the cost of a colour mismatch for a track in view, whose lighting may have changed.
+
+A lost track has no cap, since another object may well have taken its place.
+"""
 
 
 def assign(affinity: Floats) -> NDArray[np.int32]:

@@ -26,10 +26,10 @@ def iou(first: Floats, second: Floats) -> float:
 
 @inlined
 def box_scale(box: Floats, axis: int, aspect: float) -> float:
-    """Returns the length in proportion to which one of a box's four numbers is expected to change.
+    """Returns a box's *scale* along an axis: the length by which noise and speeds on that axis are scaled.
 
     For x and y (axes 0 and 1) that is the side of a square of the box's area, in that axis's units. For the
-    width and height it is the number itself. `aspect` is the picture's width over its height.
+    width and height (axes 2 and 3) it is the number itself. `aspect` is the picture's width over its height.
     """
     if axis >= 2:
         return float(box[axis])

@@ -86,8 +86,8 @@ def _refine_shift(
 ) -> Pair:
     """Returns a better estimate of the camera's shift, by one round of expectation-maximisation.
 
-    Each track shares one vote among the detections that fit it. The result is the weighted mean of their
-    offsets from it, drawn towards zero by the prior.
+    Each track is softly assigned to the detections that fit it, with weights that total at most 1. The result
+    is the weighted mean of the offsets from tracks to detections, drawn towards zero by the prior.
     """
     x_sum = y_sum = 0.0
     x_precision, y_precision = 1 / prior_variance[0], 1 / prior_variance[1]

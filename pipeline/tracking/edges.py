@@ -10,9 +10,9 @@ from tracklane.pipeline.tracking.records import Record
 _EDGE_MARGIN = 0.005
 """A box within this fraction of the picture from its edge counts as truncated."""
 _EXTENT_SIGMA = 0.5
-"""The standard deviation of a truncated box's length, in box scales."""
+"""The standard deviation of a truncated box's length, in units of `box_scale`."""
 _MAX_EXTENT = 1.6
-"""The length, in box scales, to which a truncated box may grow: about 2.5 times its other side."""
+"""The length, in units of `box_scale`, to which a truncated box may grow: about 2.5 times its other side."""
 
 
 @inlined

@@ -17,9 +17,12 @@ from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells, box_growth, 
 _GATE_SIGMAS = 2.2
 """A track follows a measured velocity that is within this many standard deviations of its recent one."""
 _RESIDUAL_AVERAGING_SECONDS = 0.1
-"""The time constant of a track's `velocity_residual`, which keeps the gate on a gradually turning track."""
+"""The time constant of the moving average `velocity_residual`.
+
+That average shifts the velocity gate, so that a gradually turning track stays within it.
+"""
 _VELOCITY_JITTER = 0.23
-"""The standard deviation of one frame's measured velocity, in box scales a second."""
+"""The standard deviation of one frame's measured velocity, in units of `box_scale` a second."""
 _GROWTH_GAIN = 0.4
 """The share of a box's measured growth that is applied. Moving limbs look like growth too."""
 _MAX_GROWTH_PER_SECOND = 0.6
@@ -33,7 +36,7 @@ STATIONARY_SECONDS = 2.0
 """An object that has stood still this long is assumed to stay where it is while it is lost."""
 _MAX_STATIONARY_SECONDS = 120.0
 _STATIONARY_SPEED = 0.15
-"""The speed, in box scales a second, below which an object is standing still."""
+"""The speed, in units of `box_scale` a second, below which an object is standing still."""
 _STATIONARY_DECAY_SECONDS = 0.3
 """The time constant with which `time_stationary` decays once an object moves."""
 
@@ -57,7 +60,7 @@ def move(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect
 
 @inlined
 def supports_alternative(track: Record, box: Floats) -> bool:
-    """Returns whether a detected box is clearly nearer to a track's alternative than to its prediction."""
+    """Returns whether a detected box is clearly nearer to a track's alternative position than to its box."""
     if not _has_alternative(track):
         return False
     x = (box[0] - track.box[0]) / box[2]
@@ -68,7 +71,11 @@ def supports_alternative(track: Record, box: Floats) -> bool:
 
 @inlined
 def resolve_alternative(track: Record, accept: bool) -> None:
-    """Drops a track's alternative hypothesis, after moving the track there if it is accepted."""
+    """Chooses between a track's two position hypotheses, and clears the alternative one.
+
+    The alternative is where the image motion that the track ignored would have taken it. With `accept`, the
+    track takes that position and velocity. Otherwise it keeps its predicted ones.
+    """
     for axis in range(2):
         if accept:
             track.box[axis] += track.alt_offset[axis]
@@ -78,9 +85,10 @@ def resolve_alternative(track: Record, accept: bool) -> None:
 
 @kernel(array_type(float, 2, writable=True), array_type(float, 2, writable=True), CELL_ARRAY)
 def carry(boxes: Floats, shifts: Floats, cells: Cells) -> None:
-    """Moves (N, 4) centred boxes on by one frame, in place, by the motion under them.
+    """Moves (N, 4) centred boxes on by one frame, in place, by the motion field `cells`.
 
-    `shifts` (N, 2) holds each box's latest shift, and is updated. A box with no motion under it repeats that.
+    `shifts` (N, 2) holds each box's latest shift, and is updated. A box whose motion is unknown repeats its
+    latest shift.
     """
     for row in range(len(boxes)):
         box, shift = boxes[row], shifts[row]
@@ -141,7 +149,7 @@ def _grow(track: Record, seconds: float, cells: Cells) -> None:
 def _measure_velocity(
     track: Record, centre: Pair, expected: Floats, seconds: float, cells: Cells, camera_shift: Pair
 ) -> tuple[bool, Pair]:
-    """Reads the motion field where the `expected` velocity takes a track's box from `centre`.
+    """Measures a track's velocity from the motion field, where the `expected` one takes it from `centre`.
 
     Returns whether the motion there is known, and its velocity less the camera's.
     """

@@ -23,7 +23,7 @@ _VELOCITY_MEASUREMENT_NOISE = 0.115
 _PROCESS_NOISE_PER_SPEED = 0.15
 """Further process noise of a velocity, as a share of that velocity."""
 _LOW_CONFIDENCE_NOISE = 6.5
-"""A detection's variance grows by e to this power as its confidence falls from 1 to 0."""
+"""A detection's variance is multiplied by `exp(this * (1 - confidence))`."""
 _CROWDING_NOISE = 1.7
 """A detection's variance grows by this share for each unit of IoU with another detection."""
 # A change of size adds this share of the measurement noise for each squared standard deviation, up to a cap.
@@ -76,7 +76,10 @@ def coast(track: Record, axis: int, seconds: float, aspect: float) -> None:
 
 @inlined
 def follow(track: Record, axis: int, seconds: float, aspect: float, velocity: float) -> None:
-    """The prediction step with image motion: moves x or y at a measured velocity, and learns from that."""
+    """The prediction step with image motion: moves x or y at a measured velocity.
+
+    The measurement also corrects the filter's estimate of the velocity.
+    """
     scale = box_scale(track.box, axis, aspect)
     variance = track.velocity_variance[axis]
     gain = variance / (variance + (_VELOCITY_MEASUREMENT_NOISE * scale) ** 2 / seconds)

@@ -15,7 +15,10 @@ _COLOUR_UPDATE_RATE = 0.2
 _DUPLICATE_IOU = 0.3
 """A new detection that overlaps a track this much may be a part of it, so it must be detected twice."""
 _MAX_LOST_SECONDS = 3.0
-"""How long a lost object may take to come back under its ID, beyond the time that it had stood still."""
+"""The grace period in which a lost track can be matched again and keep its ID.
+
+For a stationary object, the time that it had stood still is added.
+"""
 _MAX_UNDETECTED_SECONDS = 30.0
 """How long objects are followed by motion alone, should the detector stop."""
 _MAX_TRACKS = 2000
@@ -31,7 +34,7 @@ _EXIT_DISTANCE = 0.4
 
 @inlined
 def start_track(track: Record, detection: Record, aspect: float) -> None:
-    """Makes a record of zeros into a tentative track at a detection."""
+    """Initialises a zeroed `TRACK` record as a tentative track at a detection."""
     track.class_index = detection.class_index
     track.score = detection.score
     track.hits = 1

@@ -33,7 +33,11 @@ _MAX_GAP_SECONDS = 3.0
 
 @kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, float, CELL_ARRAY, float)
 def predict(tracks: Records, ego_motion: Records, seconds: float, cells: Cells, aspect: float) -> bool:
-    """Moves and ages the tracks, in place, to a frame `seconds` later. Returns whether any expired."""
+    """The prediction step: moves the tracks, in place, to a frame `seconds` later, and advances their timers.
+
+    Boxes move by the motion field `cells`, or at their own velocity where that is empty or implausible.
+    Returns whether any track has now expired. It removes none: `remove_expired` does that.
+    """
     step = max(seconds, _MIN_STEP_SECONDS)
     camera_shift = predict_shift(ego_motion[0], step, cells)
     any_expired = False
@@ -159,7 +163,7 @@ def correct(
 
 @kernel(TRACK_ARRAY, bool)
 def remove_expired(tracks: Records, remove_all: bool) -> tuple[Integers, int]:
-    """Moves the tracks that have not expired to the front of the array.
+    """Removes the expired tracks, or all of them, by moving those that are kept to the front of the array.
 
     Returns the ID and class index of each confirmed track that was removed, as (N, 2), and the number kept.
     """

@@ -25,7 +25,7 @@ _MAX_LEVELS = 40
 _SMALL_SHARE = 0.01
 """A change to no more than this share of the cells is small."""
 _RESTLESS_SECONDS = 4.0
-"""A small spot that keeps changing for this long in a still scene is a clock or a blinking light."""
+"""A small spot that keeps changing for this long in a still scene, such as a clock, is ignored."""
 _DECAY_SECONDS = 60.0
 """The time constant with which such a spot is forgotten."""
 
@@ -47,7 +47,7 @@ class ChangeDetector:
     """
 
     def __init__(self, restless_cells: Sequence[int] = ()) -> None:
-        """`restless_cells` are those that an earlier detector had learnt."""
+        """`restless_cells` are the flat indices of cells to ignore, as learnt by an earlier instance."""
         self._inherited = list(restless_cells)
         self._scaler = VideoReformatter()
         self._reference: NDArray[np.uint8] = np.zeros((0, 0, 0), np.uint8)

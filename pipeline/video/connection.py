@@ -161,7 +161,7 @@ class Connection(threading.Thread):
 
 
 class LocalConnection(Connection):
-    """Reads a device, or makes one pass through a clip at its own speed."""
+    """A connection that reads a capture device, or plays a clip once in real time."""
 
     def __init__(self, out: PacketQueue, clip: Clip, after: float | None) -> None:
         super().__init__(out)
@@ -184,7 +184,7 @@ class LocalConnection(Connection):
 
 
 class CameraConnection(Connection):
-    """Logs in to a camera on the network. A URL that gives one picture is fetched again and again."""
+    """A connection to a network camera. A snapshot URL, which gives one picture, is polled."""
 
     def __init__(
         self,
@@ -195,7 +195,11 @@ class CameraConnection(Connection):
         read_timeout: bool,
         snapshot_fps: float,
     ) -> None:
-        """With `probe_first`, it logs in only once that address answers. `read_timeout` is `open_video`'s."""
+        """If `probe_first` is given, the login is tried only after that address has proved reachable.
+
+        `read_timeout` is passed to `open_video`. `snapshot_fps` is the rate at which a snapshot URL is
+        polled.
+        """
         super().__init__(out)
         self.probing = probe_first is not None
         self._logins = logins

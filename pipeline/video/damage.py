@@ -18,7 +18,10 @@ from tracklane.pipeline.video.frames import (
 _SUSPICIOUS_PACKETS = 3
 """This many packets in a row without a picture mean that the codec lacks a frame that they refer to."""
 _MAX_DAMAGED_FRAMES = 300
-"""How long damage lasts if no keyframe comes. A stream without keyframes renews itself bit by bit."""
+"""How many frames count as damaged after a fault, if no keyframe comes first.
+
+A stream without keyframes recovers gradually, by intra refresh.
+"""
 _NO_PICTURES = {"max_pixels": "1"}
 """Keeps FFmpeg from decoding while it probes a format."""
 

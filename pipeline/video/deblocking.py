@@ -20,7 +20,7 @@ _MIN_DOWNSCALE = 4
 """How many times wider than the detector's input the picture must be."""
 _MIN_BITS_PER_PIXEL = 0.05
 _MAX_GOP_FRAMES = 64
-"""The longest group of pictures (GOP): the frames from one keyframe up to the next."""
+"""The longest group of pictures (GOP, from one keyframe up to the next) for which deblocking is skipped."""
 
 
 def can_skip_deblocking(stream: av.VideoStream, model_input: InputSpec) -> bool:
@@ -69,14 +69,18 @@ class AdaptiveDeblockingDecoder(SoftwareDecoder):
     def _can_switch_at(self, decoded: list[DecodedPicture]) -> bool:
         """Returns whether a new codec could take over at the keyframe that gave these pictures.
 
-        It would lose frames in a rolling refresh or among B-frames, and would lose a rotation tag.
+        A new codec would lose frames with periodic intra refresh or B-frames, and would lose a rotation tag.
         """
         if len(decoded) != 1 or self.codec.has_b_frames:
             return False
         return decoded[0].image.pict_type == PictureType.I and not decoded[0].quarter_turns
 
     def _switch(self, keyframe: VideoPacket, options: dict[str, str]) -> None:
-        """Replaces the codec, since an open one takes no new options, if the new one decodes the keyframe."""
+        """Turns deblocking on or off by replacing the codec context with a new one that has `options`.
+
+        An open context takes no new options. The new one is primed with `keyframe`, and if that gives no
+        picture, the old one stays.
+        """
         codec = create_codec(self.codec.name, options)
         codec.extradata = self.codec.extradata
         with contextlib.suppress(av.FFmpegError):

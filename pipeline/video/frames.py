@@ -100,7 +100,7 @@ class Frame:
     first: bool
     """Whether the frame follows a break: the source was just opened, or frames were dropped."""
     reordered: bool
-    """Whether motion vectors may point elsewhere than the frame before, due to B-frames or skipped frames."""
+    """Whether motion vectors may refer to a frame other than the previous one, due to B-frames or skips."""
     arrived: float = 0.0
     """When a live source's packet arrived, in Unix seconds. 0 for a recording."""
     file_position: FilePosition | None = None

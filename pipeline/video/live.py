@@ -25,7 +25,7 @@ _MIN_UNDECODABLE_PACKETS = 5
 KEYFRAME_SECONDS = 30.0
 """After this long without a keyframe or a picture we connect again."""
 _FINGERPRINT_BYTES = 512
-"""How much of a packet's end makes its fingerprint. A connection may put headers of its own in front."""
+"""How many of a packet's last bytes go into `Frame.fingerprint`. Its first may differ between connections."""
 
 
 class LiveStream:

@@ -8,7 +8,10 @@ from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.vectors import point_to_previous_frame, read_vectors, to_motion_field
 
 _CHECK_EVERY = 7
-"""Frames between checks of the vectors. An odd number meets every layer of alternating references."""
+"""Frames between checks that the codec's motion vectors refer to the previous frame.
+
+The number is odd so that the checks reach every temporal layer of a stream whose references alternate.
+"""
 _DISTRUST_SECONDS = 2.0
 """How long optical flow is used after the vectors have failed a check."""
 
@@ -23,7 +26,10 @@ class MotionMeter:
         self._distrusted_until = -math.inf
 
     def measure(self, frame: Frame) -> MotionField | None:
-        """Takes the frames in order. Returns None where there is no earlier frame to compare with."""
+        """Returns a frame's motion field, or None if there is no earlier frame to compare with.
+
+        Call it for every frame, in order.
+        """
         previous, self._previous = self._previous, frame
         if previous is None or frame.first or previous.size != frame.size:
             self._flow.reset()

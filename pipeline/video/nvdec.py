@@ -52,7 +52,8 @@ class Nvdec(NamedTuple):
 def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None, live: bool = False) -> SoftwareDecoder:
     """Returns a GPU decoder if `nvdec` is given and can take the stream's codec, else a software one.
 
-    Only a `live` stream leaves a full GPU. A recording must give the same pictures on every run.
+    Only a `live` stream moves to the CPU while the GPU's decoder is saturated. A recording must give the same
+    pictures on every run.
     """
     if nvdec and stream.codec_context.name in _SEQUENCE_HEADER:
         return BalancedNvdecDecoder(stream, nvdec) if live else NvdecDecoder(stream, nvdec)
@@ -182,7 +183,7 @@ class NvdecDecoder(SoftwareDecoder):
 
 
 class BalancedNvdecDecoder(NvdecDecoder):
-    """Decodes a live stream on the GPU, but on the CPU for as long as the GPU's decoder is full."""
+    """Decodes a live stream on the GPU, but on the CPU for as long as the GPU's decoder is saturated."""
 
     def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
         super().__init__(stream, nvdec)

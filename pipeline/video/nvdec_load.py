@@ -19,7 +19,10 @@ SETTLE_SECONDS = 2.0
 
 
 class NvdecBalancer:
-    """Moves a process's live streams between one GPU and the CPU, one at a time. Each asks at keyframes."""
+    """Balances a process's live streams between one GPU's decoder and the CPU, moving one at a time.
+
+    Each stream calls `should_move` at its keyframes.
+    """
 
     def __init__(self, device: int) -> None:
         self._device = device

@@ -27,19 +27,19 @@ from tracklane.pipeline.video.network.logins import LoginThrottle
 RECONNECT_SECONDS = 1.5
 """The time between attempts to connect."""
 STALL_SECONDS = 2.5
-"""After this much silence a second connection is opened. It takes over if only it brings packets."""
+"""After this much silence a second connection is opened. It takes over if the first stays silent."""
 SNAPSHOT_FPS = 5.0
 """How many times a second a snapshot URL is fetched, unless the camera has an `fps`."""
 _MIN_SNAPSHOT_FPS = 0.5
 """The lowest rate of snapshots. A lower one would look like a stall."""
 _HEAD_START_SECONDS = 0.2
-"""How long a stalled connection still has to recover once its replacement has brought a packet."""
+"""The grace period for a stalled connection to recover once its replacement has brought a packet."""
 _MAX_HANDSHAKES = 3
 """How many handshakes may be under way at once, so that a slow camera is not kept busy with them."""
 _MAX_WITHOUT_READ_TIMEOUT = 6
-"""How many live threads may do without a read timeout.
+"""How many of a camera's connection threads may run without a read timeout at once.
 
-They cost far less, but a camera can keep such a thread waiting for ever after we have closed it.
+Such a thread uses far less CPU, but a camera can keep it blocked for ever after we have closed it.
 """
 _POLL_SECONDS = 0.5
 
@@ -155,7 +155,11 @@ class Receiver:
         return connection
 
     def _on_packet(self, received: ReceivedPacket) -> Iterator[ReceivedPacket | UserError]:
-        """Passes a packet on and makes its connection the current one, unless a stalled one has recovered."""
+        """Yields a packet, makes its connection the current one, and closes the others.
+
+        If the packet is from a replacement and the stalled connection has recovered, the replacement is
+        closed instead and the packet is dropped.
+        """
         connection = received.connection
         # The gap is capped because the wall clock may have been set.
         gap = min(received.time - self._last_arrival, timeouts.SILENCE_SECONDS)

@@ -15,9 +15,12 @@ MAX_INTERVAL_SECONDS = 5.0
 _CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
 _SPIKE_SHARE = 0.15
-"""A rise in the share of the picture that motion cannot explain, as from a cut, a light or a near object."""
+"""The rise in `MotionField.unexplained` above its recent peak that triggers an immediate check for change.
+
+Such a spike comes from a scene cut, a change of light or a near object.
+"""
 _BASELINE_SECONDS = 2.0
-"""The time constant with which the recent peak of that share decays."""
+"""The time constant with which the recent peak of `MotionField.unexplained` decays."""
 
 
 class DetectionSchedule:
@@ -69,7 +72,10 @@ class DetectionSchedule:
         self._detected_pts = frame.pts
 
     def _needs_detecting(self, frame: Frame, step: float, spike: bool) -> bool:
-        """Applies the `auto` rule to a frame that comes `step` seconds after the one before."""
+        """Returns whether `detect_every: auto` calls for detection, as time is up or the picture changed.
+
+        `step` is the seconds since the frame before, and `spike` is the result of `_has_spike`.
+        """
         # Just under half a step picks the frame nearest to a deadline, and the later of two that are as near.
         nearest = frame.pts + 0.45 * step
         waited = nearest - self._detected_pts
@@ -82,7 +88,7 @@ class DetectionSchedule:
         return False
 
     def _has_spike(self, motion: MotionField, step: float) -> bool:
-        """Returns whether motion explains much less of this frame than of recent ones."""
+        """Returns whether the share of this frame with unknown motion is well above its recent peak."""
         unexplained = motion.unexplained
         baseline = unexplained if self._baseline_unexplained is None else self._baseline_unexplained
         self._baseline_unexplained = max(unexplained, baseline * math.exp(-step / _BASELINE_SECONDS))

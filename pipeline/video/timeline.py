@@ -9,9 +9,12 @@ from av.container import InputContainer
 from tracklane.pipeline.video.frames import Frame
 
 _JUMP_SECONDS = 10.0
-"""A longer gap is a jump of the clock, in formats such as MPEG-TS that allow one. FFmpeg's tools agree."""
+"""A longer gap between timestamps is a discontinuity, in formats such as MPEG-TS that allow one.
+
+FFmpeg's command line uses the same threshold.
+"""
 _LIVE_JUMP_SECONDS = 2.0
-"""A live camera's clock has jumped if it gains more than this on ours from one frame to the next."""
+"""A live timestamp is a discontinuity if its step exceeds the elapsed wall-clock time by more than this."""
 _PAUSE_SECONDS = 1.5
 """A longer gap between two files is a real pause. Their names give times only to the second."""
 _DISORDER_SECONDS = 1.0
@@ -28,10 +31,17 @@ class Timeline:
         self._nominal_step = 1 / 25
         self._max_step = math.inf
         self._ahead = 0.0
-        """Seconds given to frames without a usable timestamp. Later frames make up for them."""
+        """How many seconds this timeline is ahead of the timestamps, through frames without a usable one.
+
+        Later steps are shortened to make up for it.
+        """
 
     def restart(self, rate: float | None, may_jump: bool) -> None:
-        """Prepares for a new stream of `rate` frames a second. Unless it `may_jump`, gaps are real."""
+        """Prepares for a new stream of `rate` frames a second.
+
+        With `may_jump`, a long gap in its timestamps is a discontinuity and is closed up. Otherwise gaps are
+        kept.
+        """
         self._stamp, self._ahead = None, 0.0
         self._max_step = _JUMP_SECONDS if may_jump else math.inf
         if rate and rate <= 1000:
@@ -77,7 +87,11 @@ class FrameRateLimiter:
         self._skipped = self._skipped_first = False
 
     def keep(self, frame: Frame) -> Frame | None:
-        """Returns None to skip the frame. A frame that follows skipped ones is marked as `reordered`."""
+        """Returns the frame if the rate limit lets it through, or None to skip it.
+
+        A frame that follows skipped ones is marked as `reordered`, since its motion vectors refer to one of
+        those.
+        """
         if not self._interval:
             return frame
         if frame.pts < self.next_pts - min(self._interval / 4, 0.01):  # Timestamps jitter.

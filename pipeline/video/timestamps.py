@@ -37,7 +37,10 @@ class BestEffortTimestamps:
         return self.estimate(image.pts, image.dts) if ticks is None else ticks
 
     def estimate(self, pts: int | None, dts: int | None) -> int | None:
-        """Makes the choice without FFmpeg's help."""
+        """Returns `pts`, or `dts` if the PTS is missing or has been out of order more often than the DTS.
+
+        This is the fallback for when PyAV offers no `best_effort_timestamp`.
+        """
         self._pts.add(pts)
         self._dts.add(dts)
         if pts is None or (dts is not None and self._pts.count > self._dts.count):

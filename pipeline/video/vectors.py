@@ -34,11 +34,14 @@ _CHECKED_PIXELS = np.array([x + 1j * y for x in (-3, 0, 3) for y in (-3, 0, 3)],
 _CLEARLY_BETTER = 0.6
 """One match beats another if its error is below this share of the other's."""
 _MIN_OBJECTIONS = 6
-"""How many vectors must look too long before a frame's vectors are distrusted."""
+"""How many vectors must seem to span more than one frame before a frame's vectors are distrusted."""
 
 
 def read_vectors(frame: Frame) -> Vectors | None:
-    """Returns about one vector for each cell of the motion field. None unless all point back in time."""
+    """Returns the codec's motion vectors for a frame, subsampled to about one for each motion field cell.
+
+    Returns None if the frame has none, or if they may not all refer to earlier frames.
+    """
     image = frame.image
     # Among B-frames a vector may span several frames in either direction, and FFmpeg does not say how many.
     if frame.reordered or image.interlaced_frame or image.pict_type != PictureType.P:
@@ -70,11 +73,11 @@ def to_motion_field(vectors: Vectors, frame: Frame) -> MotionField:
 
 
 def point_to_previous_frame(vectors: Vectors, previous: av.VideoFrame, image: av.VideoFrame) -> bool:
-    """Returns whether most vectors of `image` span just one frame, judging by the pixels.
+    """Returns whether most motion vectors of `image` refer to the `previous` frame, judging by the pixels.
 
     With several reference frames a vector may point further back, and FFmpeg does not say so. A few such
-    vectors are outvoted in each box. Where there are many, half of a vector fits the previous frame better
-    than the whole.
+    vectors do no harm, since a box moves by the median. Such a vector shows itself by matching the previous
+    frame better at half its length than at its full length.
     """
     scale = int(vectors["scale"][0])
     moving = np.flatnonzero(np.abs(vectors["dx"]) + np.abs(vectors["dy"]) >= scale)

@@ -59,7 +59,7 @@ def explain(address: Address, error: Exception) -> VideoError:
 
 
 def check_reachable(address: Address) -> None:
-    """Raises `VideoError` unless the camera answers at all. This uses up no login."""
+    """Raises `VideoError` unless the camera answers at all. This does not count as a login attempt."""
     context = tls.unchecked_context() if address.trust else None
     try:
         if address.kind in (Kind.RTSP, Kind.HTTP):
@@ -120,9 +120,10 @@ def _why_unauthorised(address: Address) -> str:
 
 
 def _sha_digest(address: Address) -> str | None:
-    """Asks the camera how to log in, and returns the digest's algorithm if that is a SHA.
+    """Returns the algorithm of the camera's Digest authentication challenge if that is a SHA, else None.
 
-    Of several digests only the last counts, because FFmpeg takes that one.
+    It sends a request without credentials. Of several challenges only the last counts, because FFmpeg takes
+    that one.
     """
     parts = urlsplit(address.url_without_credentials)
     request = f"DESCRIBE {parts.geturl()}" if address.kind is Kind.RTSP else f"GET {parts.path or '/'}"

@@ -17,7 +17,10 @@ from tracklane.pipeline.video.network import timeouts
 from tracklane.pipeline.video.network.address import Address
 
 MAX_REFUSALS = 3
-"""Failed logins allowed in a window. We promise four, but an HTTP source is also tried when it is added."""
+"""The failed logins allowed within `WINDOW_SECONDS`.
+
+Users are promised at most four, and an HTTP source uses one more when it is added.
+"""
 WINDOW_SECONDS = 600.0
 """How long a failed login counts."""
 FIRST_PAUSE_SECONDS = 15.0
@@ -25,7 +28,7 @@ FIRST_PAUSE_SECONDS = 15.0
 PAUSE_SECONDS = WINDOW_SECONDS / MAX_REFUSALS
 """The wait before each later retry."""
 _PROVEN_SECONDS = 10.0
-"""For this long after a successful login, any number may follow at once."""
+"""For this long after a successful login, the account's other logins may all run concurrently."""
 _POLL_SECONDS = 0.05
 
 clock = time.monotonic
@@ -42,7 +45,11 @@ class _Refusals:
         return len([each for each in self.times if clock() - each < WINDOW_SECONDS])
 
     def next_try(self, spellings: int) -> float:
-        """Returns the time of the next login. Each spelling of the password is tried once without a pause."""
+        """Returns the earliest time at which another login is allowed.
+
+        `spellings` is how many forms the password may have (raw or percent-encoded). Each is tried without a
+        pause.
+        """
         if len(self.times) < spellings:
             return -math.inf
         pause = FIRST_PAUSE_SECONDS if len(self.times) == spellings else PAUSE_SECONDS
@@ -63,7 +70,7 @@ class _Account:
         """Sources that the password opens. While there is one, a refusal holds back only its own source."""
         self.last_success = -math.inf
         self.spelling = 0
-        """Which spelling of the password to try next, modulo their number."""
+        """Which form of the password (raw or percent-encoded) to try next, modulo the number of forms."""
         self.pending: list[float] = []
         """The start times of the logins that are under way."""
         self.held_back: dict[str, str] = {}
@@ -77,7 +84,7 @@ _last_refusal: dict[_Account, float] = {}
 
 
 class LoginThrottle:
-    """Decides when one camera may log in, and with which spelling of its password."""
+    """Rate-limits one camera's logins, and chooses which form of its password (raw or encoded) to try."""
 
     def __init__(self, camera: str, urls: Sequence[str]) -> None:
         """`urls` are the source's expanded URLs: one for each spelling, raw or percent-encoded."""
@@ -133,7 +140,7 @@ class LoginThrottle:
         raise VideoError("the attempt was given up")
 
     def _must_wait(self, now: float) -> bool:
-        """Returns whether pending logins may yet turn out to have used the allowance up."""
+        """Returns whether to delay a login because those under way could still fail and reach the limit."""
         account = self._account
         if not self._has_password or self._source_changed or now - account.last_success <= _PROVEN_SECONDS:
             return False
