@@ -22,7 +22,10 @@ _RETRY_SECONDS = 0.5
 _MEASURING_SECONDS = 2.0
 """The seconds of video over which a camera's load is measured."""
 _LOAD_MEMORY = 0.8
-"""A load falls by no more than this factor at a time, so a camera's outage does not move others."""
+"""The decay factor of a camera's load: one measurement lowers the load to no less than this share of it.
+
+So one camera's outage does not make other cameras move between workers.
+"""
 _MAX_STARTS = 128
 """The most cameras that are started in one step, so that the held leases are renewed in time."""
 
@@ -36,7 +39,10 @@ class Scope(Struct, frozen=True):
     owner: str | None = None
     """The ID of the worker's run, or None for `tracklane stage`."""
     shared_since: int = 0
-    """Shared cameras added before this time are left alone, as by a run on files. Redis's microseconds."""
+    """Shared cameras added before this time, in microseconds on Redis's clock, are out of scope.
+
+    A run on files sets it, so as to leave those cameras alone.
+    """
     workers: int = 1
     """How many workers of this stage the run has, so that the first does not take all the recordings."""
 
@@ -65,7 +71,10 @@ class Roster:
                 self._listed = None
 
     def cameras(self) -> dict[str, Camera]:
-        """The cameras by name: the same object until one changes, and empty until the run is read."""
+        """The cameras by name. It returns the same dictionary object until a camera changes.
+
+        In a run's scope, it is empty until `read_run` has found the run's heartbeat.
+        """
         if (listed := self.registry.cameras()) is not self._listed and self._defaults is not None:
             self._listed = listed
             self._cameras = {
@@ -93,7 +102,10 @@ class Session(Protocol):
         """Whether the session can go on with these settings, without a restart."""
 
     def progress(self) -> tuple[float, float]:
-        """The work done so far, and the seconds of video that it was for."""
+        """The total work done so far, in the stage's own unit, and the seconds of video that it covers.
+
+        The camera's load is the work per second of video.
+        """
 
     def halt(self) -> None:
         """Begins to close without waiting, so that many sessions can close at once."""
@@ -116,7 +128,7 @@ class Ownership(Generic[S]):
         start: Callable[[Camera, bool], S | None],
         start_threads: int = 1,
     ) -> None:
-        """`start(camera, take_over)` opens a session, and is called by up to `start_threads` at once.
+        """`start(camera, take_over)` opens a session. Up to `start_threads` threads call it at once.
 
         Without `take_over`, it returns None for a camera that another worker holds.
         """

@@ -30,13 +30,13 @@ class Stage(Protocol):
 
     @property
     def heartbeat(self) -> WorkerHeartbeat:
-        """What the worker announces after each `beat`."""
+        """The heartbeat that the worker stores in Redis after each `beat`."""
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
-        """Does the upkeep of each second, given the heartbeats of this stage's other workers."""
+        """Does the once-a-second upkeep. `others` are the heartbeats of this stage's other workers."""
 
     def handing_over(self) -> bool:
-        """Whether a stopping worker should go on a little, to spare its cameras a gap."""
+        """Whether a stopping worker should keep working until others take over, so that no frame is lost."""
 
     def step(self) -> float:
         """Does the work that is waiting. Returns the seconds until the next step."""
@@ -95,7 +95,10 @@ class Worker:
             heartbeats.retire(self._servers.queues, self._stage.heartbeat)
 
     def _turn(self, beat_seconds: float) -> float:
-        """Steps the stage, after a beat if the last was `beat_seconds` ago. Returns the seconds to pause."""
+        """Runs one iteration of the main loop, and returns the seconds to pause after it.
+
+        It calls the stage's `beat` if the last call was at least `beat_seconds` ago, and then its `step`.
+        """
         heartbeat = self._stage.heartbeat
         self._last_turn = time.monotonic()
         try:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ModelSpec(NamedTuple):
-    """MODEL, with the values of `--layout`, `--labels` and `--normalise`."""
+    """A model's name or path, with its import hints from `--layout`, `--labels` and `--normalise`."""
 
     name: str | None
     """None stands for `DEFAULT_MODEL`."""
@@ -34,7 +34,7 @@ class ModelSpec(NamedTuple):
         return get_bundle(self.name or DEFAULT_MODEL, hints)
 
     def config_name(self, bundle: "Bundle") -> str:
-        """What names this model in a configuration file in any folder.
+        """The name or absolute path by which a configuration file in any folder can refer to this model.
 
         A file cannot hold hints, so a model that has some is named by the folder of its `bundle`.
         """
@@ -45,5 +45,5 @@ class ModelSpec(NamedTuple):
         return locate_model(self.name or DEFAULT_MODEL)
 
     def as_default(self, bundle: "Bundle") -> DefaultModel:
-        """This model as a run announces it to its workers."""
+        """Describes this model as a run's default model, for the heartbeat that the run's workers read."""
         return DefaultModel(str(bundle.folder), bundle.digest, self.config_name(bundle))

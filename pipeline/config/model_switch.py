@@ -78,7 +78,7 @@ def _only_run(servers: Servers) -> RunHeartbeat:
 
 
 def _poll_workers(servers: Servers, request: ModelRequest, bundle: Bundle) -> bool:
-    """Renews the request, and returns after a moment whether every worker that it asks serves the model.
+    """Renews the request to load a model, pauses, and returns whether all the workers asked now serve it.
 
     Raises `ModelRefused` if a worker refuses the model or its teacher.
     """
@@ -108,6 +108,7 @@ def _check_cameras(servers: Servers, names: Sequence[str], model: str | None) ->
 
 
 def _assign(servers: Servers, names: Sequence[str], model: str | None) -> None:
+    """Sets the named cameras' own model in the registry. None puts them back on the default model."""
     registry = Registry(servers.results)
     for camera in _check_cameras(servers, names, model):
         registry.set_model(camera, model)

@@ -63,8 +63,8 @@ def cameras_of(
 def check_models(options: Iterable[CameraOptions], default: Manifest | None, here: bool = True) -> None:
     """Refuses a model that cannot be opened, and a class that a camera's model lacks.
 
-    `default` is the default model's manifest, if it is known. Unless inference runs `here`, a path may be one
-    that only its workers have.
+    `default` is the default model's manifest, if it is known. `here` says that inference runs on this
+    machine. Otherwise an absolute path that is missing here goes unchecked, since the workers may have it.
     """
     classes = defaultdict[str | None, set[str]](set)
     for each in options:
@@ -79,7 +79,10 @@ def check_models(options: Iterable[CameraOptions], default: Manifest | None, her
 
 
 def check_running(servers: Servers, options: Iterable[CameraOptions], owner: str | None = None) -> None:
-    """Calls `check_models` with the default model that is being served, in `owner`'s run or else in any."""
+    """Checks cameras' models and classes, as `check_models` does, against the running pipeline.
+
+    The default model is the one that is served in the run `owner`, or in any run if that is None.
+    """
     workers = heartbeats.working(servers.queues, "inference")
     if worker := next((each for each in workers if owner in (None, each.owner)), None):
         check_models(options, worker.default_model.manifest, here=worker.owner is not None)
@@ -135,9 +138,10 @@ def running_config(servers: Servers) -> Config:
 
 
 def reconcile_cameras(registry: Registry, cameras: Sequence[Camera], owner: str | None) -> list[str]:
-    """Adds, changes and removes cameras until those from `owner`'s configuration file are these.
+    """Adds, changes and removes cameras, so that those from a configuration file match `cameras`.
 
-    They replace cameras of the same names that a command added. Returns a sentence for each change.
+    `owner` is the ID of the run whose file it is, or None for shared cameras. `cameras` replace any of the
+    same names that a command added. Returns a sentence for each change.
     """
     listed = registry.cameras()
     changes = []

@@ -57,7 +57,10 @@ def detection_rate(detector: Detector, batch: int) -> Rate:
 
 
 def with_audits(student: Rate, teacher: Rate) -> Rate:
-    """A student's detection rate once its teacher's routine audits are paid for."""
+    """The effective detection rate of a student model, including the cost of its teacher's audits.
+
+    An audit runs the larger teacher model on one of the student's frames, to check that they still agree.
+    """
     share = AUTO_INTERVAL_SECONDS / AUDIT_SECONDS[0]
     return Rate(
         1 / (1 / student.per_second + share / teacher.per_second),
@@ -66,7 +69,7 @@ def with_audits(student: Rate, teacher: Rate) -> Rate:
 
 
 def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:
-    """Measures the frames a second that are decoded, with their motion and the scaling for the detector."""
+    """Measures decoding in frames a second, including motion measurement and scaling for the detector."""
     content = spec.place(CAMERA_SIZE).content
     with tempfile.TemporaryDirectory() as folder:
         clip = _write_clip(Path(folder, "clip.h264"))

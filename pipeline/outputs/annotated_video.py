@@ -32,7 +32,10 @@ _DECODE_THREADS = 2
 def annotate_recording(
     camera: Camera, out: Path, video: bool, snapshots: SnapshotFolder | None, stop: threading.Event
 ) -> None:
-    """Draws the results that `out` holds of a recording into a `video` there, into `snapshots`, or both."""
+    """Draws a recording's results, read from the folder `out`, on its frames.
+
+    With `video` it writes an annotated video to `out`, and with `snapshots` a picture for each event.
+    """
     events_by_frame = defaultdict(list)
     for event in map(decode_event, _lines(result_path(out, camera.name, Topic.EVENTS))):
         events_by_frame[event.frame].append(event)

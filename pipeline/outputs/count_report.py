@@ -44,7 +44,10 @@ def parse_time(text: str) -> datetime:
 def new_tally(
     interval_seconds: int, zone: tzinfo | None, since: datetime | None, until: datetime | None
 ) -> Tally:
-    """An empty tally. A time without a zone of its own is in `zone`, which by default is this machine's."""
+    """Returns an empty `Tally`, which counts the events from `since` to `until` for each interval.
+
+    A time without a time zone of its own is in `zone`, which by default is this machine's.
+    """
 
     def unix_seconds(time: datetime) -> float:
         return time.replace(tzinfo=time.tzinfo or zone).timestamp()

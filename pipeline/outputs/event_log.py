@@ -55,7 +55,7 @@ def read_file(path: Path) -> Iterator[EventMessage]:
 
 
 class StoredEvents:
-    """One camera's events in Redis. Of a recording that was run several times, only the last run's count."""
+    """Iterates over a camera's events in Redis. For a recording, it yields only those of the latest run."""
 
     def __init__(self, client: RedisClient, camera: str) -> None:
         self._reader = ResultReader(client)
@@ -71,9 +71,10 @@ class StoredEvents:
         return self._reader.exists(self._stream)
 
     def are_trimmed(self) -> bool:
-        """Whether Redis has dropped events that would count."""
+        """Whether Redis has trimmed away events that the iteration would otherwise yield."""
         oldest = self._reader.oldest_after_trimming(self._stream)
         return oldest is not None and self._counts(decode_event(oldest.data))
 
     def _counts(self, event: EventMessage) -> bool:
+        """Whether an event is to be included, rather than being from a recording's earlier run."""
         return self._only_run in (None, event.run)

@@ -12,7 +12,7 @@ import msgspec
 
 
 class MessageKey(msgspec.Struct):
-    """The fields of a frame's or an event's message that say where it stands among its camera's."""
+    """The fields of a frame or event message that make up its sort key among one camera's messages."""
 
     run: str
     frame: int
@@ -20,7 +20,7 @@ class MessageKey(msgspec.Struct):
 
     @property
     def order(self) -> tuple[int, int]:
-        """A sort key. A run's name is the time when it began, in base 36."""
+        """The sort key: the run's start time (its name, in base 36), then the frame or event number."""
         number = self.frame if self.event_id is None else int(self.event_id.rpartition("-")[2])
         return int(self.run, 36), number
 

@@ -24,9 +24,9 @@ SUFFIXES = {Topic.TRACKS: ".jsonl", Topic.EVENTS: ".events.jsonl"}
 _GROUP_PREFIX = "tracklane-out-"
 _ENTRIES_PER_READ = 1000
 _MARK_SECONDS = 10.0
-"""How often the group's position is set even without new entries, since a fault may have cost an update."""
+"""How often the consumer group's position is set even without new entries, in case an update was lost."""
 _RETRY_SECONDS = 1.0
-"""The pause between tries to write to a disk that refuses."""
+"""The pause before writing is tried again after a disk error."""
 
 
 def result_path(folder: Path, camera: str, topic: Topic) -> Path:
@@ -35,7 +35,7 @@ def result_path(folder: Path, camera: str, topic: Topic) -> Path:
 
 
 class _Copy:
-    """One stream on its way into its file."""
+    """The progress of copying one Redis stream to its file."""
 
     def __init__(self, stream: Stream, file: JsonLinesFile, live: bool) -> None:
         self.stream = stream
@@ -47,10 +47,10 @@ class _Copy:
         """The ID after which to read while there is no cursor."""
 
     def find_cursor(self, reader: ResultReader) -> None:
-        """Sets the cursor to the newest entry that the file does not need.
+        """Finds where to resume: sets the cursor to the newest entry that the file holds or that predates it.
 
-        It compares whole messages, since a Redis that has lost its last writes gives their frame numbers
-        and entry IDs to new frames.
+        It compares whole messages, since a Redis that has lost its last writes gives their frame numbers and
+        entry IDs to new frames.
         """
         self.cursor, self.start = None, BEGINNING
         with contextlib.closing(self.file.lines_backwards()) as lines:
@@ -83,9 +83,13 @@ class ResultFiles:
     """
 
     def __init__(self, client: RedisClient, folder: Path, owner: str, since: int) -> None:
-        """`owner` names the run. Results from before `since`, in Unix microseconds, only complete a file."""
+        """`owner` is the run's ID, which names the consumer group.
+
+        A new file starts with the results from `since`, in Unix microseconds. A file that already has
+        messages resumes after its last one, even if that is earlier.
+        """
         self.trouble: str | None = None
-        """Why the files are behind, while the disk refuses them."""
+        """The error message while the files cannot be written, and otherwise None."""
         self._reader = ResultReader(client)
         self._group = ConsumerGroup(client, _GROUP_PREFIX + owner)
         self._folder = folder
@@ -176,7 +180,7 @@ class ResultFiles:
             copies = behind
 
     def _mark(self, copies: list[_Copy]) -> None:
-        """Tells Redis how far these copies have come."""
+        """Moves the consumer group's position in each stream to the last entry that was copied."""
         self._group.move({copy.stream: copy.cursor.id for copy in copies if copy.cursor})
 
 
@@ -189,7 +193,10 @@ def make_folder(folder: Path) -> None:
 
 
 def remove_dead_groups(client: RedisClient, camera: str, living: Collection[str]) -> None:
-    """Removes the groups of runs that are not among the `living`. They would hold a recording up for ever."""
+    """Removes from a camera's streams the `--out` consumer groups of runs whose IDs are not in `living`.
+
+    A recording waits for every group to read its results, so a dead run's group would block it for ever.
+    """
     streams = [topic.stream(camera) for topic in Topic]
     for stream, names in zip(streams, group_names(client, streams), strict=True):
         for name in names:

@@ -1,4 +1,7 @@
-"""Looks after the log in which the private Redis keeps results, and the camera list with its passwords."""
+"""Protects and repairs the private Redis's append-only file (AOF), or "log".
+
+It holds the results, and the camera list with its passwords.
+"""
 
 import logging
 import shutil
@@ -13,7 +16,7 @@ _COPY = "damaged.aof"
 
 
 def make_private(state: Path) -> None:
-    """Lets only its owner into the log's folder.
+    """Makes the log's folder accessible to its owner alone.
 
     The user may have made the state folder, or an earlier release the log, for all to read.
     """

@@ -40,12 +40,12 @@ class RedisServers(NamedTuple):
 
 
 class _Server(Child):
-    """A Redis process. It is reached through a socket in our own folder, so no other server can answer."""
+    """A Redis server process, reached through a Unix socket in our own folder, so no other can answer."""
 
     def __init__(
         self, role: str, folder: Path, scratch: Path, options: list[str], password: str | None = None
     ) -> None:
-        """With the owner's `password`, it lets consumers in once it has loaded what it had stored."""
+        """With a `password` for the owner user, logins without one are refused until the data is loaded."""
         self.socket = scratch / role
         self._password = password
         self._ready_pid = 0

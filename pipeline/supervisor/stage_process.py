@@ -29,7 +29,10 @@ _RECONNECT_SECONDS = 0.5
 
 
 class Assignment(msgspec.Struct):
-    """What a run tells a worker on standard input, since anyone could read a password in its arguments."""
+    """The Redis URLs, camera scope and default model that a run gives one of its workers.
+
+    It is sent on standard input, since any user could read a password in the worker's arguments.
+    """
 
     results_url: str
     queue_url: str | None

@@ -69,7 +69,8 @@ class StateFolder:
     def redis_urls(self, results_url: str | None, queue_url: str | None) -> tuple[str, str | None]:
         """The URLs for results and queues that a command should use, given those that the user typed.
 
-        With none, or with the public URL of this folder's run, they are that run's, with its password.
+        If the user typed none, or the public URL of this folder's run, it returns that run's URLs, including
+        the password.
         """
         if results_url and not self.serves(results_url):
             return results_url, queue_url

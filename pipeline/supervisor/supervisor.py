@@ -132,7 +132,10 @@ class Supervisor:
             self._add(camera)
 
     def _add(self, camera: Camera) -> None:
-        """Registers a camera. It replaces a shared one of its name, if this run would have to serve that."""
+        """Registers a camera as this run's own.
+
+        It replaces a shared camera of the same name, if this run would otherwise have to serve that one.
+        """
 
         def may_replace(old: Camera) -> bool:
             if old.owner or (self._plan.standalone and not camera.configured):
@@ -151,7 +154,8 @@ class Supervisor:
     def _living_runs(self) -> set[str]:
         """The IDs of the runs that are alive.
 
-        A run that holds one of our names may have been killed just now, so its heartbeat gets time to lapse.
+        A run that has a camera with the name of one of ours may have been killed just now, so this waits for
+        that run's heartbeat to expire.
         """
         listed = self._registry.cameras()
         rivals = {old.owner for new in self._plan.cameras if (old := listed.get(new.name)) and not old.ended}
@@ -171,7 +175,7 @@ class Supervisor:
             child.send(self._assignment(role))
 
     def _assignment(self, role: str) -> str:
-        """The standard input of one of this run's workers."""
+        """The `Assignment` for this run's workers of one stage, as JSON for their standard input."""
         model = self._heartbeat.default_model
         assignment = Assignment(
             results_url=self._redis.results_url,

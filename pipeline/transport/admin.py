@@ -30,9 +30,10 @@ def startup_acl(owner_password: str) -> str:
 
 
 def finish_startup(socket: str, owner_password: str | None) -> bool:
-    """Returns whether the server at a Unix socket has loaded its data, and if so lets consumers in.
+    """Returns whether the server at a Unix socket has loaded its data, and if so enables its default user.
 
-    A server that was started without `startup_acl` has no `owner_password`, and is only asked.
+    That user has no password, and only a consumer's rights. For a server that was started without
+    `startup_acl`, `owner_password` is None and no user is changed.
     """
     login = f"{OWNER_USER}:{owner_password}@" if owner_password else ""
     try:

@@ -88,7 +88,7 @@ def cause_of_failure(error: Exception) -> str:
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether trying again cannot help: our user lacks a right, or a key holds something else than ours."""
+    """Whether a Redis error is permanent: permission is denied, or a key holds the wrong type of value."""
     return isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error)
 
 

@@ -35,10 +35,10 @@ _UNSETTLED_SWEEP_SECONDS = 0.1
 _ENTRIES_PER_CLAIM = 1000
 
 _LEFT_PREFIX = b"tracklane-left-"
-"""Starts the name of a placeholder consumer, which holds what a consumer handed back as it left."""
+"""The name prefix of a placeholder consumer, which holds the pending entries of a consumer that has left."""
 _NEW, _OWN_PENDING = b">", b"0"
 _FAR_FUTURE = b"9999999999999999-0"
-"""Asking for the pending entries after this ID gives none, but counts as a sign of life."""
+"""An ID above any entry's. Reading after it returns nothing, but resets the consumer's idle time."""
 
 
 class GroupMember:
@@ -59,27 +59,31 @@ class GroupMember:
         self._unsettled: set[Stream] = set()
         """Streams that are not read yet, because a consumer that may be dead holds earlier entries."""
         self._backlogged: set[Stream] = set()
-        """Streams in which entries are pending under our name that are still to be given out."""
+        """Streams with entries that are pending for this consumer, and that `read` has yet to return."""
         self._holding: Collection[Stream] = ()
         """The streams that get heartbeats. Another thread reads it, so it is only ever replaced."""
         self._sweep_at = 0.0
         self._must_rejoin = False
         self._interrupted = False
-        """An error has come since the last sweep."""
+        """Whether a Redis error has occurred since the last `_sweep`."""
         self._patient_until = 0.0
-        """Before this time no consumer is taken for dead."""
+        """The end of the grace period after a Redis error, in which no silent consumer is taken for dead."""
         self._left = threading.Event()
         self._heartbeats: threading.Thread | None = None
 
     @property
     def is_settled(self) -> bool:
-        """False while it holds back entries: those of a consumer that may be dead, or of a lost group."""
+        """Whether an empty read means that there is nothing to read.
+
+        It is False while pending entries are still to be returned, while a consumer that may be dead holds
+        some, and while the group must be joined again.
+        """
         return not (self._unsettled or self._backlogged or self._must_rejoin)
 
     def start_after(self, entries: Mapping[Stream, Entry | None]) -> None:
-        """Makes a new group skip each stream up to and including the given entry, if one is given.
+        """Creates the group, positioned just after the given entry in each stream for which one is given.
 
-        A group that any of the streams has is not new, and skips nothing.
+        It does nothing if any of the streams already has the group.
         """
         if not any(self._group.name in names for names in group_names(self._client, list(entries))):
             positions = {stream: entry.id for stream, entry in entries.items() if entry}
@@ -230,9 +234,9 @@ class GroupMember:
     def _transfer(
         self, holders: list[tuple[Stream, bytes]], receiver: bytes, min_idle: float, new_idle: float
     ) -> None:
-        """Gives `receiver` these consumers' entries that have been pending for `min_idle` seconds.
+        """Moves to `receiver` (XCLAIM) these consumers' pending entries that are idle for `min_idle` seconds.
 
-        They then count as pending for `new_idle` seconds. Redis drops those that have been trimmed.
+        Their idle time is then set to `new_idle` seconds. Redis drops those that have been trimmed.
         """
         group, min_milliseconds = self._group.name, round(min_idle * 1000)
         while holders:

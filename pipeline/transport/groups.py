@@ -50,7 +50,10 @@ def group_names(client: RedisClient, streams: Sequence[Stream]) -> list[set[str]
 
 
 class ConsumerGroup:
-    """The consumer groups of one name. Redis keeps a separate one on each stream."""
+    """Creates, repositions and destroys a named Redis consumer group, on any number of streams.
+
+    Redis keeps a separate group of that name on each stream.
+    """
 
     def __init__(self, client: RedisClient, name: str) -> None:
         self._client = client

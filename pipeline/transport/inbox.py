@@ -93,7 +93,10 @@ class Inbox:
         self._send = client.register_script(_SEND)
 
     def send(self, lease: Lease, message: InboxMessage | None, position: Position) -> Ack:
-        """Adds a message of the decoder, which has come to `position`. With None it only gets an `Ack`."""
+        """Appends a decoder's message to the inbox, and stores `position` as the newest frame that was sent.
+
+        If `message` is None or the inbox is full, it only returns the `Ack`.
+        """
         reply = self._send(
             [*self._keys, *self._watch_keys],
             [lease.token, encode(message) if message else b"", encode(position)],
@@ -118,7 +121,7 @@ class Inbox:
         return bool(self._client.exists(self._keys.lease))
 
     def delete(self) -> None:
-        """Deletes the inbox and the decoder's lease. A camera that goes on does so from its last commit."""
+        """Deletes the inbox and the decoder's lease. A remaining camera resumes from its last commit."""
         self._client.delete(*self._keys)
 
 
@@ -142,7 +145,7 @@ def discard_before(client: RedisClient, entries: Sequence[tuple[Inbox, StreamId]
 
 
 class ResultSender:
-    """An inference worker's way into the inboxes."""
+    """Sends an inference worker's results to the cameras' inboxes."""
 
     def __init__(self, client: RedisClient) -> None:
         self._script = client.register_script(_SEND_RESULT)

@@ -1,4 +1,4 @@
-"""The one module that spells Redis keys. Keys that one command touches share a hash tag."""
+"""Builds the name of every Redis key. Keys that one command touches share a Redis Cluster hash tag."""
 
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.stage_messages import InferenceRequest
@@ -82,7 +82,10 @@ def previews(camera: str, added: int) -> str:
 
 
 def request_queue(digest: str, size: Size, shard: int) -> str:
-    """A queue of inference requests. A shard's sizes share a tag, so that one blocking read covers them."""
+    """The queue of inference requests for one model, input size and shard.
+
+    A shard's queues share a hash tag, so that one blocking read covers all input sizes.
+    """
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"
 
 

@@ -39,7 +39,7 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Lease:
-    """One worker's hold on a key. A later holder always has a higher `token`."""
+    """One worker's expiring lock on a key. `token` is its fencing token, which rises with each holder."""
 
     client: RedisClient
     key: str

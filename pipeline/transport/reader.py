@@ -57,7 +57,7 @@ def each_entry(batch: Batch) -> Iterator[tuple[Stream, Entry]]:
 
 
 def after(entry_id: bytes) -> bytes:
-    """The start of a range that leaves this ID out."""
+    """Returns this ID as an exclusive bound, so that a range read starts just after it."""
     return b"(" + entry_id
 
 
@@ -109,7 +109,10 @@ class ResultReader:
         return [parse_entries(reply) for reply in pipeline.execute()]
 
     def read_new(self, cursors: Mapping[Stream, bytes], count: int, wait: float = 0.0) -> Batch:
-        """Up to `count` entries after each stream's ID. If it `can_block`, it may `wait` some seconds."""
+        """Up to `count` entries of each stream, after the ID that `cursors` gives for it.
+
+        If there are none and `can_block` is true, it blocks for up to `wait` seconds.
+        """
         if cursors and self.can_block:
             by_key = {stream.key: entry_id for stream, entry_id in cursors.items()}
             return parse_batch(cursors, self._client.xread(by_key, count, block_milliseconds(wait)))

@@ -116,7 +116,7 @@ class Registry:
         self._edit(camera, lambda old: replace(self._register(old), restarts=old.restarts + 1))
 
     def update(self, listed: Camera, settings: Camera) -> None:
-        """Changes a camera's settings. Its frames and tracks go on."""
+        """Gives the camera `listed` the settings of `settings`. Its frame numbers and tracks carry on."""
         self._edit(listed, settings.as_update_of)
 
     def set_model(self, listed: Camera, model: str | None) -> None:
@@ -172,11 +172,14 @@ class Registry:
         self._client.hset(keys.state(camera.name), "drawn", msgspec.json.encode(camera.drawn))
 
     def _edit(self, camera: Camera, change: Callable[[Camera], Camera | None]) -> None:
-        """Changes this camera, but leaves alone a later one of the same name."""
+        """Applies `change` to a stored camera, unless a newer camera of the same name has replaced it."""
         self._change(camera.name, lambda old: change(old) if old and old.added == camera.added else old)
 
     def _change(self, name: str, change: Callable[[Camera | None], Camera | None]) -> None:
-        """Replaces a camera with `change` of it, where None is no camera. Retries after a conflict."""
+        """Replaces the stored camera `old` with `change(old)` by compare-and-swap, retrying after a conflict.
+
+        None stands for no camera, both as the argument and as the result of `change`.
+        """
         while True:
             text = self._client.hget(keys.CAMERAS, name) or b""
             old = decode_stored(text, Camera) if text else None
@@ -187,6 +190,7 @@ class Registry:
                 return
 
     def _restore(self) -> None:
+        """Writes the cached cameras that have not ended back to a Redis that has lost its data."""
         cameras = [camera for camera in self._cameras.values() if not camera.ended]
         pairs = (part for camera in cameras for part in (camera.name, msgspec.json.encode(camera)))
         if self._client.eval(_RESTORE, len(_KEYS), *_KEYS, self._epoch, *pairs):

@@ -84,7 +84,7 @@ class Job(NamedTuple):
 
     @property
     def queued(self) -> float:
-        """When its place in the queue was taken, in Unix seconds."""
+        """When its queue entry was added, in Unix seconds. Replacing the request does not change this."""
         return StreamId.parse(self.entry.id).seconds
 
 
@@ -159,7 +159,10 @@ class RequestQueues:
         return [batch for batch in batches if batch.jobs]
 
     def take_abandoned(self) -> list[Batch]:
-        """Takes at most one request whose worker has died. It goes alone, since it may be the cause."""
+        """Claims at most one request whose worker has died.
+
+        It gets a batch of its own, since it may be what killed the worker.
+        """
         pipeline = self._client.pipeline(transaction=False)
         for key in self._sizes:
             pipeline.xpending_range(key, _GROUP, "-", "+", 16, idle=_ABANDONED_MILLISECONDS)

@@ -71,7 +71,7 @@ return 1
 
 
 class Commit(NamedTuple):
-    """A camera's new messages, with the status and checkpoint that they lead to. All are JSON."""
+    """One atomic write for a camera: new messages, and the status and checkpoint after them. All are JSON."""
 
     frames: Sequence[bytes]
     events: Sequence[bytes]
@@ -86,7 +86,7 @@ class Outcome(Enum):
     BLOCKED = auto()
     """Nothing changed, because a recording would have trimmed what a consumer group has not read."""
     FAILED = auto()
-    """The lease is lost, or Redis refused. Only what Redis holds says how far the camera has come."""
+    """The lease is lost, or Redis gave an error. The camera's progress must be read from Redis again."""
 
 
 def open_state(client: RedisClient, camera: str) -> None:

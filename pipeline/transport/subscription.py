@@ -67,7 +67,7 @@ class Subscription:
         self._batch_limit = _MIN_BATCH
         self._last_size = 0
         self._streams_behind = 0
-        """How many streams gave all that the last read asked of them, and so probably have more."""
+        """How many streams returned the full count of entries in the last read, and so probably have more."""
         self._last_read_at = 0.0
 
         listed = self._discover()
@@ -77,7 +77,7 @@ class Subscription:
 
     @property
     def is_settled(self) -> bool:
-        """False while an empty read does not show that there is nothing to read."""
+        """Whether an empty read means that there is nothing to read, and not that entries are held back."""
         return self._member is None or self._member.is_settled
 
     def read(self, wait: float = MAX_WAIT_SECONDS) -> Batch:
@@ -101,12 +101,15 @@ class Subscription:
         return batch
 
     def acknowledge(self, stream: Stream, entry: Entry) -> None:
-        """Tells the group, if there is one, that an entry has been handled. Each must be, before `read`."""
+        """Tells the consumer group, if there is one, that an entry has been handled.
+
+        Every entry of a batch must be acknowledged before the next `read`.
+        """
         if self._member:
             self._member.acknowledge(stream, entry)
 
     def check_soon(self) -> None:
-        """Makes the next read look for all that it otherwise looks for only now and then."""
+        """Makes the next read run the periodic checks at once: for cameras, and pending or lost entries."""
         self._list_at = self._scan_at = 0.0
         self._source.check_soon()
 

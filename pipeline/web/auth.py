@@ -23,7 +23,8 @@ _SECURITY_HEADERS = {
 def require_auth(app: flask.Flask, host: str, token: str | None, public_endpoints: Collection[str]) -> None:
     """Makes `app` check each request, and add security headers to each response.
 
-    A request needs the `token`. A server without one listens on loopback, and refuses only other sites.
+    A request needs the `token`, unless it is for one of the `public_endpoints`. A server without a token
+    listens on loopback, and refuses only cross-site API requests and unknown host names (DNS rebinding).
     """
 
     def is_token(given: str | None) -> bool:

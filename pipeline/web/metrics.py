@@ -23,7 +23,7 @@ from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
 
 Cameras = Sequence[tuple[Camera, Status]]
 Samples = Iterable[tuple[Sequence[str], float]]
-"""The series of one metric: the values of each one's labels, and its value."""
+"""One metric's time series, each as a pair of its label values and its current value."""
 
 
 def _family(
@@ -90,6 +90,7 @@ def _health(cameras: Cameras) -> Iterator[Metric]:
 
 
 def _guards(cameras: Cameras) -> Iterator[Metric]:
+    """The metrics of each camera's guard, which audits a student model against its teacher."""
     for kind, name, field, meaning in (
         (Gauge, "student_suspended", "suspended", "1 while the teacher serves in the student's place."),
         (Gauge, "student_agreement", "agreement", "With the teacher in the recent audits, from 0 to 1."),

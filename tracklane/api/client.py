@@ -195,7 +195,10 @@ class _Iteration(Generic[Message]):
         """Held while the subscription is in use."""
         self._is_disconnected = False
         self._role = role
-        """With a group, what it reads and under which names. A later iteration of that role takes over."""
+        """With a consumer group, a key for what is read and under which group and consumer names.
+
+        A later iteration with the same key, in the same thread, takes over this one's pending messages.
+        """
         self._thread: threading.Thread | None = None
         """The thread that began to iterate."""
         self._holds_batch = False
@@ -230,13 +233,13 @@ class _Iteration(Generic[Message]):
             self.finish()
 
     def finish(self) -> None:
-        """Hands back what is not acknowledged, and lets go of the connection."""
+        """Returns the unacknowledged messages to the consumer group, and releases the connection."""
         if self._release():
             self._connection.iterations.discard(self)
             self._connection.disconnect_if_done()
 
     def _take_over(self) -> None:
-        """Has this thread's earlier iterations of the same role hand back their messages.
+        """Makes this thread's earlier iterations with the same `_role` release their pending messages.
 
         The program has left their loops, but a variable or a traceback may be keeping them open.
         """
@@ -250,10 +253,10 @@ class _Iteration(Generic[Message]):
                 other._release()
 
     def _release(self) -> bool:
-        """Hands back what is not acknowledged. Returns False if the subscription is in use.
+        """Returns the unacknowledged messages to the consumer group. False if the subscription is in use.
 
-        Its user then finishes by itself, on seeing that the client is closed. To wait for that would hang
-        a signal handler, which runs in that user's own thread.
+        In that case the thread that is using it finishes the iteration, on seeing that the client is closed.
+        Waiting for that would deadlock a signal handler, which runs in that same thread.
         """
         if not self._busy.acquire(blocking=False):
             return False

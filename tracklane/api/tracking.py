@@ -100,7 +100,7 @@ def track(
 
 
 def _checked_camera(name: str | None, settings: dict[str, Any]) -> Camera:
-    """Returns the camera that these settings make_camera, checked as a configuration file's would be."""
+    """Builds a camera from these settings, with the checks that a configuration file's cameras get."""
     name = default_name(settings["source"]) if name is None else name
     section = camera_section(name, settings)
     options = section.over(CameraOptions())

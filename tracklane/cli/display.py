@@ -74,6 +74,7 @@ def counts_table(cameras: Sequence[tuple[Camera, Status]]) -> Table:
 
 
 def _is_suspended(status: Status) -> bool:
+    """Whether the camera's student model has failed its audits, so that the teacher detects in its place."""
     return bool(status.guard and status.guard.suspended)
 
 
@@ -120,7 +121,7 @@ class Display:
     """Shows a run's progress: a live table in a terminal, and elsewhere a line for each change."""
 
     def __init__(self, narrate: bool, max_seconds: float = math.inf) -> None:
-        """With `narrate`, it also prints what is in view where there is no terminal.
+        """With `narrate`, it also prints the objects in view when the output is not a terminal.
 
         It asks the run to stop `max_seconds` after the first result.
         """

@@ -1,4 +1,4 @@
-"""The thread that decodes one camera, as far as it is the same for recordings and live cameras."""
+"""The base class of the threads that each decode one camera, whether a recording or a live one."""
 
 import logging
 import threading
@@ -62,7 +62,7 @@ class CameraWorker(threading.Thread):
         self._halted = threading.Event()
 
     def play(self) -> None:
-        """Does the thread's work."""
+        """Decodes the camera and sends its frames. It is the thread's body, which subclasses implement."""
         raise NotImplementedError
 
     def run(self) -> None:
@@ -76,8 +76,8 @@ class CameraWorker(threading.Thread):
     def suits(self, camera: Camera) -> bool:
         """Returns whether this worker can go on under a camera's new settings.
 
-        A new model is taken up on the way. Any other change restarts a live camera, while a recording keeps
-        the settings that it began with.
+        A new model or guard setting is applied without a restart. Any other change restarts a live camera,
+        while a recording keeps the settings that it began with.
         """
         if camera.options != self._router.options:
             self._router.options = replace(
@@ -86,7 +86,7 @@ class CameraWorker(threading.Thread):
         return not camera.live or camera.options == self._router.options
 
     def progress(self) -> tuple[float, float]:
-        """Returns no load: only live cameras are balanced by theirs."""
+        """Returns zero work and zero seconds, since only live cameras take part in load balancing."""
         return 0, 0
 
     def halt(self) -> None:
@@ -110,7 +110,7 @@ class CameraWorker(threading.Thread):
 
     @contextmanager
     def _contain_errors(self) -> Iterator[None]:
-        """Turns any error that this camera's video provokes into a `VideoError`, which spares the others."""
+        """Turns an unexpected error into a `VideoError`, so that bad video fails only its own camera."""
         try:
             yield
         except (UserError, LeaseLost, *REDIS_ERRORS):

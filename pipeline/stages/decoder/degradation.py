@@ -10,7 +10,10 @@ from tracklane.pipeline.video.errors import PasswordRefused, VideoError
 from tracklane.pipeline.video.frames import Frame
 
 DEGRADED_SECONDS = 3.0
-"""A camera whose request waits this long for the detector is degraded, until one waits half as long."""
+"""A camera counts as degraded once its detection has been held up for this long.
+
+After a slow inference request, it recovers only when one is answered in half this time (hysteresis).
+"""
 _SLOW_DETECTOR = (
     "the detector is too slow for this many cameras; "
     f"use a smaller model such as {FASTEST_MODEL}, set max_fps on some, or add inference workers"
@@ -20,14 +23,18 @@ _DAMAGED = "its pictures arrive damaged; check its network"
 
 
 def offline_notice(error: UserError) -> Offline:
-    """Returns the tracker's notice of a live camera that has been lost through `error`."""
+    """Returns the message that tells the tracker that a live camera has gone offline through `error`."""
     return Offline(
         str(error), lasting=isinstance(error, PasswordRefused), held_up=not isinstance(error, VideoError)
     )
 
 
 class DegradationWatch:
-    """Times the three things that keep a live camera from being detected, and names the one that lasts."""
+    """Decides whether a live camera is degraded, which means that its frames are detected too rarely.
+
+    It times three causes: damaged frames, a model that no worker serves, and a slow detector. One that lasts
+    for more than `DEGRADED_SECONDS` is reported.
+    """
 
     def __init__(self) -> None:
         self._requested = self._last_seen_unanswered = 0.0
@@ -35,11 +42,11 @@ class DegradationWatch:
         self._unserved_since = self._damaged_since_pts = math.inf
 
     def note_model(self, served: bool) -> None:
-        """Takes note of whether the camera's model was available for a frame that was due."""
+        """Records whether an inference worker served the camera's model when a detection was due."""
         self._unserved_since = math.inf if served else min(self._unserved_since, time.monotonic())
 
     def note_request(self) -> None:
-        """Takes note of a request that was made when no other was outstanding."""
+        """Starts timing an inference request that was made when no other was outstanding."""
         self._requested = self._last_seen_unanswered = time.monotonic()
 
     def note_progress(self, unanswered: bool) -> None:

@@ -25,23 +25,23 @@ from tracklane.pipeline.video.schedule import DetectionSchedule
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
 RENEW_REQUEST_SECONDS = 2.0
-"""A request that is still queued after this long gives its place to a newer frame's."""
+"""An inference request that is still queued after this long is replaced by one for a newer frame."""
 _STALE_ACK_SECONDS = 0.1
 _CATCH_UP_SECONDS = 1.2
-"""How long the decoder that holds a camera is given to reach the first frame of one that takes over."""
+"""In a takeover, how long the new decoder waits for the old one to reach the new one's first frame."""
 _POLL_SECONDS = 0.05
 _SAME_FRAME_SECONDS = 0.8
 """Two decoders get a frame within this time of each other, even on busy machines."""
 
 
 class _Splice(NamedTuple):
-    """How a newly opened stream continues the frames that were sent before it."""
+    """The join between a newly opened stream and the frames sent before a reconnection or a takeover."""
 
     publisher: FramePublisher
     unsent: list[Frame]
-    """The frames that were read to find this out, and are still to be sent."""
+    """The frames that were read while looking for the join, and are still to be sent."""
     pts_offset: float
-    """What to add to the stream's timestamps, so that the camera's keep rising."""
+    """The seconds to add to the new stream's timestamps, so that the camera's `pts` keeps rising."""
 
 
 class LiveWorker(CameraWorker):
@@ -117,7 +117,7 @@ class LiveWorker(CameraWorker):
         return accepted
 
     def _request_detection(self, publisher: FramePublisher, frame: Frame) -> bool:
-        """Sends a frame that is due to inference, if that can take it now. Returns whether it was sent."""
+        """Queues an inference request for a frame, if one can be made now. Returns whether it was queued."""
         now = time.monotonic()
         if publisher.unanswered and now - self._last_send > _STALE_ACK_SECONDS:
             self._send(publisher)
@@ -136,7 +136,7 @@ class LiveWorker(CameraWorker):
         return publisher.request_detection(frame, route)
 
     def _splice(self, frames: Iterator[Frame]) -> _Splice | None:
-        """Joins a newly opened stream to what was sent before. None if it must be opened again for that."""
+        """Finds where a newly opened stream joins the frames already sent. None means to reopen it."""
         if self.publisher:
             first = next(frames, None)
             return _after_gap(self.publisher, [first]) if first else None
@@ -145,7 +145,7 @@ class LiveWorker(CameraWorker):
         return self._take_over(first, frames) if first else None
 
     def _take_over(self, first: Frame, later: Iterator[Frame]) -> _Splice | None:
-        """Fences off the camera's present decoder, and goes on right after the last frame that it sent."""
+        """Takes the lease from the camera's present decoder, and resumes after its last sent frame."""
         if not first.file_position:
             self._await_holder(first)
         # After a pause we would drop what has piled up, which the present decoder has no need to.
@@ -189,11 +189,12 @@ class LiveWorker(CameraWorker):
 
 
 def _has_reached(sent: Position, frame: Frame) -> bool:
+    """Whether a decoder whose last sent frame is `sent` has got as far as `frame`."""
     return sent.fingerprint == frame.fingerprint or sent.time > frame.arrived + _SAME_FRAME_SECONDS
 
 
 def _after_gap(publisher: FramePublisher, frames: list[Frame]) -> _Splice:
-    """Returns the splice for frames that follow the last one sent after a gap, which `pts` is to show."""
+    """Returns the splice for frames that do not overlap those already sent. `pts` advances by the gap."""
     last, first = publisher.position, frames[0]
     if last.frame < 0:
         return _Splice(publisher, frames, -first.pts)
@@ -205,7 +206,10 @@ def _after_gap(publisher: FramePublisher, frames: list[Frame]) -> _Splice:
 
 
 def refresh_guards(servers: Servers, workers: Iterable[CameraWorker]) -> None:
-    """Gives live cameras the newest state of their guards, so that their threads never wait for Redis."""
+    """Copies each audited live camera's guard state from Redis to its thread, which then need not wait.
+
+    The guard decides from audits whether the student model or its teacher detects for the camera.
+    """
     audited = [
         (worker.camera, worker.publisher.audits)
         for worker in workers

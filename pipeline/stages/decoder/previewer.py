@@ -16,7 +16,7 @@ _QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 75]
 
 
 class Previewer:
-    """Encodes frames as large and as often as the interest in the camera calls for."""
+    """Encodes frames as JPEG previews, at the size and rate that the viewers' `Interest` level sets."""
 
     def __init__(self) -> None:
         self._scaler = VideoReformatter()

@@ -32,10 +32,11 @@ from tracklane.pipeline.video.frames import Frame
 
 
 class FramePublisher:
-    """A decoder's outlet for one camera, which numbers its frames and tracks its inference requests.
+    """Numbers one camera's frames, sends them to its tracker, and keeps track of its inference requests.
 
     For each frame, call `request_detection` if it is to be detected, and then `add`. `send` passes the added
-    frames on. The request goes first: if the decoder dies between the two, no frame waits for it in vain.
+    frames on. The request goes first so that, if the decoder dies between the two, the tracker does not wait
+    for a detection that was never requested.
     """
 
     def __init__(self, camera: Camera, lease: Lease, status: Status, work_seconds: Histogram) -> None:
@@ -117,6 +118,7 @@ class FramePublisher:
         return audit if audit and audit.request_id.frame == frame_number else None
 
     def _post_serving_request(self, frame: Frame, model: ServedModel, classes: tuple[str, ...]) -> bool:
+        """Queues the request whose detections are tracked, rather than an audit's. False if it must wait."""
         number, client, queue = self._next_number, self._lease.client, self._queue_for(frame, model)
         outstanding = next(iter(self.unanswered), None) if self._camera.live else None
         entry = None if outstanding is None else self.unanswered[outstanding]
@@ -137,6 +139,7 @@ class FramePublisher:
         return True
 
     def _post_audit(self, frame: Frame, model: ServedModel, route: Route) -> None:
+        """Queues the same frame for a second model, so that the student and its teacher can be compared."""
         queue, previous = self._queue_for(frame, model), self._newest_audit
         # A live camera has one audit queued at most, so a busy teacher audits less often.
         if self._camera.live and previous and self._is_queued(previous.queue_entry, queue):

@@ -34,7 +34,10 @@ class RecordingWorker(CameraWorker):
             publisher.notify(Ended.after(publisher.position.frame + 1, faults, failed))
 
     def _send_frames(self, publisher: FramePublisher, start: ResumePoint | None) -> list[str] | None:
-        """Returns what was wrong with the recording, or None if this worker was halted before its end."""
+        """Decodes and sends the recording's frames from `start`.
+
+        Returns the faults found in the recording, or None if this worker was halted before its end.
+        """
         if not self._await_route(publisher, math.inf):
             return None
         threads, model_input = self._context.threads_per_recording(), self._router.largest_input()
@@ -69,7 +72,10 @@ class RecordingWorker(CameraWorker):
             publisher.send()
 
     def _await_route(self, publisher: FramePublisher, pts: float) -> Route | None:
-        """Waits for the model and the guard, so that timing has no say in the results. None if halted."""
+        """Waits until the camera's model is served and any audit verdict due by `pts` has arrived.
+
+        Waiting keeps the results independent of timing. Returns the route, or None if the worker was halted.
+        """
         while True:
             route = self._router.route()
             if route and not (route.teacher and self._lacks_verdict(publisher, pts)):
@@ -79,6 +85,7 @@ class RecordingWorker(CameraWorker):
                 return None
 
     def _lacks_verdict(self, publisher: FramePublisher, pts: float) -> bool:
+        """Whether the frame at `pts` must wait for the tracker to judge an earlier audit."""
         if not publisher.audits.needs_verdict(pts):
             return False
         status = self._read_status()

@@ -16,7 +16,7 @@ class Route(NamedTuple):
 
     model: ServedModel
     teacher: ServedModel | None
-    """Set if `model` is a student that is under guard."""
+    """The teacher model that audits `model`, if that is a student and the camera's guard is on."""
     classes: tuple[str, ...]
     """Empty for all."""
 

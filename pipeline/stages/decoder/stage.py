@@ -28,7 +28,7 @@ _STEP_SECONDS = 0.05
 _START_THREADS = 32
 _BEATS_BEFORE_WARNING = 10
 _SWITCH_SECONDS = 0.1
-"""How often a thread that waits for the GIL wakes. It can be long, as camera threads often release it."""
+"""Python's thread switch interval. It can be long, since camera threads often release the GIL themselves."""
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 

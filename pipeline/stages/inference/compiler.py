@@ -8,7 +8,7 @@ from tracklane.pipeline.transport.request_queues import Batch
 
 
 class BackgroundCompiler:
-    """Holds the batches of each new input size until a thread of its own has prepared that size's engine."""
+    """Builds the engine for each new input size in a background thread, and holds its batches until then."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -20,7 +20,7 @@ class BackgroundCompiler:
         """Why an engine could not be prepared."""
 
     def defer(self, batch: Batch) -> bool:
-        """Keeps the batch and returns True, unless its engine is ready."""
+        """Returns False if the batch's engine is ready. Otherwise holds the batch while that is built."""
         with self._lock:
             if batch.size in self._ready:
                 return False
@@ -31,7 +31,10 @@ class BackgroundCompiler:
             return True
 
     def release(self, with_retries: bool) -> Batch | None:
-        """Gives back one batch whose engine is ready. A dead worker's batch is given only `with_retries`."""
+        """Removes and returns one held batch whose engine is ready, if there is one.
+
+        A batch that was reclaimed from a dead worker is returned only if `with_retries` is set.
+        """
         with self._lock:
             for index, batch in enumerate(self._waiting):
                 if batch.size in self._ready and (with_retries or not batch.attempts):

@@ -31,11 +31,11 @@ _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 30.0
 """The time between attempts to load a model that was refused."""
 _LINGER_SECONDS = 10.0
-"""How long a model is served after it was last needed, so that decoders can switch without a gap."""
+"""The grace period for which an unneeded model stays loaded, so that decoders can switch without a gap."""
 
 
 class LoadedModels(NamedTuple):
-    """What a worker serves at one moment, with the fields of its heartbeat."""
+    """A snapshot of the models that a worker serves or has refused, from which its heartbeat is filled in."""
 
     default: ModelServer
     servers: Sequence[ModelServer]
@@ -172,7 +172,10 @@ class ModelLoader:
 
     @contextlib.contextmanager
     def _refusing(self, name: str) -> Iterator[None]:
-        """Turns any error into a refusal of this name, since one model must not stop the other cameras."""
+        """A context that catches any error in loading a model, and records it in the refusals under `name`.
+
+        One model that fails must not stop the cameras that use others.
+        """
         try:
             yield
         except Exception as error:
@@ -187,7 +190,7 @@ class ModelLoader:
         return {self._default, *self._named.values()}
 
     def _remove_unneeded(self) -> list[ModelServer]:
-        """Forgets the servers that are not needed and have lingered or crashed, and returns them."""
+        """Removes and returns each unneeded model's server that has crashed or is past its grace period."""
         needed, now = self._needed(), time.monotonic()
         self._last_needed |= dict.fromkeys(needed, now)
         unneeded = [
@@ -201,7 +204,7 @@ class ModelLoader:
         return unneeded
 
     def _publish(self) -> None:
-        """Updates `loaded`. A model that only lingers is listed under its digest."""
+        """Updates `loaded`. An unneeded model that is in its grace period is listed under its digest."""
         needed = self._needed()
         lingering = {digest: server for digest, server in self._servers.items() if server not in needed}
         named = {name: server.model for name, server in (lingering | self._named).items()}

@@ -27,13 +27,13 @@ log = logging.getLogger(__name__)
 _FILL_SECONDS = 0.005
 """The longest that a request waits for others to join its batch."""
 _BATCH_SECONDS = 0.1
-"""Batches are kept to about this long, since their first request waits for their last."""
+"""The target time to run one batch. It limits the batch size, since a request waits for its whole batch."""
 _IDLE_SECONDS = 0.1
 _RECLAIM_SECONDS = 1.0
 STUCK_SECONDS = 300.0
 """A batch that takes longer ends the worker, so that another gets its requests."""
 MAX_ATTEMPTS = 3
-"""A request is set aside once this many workers have died while they held it."""
+"""A request is answered as failed, without being run, once this many workers have died while they held it."""
 _DRAIN_SECONDS = 5.0
 _TIDY_SECONDS = 60.0
 _statistics_lock = threading.Lock()
@@ -43,7 +43,8 @@ _statistics_lock = threading.Lock()
 class ModelServer:
     """Answers the inference requests for one model.
 
-    It has a thread for each of the runner's lanes, so that while one computes, the others talk to Redis.
+    A "lane" is one of the runner's concurrent inference slots. Each lane has a thread, so that while one
+    computes, the others talk to Redis.
     """
 
     def __init__(
@@ -108,7 +109,10 @@ class ModelServer:
             self._detector.runner.close()
 
     def _start_lanes(self) -> None:
-        """Starts a thread for each lane that has none. A runner gains lanes if it changes its back end."""
+        """Starts a serving thread for each lane (concurrent inference slot) that has none yet.
+
+        A runner may gain lanes when it changes its back end.
+        """
         for lane in range(len(self._lanes), self._detector.runner.lanes):
             self._held.append([])
             self._batch_began.append(math.inf)
@@ -179,7 +183,7 @@ class ModelServer:
                 batch.jobs.extend(more.jobs)
 
     def _process(self, batch: Batch) -> None:
-        """Detects in a batch, sends its results, and removes its requests from their queue."""
+        """Runs the detector on a batch, sends the results, and removes the requests from their queue."""
         manifest, began = self._detector.manifest, time.monotonic()
         self._longest_wait = time.time() - batch.jobs[0].queued
         if batch.attempts < MAX_ATTEMPTS:

@@ -20,7 +20,7 @@ from tracklane.pipeline.transport.request_queues import ServedModel
 
 _STEP_SECONDS = 0.1
 _SWITCH_SECONDS = 2.0
-"""Once a leaving worker has had no picture for this long, the decoders have switched to another model."""
+"""A stopping worker that is idle for this long assumes that the decoders have switched to another model."""
 
 
 class InferenceStage:
@@ -41,10 +41,10 @@ class InferenceStage:
     def open(
         cls, servers: Servers, scope: Scope, bundle: Bundle, backend: str, device: int | None, shards: int
     ) -> Self:
-        """Starts a whole worker, with `bundle` as its default model.
+        """Returns a running stage, with `bundle` as its default model and others loaded on demand.
 
-        If its peers have another default model, the cameras will move to this one when they leave. So it is
-        tested first, and a `UserError` keeps a bad model from replacing a good one.
+        If other workers have a different default model, the cameras will move to `bundle` when those workers
+        stop. So `bundle` is then tested first, and a `UserError` keeps a bad model from replacing a good one.
         """
         runner = open_runner(bundle, backend, device)
         roster = Roster(servers, scope)

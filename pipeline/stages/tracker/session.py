@@ -1,4 +1,4 @@
-"""Connects one camera's `CameraProcessor` to Redis: its inbox on one side, its commits on the other."""
+"""Connects one camera's `CameraProcessor` to Redis: feeds it from the inbox, and commits its results."""
 
 import contextlib
 import math
@@ -36,12 +36,12 @@ class TrackedCamera:
     def __init__(
         self, servers: Servers, registry: Registry, camera: Camera, lease: Lease, delays: Histogram
     ) -> None:
-        """`delays` gets the seconds from each live frame's arrival until its commit."""
+        """`delays` is a histogram of latency: the seconds from each live frame's arrival until its commit."""
         self.camera, self.lease = camera, lease
         self.inbox = Inbox(servers.queues, camera)
         self.store = ResultStore(camera, lease)
         self.blocked = False
-        """True while a consumer group holds back the commit that is ready."""
+        """True while a commit must wait, as it would trim results that a consumer group has not read."""
         self.next_poll = 0.0
         """When the inbox is to be read next, on the monotonic clock."""
         self._servers, self._registry, self._delays = servers, registry, delays
@@ -156,7 +156,11 @@ class TrackedCamera:
         return CameraProcessor(self.camera.name, self.camera.all_shapes, status, checkpoint, min_track_id)
 
     def _explain_silence(self, now: float) -> None:
-        """Looks for the reason why nothing has entered the inbox, and acts on it."""
+        """Handles an inbox that has had no new entries for a while, according to the cause.
+
+        An inbox that was recreated breaks the session, and a live camera is reported offline. A recording
+        whose inference request is lost raises `FramesMissing`.
+        """
         self._last_silence_check = now
         newest = self.inbox.newest_id()
         if newest and newest < self.cursor:
