@@ -31,6 +31,10 @@ class ModelRefused(UserError):
         super().__init__(f"The model stays as it was: {cause}")
 
 
+class RunMissing(UserError):
+    """A run's heartbeat is gone: the run has stopped, or Redis has just been emptied."""
+
+
 def set_default_model(servers: Servers, model: ModelSpec, run_id: str | None = None) -> Bundle:
     """Replaces the default model of a run, by default the only one, and returns the new model's bundle."""
     run_id = run_id or _only_run(servers).id
@@ -43,7 +47,7 @@ def set_default_model(servers: Servers, model: ModelSpec, run_id: str | None = N
             if request.approved and run.default_model == default:
                 return bundle
             request.approved = _poll_workers(servers, request, bundle)
-    raise UserError("The run stopped before it had loaded the model.")
+    raise RunMissing("The run stopped before it had loaded the model.")
 
 
 def set_camera_model(servers: Servers, names: Sequence[str], model: ModelSpec) -> Bundle:

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Literal
 
-import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
@@ -97,7 +96,11 @@ class Camera(Struct, frozen=True, kw_only=True):
 
 def run_name(microseconds: int) -> str:
     """Returns the name of a run that begins at this Unix time. It is that time, in base 36."""
-    return np.base_repr(microseconds, 36).lower()
+    name = ""
+    while microseconds:  # NumPy could do this, but is too slow to import for a command's start.
+        microseconds, digit = divmod(microseconds, 36)
+        name = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + name
+    return name
 
 
 def split_classes(text: str) -> tuple[str, ...]:

@@ -22,6 +22,8 @@ from tracklane.pipeline.video.schedule import DetectionSchedule
 from tracklane.pipeline.video.selection import MAX_DECODING_THREADS, open_recording, select_frames, time_of
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
+_LIVE_FRAMES_AHEAD = 4
+"""How many live frames may wait for the reader. A decoded frame is never dropped, so each adds delay."""
 _FRAMES_AHEAD = 16
 """How many decoded frames may be buffered for the reader, whatever their size."""
 _MAX_PIXELS_AHEAD = 170_000_000
@@ -140,6 +142,8 @@ class LocalDecoder(threading.Thread):
 
     def _has_room(self, frame_pixels: int) -> bool:
         waiting = len(self._frames)
+        if self._camera.live:
+            return waiting < _LIVE_FRAMES_AHEAD
         if waiting < _FRAMES_AHEAD:
             return True
         # Frames pile up behind a request. Decoding on to the next ones keeps all the detector's lanes busy.

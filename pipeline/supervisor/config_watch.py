@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import Config
 from tracklane.pipeline.config.model_spec import ModelSpec
-from tracklane.pipeline.config.model_switch import ModelRefused, set_default_model
+from tracklane.pipeline.config.model_switch import ModelRefused, RunMissing, set_default_model
 from tracklane.pipeline.config.reconcile import cameras_of, check_models, check_running, reconcile_cameras
 from tracklane.pipeline.domain.heartbeats import RunHeartbeat
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
@@ -101,7 +101,7 @@ class ConfigWatch(threading.Thread):
             while not self.stop.is_set():
                 try:
                     set_default_model(self._servers, ModelSpec(self._model), self._heartbeat.id)
-                except REDIS_ERRORS:
+                except (RunMissing, *REDIS_ERRORS):  # This is the run, so it will announce itself again.
                     self.stop.wait(_POLL_SECONDS)
                     continue
                 except ModelRefused as error:

@@ -6,6 +6,6 @@ There are two ways to get `frames.Frame`s:
 - `live.LiveStream` decodes the packets that a `receiver.Receiver` gets from its `connection`s, and drops
   frames rather than fall behind. `network` reaches the cameras, and `looping` lets files stand in for one.
 
-For each frame, `motion.MotionMeter` then measures how the picture moved, and `schedule.DetectionSchedule` says
-whether the detector should see it.
+For each frame, `motion.MotionMeter` then measures how the picture moved, and `schedule.DetectionSchedule`
+says whether the detector should see it.
 """

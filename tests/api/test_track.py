@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import msgspec
@@ -114,6 +115,9 @@ def test_kept_results_hold_no_frames_but_still_give_their_pictures(clip, patch_m
     for number in (3, 4, 60, 26, 0, 99, 25, 24):
         assert results[number].image.shape == (WIDTH, HEIGHT, 3)
         assert (results[number].image == images[number]).all()
+    assert results[24].image is results[24].image
+    first = weakref.ref(results[3].image)
+    assert all(each.image.any() for each in results[4:20]) and first() is None
 
 
 def test_supervision_and_pandas(clip, patch_model):
@@ -166,6 +170,10 @@ def test_a_truncated_file_gives_its_frames_and_a_warning(clip, patch_model, capl
         ({"lines": {"gate": [[320, 0], [320, 360]]}}, "lines"),
         ({"detect_every": 0}, "detect_every"),
         ({"backend": "cuda"}, "openvino"),
+        ({"device": "cuda:0"}, "number of a GPU"),
+        ({"layout": "YOLOv8"}, "yolov8"),
+        ({"source": np.zeros((4, 4, 3))}, "text or a path"),
+        ({"labels": Path("missing.txt")}, "missing.txt"),
     ],
 )
 def test_a_mistake_is_refused_at_the_call(clip, patch_model, arguments, message):

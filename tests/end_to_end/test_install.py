@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.commands import read_lines
 from tests.support.patches import FRAMES
-from tests.support.servers import free_port, running, succeeds, wait_for
+from tests.support.servers import free_port, listening, running, wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -69,7 +69,8 @@ def test_it_serves_a_bundle_beside_the_users_own_modules(installed, patch_model,
 
     port = free_port()
     with running(installed / "bin/tracklane", "run", "--model", patch_model.folder, "--port", port):
-        wait_for(lambda: succeeds(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/static/main.js")))
+        wait_for(lambda: listening(port))
+        assert urllib.request.urlopen(f"http://127.0.0.1:{port}/static/main.js").read()
 
 
 @pytest.mark.parametrize("command", [("demo",), ("train", "ssd", "--data", ".", "--out", "model")])

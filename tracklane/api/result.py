@@ -1,6 +1,8 @@
 """What `tracklane.track` yields for each frame."""
 
 import functools
+import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,8 @@ from tracklane.pipeline.video.frames import Frame
 if TYPE_CHECKING:
     import supervision
 
+_RECENT_IMAGES = 4
+
 
 class Result:
     """One frame's tracked objects and events, with its picture on demand."""
@@ -27,6 +31,7 @@ class Result:
         events: list[EventMessage],
         get_frame: Callable[[], Frame],
         annotate: Callable[[NDArray[np.uint8]], None],
+        recent_images: deque[NDArray[np.uint8]],
     ) -> None:
         self.message = message
         """The frame's message, as `tracklane run` would publish it."""
@@ -42,14 +47,22 @@ class Result:
         self.camera = message.camera
         self.width, self.height = message.width, message.height
         self._get_frame, self._annotate = get_frame, annotate
+        # Only the camera's last few images are kept alive, or a list of results would fill the memory.
+        self._image: weakref.ref[NDArray[np.uint8]] | None = None
+        self._recent_images = recent_images
 
     def __repr__(self) -> str:
         return f"Result(frame={self.frame}, pts={self.pts}, objects={self.objects}, events={self.events})"
 
-    @functools.cached_property
+    @property
     def image(self) -> NDArray[np.uint8]:
         """The upright picture as a (height, width, 3) RGB array. It is converted when it is first used."""
-        return self._convert("rgb24")
+        image = self._image() if self._image else None
+        if image is None:
+            image = self._convert("rgb24")
+            self._image = weakref.ref(image)
+            self._recent_images.append(image)
+        return image
 
     def plot(self) -> NDArray[np.uint8]:
         """Returns a new (height, width, 3) RGB picture with the boxes, lines, zones and counts drawn in."""
@@ -83,6 +96,7 @@ class ResultFactory:
 
     def __init__(self, shapes: Shapes) -> None:
         self._shapes = shapes
+        self._recent_images = deque[NDArray[np.uint8]](maxlen=_RECENT_IMAGES)
         self._counts = CountCaptions(shapes)
         self._captions = self._counts.captions()
         self._annotator, self._annotated_frame = Annotator(shapes), -1
@@ -93,7 +107,8 @@ class ResultFactory:
         if events:
             self._counts.add(events)
             self._captions = self._counts.captions()
-        return Result(message, events, get_frame, functools.partial(self._annotate, message, self._captions))
+        annotate = functools.partial(self._annotate, message, self._captions)
+        return Result(message, events, get_frame, annotate, self._recent_images)
 
     def _annotate(self, message: FrameMessage, captions: Captions, picture: NDArray[np.uint8]) -> None:
         if message.frame < self._annotated_frame:  # The trails are of later frames.

@@ -5,14 +5,16 @@ import os
 import time
 from collections.abc import Generator, Mapping, Sequence
 from datetime import datetime
+from numbers import Integral
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from tracklane.api.result import Result, ResultFactory
-from tracklane.engines import BACKENDS, DEFAULT_MODEL
+from tracklane.engines import BACKENDS, DEFAULT_MODEL, LAYOUTS, NORMALISATIONS
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
+from tracklane.engines.gpus import gpu_name
 from tracklane.engines.importers.hints import Hints
 from tracklane.engines.importers.labels import read_labels
 from tracklane.engines.store import get_bundle
@@ -43,7 +45,7 @@ def track(
     name: str | None = None,
     backend: str = "auto",
     device: int | None = None,
-    labels: str | Sequence[str] | None = None,
+    labels: str | os.PathLike[str] | Sequence[str] | None = None,
     layout: str | None = None,
     normalise: str | None = None,
 ) -> Generator[Result, None, None]:
@@ -76,10 +78,15 @@ def track(
         UserError: At once for a mistaken argument, an unreadable file or an unknown model. While iterating,
             for a live camera that cannot be reached at first, or a model that cannot run on this machine.
     """
-    if backend not in BACKENDS:
-        raise UserError(f"The back end is one of {', '.join(BACKENDS)}, not {backend!r}.")
+    _check_choice("backend", backend, BACKENDS)
+    _check_choice("layout", layout, LAYOUTS)
+    _check_choice("normalise", normalise, NORMALISATIONS)
+    if device is not None:
+        if not isinstance(device, int) or device < 0:
+            raise UserError(f"`device` is the number of a GPU, such as 0, and not {device!r}.")
+        gpu_name(device)
     settings = {
-        "source": str(source) if isinstance(source, int) else os.fspath(source),
+        "source": str(source) if isinstance(source, Integral) else _as_text("source", source),
         "classes": classes,
         "lines": lines,
         "zones": zones,
@@ -93,15 +100,27 @@ def track(
     }
     camera = _checked_camera(name, settings)
     if labels is not None:
-        labels = read_labels(labels) if isinstance(labels, str) else tuple(labels)
-    bundle = get_bundle(os.fspath(model), Hints(layout=layout, labels=labels, normalise=normalise))
+        labels = read_labels(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else tuple(labels)
+    bundle = get_bundle(_as_text("model", model), Hints(layout=layout, labels=labels, normalise=normalise))
     bundle.manifest.resolve_classes(camera.options.classes or ())
     return _results(camera, bundle, backend, device)
 
 
+def _check_choice(argument: str, value: str | None, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise UserError(f"`{argument}` is one of {', '.join(choices)}, and not {value!r}.")
+
+
+def _as_text(argument: str, value: object) -> str:
+    """Returns a string or path as a string, and refuses any other type."""
+    if not isinstance(value, str | os.PathLike):
+        raise UserError(f"`{argument}` takes text or a path, and not {type(value).__name__}.")
+    return os.fsdecode(value)
+
+
 def _checked_camera(name: str | None, settings: dict[str, Any]) -> Camera:
     """Builds a camera from these settings, with the checks that a configuration file's cameras get."""
-    name = default_name(settings["source"]) if name is None else name
+    name = default_name(settings["source"]) if name is None else _as_text("name", name)
     section = camera_section(name, settings)
     options = section.over(CameraOptions())
     camera = make_camera(name, section.source, options, section.loop, start_time=section.start_time)

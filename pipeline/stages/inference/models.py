@@ -73,7 +73,9 @@ class ModelLoader:
         self._servers = {default.model.digest: default}
         self._named: dict[str, ModelServer] = {}
         self._refusals: dict[str, str] = {}
-        self._last_needed: dict[ModelServer, float] = {}
+        self._last_needed = {default: time.monotonic()}
+        self._tested_requests: set[str] = set()
+        self._tests_in_child = False
         self._thread = threading.Thread(target=self._follow, daemon=True)
         # What the models were last loaded for, and when.
         self._cameras: dict[str, Camera] | None = None
@@ -121,6 +123,10 @@ class ModelLoader:
         """Loads every needed model. Names are looked up afresh, as a folder's model may be trained again."""
         named_before = self._named
         self._named, self._refusals = {}, {}
+        self._tested_requests &= {request.id for request in requests}
+        # While the worker is starting, no camera depends on it yet, and child processes would only delay it.
+        # But a requested model that crashes it would do so again after every restart.
+        self._tests_in_child = self._thread.is_alive() or bool(requests)
         if run_model and run_model.digest in self._servers:
             self._default = self._servers[run_model.digest]
         elif run_model and run_model != self._run_model:  # This worker missed the request for it.
@@ -137,11 +143,7 @@ class ModelLoader:
 
         for request in requests:
             with self._refusing(request.id):
-                bundle = get_bundle(request.model)
-                sizes = bundle.manifest.input.sizes
-                if request.as_default:
-                    check_default_model(bundle, cameras.values())
-                self._named[request.id] = self._load(bundle, sizes if request.as_default else sizes[:1])
+                self._named[request.id] = self._load_requested(request, cameras)
 
         for student in [self._default, *self._named.values()]:
             if teacher := student.model.manifest.teacher:
@@ -151,14 +153,29 @@ class ModelLoader:
                     # Another student's copy of this teacher may have been damaged.
                     self._refusals.pop(teacher.digest, None)
 
+    def _load_requested(self, request: ModelRequest, cameras: dict[str, Camera]) -> ModelServer:
+        """Returns the server of a model that `model set` asks for, once it has passed every check."""
+        bundle = get_bundle(request.model)
+        sizes = bundle.manifest.input.sizes if request.as_default else bundle.manifest.input.sizes[:1]
+        if request.as_default:
+            check_default_model(bundle, cameras.values())
+        if request.id not in self._tested_requests:
+            # A model that is served already may have come from another copy, or been tested at fewer sizes.
+            if bundle.manifest.teacher:
+                bundle.teacher().verify()
+            if bundle.digest in self._servers:
+                smoke_test_in_child(bundle, sizes, self._backend, self._device)
+        server = self._load(bundle, sizes)
+        self._tested_requests.add(request.id)
+        return server
+
     def _load(self, bundle: Bundle, test_sizes: Sequence[Size]) -> ModelServer:
         """Returns a model's server. A new one is started once the model passes the smoke test."""
         if bundle.digest in self._servers:
             return self._servers[bundle.digest]
         if len(self._servers) >= MAX_MODELS:
             raise UserError(f"An inference worker serves {MAX_MODELS} models at most.")
-        # While the worker is starting, no camera depends on it yet, and child processes would only delay it.
-        if test_sizes and self._thread.is_alive():
+        if self._tests_in_child:
             smoke_test_in_child(bundle, test_sizes, self._backend, self._device)
         runner = open_runner(bundle, self._backend, self._device)
         with contextlib.ExitStack() as on_failure:

@@ -92,7 +92,7 @@ def test_tcp_is_taken_where_both_are_offered(urls):
 @pytest.mark.parametrize("password", [None, "right"])
 def test_a_handshake_that_takes_six_times_the_timeout(urls, password, monkeypatch):
     monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 0.5)
-    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.15)
+    monkeypatch.setattr(receiver, "RECONNECT_SECONDS", 0.15)
     with Link(urls["rtsp"], password=password, delay=1.5 if password else 3) as link:
         items = iter(watch(f"{link.url}/camera".replace("//", "//admin:right@" if password else "//")))
         assert isinstance(next(items), StillWaiting)

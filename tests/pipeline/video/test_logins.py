@@ -19,7 +19,7 @@ pytestmark = pytest.mark.timeout(60)
 
 @pytest.fixture
 def link(server, monkeypatch):
-    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.02)
+    monkeypatch.setattr(receiver, "RECONNECT_SECONDS", 0.02)
     with Link(server, password="right") as link:
         yield link
 

@@ -78,7 +78,7 @@ def test_a_missing_device_is_an_ordinary_error():
 def test_a_silent_camera_times_out(server, monkeypatch):
     monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 0.5)
     monkeypatch.setattr(receiver, "STALL_SECONDS", 0.6)
-    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.6)
+    monkeypatch.setattr(receiver, "RECONNECT_SECONDS", 0.6)
     with Link(server) as link:
         link.fail("silent")
         items = iter(watch(f"{link.url}/camera"))
@@ -97,7 +97,7 @@ def is_in_keyframe(packet):
 def test_the_frame_that_ffmpeg_holds_when_a_read_times_out_is_not_passed_off_as_new(server, monkeypatch):
     monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 1)
     monkeypatch.setattr(receiver, "STALL_SECONDS", 600)
-    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 600)
+    monkeypatch.setattr(receiver, "RECONNECT_SECONDS", 600)
     monkeypatch.setattr(receiver, "_MAX_WITHOUT_READ_TIMEOUT", 0)
     stamps = set()
 
@@ -115,7 +115,7 @@ def test_the_frame_that_ffmpeg_holds_when_a_read_times_out_is_not_passed_off_as_
 def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(server, monkeypatch):
     monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 0.5)
     monkeypatch.setattr(timeouts, "HANDSHAKE_SECONDS", 0.8)
-    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.2)
+    monkeypatch.setattr(receiver, "RECONNECT_SECONDS", 0.2)
     others = set(threading.enumerate())
     with Link(server, lambda packet: packet[:1] + b"\x05" + packet[2:]) as link:  # Another payload type.
         items = iter(watch(f"{link.url}/camera"))
@@ -128,7 +128,7 @@ def test_a_camera_that_sends_all_but_video_times_out_and_leaves_few_threads(serv
 def test_a_connection_that_hangs_does_not_hold_up_the_next(server, monkeypatch):
     monkeypatch.setattr(timeouts, "SILENCE_SECONDS", 600)
     monkeypatch.setattr(receiver, "STALL_SECONDS", 1)
-    monkeypatch.setattr(receiver, "REDIAL_SECONDS", 0.6)
+    monkeypatch.setattr(receiver, "RECONNECT_SECONDS", 0.6)
     with Link(server) as link:
         link.fail("silent")
         threading.Timer(0.5, link.mend).start()
