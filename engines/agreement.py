@@ -17,11 +17,12 @@ _TIED_LOGITS = 1e-3
 
 
 def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak: float) -> float:
-    """Returns how closely each run's best candidates occur in the other, from 0 to 1, weighted by score.
+    """Returns a similarity, from 0 to 1, between the top-scoring boxes of two runs of a detector.
 
+    Each run's best candidates are matched to the most similar in the other run, and weighted by score.
     `found` and `expected` hold one array for each picture. The best candidates are compared however low they
-    score, so pictures without a known object still test something. Classes count only from the score `weak`
-    on, since below it the best class is a matter of chance.
+    score, so pictures without a known object still test something. Classes must match only for scores of at
+    least `weak`, since below it the best class is a matter of chance.
     """
     matched = total = 0.0
     for actual, reference in zip(found, expected, strict=True):

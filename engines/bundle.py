@@ -65,7 +65,7 @@ class Bundle:
         return GRAPH_FILE in self.manifest.checksums
 
     def teacher(self) -> "Bundle":
-        """Opens the copy of its teacher that a student's bundle holds."""
+        """Opens the teacher model, of which a distilled student's bundle holds a copy."""
         self.verify(f"{TEACHER_FOLDER}/{MANIFEST_FILE}")
         return Bundle.open(self.folder / TEACHER_FOLDER)
 

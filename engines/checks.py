@@ -19,12 +19,12 @@ from tracklane.engines.runner import Runner
 from tracklane.engines.samples import sample_pictures
 
 MIN_AGREEMENT = {"fp32": 0.98, "fp16": 0.9, "bf16": 0.85, "int8": 0.75}
-"""The agreement with the reference that an engine needs, by its precision."""
+"""The minimum `agreement` score between an engine and the float32 reference, by the engine's precision."""
 _MIN_AGREEMENT_WITH_PROPOSALS = 0.9
-"""The bar for two-stage detectors. Choosing and pooling proposals is not continuous, so even in fp32 single
-boxes differ between back ends."""
+"""The minimum agreement for two-stage detectors. Choosing and pooling proposals is not continuous, so even in
+fp32 single boxes differ between back ends."""
 _MIN_INDEPENDENCE = 0.99
-"""The agreement that one picture's results need between two different batches."""
+"""The minimum agreement between one picture's results in two different batches."""
 
 
 class Checker:

@@ -44,9 +44,10 @@ def pair_up(first: Detections, second: Detections) -> tuple[list[int], list[int]
 def compare(
     student: Detections, student_confident: float, teacher: Detections, teacher_confident: float
 ) -> Comparison:
-    """Compares a student's detections with its teacher's. Each reports those from its `confident` score on.
+    """Sorts detections into agreed, missed and invented, taking the teacher's as the ground truth.
 
-    A faint detection of the teacher's confirms one of the student's, but is never counted as missed.
+    `student_confident` and `teacher_confident` are the models' score thresholds. A teacher's detection below
+    its threshold can confirm one of the student's, but is never counted as missed.
     """
     reported = student[student.scores >= student_confident]
     is_confident = teacher.scores >= teacher_confident

@@ -57,7 +57,7 @@ def cause_of(error: Exception) -> str:
 
 
 def is_transient(error: Exception) -> bool:
-    """Returns whether the next start may not meet this error: a lack of memory or disk, or a busy GPU."""
+    """Returns whether an error may be gone at the next start: a lack of memory or disk, or a busy GPU."""
     if isinstance(error, CheckFailed):
         return False
     from_system = isinstance(error, OSError) and error.errno is not None

@@ -146,11 +146,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     input: InputSpec
     thresholds: Thresholds
     repeats_boxes: bool = True
-    """Whether the model gives duplicate boxes, so that its published accuracy relies on suppressing them."""
+    """Whether the model gives duplicate boxes, so that its published accuracy relies on NMS."""
     scoring: Scoring | None = None
     """The settings with which the model's authors measure its AP, where they are known."""
     proposes: bool = False
-    """Whether the graph computes region proposals between its layers, which needs more digits than bf16."""
+    """Whether the model is two-stage, computing region proposals between layers. bf16 is too coarse for
+    it."""
     build: Build | None = None
     teacher: Teacher | None = None
     checksums: dict[str, str] = {}

@@ -17,7 +17,8 @@ class Runner(Protocol):
     precision: str
     on_gpu: bool
     lanes: int
-    """How many threads may call `run` at once, so that transfer, compute and their own work overlap."""
+    """The number of concurrent inference slots: how many threads may call `run` at once, so that transfer,
+    compute and the threads' own work overlap."""
     max_batch: int
 
     def prepare(self, size: Size) -> None:

@@ -38,7 +38,7 @@ class _Original(NamedTuple):
     """A path, a Hugging Face name, or a file that has yet to be downloaded."""
     name: str
     identity: list[str] | str
-    """What the cache knows it by: the checksums of its files, or else its Hugging Face name."""
+    """Its cache key: the checksums of its files, or else its Hugging Face name."""
     published: bool = False
 
 
@@ -48,7 +48,11 @@ def cache_folder() -> Path:
 
 
 def locate_model(model: str, folder: Path = Path()) -> str:
-    """Returns a name for `model` that holds in any working directory. A relative path starts at `folder`."""
+    """Resolves a MODEL argument to a form that does not depend on the working directory.
+
+    A published model gives its canonical name, and an existing file or folder its absolute path. Anything
+    else, such as a Hugging Face name, is returned unchanged. A relative path starts at `folder`.
+    """
     path = folder / Path(model).expanduser()
     if published := _published(model, path):
         return published.name
@@ -80,10 +84,10 @@ def is_cached(model: PublishedModel) -> bool:
 
 
 def _published(model: str, path: Path) -> PublishedModel | None:
-    """Returns the published model that `model` names, unless the user has a model of their own at `path`.
+    """Returns the zoo's entry for the name `model`, unless the user has a model of their own at `path`.
 
-    So `build yolox-nano --out yolox-nano` gives a bundle that is then used, whereas a folder of results that
-    happens to have the name hides nothing.
+    So the bundle from `build yolox-nano --out yolox-nano` takes precedence over the zoo's model, whereas a
+    folder of results that happens to have the same name does not.
     """
     published = find_published(model)
     if published and ((path / MANIFEST_FILE).is_file() or _is_transformers_folder(path)):
@@ -140,7 +144,10 @@ def _bundle_folder(original: _Original, hints: Hints) -> Path:
 
 
 def _find_cached(original: _Original, hints: Hints) -> Bundle | None:
-    """Returns the cached bundle for these hints. One imported without a size serves all that it takes."""
+    """Returns the cached bundle for these hints, or None.
+
+    A bundle imported without `--size` is reused if it lists the wanted size or has a dynamic input size.
+    """
     exact = _bundle_folder(original, hints)
     if exact.exists():
         return Bundle.open(exact)

@@ -76,7 +76,7 @@ def build_bundle(
                 _build_engines(folder, manifest, plan, pictures)
                 break
             except Exception as error:  # Each back end has errors of its own.
-                # A bundle keeps its back end, so a passing shortage must not choose it.
+                # The back end is stored in the bundle, so a transient error must not cause a fallback.
                 if isinstance(error, ModelError) or is_transient(error) or fallback is None:
                     raise
                 log.warning("%s falls back to %s: %s", manifest.name, fallback.candidate, cause_of(error))
@@ -113,7 +113,7 @@ def _list_plans(source: Bundle, backend: str, precision: str | None, device: int
 
 
 def _describe_build(candidate: Candidate, precision: str | None) -> Build:
-    """Returns what building with a candidate would give. Refuses a precision or a GPU that is not here."""
+    """Returns the manifest's `Build` record for a candidate. Refuses a precision or GPU that is not here."""
     backend = candidate.backend
     if backend == "tensorrt":
         from tracklane.engines.backends.tensorrt import compiler as tensorrt  # noqa: PLC0415  (Optional.)

@@ -88,7 +88,7 @@ def calibrate(bundle: Bundle, pictures: Pixels, signed: bool) -> Ranges:
 def _busiest_pictures(
     model: onnx.ModelProto, pictures: Pixels, min_score: float
 ) -> tuple[Pixels, NDArray[np.float32]]:
-    """Returns the pictures in which the model finds most, busiest first, and its FP32 outputs for them."""
+    """Returns the pictures with the most and strongest detections, in that order, and their FP32 outputs."""
     reference = Reference(model)
     outputs = np.concatenate([reference.run(picture[None]) for picture in progress(pictures, "Detecting")])
     scores = outputs[..., 4]  # A row of the output is four corners, a score and a class.
@@ -189,7 +189,10 @@ class _Simulation:
         convolution.input[1:] = [weights_name, bias_name]
 
     def _switch_after(self, dequantise: onnx.NodeProto) -> onnx.NodeProto:
-        """Returns a node that takes over the output of `dequantise`, and picks it or the exact tensor."""
+        """Returns a Where node that selects the quantised or the exact tensor, by a boolean graph input.
+
+        The node takes over the output name of `dequantise`, whose own output is renamed.
+        """
         tensor = dequantise.output[0].removesuffix("/dq")
         switch, rounded = f"{tensor}/on", f"{tensor}/rounded"
         dequantise.output[0] = rounded

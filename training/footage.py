@@ -41,7 +41,7 @@ _LIVE_INTERVAL_SECONDS = 0.5
 """The time between frames that are taken from a camera, or from a video of unknown length."""
 _MIN_INTERVAL_SECONDS = 0.05
 _MIN_SEEK_SECONDS = 2.0
-"""A shorter way is decoded through, since some formats seek only to the keyframe after."""
+"""A gap up to this long is decoded without seeking, since some formats seek only to the next keyframe."""
 
 
 def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
@@ -168,7 +168,10 @@ def _sample_clip(clip: Clip, count: int, is_behind: Callable[[float], bool]) -> 
 
 
 def _advance(decoded: Iterator[DecodedPicture], due: float, skip: int) -> DecodedPicture | None:
-    """Returns the first frame from `due` seconds on, or without timestamps the one after `skip` frames."""
+    """Returns the first frame whose timestamp is at least `due` seconds, or None at the end of the video.
+
+    Without timestamps, it skips `skip` frames and returns the next.
+    """
     for passed, frame in enumerate(decoded):
         is_due = passed >= skip if frame.stamp is None else frame.stamp >= due
         if is_due:

@@ -1,4 +1,4 @@
-"""Runs a model on the first candidate that loads, builds and passes its check."""
+"""Runs a model on the first `Candidate` (back end, device and precision) that builds and passes its check."""
 
 import contextlib
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class _CandidateFailed(UserError):
-    """A candidate did not load, build or pass its check. `ruled_out` are all that this excludes."""
+    """A candidate did not load, build or pass its check. `ruled_out` lists the candidates to stop trying."""
 
     def __init__(self, message: str, ruled_out: Sequence[Candidate]) -> None:
         super().__init__(message)
@@ -28,9 +28,10 @@ class _CandidateFailed(UserError):
 
 
 class FallbackRunner:
-    """A `Runner` that checks each engine at its first use, and tries the next candidate if one fails.
+    """A `Runner` that checks each engine at its first use, and falls back to the next candidate on failure.
 
-    Sizes that already run stay on their engines. The attributes are those of the newest candidate.
+    Input sizes that already work keep their engines. `description`, `precision` and the other public
+    attributes are those of the candidate that was opened last.
     """
 
     description: str
@@ -85,7 +86,7 @@ class FallbackRunner:
         runner = self._runner_for(Size(*pictures.shape[1:3]))
         if len(pictures) <= runner.max_batch:
             return runner.run(pictures)
-        # The batch was cut for another candidate.
+        # The caller sized the batch for another candidate, with a larger `max_batch`.
         starts = range(0, len(pictures), runner.max_batch)
         return np.concatenate([runner.run(pictures[start : start + runner.max_batch]) for start in starts])
 
@@ -151,7 +152,7 @@ class FallbackRunner:
 
     @contextlib.contextmanager
     def _attempt(self, candidate: Candidate, opening: bool = False) -> Iterator[None]:
-        """Runs the block as a use of `candidate`, and records its failure in the verdict cache.
+        """Wraps a `with` block that uses `candidate`, and records any failure in the verdict cache.
 
         Raises `_CandidateFailed` if the block fails, or at once if a failure is remembered.
         """
@@ -197,7 +198,7 @@ class FallbackRunner:
         log.warning("%s falls back to %s. %s", self._bundle.manifest.name, remaining[0], str(failure))
 
     def _close_unused(self) -> None:
-        """Closes each opened runner that no size runs on, or is going to."""
+        """Closes each opened runner that no input size uses, or is about to use."""
         used = list(self._preparing.values())
         if not self._closed:
             used += self._ready.values()

@@ -80,7 +80,7 @@ class VerdictFile:
         return _read(self._path) or self._untried
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
-        """Makes other workers wait for this one's verdict, and so spares them the same work."""
+        """Returns an inter-process lock on this verdict, so that one worker checks and the others wait."""
         return cache_lock(self._path)
 
     def record_pass(self, size: Size) -> None:
@@ -97,7 +97,7 @@ class VerdictFile:
 
     @contextlib.contextmanager
     def watch_for_crash(self) -> Iterator[None]:
-        """Makes a segmentation fault or an abort in the block a failure for the next process."""
+        """Logs a segmentation fault or an abort in the block to a file, which later reads as a failure."""
         with _watching_for_crash, contextlib.ExitStack() as stack:
             if not self._path.exists():
                 self._write(self._untried)
@@ -136,7 +136,7 @@ def _crash_log(verdict_file: Path) -> Path:
 
 
 def _read(path: Path) -> Verdict | None:
-    """Reads a verdict, taking in any crash and dropping a failure that has lapsed.
+    """Reads a verdict file. A non-empty crash log counts as a failure, and an expired failure is dropped.
 
     Returns None for one that is missing, damaged, or from a later release.
     """
@@ -169,9 +169,10 @@ def _environment(backend: str, gpu: str | None) -> str:
 
 
 def _installation(module: str) -> tuple[str, int] | None:
-    """Returns where and when a module was installed, or None if it is not.
+    """Returns a module's file path and modification time, or None if it is not installed.
 
-    That stands in for its version, which takes its distribution's name: TensorRT alone has half a dozen.
+    They stand in for its version. Looking that up needs the distribution's name, and TensorRT alone has half
+    a dozen.
     """
     spec = importlib.util.find_spec(module)
     if spec is None or spec.origin is None:

@@ -71,7 +71,12 @@ def make_dynamic(
 
 
 class _Grids:
-    """Recognises the sides and cell counts of a picture's grids. With a stride of 0 there are none."""
+    """Finds and rewrites the constants that depend on the input size, by their feature-map dimensions.
+
+    A grid is a constant with a value for each cell of a feature map, such as YOLO's cell offsets. It is
+    recognised by a pyramid level's rows and columns, or by the cell count of flattened levels. With a
+    `stride` of 0 nothing is recognised, so the input size stays fixed.
+    """
 
     def __init__(self, size: Size, stride: int, anchors: int) -> None:
         scales = [stride // each for each in _STRIDES if each <= stride]
@@ -87,7 +92,11 @@ class _Grids:
         self._counts = {count * each for count in self._levels_of for each in (1, anchors)}
 
     def factorise(self, shape: list[int], batch: int, with_size: bool) -> tuple[list[int], list[int]]:
-        """Splits each entry of a constant shape into a factor (_ONE to _CELLS) and a multiple of it."""
+        """Expresses each dimension of a constant shape as a run-time quantity times a fixed multiplier.
+
+        Returns the quantities (_ONE to _CELLS) and the multipliers. Without `with_size`, only the batch
+        dimension can become dynamic.
+        """
         factors = [_ONE] * len(shape)
         if shape[0] > 0 and shape[0] % batch == 0:
             factors[0] = _BATCH
@@ -106,7 +115,10 @@ class _Grids:
         return factors, [entry // exported[factor] for entry, factor in zip(shape, factors, strict=True)]
 
     def cut(self, graph: onnx.GraphProto, name: str, value: NDArray[Any], new: str) -> list[onnx.NodeProto]:
-        """Returns nodes that cut a constant to the actual input size, as `new`; none unless it is a grid."""
+        """Returns nodes that crop the grid constant `name` to the feature-map size of the run-time input.
+
+        Their output tensor is named `new`. The list is empty if `value` does not have a grid's shape.
+        """
         for axis, pair in enumerate(pairwise(value.shape)):
             if pair in self._scale_of:
                 return self._top_left(name, axis, self._scale_of[pair], new)

@@ -1,4 +1,4 @@
-"""Puts float16 into a graph's types, since TensorRT 11 has no other way to ask for it."""
+"""Converts an ONNX graph's tensors to float16, since TensorRT 11 has no other way to ask for it."""
 
 import numpy as np
 import onnx
@@ -9,7 +9,7 @@ from tracklane.engines.graphs.edit import LEARNED_OPERATORS, add_constant, const
 _FLOAT_INPUTS = {("Resize", 1), ("Resize", 2)}
 """The inputs, by operator and position, that are float32 whatever the data is."""
 _LOOK_UPS = ("GatherElements", "GridSample")
-"""The operators whose second input holds positions, which float16 would blur."""
+"""The operators whose second input holds sampling coordinates or indices, too fine for float16."""
 _FLOAT_OPERATORS = {"Cast", "GridSample", "Log", "NonMaxSuppression", "Range"}
 """The operators that stay in float32 wherever they are."""
 
@@ -58,7 +58,11 @@ def to_half(model: onnx.ModelProto) -> None:
 
 
 def _between_layers(graph: onnx.GraphProto) -> set[str]:
-    """Returns the tensors that are computed by a layer, between two, or in quantising for one."""
+    """Returns the names of the tensors inside the network proper, which are the candidates for float16.
+
+    They are the outputs of the layers (`LEARNED_OPERATORS`), of the nodes on a path from one layer to
+    another, and of the Q/DQ nodes that feed a layer.
+    """
     layers = [node.output[0] for node in graph.node if node.op_type in LEARNED_OPERATORS]
     after = set(layers)
     for node in needed_for(graph.node, layers):
@@ -69,9 +73,9 @@ def _between_layers(graph: onnx.GraphProto) -> set[str]:
 
 
 def _positions(graph: onnx.GraphProto) -> set[str]:
-    """Returns the tensors that lead from a layer to the positions at which features are looked up.
+    """Returns the names of the tensors that compute coordinates for `_LOOK_UPS`, which must stay in float32.
 
-    Region proposals are an example.
+    They are traced back as far as the nearest layer. Region proposals are an example.
     """
     found = {node.input[1] for node in graph.node if node.op_type in _LOOK_UPS}
     for node in reversed(graph.node):

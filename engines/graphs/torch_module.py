@@ -16,7 +16,7 @@ from tracklane.engines.graphs.torch_operators import HOST_INPUTS, OPERATORS, Att
 
 
 class _Step(NamedTuple):
-    """One node of the graph, with its attributes decoded. One `on_host` does not depend on the pixels."""
+    """One ONNX node with its attributes decoded. `on_host` is set if it does not depend on pixel values."""
 
     node: onnx.NodeProto
     attributes: Attributes
@@ -61,7 +61,10 @@ class OnnxModule(torch.nn.Module):
         """For each input shape, the values computed on the host, and the copies of them on the device."""
 
     def forward(self, pictures: torch.Tensor) -> Any:
-        """Maps uint8 RGB (batch, height, width, 3) to float32 candidates (batch, N, 6)."""
+        """Runs the graph on uint8 RGB (batch, height, width, 3). Returns float32 candidates (batch, N, 6).
+
+        The six columns are left, top, right and bottom in input pixels, then score and class index.
+        """
         host, uploaded = self._by_shape.setdefault(pictures.shape, (dict(self._constants), {}))
         values = {self._input: pictures, **dict(zip(self._weight_names, self.weights, strict=True))}
 

@@ -15,7 +15,7 @@ Attributes = dict[str, Any]
 HOST_INPUTS = dict.fromkeys(
     ("Expand", "ReduceMax", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze"), 1
 )
-"""By operator, the position from which its inputs are shapes or axes, and so come as NumPy arrays."""
+"""For each operator, the index of its first shape or axis input. From there on, inputs are NumPy arrays."""
 _TYPES = {
     TensorProto.FLOAT: torch.float32,
     TensorProto.INT64: torch.int64,

@@ -44,7 +44,10 @@ class _BundleModule(torch.nn.Module):
         self.recordable: bool = network.config.model_type == "detr"
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
-        """Maps uint8 RGB (batch, height, width, 3) to float32 candidates (batch, queries, 6)."""
+        """Maps uint8 RGB (batch, height, width, 3) to float32 candidates (batch, queries, 6).
+
+        The six columns are left, top, right and bottom in input pixels, then score and class index.
+        """
         _, height, width, _ = pictures.shape
         config = self.network.config
         channels = zip(pictures.float().unbind(-1), config.pixel_mean, config.pixel_std, strict=True)

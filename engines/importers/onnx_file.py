@@ -39,7 +39,8 @@ _PADDING = 114
 _DEFAULT_SIZE = Size(640, 640)
 _MIN_AGREEMENT = 0.999
 _MIN_AGREEMENT_WHEN_CROPPED = 0.6
-"""The bar once padding is cut off. That sways a network a little, but a grid cut wrongly moves every box."""
+"""The minimum agreement with the original graph when the input's letterbox padding is cropped off. Cropping
+changes the output a little, whereas a wrongly cropped grid constant moves every box."""
 _OPTIONS = f"--layout {'|'.join(LAYOUTS)}, --labels FILE and --normalise {'|'.join(NORMALISATIONS)}"
 
 
@@ -108,7 +109,7 @@ class _OnnxFile:
     def input_spec(self, dynamic_size: bool, batched: bool = True) -> InputSpec:
         """Returns the bundle's input sizes.
 
-        A dynamic size adds those that 16:9 and 4:3 pictures fill, so that they do not pay for a square.
+        `dynamic_size` adds sizes that fit 16:9 and 4:3 pictures, so that no time goes on padding to a square.
         """
 
         def fitted(side: float, limit: int) -> int:
@@ -196,7 +197,10 @@ def _load(source: str) -> onnx.ModelProto:
 
 
 def _most_flexible(file: _OnnxFile) -> tuple[onnx.ModelProto, InputSpec]:
-    """Returns a bundle's graph whose batch and size are dynamic, as far as it then agrees with the file."""
+    """Converts the file to a bundle's graph and its input spec, with a dynamic batch and size if possible.
+
+    Each is made dynamic only if the results still agree with the original file's.
+    """
 
     def wrapped(model: onnx.ModelProto, spec: InputSpec, batch: int | str) -> onnx.ModelProto:
         """Gives the network a bundle's input and output."""

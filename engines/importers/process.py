@@ -1,8 +1,8 @@
-"""Runs an importer in a child process, which takes torch's memory and the exporters' chatter with it.
+"""Runs an importer in a child process, to keep torch's memory and the exporters' logs out of the parent.
 
-This module is both ends. The child's arguments are IMPORTER SOURCE FOLDER, and its standard input holds the
-hints. Its lines of output that start with "note: " are for the user. Its last line of errors is the cause of
-a failure.
+This module holds both the parent's code and the child's. The child's arguments are IMPORTER SOURCE FOLDER,
+and its standard input holds the hints. Its stdout lines that start with "note: " are for the user. The last
+line of its stderr is the cause of a failure.
 """
 
 import logging
@@ -36,7 +36,7 @@ def run_importer(importer: str, source: str, folder: Path, hints: Hints) -> None
 
 
 def _main() -> None:
-    """The child's end."""
+    """The child process's entry point: runs the importer, and exits with the cause of any failure."""
     importer, source, folder = sys.argv[1:]
     notes = logging.StreamHandler(sys.stdout)
     notes.setFormatter(logging.Formatter(f"{_NOTE}%(message)s"))

@@ -12,7 +12,10 @@ THRESHOLDS = Thresholds(weak=0.1, confident=0.35, certain=0.5, nms_iou=0.6)
 
 
 def layout_of(shape: tuple[int, ...], class_count: int, metadata: dict[str, str]) -> str | None:
-    """Returns the layout that fits one picture's output shape, or None unless the metadata settles it."""
+    """Infers the output layout from one picture's output shape and the ONNX metadata.
+
+    Returns "nms-free", "yolov5" or "yolov8", or None if none fits or the model is a DETR.
+    """
     rows, columns = shape
     if "RT" in metadata.get("head", "") or "detr" in metadata.get("description", "").lower():
         return None  # Its boxes are fractions of the picture.

@@ -61,7 +61,7 @@ def _fold_focus(graph: onnx.GraphProto) -> None:
     weights = next((tensor for tensor in graph.initializer if tensor.name == stem.input[1]), None)
     if weights is None or weights.dims[1:] != [12, 3, 3]:
         return
-    # The order of the stack is read off a block whose values are their own positions.
+    # Focus's channel order is found from a 2x2 block whose values are their own positions.
     pixels = inputs_of(graph)[0]
     stack = onnx.helper.make_empty_tensor_value_info(stem.input[0])
     focus = onnx.helper.make_graph(

@@ -63,7 +63,10 @@ def load_module(bundle: Bundle) -> torch.nn.Module:
 
 
 def _find_labels(count: int, names_files: list[Path]) -> tuple[str, ...]:
-    """Returns the one list of `count` class names in these files, or else COCO's if the count is theirs."""
+    """Returns the class names from the only names file that lists `count` classes.
+
+    If no file does and `count` is 80, returns COCO's. Otherwise raises `UserError`.
+    """
     files_by_names = {read_labels(str(file)): file for file in names_files}
     fitting = [names for names in files_by_names if len(names) == count]
     if len(fitting) == 1:

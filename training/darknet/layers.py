@@ -105,7 +105,10 @@ def _activation(section: Section, default: str) -> nn.Module:
 
 
 def _sources(section: Section, name: str, earlier: Sequence[MapShape]) -> list[int]:
-    """Returns the layers that an option names, counted back from this one. A file may count either way."""
+    """Returns the layers that the option `name` refers to, as negative offsets from this layer.
+
+    A .cfg file may give either such offsets or absolute layer indices.
+    """
     count = len(earlier) - 1
     sources = [int(number if number < 0 else number - count) for number in section.numbers(name)]
     if not all(-count <= source < 0 for source in sources):

@@ -18,7 +18,7 @@ from tracklane.training.datasets.images import Annotation, LabelledImage
 MAX_JSON_BYTES = 2 * 2**30
 _MAX_FOLDER_DEPTH = 2
 _MAX_SNIFFED_BYTES = 4 * 2**20
-"""A larger JSON file is taken for COCO's without a look inside."""
+"""A JSON file larger than this is assumed to be COCO labels, without being read."""
 _OTHER_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info")
 """Words in the paths of COCO's files that are not for detection."""
 _Id = int | str

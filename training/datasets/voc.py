@@ -23,7 +23,7 @@ from tracklane.training.datasets.images import Annotation, LabelledImage
 
 _BOOLEANS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 _MAX_SNIFFED_FILES = 100
-"""A folder holds no VOC labels if this many of its XML files are something else."""
+"""How many of a folder's XML files are examined before concluding that it has no VOC labels."""
 _MAX_STATED_SIDE = 1e9
 
 _Element = Any
@@ -41,7 +41,7 @@ class _StemIndex:
                 self._files[scope, file.stem.lower()].append(file)
 
     def find_near(self, file: Path, stem: str) -> list[Path]:
-        """Returns the files named `stem` in the narrowest scope of `file` that has any, in no other split."""
+        """Returns the files named `stem` that lie nearest to `file` (see `_scopes`), except other splits'."""
         split = self._split_of(file.parent)
         for scope in _scopes(file):
             found = self._files.get((scope, stem.lower()), [])
@@ -53,7 +53,10 @@ class _StemIndex:
 
 
 def _scopes(file: Path) -> tuple[Path | None, ...]:
-    """Returns where to look for a file's partner: its folder, the folders beside that, then anywhere."""
+    """Returns the ever wider scopes in which to look for the image or XML file that goes with `file`.
+
+    They are its folder, that folder's parent (for the sibling folders), and None for anywhere.
+    """
     return file.parent, file.parent.parent, None
 
 

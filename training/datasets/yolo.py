@@ -42,7 +42,7 @@ class DataYaml:
         self._text = read_text(path)
 
     def names_classes(self) -> bool:
-        """Tells a data.yaml from other YAML files, which need not even be valid."""
+        """Returns whether the file has a `names` key, without parsing it: other YAML may be invalid."""
         return _NAMES_KEY.search(self._text) is not None
 
     def row_format(self) -> RowFormat:
@@ -145,10 +145,10 @@ def _find_row_format(folder: Folder) -> RowFormat:
 
 
 def _locate(entry: str, bases: Sequence[Path]) -> Path | None:
-    """Finds under one of `bases` the file or folder that a path in a data set means, if there is any.
+    """Resolves a path written in a data set to an existing file or folder under one of `bases`, or None.
 
-    Roboflow writes `../train` for `train`, and other tools write paths of the machine that they ran on, of
-    which only a tail still holds.
+    Roboflow writes `../train` for `train`, and other tools write paths of the machine that they ran on, so
+    the path is also tried without `..` and without its leading folders.
     """
     given = Path(entry.replace("\\", "/"))
     parts = [part for part in given.parts if part != ".."]

@@ -26,6 +26,8 @@ class RowFormat(NamedTuple):
 
 
 class _Row(NamedTuple):
+    """One line of a label file: its line number, its text, and the fields that it splits into."""
+
     line: int
     text: str
     fields: list[str]

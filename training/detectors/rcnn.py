@@ -38,7 +38,7 @@ _REGRESSION_IOU = 0.6
 _MAX_ROWS_PER_CLASS = 5000
 """The limit on an SVM's positives, and on the regions that a box regressor is fitted to."""
 _POSITIVES_DEADLINE, _MINING_DEADLINE = 0.2, 0.9
-"""When the two passes of `Rcnn.finish` stop, as fractions of its time."""
+"""When the two passes of `Rcnn.fit_after_training` stop, as fractions of its time budget."""
 
 
 class RcnnDesign(Design, frozen=True, kw_only=True):
@@ -189,9 +189,11 @@ class Rcnn(Network):
     def _features_until(
         self, deadline: float, examples: Iterable[Example], proposals: bool
     ) -> Iterator[_RegionFeatures]:
-        """Yields the features of each example's ground-truth boxes, and with `proposals` of those too.
+        """Yields the pool5 and fc7 features of each example's regions, until time runs out.
 
-        It stops at `deadline`, on the monotonic clock, but not before the examples that show every class.
+        The regions are the ground-truth boxes, followed by the selective-search proposals if `proposals` is
+        set. `deadline` is a `time.monotonic` value. It does not apply to the first K examples, which between
+        them show every class.
         """
         device = self.svms.weight.device
         for index, (image, truth) in enumerate(examples):

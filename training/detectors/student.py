@@ -82,7 +82,10 @@ class Student(Network):
         self.reaches = predictor(width, [math.log(pixels / _STRIDE) for pixels in design.reach] * 2)
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the N cells as (N, 4) boxes, their (batch, N, K) logits, and their (batch, N, 4) boxes."""
+        """Returns the feature map's N cells as (N, 4) squares, and what the network predicts at each.
+
+        The predictions are (batch, N, K) class logits and (batch, N, 4) boxes.
+        """
         levels = list(zip(self.backbone(images), self.laterals, self.mixers, strict=True))
         merged = None
         for features, lateral, mixer in reversed(levels):
@@ -136,7 +139,7 @@ def assign(cells: Tensor, scores: Tensor, boxes: Tensor, truth: GroundTruth) -> 
     quality = centre_prior * (ious + 0.05) ** 3 * scores.T[truth.classes].sqrt()  # (objects, N)
     quality *= offsets.abs().amax(2) <= 1  # Only cells inside the object's box remain,
     quality *= quality >= quality.topk(_CELLS_PER_OBJECT).values[:, -1:]  # and of them only its best.
-    # Each object's best cell counts alike, so that one that is found well cannot take a hidden one's last.
+    # Normalised by object, so that a well-detected object cannot take an occluded one's last cell.
     best, best_object = (quality / quality.amax(1, keepdim=True).clamp(min=1e-30)).max(0)
     positives = best.nonzero()[:, 0]
     matched = best_object[positives]

@@ -54,7 +54,8 @@ class YoloV2Design(GridDesign, frozen=True, kw_only=True):
     width: Count
     """The channels of the convolutions after the backbone."""
     passthrough: str = "64@1"
-    """The layers before the reorg, in `ConvStack`'s notation. The paper has none, and its code this one."""
+    """The passthrough branch's layers before the reorg, in `ConvStack`'s notation. The paper has none; the
+    default is that of the authors' code."""
     reorg: Literal["space-to-depth", "darknet"] = "space-to-depth"
     """How the fine map is brought to the size of the coarse one."""
     sigmoid_error: Literal["entropy", "squared"] = "entropy"
@@ -68,7 +69,7 @@ class YoloV2Design(GridDesign, frozen=True, kw_only=True):
 
 
 class YoloV2(Network):
-    """A YOLO with batch norm, anchors from k-means, and a finer feature map that is passed through."""
+    """A YOLO with batch norm, anchors from k-means, and a passthrough (skip) connection from a finer map."""
 
     OBJECT_PIXELS = 23
     RECIPE = Recipe(batch=2, augmentation=MULTI_SCALE)
@@ -141,12 +142,12 @@ class YoloV2(Network):
 
 
 def squared_error(logits: Tensor, targets: Tensor) -> Tensor:
-    """The paper's `SigmoidLoss`."""
+    """Returns half the summed squared error of the logits' sigmoids. It is the paper's `SigmoidLoss`."""
     return (logits.sigmoid() - targets).square().sum() / 2
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """The default `SigmoidLoss`."""
+    """Returns the summed binary cross-entropy of the logits. It is the default `SigmoidLoss`."""
     return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
 
 

@@ -43,7 +43,10 @@ class YoloV3Design(Design, frozen=True, kw_only=True):
 
 
 class _Head(nn.Module):
-    """One level's layers. `body` feeds both `output`, which predicts, and `onward`, for the finer level."""
+    """The detection head of one pyramid level.
+
+    `body` feeds both `output`, which predicts, and `onward`, whose features go to the next finer level.
+    """
 
     def __init__(self, channels: int, width: int, pairs: int, biases: Sequence[float], finest: bool) -> None:
         super().__init__()

@@ -142,7 +142,7 @@ class _TimmBody(nn.Module):
         return maps
 
     def freeze_early_layers(self) -> None:
-        """Freezes the layers that lead to the early map. A backward pass from it shows which they are."""
+        """Freezes the layers up to the feature map at `_FROZEN_STRIDE`, found by a backward pass from it."""
         if not self._has_early_map:
             return
         was_training = self.training
@@ -165,7 +165,7 @@ class _TimmBody(nn.Module):
             ) from None
 
     def _check_map_sizes(self, name: str, strides: Sequence[int] | None) -> None:
-        """Refuses a backbone whose maps do not follow the image's size."""
+        """Refuses a backbone with a fixed input size, or feature maps that are not input size / stride."""
         height, width = _PROBE_SIZE
         try:
             maps = self.eval()(torch.zeros(1, 3, height, width))

@@ -64,7 +64,7 @@ def kaiming_init(layer: nn.Conv2d) -> nn.Conv2d:
 
 
 def predictor(in_channels: int, biases: Sequence[float], size: int = 1) -> nn.Conv2d:
-    """Builds a head's last convolution, which has an output for each of `biases` that starts near it."""
+    """Builds a head's output convolution, with one channel for each initial bias and near-zero weights."""
     layer = nn.Conv2d(in_channels, len(biases), size, padding=size // 2)
     nn.init.normal_(layer.weight, std=0.01 / size)
     layer.bias = nn.Parameter(layer.weight.new_tensor(biases))

@@ -9,7 +9,7 @@ from torchvision.ops import box_iou
 from tracklane.training.parts.ground_truth import GroundTruth
 
 NEGATIVE, IGNORED = -1, -2
-"""The matches of a candidate that is background, and of one that is left out of the loss.
+"""The match values of a candidate box that is background, and of one that is left out of the loss.
 
 Any other match is the index of a ground-truth box.
 """
@@ -33,12 +33,15 @@ class Matcher(NamedTuple):
     """A candidate whose best IoU is below this is too easy a negative, and is ignored."""
 
     def __call__(self, candidates: Tensor, truth: GroundTruth) -> Tensor:
-        """Returns the (N,) matches of (N, 4) candidates. None in an ignored region is negative."""
+        """Assigns each of (N, 4) candidate boxes a ground-truth index, `NEGATIVE` or `IGNORED`. Returns (N,).
+
+        A candidate that would be negative is ignored instead if it lies mostly in a crowd or difficult box.
+        """
         matches = self.match_ious(box_iou(truth.boxes, candidates))
         return matches.masked_fill((matches == NEGATIVE) & truth.in_ignored_region(candidates), IGNORED)
 
     def match_ious(self, ious: Tensor) -> Tensor:
-        """Returns the (N,) matches for the (M, N) IoUs of M ground-truth boxes with N candidates."""
+        """Returns (N,) ground-truth indices, `NEGATIVE` or `IGNORED`, from (M objects, N candidates) IoUs."""
         if not ious.numel():
             return torch.full(ious.shape[1:], NEGATIVE, device=ious.device)
         best_iou, best_object = ious.max(0)
@@ -53,9 +56,10 @@ class Matcher(NamedTuple):
 
 
 def _match_greedily(ious: Tensor, matches: Tensor) -> None:
-    """Writes the best remaining pair of object and candidate into `matches`, until `ious` is all zeros.
+    """Greedy bipartite matching: pairs objects with candidates by descending IoU, into `matches`.
 
-    Pairs that prefer each other are taken in one round, which gives the same result sooner.
+    It zeroes `ious` as it goes. Pairs that are each other's best are all taken in one round, which gives the
+    same result sooner.
     """
     objects = torch.arange(len(ious), device=ious.device)
     while ious.any():

@@ -56,7 +56,8 @@ class Network(nn.Module):
     FIT: ClassVar[Literal["letterbox", "stretch"]] = "letterbox"
     """How an image is brought to the input size."""
     OBJECT_PIXELS: ClassVar[int] = 19
-    """The default input is large enough to show the small classes at about this size."""
+    """The size, in input pixels, that objects of the smaller classes should have at the default input
+    size."""
     MIN_DEFAULT_SIDE: ClassVar[int] = 320
     """The default input's longer side has at least this many pixels."""
     RECIPE: ClassVar[Recipe] = Recipe()

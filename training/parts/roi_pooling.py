@@ -103,7 +103,10 @@ class RoiPooler(NamedTuple):
 
 
 class _BinWindows(NamedTuple):
-    """The two windows that cover each bin along one axis. Every tensor is (batch, R, 7)."""
+    """The two max-pool windows, which may overlap, that together cover each RoI bin along one axis.
+
+    Every tensor is (batch, R, 7).
+    """
 
     starts: list[Tensor]
     """The first cell of the window at the bin's start, and that of the window at its end."""
@@ -114,7 +117,7 @@ class _BinWindows(NamedTuple):
 
 
 def _roi_max_pool(features: Tensor, regions: Tensor) -> Tensor:
-    """Computes RoI max-pooling by look-ups, for (batch, R, 4) regions in cells of the map.
+    """Computes RoI max-pooling with a 2D sparse table, for (batch, R, 4) regions in feature-map cells.
 
     Four windows whose sides are powers of two cover any bin, and all such windows' maxima are tabulated.
     """

@@ -115,7 +115,10 @@ class Rpn(nn.Module):
         return gather_rows(torch.cat(all_boxes, 1), rows), scores > PADDING_SCORE
 
     def _match(self, anchors: Tensor, truth: GroundTruth) -> Tensor:
-        """Returns the (N,) matches of (N, 4) anchors in one image."""
+        """Assigns each of an image's (N, 4) anchors a ground-truth index, `NEGATIVE` or `IGNORED`, as (N,).
+
+        With `inside_only`, anchors that cross the image's border are ignored.
+        """
         if not self._design.inside_only:
             return _MATCHER(anchors, truth)
         inside = ((anchors[:, :2] >= 0) & (anchors[:, 2:] <= truth.image_size)).all(1)

@@ -18,9 +18,9 @@ from tracklane.training.parts.anchors import Shapes, shape_iou
 from tracklane.training.settings import Count, Settings
 
 _MIN_SHAPE_IOU = 0.45
-"""A region is kept if its shape has this IoU with a typical one."""
+"""A region is kept if its width and height have at least this IoU with one of `SelectiveSearch.shapes`."""
 _MIN_PROPOSALS = 16
-"""This many regions are kept even if their shapes fall short of that."""
+"""This many of the best-fitting regions are kept even if they fall short of `_MIN_SHAPE_IOU`."""
 
 
 class SelectiveSearch(Settings, frozen=True):

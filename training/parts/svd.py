@@ -7,13 +7,15 @@ from torch import nn
 
 _MIN_RANK = 96
 _RANK_DIVISORS = (4, 16)
-"""The widths of fc6 and fc7 over their ranks. The paper takes 4,096 down to 1,024 and 256."""
+"""What the output widths of fc6 and fc7 are divided by to give their SVD ranks. The paper takes 4,096 down to
+1,024 and 256."""
 
 
 def factorise(layer: nn.Linear, rank: int, keep_weights: bool = True) -> nn.Sequential:
-    """Returns two layers that approximate one: for its W = U S Vt, first S Vt, then U with its bias.
+    """Returns a rank-`rank` approximation of a linear layer, as two linear layers.
 
-    Without `keep_weights` they only have the right shapes, for stored weights to be loaded into.
+    For weights W = U S Vt, the first is S Vt, and the second is U with the original bias. Without
+    `keep_weights` they only have the right shapes, for stored weights to be loaded into.
     """
     first = nn.Linear(layer.in_features, rank, bias=False)
     second = nn.Linear(rank, layer.out_features)

@@ -34,7 +34,7 @@ class HardNegativeSvm:
         return features @ self.weight + self.bias
 
     def mine(self, negatives: Tensor) -> None:
-        """Keeps the hard ones of these negatives, and fits the SVM if it is new or has gained enough."""
+        """Adds the hard negatives among these, and refits the SVM if it is untrained or has gained enough."""
         hard = negatives[self.scores(negatives) > _HARD_SCORE]
         self.negatives = torch.cat([self.negatives, hard])
         self._new_negatives += len(hard)

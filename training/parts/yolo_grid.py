@@ -42,6 +42,8 @@ class YoloTargets(NamedTuple):
 
 
 class _Level(NamedTuple):
+    """One pyramid level: the predictor's raw output map, its anchor shapes, and its stride in pixels."""
+
     outputs: Tensor
     shapes: Shapes
     stride: int
@@ -105,7 +107,7 @@ class YoloGrid:
         )
 
     def _responsible_anchors(self, boxes: Tensor) -> Tensor:
-        """Returns for each of (M, 4) boxes the index of the anchor most like it in shape, at its centre."""
+        """Returns an anchor index for each of (M, 4) boxes: the best by shape IoU, in its centre's cell."""
         centres, sides = centres_and_sides(boxes)
         anchors_at_centre = []
         level_start = 0

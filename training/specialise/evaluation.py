@@ -68,7 +68,10 @@ class Report(Struct, kw_only=True):
 
 
 def predict(detector: Detector, images: Sequence[LabelledImage]) -> Predictions:
-    """Runs a detector on the images with all its lanes at work. Reading and scaling them is not timed."""
+    """Runs and times a detector on the images, in as many threads as its runner allows.
+
+    Reading and scaling the images is not timed.
+    """
     pictures: list[list[Pixels]] = []
     input_sizes = []
     for image in images:

@@ -25,7 +25,7 @@ _MAX_SIDE = 1280
 _JPEG_QUALITY = 92
 _THUMBNAIL = Size(54, 96)
 _MIN_CHANGE = 10
-"""A frame is kept only if its thumbnail differs somewhere from the last one's by more grey levels."""
+"""A frame is kept only if a thumbnail pixel differs from the last kept frame's by more than this (of 255)."""
 _SAVE_INTERVAL_SECONDS = 2.0
 
 
@@ -51,7 +51,8 @@ def gather(source: str, live: bool, directory: RunDirectory, run_seconds: float)
 def most_varied_first(files: list[Path]) -> Iterator[Path]:
     """Yields image files by farthest-point sampling of their thumbnails.
 
-    Each is the one least like all before it, so wherever labelling stops, it has a wide choice.
+    Each is the one least like all before it, so the labelled frames are diverse however early labelling
+    stops.
     """
     reduced = (cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_8) for file in files)
     vectors = np.array([scale(np.asarray(each), _THUMBNAIL).ravel() for each in reduced], np.float32)

@@ -1,4 +1,7 @@
-"""Has the teacher label frames. It sees each in two views, and only what both show becomes an object."""
+"""Pseudo-labels frames with the teacher, using test-time augmentation.
+
+Each frame is detected in two views (as it is, and enlarged or mirrored). Only what both show is an object.
+"""
 
 import contextlib
 import itertools
@@ -24,7 +27,7 @@ from tracklane.training.specialise.run_directory import RunDirectory
 MAX_LABELLED = 1000
 _SECOND_VIEW_SCALE = 1.4
 _FRAMES_PER_LANE = 4
-"""Each lane of the teacher labels this many frames between two looks at the clock."""
+"""The frames that each of the teacher's inference threads labels between two checks of the deadline."""
 
 
 class _JournalEntry(NamedTuple):

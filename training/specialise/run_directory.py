@@ -60,7 +60,7 @@ class RunDirectory:
     """
 
     def __init__(self, out: Path, key: RunKey, began: float, clock: Clock) -> None:
-        """`began` is what `clock` read when this command started."""
+        """Loads or starts the run's state in `out`. `began` is `clock`'s value when this command started."""
         self.out = out
         self.labels = out / _LABELS_FOLDER
         self.work = out / _WORK_FOLDER
@@ -74,7 +74,7 @@ class RunDirectory:
 
     @property
     def seconds(self) -> float:
-        """The time that the run has taken so far, with that before any interruption."""
+        """The run's elapsed time, including what it spent before any interruption."""
         return self._earlier_seconds + self.clock() - self._began
 
     def save(self) -> None:
@@ -100,7 +100,11 @@ class RunDirectory:
         write_atomically(self.out / STATE_FILE, msgspec.json.format(msgspec.json.encode(self.state)))
 
     def _initial_state(self, key: RunKey) -> RunState:
-        """Returns the stored state, or a new one. Refuses a folder with others' files or another run's."""
+        """Returns the stored state, or a new one.
+
+        Refuses a folder with unrelated files that would be overwritten, or the work of a run with another
+        key.
+        """
         path = self.out / STATE_FILE
         if not path.exists():
             refuse_foreign_files(self.out)

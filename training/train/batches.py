@@ -180,6 +180,7 @@ class Batches(Dataset[Batch]):
         return order
 
     def _random(self, stream: int, number: int) -> np.random.Generator:
+        """Returns a generator determined by the seed, a purpose (`stream`), and a counter within that."""
         return np.random.default_rng([self._seed, stream, number])
 
 
@@ -207,7 +208,7 @@ def _geometry_transform(settings: Augmentation) -> Callable[[Sample], Sample]:
     crop = v2.RandomIoUCrop(
         min_scale=settings.min_crop,
         max_scale=1,
-        # A crop is stretched to the picture's shape, so its own is free.
+        # A crop is stretched to the picture's shape, so its aspect ratio may vary.
         min_aspect_ratio=0.5,
         max_aspect_ratio=2,
         sampler_options=[*settings.crop_overlaps, 1],  # An overlap of 1 stands for no crop.

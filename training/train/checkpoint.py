@@ -44,7 +44,11 @@ class Checkpoint:
     """A training's checkpoint file, and the state that goes into it."""
 
     def __init__(self, path: Path, job: dict[str, Any], context: DistributedContext) -> None:
-        """Reads the file, or starts with a new state if there is none. Refuses a file of another `job`."""
+        """Loads the checkpoint at `path` to resume from, or starts a new `TrainingState` if there is none.
+
+        `job` holds the training's options and data fingerprint. Raises `UserError` if the checkpoint was
+        saved with different ones. Only rank 0 reads the file, and broadcasts it to the other processes.
+        """
         self.path = path
         # Through JSON, so that the job compares equal to a stored one.
         self.state = TrainingState(job=msgspec.json.decode(msgspec.json.encode(job)))

@@ -44,7 +44,7 @@ class Job(NamedTuple):
     ) -> tuple[Network, Recipe]:
         """Builds the network for these training images, and returns it with its recipe.
 
-        `stored_settings` are a checkpoint's, or empty. They hold, whatever this release would choose.
+        `stored_settings` are a checkpoint's, or empty. They override this release's defaults and `--set`.
         """
         family = family_class(self.family)
         try:

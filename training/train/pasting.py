@@ -54,14 +54,17 @@ class Cutout(NamedTuple):
     """(height, width) opacity, from 0 to 1."""
     class_id: int
     bottom: float
-    """The row of the picture that it stood on."""
+    """The y coordinate of its box's bottom edge in the source picture, in pixels."""
 
 
 class Paster:
     """Collects cutouts from a data set, and pastes them into its pictures. Its length counts the cutouts."""
 
     def __init__(self, count: int, read: Callable[[int], LabelledPicture]) -> None:
-        """`read` returns each of `count` pictures by index. Those of different scenes give no cutouts."""
+        """Estimates the static background as a median of pictures, and cuts out objects that differ from it.
+
+        `read` returns each of `count` pictures by index. Pictures of another scene give no cutouts.
+        """
         self._cutouts: dict[int, list[Cutout]] = defaultdict(list)
         pictures = [read(index).pixels for index in range(min(count, _BACKGROUND_PICTURES))]
         same_size = [picture for picture in pictures if picture.shape == pictures[0].shape]
@@ -103,7 +106,7 @@ class Paster:
         return LabelledPicture(pixels, boxes, class_ids)
 
     def _cut_from(self, source: LabelledPicture) -> None:
-        """Keeps the objects of a picture that stand alone, lie wholly inside it, and have moved."""
+        """Cuts out the objects that overlap little, touch no border, and differ from the background."""
         if source.pixels.shape != self._background.shape:
             return
         red, green, blue = cv2.split(cv2.absdiff(source.pixels, self._background))

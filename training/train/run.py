@@ -46,7 +46,7 @@ def train(
         if context.is_main:
             _refuse_to_overwrite(out)
             stack.enter_context(training_lock(out))
-        else:  # The main process says it all.
+        else:  # Only the main process logs.
             logging.getLogger("tracklane.training").setLevel(logging.ERROR)
         return _train(job, data or read_training_data(job.data, job.split), out, context, clock)
 

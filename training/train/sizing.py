@@ -46,7 +46,8 @@ def default_size(family: type[Network], images: Sequence[LabelledImage]) -> Size
 def content_size(input_size: Size, fit: str, picture: Size, zoom: float = 1) -> Size:
     """Returns the size that a picture is scaled to, without padding, and multiplied by `zoom`.
 
-    A letterboxed picture fits `input_size` whichever way round it lies.
+    A letterboxed picture's longer and shorter sides are fitted to those of `input_size`, so portrait and
+    landscape pictures get the same scale.
     """
     if fit == "stretch":
         picture = input_size

@@ -37,7 +37,10 @@ def read_training_data(data: Path, split: str | None) -> TrainingData:
 
 
 def prepare_splits(training: list[LabelledImage], validation: Sequence[LabelledImage]) -> TrainingData:
-    """Drops the validation images that are trained on. If no object is left, holds training images out."""
+    """Returns the training and validation sets, without the validation images that are also trained on.
+
+    If that leaves no validation object, some training images are held out for validation instead.
+    """
     trained_paths = {image.path for image in training}
     unseen = shuffled([image for image in validation if image.path not in trained_paths])
     if not classes_in(unseen):

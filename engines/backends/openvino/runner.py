@@ -21,10 +21,10 @@ _COMPUTE_LAYERS = ("Convolution", "FullyConnected", "MatMul")
 
 
 class OpenVinoRunner:
-    """A `Runner` on the CPU, in which each lane has its own cores and takes a batch's pictures in turn.
+    """A `Runner` on the CPU, with one OpenVINO stream and its own cores for each concurrent call (lane).
 
-    On a CPU that is as fast as a batched engine, and engines of one fixed shape beat dynamic ones. Given a
-    `precision`, it runs the bundle's graph in that, whatever was built.
+    A batch's pictures are inferred one at a time. On a CPU that is as fast as a batched engine, and engines
+    of one fixed shape beat dynamic ones. `precision` overrides the precision that the bundle was built in.
     """
 
     on_gpu = False

@@ -63,7 +63,7 @@ class Library:
         self.logger = Logger()
 
     def target(self, gpu: str) -> str:
-        """Returns what an engine built for this GPU is tied to, as `Build.target` stores it."""
+        """Returns the library version and GPU name that an engine is tied to, as stored in `Build.target`."""
         return f"{self.name} for {gpu}"
 
     def last_error(self) -> str:
@@ -92,7 +92,7 @@ def cache_file(*identity: object, suffix: str) -> Path:
 
 
 def engine_graph(bundle: Bundle, size: Size, precision: str) -> onnx.ModelProto:
-    """Returns the bundle's graph as TensorRT builds it: for one size, in `precision`, best rows only."""
+    """Returns the ONNX graph for TensorRT: fixed to `size`, in `precision`, ending in a top-k by score."""
     bundle.verify(GRAPH_FILE)
     model = onnx.load(bundle.graph)
     set_shape(model.graph.input[0], ["batch" if bundle.manifest.input.batched else 1, *size, 3])

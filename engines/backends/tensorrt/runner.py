@@ -101,7 +101,7 @@ class TensorRtRunner:
         return None if engine is None else Session(self._gpu, engine, self.description, self.precision)
 
     def _check(self, session: Session, size: Size) -> None:
-        """Checks a new engine. No two builds are alike, so no earlier verdict covers it."""
+        """Checks a new engine against the CPU reference. Builds differ, so no cached verdict covers it."""
         try:
             Checker.on_samples(self._bundle, session).check(session, size)
         except BaseException:

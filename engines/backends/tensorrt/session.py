@@ -28,7 +28,7 @@ _PRECISION_WORDS = {
 
 
 class _Lane:
-    """Everything that one batch in flight needs, allocated once for the largest batch."""
+    """One concurrent inference slot: an execution context, a stream, and buffers for the largest batch."""
 
     def __init__(self, cuda: Any, engine: Any, shape: tuple[int, ...]) -> None:
         self._cuda = cuda

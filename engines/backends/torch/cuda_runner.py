@@ -39,7 +39,7 @@ def require_gpu(device: int) -> None:
 
 
 class _Recording(NamedTuple):
-    """A forward pass for one input shape, ready to replay, and the buffers that it always uses."""
+    """A forward pass for one input shape, usually a captured CUDA graph, with its static I/O buffers."""
 
     replay: Callable[[], object]
     host_in: torch.Tensor
@@ -49,14 +49,14 @@ class _Recording(NamedTuple):
 
 
 class _Lane:
-    """The stream and the recorded passes of one batch in flight."""
+    """One concurrent inference slot: a CUDA stream, and the CUDA graphs captured on it, by input shape."""
 
     def __init__(self, device: int) -> None:
         # torch hands out its own 32 streams in turn, and a capture takes in all work on its stream.
         spare = _spare_streams[device]
         self.stream = spare.pop() if spare else torch.cuda.ExternalStream(gpus.create_stream(), device)
         self.done = torch.cuda.Event(blocking=True)  # Waiting on the stream would spin a core.
-        self.memory = torch.cuda.graph_pool_handle()  # Its recordings never run at once, so they share.
+        self.memory = torch.cuda.graph_pool_handle()  # One pool, since its graphs never run at once.
         self.recordings: dict[tuple[int, ...], _Recording] = {}
 
 
@@ -120,7 +120,10 @@ class TorchCudaRunner(TorchCpuRunner):
             torch.cuda.empty_cache()
 
     def _record(self, lane: _Lane, shape: tuple[int, ...]) -> _Recording:
-        """Records a pass for `shape`. Where that cannot be done, its `replay` calls the module."""
+        """Allocates the I/O buffers for an input `shape`, and captures the forward pass as a CUDA graph.
+
+        If the module cannot be captured, the result's `replay` runs it eagerly instead.
+        """
         with _capture_lock:
             device_in = torch.zeros(shape, dtype=torch.uint8, device=self._device)
             example = self._forward(device_in)  # Libraries choose kernels and allocate on the first pass.
