@@ -4,8 +4,10 @@ import argparse
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import tracklane
 from benchmarks.measure import measure
 from benchmarks.peers import DATA
 
@@ -15,6 +17,14 @@ for result in tracklane.track(sys.argv[1], sys.argv[2], classes=["person"]):
     {}
 """
 _USES = {"track": "pass", "track + image": "result.image", "track + plot": "result.plot()"}
+
+
+def seconds_in_this_process(video, model):
+    """What a call takes in a program that has made one before."""
+    began = time.perf_counter()
+    for _ in tracklane.track(video, model, classes=["person"]):
+        pass
+    return time.perf_counter() - began
 
 
 def main():
@@ -38,6 +48,10 @@ def main():
             ratio = statistics.median(costs["run"].seconds / costs[name].seconds for costs in rounds)
             memory = max(costs[name].peak_megabytes for costs in rounds)
             print(f"{video.stem:20} {name:14} {seconds:6.2f} s  {ratio:4.2f} x run  {memory:5.0f} MB")
+        _, *later_calls = (
+            seconds_in_this_process(video, arguments.model) for _ in range(arguments.rounds + 1)
+        )
+        print(f"{video.stem:20} {'a later call':14} {statistics.median(later_calls):6.2f} s")
 
 
 if __name__ == "__main__":

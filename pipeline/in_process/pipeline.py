@@ -22,8 +22,6 @@ from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.in_process.decoder import LocalDecoder
 from tracklane.pipeline.in_process.frame_cache import FrameCache
 from tracklane.pipeline.in_process.inference import LocalInference
-from tracklane.pipeline.processor.camera_processor import CameraProcessor
-from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.video.frames import Frame
 
 log = logging.getLogger(__name__)
@@ -68,6 +66,10 @@ def _process(
     camera: Camera, decoder: LocalDecoder, inbox: queue.SimpleQueue[_Delivery]
 ) -> Iterator[tuple[FrameMessage, list[EventMessage]]]:
     """Feeds the camera's processor from the inbox, and yields each frame's message with its events."""
+    # These load Numba, the slowest part of starting. Coming this late, they overlap the model's compiling.
+    from tracklane.pipeline.processor.camera_processor import CameraProcessor  # noqa: PLC0415
+    from tracklane.pipeline.processor.checkpoint import Checkpoint  # noqa: PLC0415
+
     status = Status.of(camera, None)
     processor = CameraProcessor(camera.name, camera.all_shapes, status, Checkpoint())
     entry_ids = map(StreamId, itertools.count(1))
