@@ -14,7 +14,7 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
-from tracklane.training.scores import Found
+from tracklane.training.scores import ImageDetections
 
 LEARNING_RATE = 5e-4
 
@@ -63,6 +63,6 @@ def train_and_detect(training, tested, minutes):
     with torch.no_grad():
         results = [model.eval()([read_tensor(image)])[0] for image in tested]
     return [
-        Found([labels[n] for n in each["labels"]], each["scores"].numpy(), each["boxes"].numpy())
+        ImageDetections([labels[n] for n in each["labels"]], each["scores"].numpy(), each["boxes"].numpy())
         for each in results
     ]

@@ -19,7 +19,7 @@ from tracklane.pipeline.diagnostics.capacity import detection_rate
 from tracklane.training.build import build_bundle
 from tracklane.training.datasets import Dataset
 from tracklane.training.evaluate import detect_all
-from tracklane.training.scores import Found, score
+from tracklane.training.scores import ImageDetections, score
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 
@@ -37,7 +37,7 @@ def measure_transformers(spec, images):
             output = network(**processor(pixels, size=size._asdict(), return_tensors="pt"))
         (found,) = processor.post_process_object_detection(output, 0, [pixels.shape[:2]])
         labels = [network.config.id2label[index] for index in found["labels"].tolist()]
-        results.append(Found(labels, np.asarray(found["scores"]), np.asarray(found["boxes"])))
+        results.append(ImageDetections(labels, np.asarray(found["scores"]), np.asarray(found["boxes"])))
     return len(images) / (time.perf_counter() - began), score(images, results).ap
 
 

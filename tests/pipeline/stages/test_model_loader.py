@@ -1,6 +1,5 @@
 """What an inference worker does about a model switch that is under way, or over, as it starts."""
 
-import contextlib
 import shutil
 
 import pytest
@@ -17,29 +16,28 @@ from tracklane.pipeline.stages.inference import models
 from tracklane.pipeline.stages.inference.stage import InferenceStage
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
-
-MINUTE = 60_000
+from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
 
 
 def as_default(folder):
     return ModelSpec(str(folder)).as_default(Bundle.open(folder))
 
 
-@contextlib.contextmanager
-def worker_of_run(client, bundle, run_model, requested=None):
-    """Starts a worker with `bundle`. Yields its heartbeat, and the ID of the request for `requested`."""
+def start_worker(client, bundle, run_model, requested=None):
+    """Starts a worker of a run with `bundle`, and returns its first heartbeat and the request's refusal."""
     servers, run = Servers(client, client), RunHeartbeat(default_model=as_default(run_model))
-    heartbeats.announce(client, run, MINUTE)
-    request = requested and ModelRequest(model=str(requested), owner=run.id, as_default=as_default(requested))
-    if request:
-        heartbeats.announce(client, request, MINUTE)
-    with serving(InferenceStage.open(servers, Scope(run.id), bundle, "openvino", None, 1), servers) as stage:
-        yield stage.heartbeat, request and request.id
+    heartbeats.announce(client, run, 2 * LEASE_MILLISECONDS)
+    request = ModelRequest(model=str(requested), owner=run.id, as_default=requested and as_default(requested))
+    if requested:
+        heartbeats.announce(client, request, 2 * LEASE_MILLISECONDS)
+    with serving(InferenceStage.open(servers, Scope(run.id), bundle, "openvino", None, 1), servers):
+        (heartbeat,) = wait_for(lambda: heartbeats.working(client, "inference"))
+    return heartbeat, heartbeat.refusals.get(request.id)
 
 
 def test_it_catches_up_with_a_switch_that_it_missed(client, patch_model, variant):
-    with worker_of_run(client, patch_model, variant("second")) as (heartbeat, _):
-        wait_for(lambda: heartbeat.default_model.manifest.name == "second")
+    heartbeat, _ = start_worker(client, patch_model, variant("second"))
+    assert heartbeat.default_model.manifest.name == "second"
 
 
 def test_it_tests_a_requested_model_in_a_child(client, patch_model, variant, monkeypatch):
@@ -47,8 +45,8 @@ def test_it_tests_a_requested_model_in_a_child(client, patch_model, variant, mon
         raise UserError("crashed its process")
 
     monkeypatch.setattr(models, "smoke_test_in_child", crash)
-    with worker_of_run(client, patch_model, patch_model.folder, variant("bad")) as (heartbeat, request):
-        assert wait_for(lambda: heartbeat.refusals.get(request)) == "crashed its process"
+    _, refusal = start_worker(client, patch_model, patch_model.folder, variant("bad"))
+    assert refusal == "crashed its process"
 
 
 @pytest.mark.parametrize("copy_of", ["model", "teacher"])
@@ -59,5 +57,5 @@ def test_it_refuses_a_damaged_copy_of_a_model_that_it_serves(client, patch_model
         requested = write_short_sighted(patch_model, "student")
         damaged = requested / TEACHER_FOLDER
     (damaged / GRAPH_FILE).write_bytes(b"junk")
-    with worker_of_run(client, patch_model, patch_model.folder, requested) as (heartbeat, request):
-        assert "damaged" in wait_for(lambda: heartbeat.refusals.get(request))
+    _, refusal = start_worker(client, patch_model, patch_model.folder, requested)
+    assert "damaged" in refusal
