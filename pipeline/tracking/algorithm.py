@@ -24,8 +24,6 @@ from tracklane.pipeline.tracking.records import DETECTION, EGO_MOTION, TENTATIVE
 from tracklane.pipeline.tracking.state import TrackerState, from_columns, to_columns
 
 _NO_MOTION = np.zeros((0, 0, 2), np.int16)
-_OUTWARD_TENTHS = np.array([10.0, 10.0, -10.0, -10.0])
-"""Multiplying a corner box by this, flooring and dividing again rounds it outwards to tenths of a pixel."""
 
 
 class TrackChange(NamedTuple):
@@ -114,9 +112,7 @@ class Tracker:
     def objects(self, width: int, height: int) -> list[TrackedObject]:
         """Returns the visible tracks, with corner boxes in the pixels of a picture of this size."""
         ids, class_indices, scores, centred = self.visible_tracks()
-        corners = np.minimum(np.maximum(to_corners(centred), 0), 1) * (width, height, width, height)
-        # Rounding outwards keeps the smallest box from losing its area.
-        boxes = np.floor(corners * _OUTWARD_TENTHS + 1e-6) / _OUTWARD_TENTHS
+        boxes = steps.to_pixels(centred, width, height)
         public_ids = ids.astype(object)
         public_ids[ids == TENTATIVE_ID] = None
         labels = self._labels_of(class_indices)

@@ -197,3 +197,20 @@ def visible(tracks: Records, bounded: bool) -> tuple[Integers, Integers, Floats,
                 boxes[count, axis] = track.box[axis]
             count += 1
     return ids[:count], class_indices[:count], scores[:count], boxes[:count]
+
+
+@kernel(array_type(float, 2), int, int)
+def to_pixels(centred: Floats, width: int, height: int) -> Floats:
+    """Converts (N, 4) centred boxes in fractions to corner boxes within a picture, to a tenth of a pixel.
+
+    Rounding outwards keeps the smallest box from losing its area.
+    """
+    corners = np.empty((len(centred), 4))
+    for row in range(len(centred)):
+        for axis, side in enumerate((width, height)):
+            centre, half = centred[row, axis], centred[row, 2 + axis] / 2
+            low = min(max(centre - half, 0.0), 1.0) * side
+            high = min(max(centre + half, 0.0), 1.0) * side
+            corners[row, axis] = np.floor(low * 10 + 1e-6) / 10
+            corners[row, 2 + axis] = np.ceil(high * 10 - 1e-6) / 10
+    return corners
