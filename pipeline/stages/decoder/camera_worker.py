@@ -56,7 +56,7 @@ class CameraWorker(threading.Thread):
         """The most seconds that a packet has waited for this thread, since the stage last reset it."""
         self.publisher: FramePublisher | None = None
         """None until this worker holds the camera's lease."""
-        self._context = context
+        self._decoder = context  # `Thread` has a `_context` of its own from Python 3.14 on.
         self._router = Router(context.catalogue, camera.options)
         self._nvdec = None if context.gpu is None else Nvdec(context.gpu, self._router.largest_input)
         self._halted = threading.Event()
@@ -96,16 +96,16 @@ class CameraWorker(threading.Thread):
         """Waits briefly for the thread, and deletes the camera's queues if it is `gone` for good."""
         self.join(timeout=1)  # One that is stuck in a read is fenced off when its lease goes.
         if gone:
-            Inbox(self._context.servers.queues, self.camera).delete()
+            Inbox(self._decoder.servers.queues, self.camera).delete()
             if self.publisher and not self.is_alive():
                 self.publisher.withdraw_requests()
 
     def _read_status(self) -> Status:
-        (status,) = committed_statuses(self._context.servers.results, [self.camera])
+        (status,) = committed_statuses(self._decoder.servers.results, [self.camera])
         return status
 
     def _open_publisher(self, lease: Lease, status: Status) -> FramePublisher:
-        self.publisher = FramePublisher(self.camera, lease, status, self._context.work_seconds)
+        self.publisher = FramePublisher(self.camera, lease, status, self._decoder.work_seconds)
         return self.publisher
 
     @contextmanager

@@ -151,7 +151,7 @@ class LiveWorker(CameraWorker):
         # After a pause we would drop what has piled up, which the present decoder has no need to.
         if self._halted.is_set() or time.time() - first.arrived > MAX_DELAY_SECONDS:
             return None
-        lease = self._context.lease(self.camera, take_over=True)
+        lease = self._decoder.lease(self.camera, take_over=True)
         assert lease
         self.lease = lease
         publisher = self._open_publisher(lease, self._read_status())
@@ -172,7 +172,7 @@ class LiveWorker(CameraWorker):
 
     def _await_holder(self, first: Frame) -> None:
         """Gives the present decoder time to get to our `first` frame, so that none falls between us."""
-        inbox = Inbox(self._context.servers.queues, self.camera)
+        inbox = Inbox(self._decoder.servers.queues, self.camera)
         while time.time() < first.arrived + _CATCH_UP_SECONDS:
             if _has_reached(inbox.position(), first) or self._halted.wait(_POLL_SECONDS):
                 return
@@ -180,7 +180,7 @@ class LiveWorker(CameraWorker):
     def _report_offline(self, error: UserError) -> None:
         """Tells the tracker that the camera is offline, unless it knows that reason already."""
         # The present decoder may reach a camera that we cannot, so the lease is taken only if it is free.
-        if not self.publisher and not self._halted.is_set() and (lease := self._context.lease(self.camera)):
+        if not self.publisher and not self._halted.is_set() and (lease := self._decoder.lease(self.camera)):
             self.lease = lease
             self._open_publisher(lease, self._read_status())
         if self.publisher and str(error) != self._offline_reason:

@@ -40,7 +40,7 @@ class RecordingWorker(CameraWorker):
         """
         if not self._await_route(publisher, math.inf):
             return None
-        threads, model_input = self._context.threads_per_recording(), self._router.largest_input()
+        threads, model_input = self._decoder.threads_per_recording(), self._router.largest_input()
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
         for selected in select_frames(recording, self.camera.options, start):
             if selected.number > publisher.position.frame:
