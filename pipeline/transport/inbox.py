@@ -20,6 +20,7 @@ from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.leases import FENCE, Lease, LeaseLost
+from tracklane.pipeline.transport.reader import after
 
 CAPACITY = 2000
 """The most entries in an inbox. Without a tracker, a live camera fills it in a minute and drops frames."""
@@ -128,8 +129,8 @@ class Inbox:
 def read_inboxes(client: RedisClient, cursors: Sequence[tuple[Inbox, StreamId]]) -> list[list[InboxEntry]]:
     """Returns the next entries after each inbox's cursor, in one round trip."""
     pipeline = client.pipeline(transaction=False)
-    for inbox, after in cursors:
-        pipeline.xrange(inbox.key, b"(" + bytes(after), count=ENTRIES_PER_READ)
+    for inbox, cursor in cursors:
+        pipeline.xrange(inbox.key, after(bytes(cursor)), count=ENTRIES_PER_READ)
     return [
         [InboxEntry(StreamId.parse(entry_id), decode_inbox(fields[b"m"])) for entry_id, fields in entries]
         for entries in pipeline.execute()

@@ -57,7 +57,7 @@ def each_entry(batch: Batch) -> Iterator[tuple[Stream, Entry]]:
 
 
 def after(entry_id: bytes) -> bytes:
-    """Returns this ID as an exclusive bound, so that a range read starts just after it."""
+    """Returns this ID as an exclusive bound, so that a range read in either direction starts past it."""
     return b"(" + entry_id
 
 
@@ -141,7 +141,7 @@ class ResultReader:
         """All of a stream's entries up to the ID `end`, newest first."""
         while entries := self.read_back([(stream, end)], _PAGE_ENTRIES)[0]:
             yield from entries
-            end = b"(" + entries[-1].id
+            end = after(entries[-1].id)
 
     def oldest_after_trimming(self, stream: Stream) -> Entry | None:
         """The oldest entry of an existing stream, or None unless earlier ones have been trimmed."""

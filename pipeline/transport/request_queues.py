@@ -20,6 +20,7 @@ from tracklane.pipeline.domain.stage_messages import InferenceRequest, QueueEntr
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import RedisClient, is_logged_or_replicated
+from tracklane.pipeline.transport.reader import block_milliseconds
 
 _GROUP = "inference"
 _ABANDONED_MILLISECONDS = 5000
@@ -147,7 +148,7 @@ class RequestQueues:
 
     def take(self, queues: Sequence[str], count: int, wait_seconds: float) -> list[Batch]:
         """Takes up to `count` new requests from each of `queues`, which must be of one shard."""
-        block = round(wait_seconds * 1000) or None
+        block = block_milliseconds(wait_seconds)
         try:
             streams = self._client.xreadgroup(_GROUP, self._worker, dict.fromkeys(queues, ">"), count, block)
         except redis.ResponseError as error:

@@ -51,7 +51,7 @@ def track(
 ) -> Generator[Result, None, None]:
     """Tracks the objects in a video or camera, and yields a `Result` for each frame.
 
-    It needs no Redis and starts no other process. A recording gives the same boxes and events as
+    It runs in this process and needs no Redis. A recording gives the same boxes and events as
     `tracklane run`, and ends after its last frame. A live camera goes on until you leave the loop.
 
     Args:
