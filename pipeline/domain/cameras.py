@@ -15,10 +15,15 @@ MAX_NAME_BYTES = 200
 MAX_CAMERAS = 10_000
 MAX_MODELS = 256
 MIN_FPS, MAX_FPS = 0.1, 1000
+MIN_ASPECT, MAX_ASPECT = 0.1, 10
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 DetectEvery = Positive | Literal["auto"]
 """How often the detector runs: on every Nth frame, or as the motion in the picture calls for."""
+Anchor = Literal["bottom", "centre"]
+"""The point of a box at which its object is taken to stand: the middle of its bottom edge, or its centre."""
+Limit = float | dict[str, float]
+"""A bound on detections: one number for every class, or a number by class."""
 
 
 class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -38,6 +43,16 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The camera's own model, in place of the default model: a name, or an absolute path."""
     guard: bool | None = None
     """Whether a specialised (student) model is spot-checked against its teacher. See `drift.guard`."""
+    aspect: Annotated[float, Meta(ge=MIN_ASPECT, le=MAX_ASPECT)] | None = None
+    """The displayed picture's width over its height. It overrides what the video itself says."""
+    anchor: Anchor | None = None
+    """Where an object stands, for lines, zones, ignored regions and the ground. By default, "bottom"."""
+    min_score: Limit | None = None
+    """The lowest score at which an object is reported, in place of the model's own threshold."""
+    min_size: Limit | None = None
+    """The least height of an object's box, as a share of the picture's height."""
+    max_size: Limit | None = None
+    """The greatest height of an object's box, as a share of the picture's height."""
 
     def over(self, defaults: "CameraOptions") -> "CameraOptions":
         """Returns these options, with each one that is None taken from `defaults`."""
