@@ -59,6 +59,8 @@ class InferenceResult(Struct, tag="Answer"):
     """The model's index for each label that it found."""
     audit: bool = False
     """True if this answers an audit's request. See `InferenceRequest.audit`."""
+    classes: tuple[str, ...] = ()
+    """The request's classes. Detections of others are included, since the tracker weighs them too."""
 
     @classmethod
     def of(
@@ -77,12 +79,17 @@ class InferenceResult(Struct, tag="Answer"):
 
     @classmethod
     def from_model(
-        cls, request_id: RequestId, manifest: Manifest, detections: Detections | None, audit: bool
+        cls,
+        request_id: RequestId,
+        manifest: Manifest,
+        detections: Detections | None,
+        classes: tuple[str, ...],
+        audit: bool,
     ) -> "InferenceResult":
         """Returns the result of running a model. `detections` is None if it failed on the picture."""
         found = Detections.of() if detections is None else detections
         result = cls.of(request_id, manifest.name, manifest.thresholds, found)
-        result.audit = audit
+        result.classes, result.audit = classes, audit
         result.set_aside = detections is None
         result.class_ids = {label: manifest.labels.index(label) for label in sorted(set(result.labels))}
         return result

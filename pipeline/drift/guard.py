@@ -62,7 +62,10 @@ def judge(
     if student.set_aside or teacher.set_aside:
         return state
     comparison = compare(
-        student.detections, student.thresholds.confident, teacher.detections, teacher.thresholds.confident
+        student.detections.only(student.classes),
+        student.thresholds.confident,
+        teacher.detections.only(teacher.classes),
+        teacher.thresholds.confident,
     )
     if not comparison.objects:  # An empty scene proves nothing.
         return replace(state, audits=state.audits + 1, doubtful_audits=0)

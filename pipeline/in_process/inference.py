@@ -91,7 +91,7 @@ class LocalInference:
 
         def detect() -> InferenceResult:
             (found,) = detector.detect([pixels], size)
-            return InferenceResult.from_model(request_id, detector.manifest, found.only(self._classes), audit)
+            return InferenceResult.from_model(request_id, detector.manifest, found, self._classes, audit)
 
         request = pool.submit(detect)
         request.add_done_callback(self._deliver)

@@ -71,7 +71,7 @@ def _process(
     from tracklane.pipeline.processor.checkpoint import Checkpoint  # noqa: PLC0415
 
     status = Status.of(camera, None)
-    processor = CameraProcessor(camera.name, camera.all_shapes, status, Checkpoint())
+    processor = CameraProcessor(camera.name, camera.all_shapes, camera.options, status, Checkpoint())
     entry_ids = map(StreamId, itertools.count(1))
     messages: deque[FrameMessage] = deque()
     events: deque[EventMessage] = deque()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tracklane.pipeline.analytics.counter import Counter, CountEvent
+from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.stage_messages import Ended, Frames, InboxEntry, InferenceResult, Offline
@@ -26,9 +27,16 @@ class CameraProcessor:
     """
 
     def __init__(
-        self, camera: str, shapes: Shapes, status: Status, checkpoint: Checkpoint, min_track_id: int = 1
+        self,
+        camera: str,
+        shapes: Shapes,
+        options: CameraOptions,
+        status: Status,
+        checkpoint: Checkpoint,
+        min_track_id: int = 1,
     ) -> None:
         self.status = status
+        self._options = options
         self.output = ResultBuilder(camera, status)
         self.synchronizer = FrameSynchronizer(
             status.live, status.published.position, checkpoint.handled, checkpoint.awaited
@@ -108,7 +116,7 @@ class CameraProcessor:
             detector.pictures_set_aside += 1
             return
         detections = self._counter.outside_ignored_regions(result.detections)
-        self._tracker.update(carry_forward(detections, motions), result.thresholds)
+        self._tracker.update(carry_forward(detections, motions), result.thresholds, result.classes)
         self._class_ids.update(result.class_ids)
         detector.model, detector.detected_frame = result.model, result.request_id.frame
         detector.frames_detected += 1
@@ -123,13 +131,14 @@ class CameraProcessor:
 
     def _add_track_events(self) -> None:
         for change in self._tracker.take_changes():
-            if change.started:
+            if change.kind == "relabelled":
+                continue
+            if change.kind == "started":
                 self.output.count_new_track(change.label)
                 self._counter.begin(change.id, change.label, change.first_box)
             else:
                 self._add_count_events(self._counter.end(change.id))
-            event = "track_started" if change.started else "track_ended"
-            self._add_object_event(type=event, id=change.id, label=change.label)
+            self._add_object_event(type=f"track_{change.kind}", id=change.id, label=change.label)
 
     def _add_count_events(self, events: Iterable[CountEvent]) -> None:
         for event in events:

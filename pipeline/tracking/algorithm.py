@@ -6,11 +6,12 @@ again. A track that the latest detections miss is *lost*, and ends unless it is 
 Boxes are in fractions of the picture, and times in seconds. The loops over tracks are compiled, in `steps`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats, to_centred, to_corners
 from tracklane.engines.detections import Detections
@@ -27,10 +28,9 @@ _NO_MOTION = np.zeros((0, 0, 2), np.int16)
 
 
 class TrackChange(NamedTuple):
-    """The start or the end of a confirmed track."""
+    """The start or the end of a confirmed track, or a change of its label."""
 
-    started: bool
-    """True if the track was confirmed, and False if it ended."""
+    kind: Literal["started", "relabelled", "ended"]
     id: int
     label: str
     first_box: Sequence[float] = ()
@@ -85,9 +85,24 @@ class Tracker:
         if any_expired:
             self._remove_tracks()
 
-    def update(self, detections: Detections, thresholds: Thresholds) -> None:
-        """Matches the current frame's detections to tracks, then corrects, starts and ends tracks."""
-        records = self._to_records(detections, thresholds)
+    def update(
+        self,
+        detections: Detections,
+        thresholds: Thresholds,
+        classes: Sequence[str] = (),
+        confident: Floats | None = None,
+    ) -> None:
+        """Matches the current frame's detections to tracks, then corrects, starts and ends tracks.
+
+        Only objects of `classes` are reported, or all if that is empty. `confident` (N,) gives each detection
+        a threshold of its own in place of `thresholds.confident`.
+        """
+        if confident is None:
+            confident = np.full(len(detections), thresholds.confident)
+        if classes:
+            wanted = np.isin(detections.labels, classes)
+            detections, confident = detections[wanted], confident[wanted]
+        records = self._to_records(detections, thresholds.weak, confident)
         affinity = steps.compute_affinity(self._tracks, self._ego_motion, records)
         assignment = assign(affinity)
 
@@ -132,14 +147,18 @@ class Tracker:
 
     def end_all(self) -> None:
         """Ends every track, as when the video ends."""
-        self._remove_tracks(remove_all=True)
+        self._remove_tracks(np.ones(len(self), bool))
+
+    def end_where(self, predicate: Callable[[Floats], NDArray[np.bool_]]) -> None:
+        """Ends the tracks, lost ones included, whose centred boxes (N, 4) `predicate` marks."""
+        self._remove_tracks(predicate(np.ascontiguousarray(self._tracks["box"])))
 
     def take_changes(self) -> list[TrackChange]:
         """Returns the starts and ends of tracks since the last call."""
         changes, self._changes = self._changes, []
         return changes
 
-    def _to_records(self, detections: Detections, thresholds: Thresholds) -> Records:
+    def _to_records(self, detections: Detections, weak: float, confident: Floats) -> Records:
         records = np.empty(len(detections), DETECTION)
         steps.fill_detections(
             records,
@@ -147,8 +166,8 @@ class Tracker:
             detections.scores,
             self._class_indices_of(detections.labels.tolist()),
             detections.colours,
-            thresholds.weak,
-            thresholds.confident,
+            weak,
+            confident,
         )
         return records
 
@@ -157,14 +176,16 @@ class Tracker:
         self._tracks["id"][row] = self._next_id
         label = self._labels[self._tracks["class_index"][row]]
         first_box = self._tracks["first_box"][row].tolist()
-        self._changes.append(TrackChange(started=True, id=self._next_id, label=label, first_box=first_box))
+        self._changes.append(TrackChange(kind="started", id=self._next_id, label=label, first_box=first_box))
         self._next_id += 1
 
-    def _remove_tracks(self, remove_all: bool = False) -> None:
-        """Removes the tracks that have expired, or all of them, and records the ends of confirmed ones."""
-        ended, kept = steps.remove_expired(self._tracks, remove_all)
+    def _remove_tracks(self, marked: NDArray[np.bool_] | None = None) -> None:
+        """Removes the tracks that have expired or are `marked`, and records the ends of confirmed ones."""
+        if marked is None:
+            marked = np.zeros(len(self), bool)
+        ended, kept = steps.remove_expired(self._tracks, marked)
         for track_id, class_index in ended.tolist():
-            self._changes.append(TrackChange(started=False, id=track_id, label=self._labels[class_index]))
+            self._changes.append(TrackChange(kind="ended", id=track_id, label=self._labels[class_index]))
         self._tracks = self._tracks[:kept]
 
     def _class_indices_of(self, labels: list[str]) -> steps.Integers:

@@ -74,7 +74,7 @@ def _confidence(score: float, weak: float, confident: float) -> float:
     array_type(np.int64),
     array_type(np.uint8, 2),
     float,
-    float,
+    array_type(float),
 )
 def fill_detections(
     detections: Records,
@@ -83,13 +83,13 @@ def fill_detections(
     class_indices: Integers,
     colours: NDArray[np.uint8],
     weak: float,
-    confident: float,
+    confident: Floats,
 ) -> None:
     """Fills N `DETECTION` records from parallel arrays of N rows. `boxes` are centred."""
     for row, detection in enumerate(detections):
         detection.class_index = class_indices[row]
         detection.score = scores[row]
-        detection.confidence = _confidence(scores[row], weak, confident)
+        detection.confidence = _confidence(scores[row], weak, confident[row])
         for axis in range(4):
             detection.box[axis] = boxes[row, axis]
         for index in range(colours.shape[1]):
@@ -161,16 +161,16 @@ def correct(
     return count
 
 
-@kernel(TRACK_ARRAY, bool)
-def remove_expired(tracks: Records, remove_all: bool) -> tuple[Integers, int]:
-    """Removes the expired tracks, or all of them, by moving those that are kept to the front of the array.
+@kernel(TRACK_ARRAY, array_type(bool))
+def remove_expired(tracks: Records, marked: NDArray[np.bool_]) -> tuple[Integers, int]:
+    """Removes the expired and the `marked` tracks, by moving those that are kept to the front of the array.
 
     Returns the ID and class index of each confirmed track that was removed, as (N, 2), and the number kept.
     """
     ended = np.empty((len(tracks), 2), np.int64)
     kept_count = ended_count = 0
-    for track in tracks:
-        if not (remove_all or lifecycle.has_expired(track, len(tracks))):
+    for row, track in enumerate(tracks):
+        if not (marked[row] or lifecycle.has_expired(track, len(tracks))):
             tracks[kept_count] = track
             kept_count += 1
         elif track.id != TENTATIVE_ID:

@@ -194,11 +194,11 @@ class ModelServer:
             _log_set_aside(batch.jobs[0], f"{batch.attempts} workers died with it")
             results = [None]
         for job, found in zip(batch.jobs, results, strict=True):
-            wanted = None if found is None else found.only(job.request.classes)
-            self._results.send(
-                job.request,
-                InferenceResult.from_model(job.request.request_id, manifest, wanted, job.request.audit),
+            request = job.request
+            result = InferenceResult.from_model(
+                request.request_id, manifest, found, request.classes, request.audit
             )
+            self._results.send(request, result)
         self.last_used = time.monotonic()
         self._queues.finish(batch)
         with _statistics_lock:

@@ -153,7 +153,10 @@ class TrackedCamera:
             checkpoint.handled = StreamId()
         status = Status.of(self.camera, last)
         status.published.event_number = max(status.published.event_number, clock)
-        return CameraProcessor(self.camera.name, self.camera.all_shapes, status, checkpoint, min_track_id)
+        camera = self.camera
+        return CameraProcessor(
+            camera.name, camera.all_shapes, camera.options, status, checkpoint, min_track_id
+        )
 
     def _explain_silence(self, now: float) -> None:
         """Handles an inbox that has had no new entries for a while, according to the cause.

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.pipeline.tracking.test_algorithm import moving, seen
 from tests.support.patches import THRESHOLDS
 from tracklane.engines.manifest import Size
+from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.domain.stage_messages import (
     Ended,
@@ -49,7 +50,9 @@ def play(messages, live, crashes=()):
 
     Returns the frame messages, the events' types and IDs, and what is left in the inbox.
     """
-    processor = CameraProcessor("c", SHAPES, Status(added=1, run="r", live=live), Checkpoint())
+    processor = CameraProcessor(
+        "c", SHAPES, CameraOptions(), Status(added=1, run="r", live=live), Checkpoint()
+    )
     inbox, frames, events = [], [], []
     for number, message in enumerate(messages, 1):
         inbox.append(InboxEntry(StreamId(number), message))
@@ -61,7 +64,9 @@ def play(messages, live, crashes=()):
         inbox = [entry for entry in inbox if entry.id >= processor.synchronizer.oldest_needed()]
         if number in crashes:
             checkpoint = msgspec.json.decode(msgspec.json.encode(processor.checkpoint()), type=Checkpoint)
-            processor = CameraProcessor("c", SHAPES, Status.from_json(processor.status.to_json()), checkpoint)
+            processor = CameraProcessor(
+                "c", SHAPES, CameraOptions(), Status.from_json(processor.status.to_json()), checkpoint
+            )
     return frames, events, inbox
 
 

@@ -51,7 +51,7 @@ def test_scores_decide_how_a_track_starts():
     assert step(tracker, seen(0.1, score=0.6)) == {None: 100} and tracker.take_changes() == []
     assert step(tracker, seen(0.1, score=0.6)) == {1: 100}
     assert tracker.take_changes() == [
-        (True, 1, "person", pytest.approx(to_centred(seen(0.1).boxes)[0].tolist()))
+        ("started", 1, "person", pytest.approx(to_centred(seen(0.1).boxes)[0].tolist()))
     ]
     assert step(tracker, seen(0.1, score=0.3)) == {1: 100}
 
@@ -106,7 +106,7 @@ def test_tracks_end_when_the_detector_stops_but_not_when_frames_are_rare():
     step(tracker, seen(0.1))
     assert step(tracker, seen(0.1), moving(), seconds=60) == {1: 100}
     assert [step(tracker, motion=moving(), seconds=1) for _ in range(31)][-2:] == [{1: 100}, {}]
-    assert tracker.take_changes()[-1] == (False, 1, "person", ())
+    assert tracker.take_changes()[-1] == ("ended", 1, "person", ())
 
 
 @pytest.mark.parametrize("after", [0, -0.02], ids=["stop", "bounce"])
@@ -165,10 +165,12 @@ def test_an_object_that_stands_for_hours_keeps_its_id_through_misses_and_long_oc
         hidden = second > 300 and (second % 1800 < 90 or random.random() < 0.1)
         detections = seen() if hidden else seen(0.4 + random.normal(0, 0.003), shades=[100])
         found = step(tracker, None if second % 5 else detections, moving(), seconds=1)
-    assert tracker.take_changes() == [(True, 1, "person", ANY)] and found == {1: pytest.approx(400, abs=10)}
+    assert tracker.take_changes() == [("started", 1, "person", ANY)] and found == {
+        1: pytest.approx(400, abs=10)
+    }
     for _ in range(125):
         step(tracker, seen(), moving(), seconds=1)
-    assert tracker.take_changes() == [(False, 1, "person", ())]
+    assert tracker.take_changes() == [("ended", 1, "person", ())]
 
 
 def test_a_missed_object_is_shown_only_briefly_and_only_behind_another():
@@ -231,7 +233,7 @@ def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story):
         changes, shown = tracker.take_changes(), tracker.objects(640, 480)
         assert (changes, shown) == (restored.take_changes(), restored.objects(640, 480))
         for change in changes:
-            if change.started:
+            if change.kind == "started":
                 assert change.id not in ever
                 alive.add(change.id)
                 ever.add(change.id)
