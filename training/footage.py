@@ -58,7 +58,7 @@ def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
         frames = sample(source, count)
     scaler = VideoReformatter()
     for frame in frames:
-        yield frame.scaled(scaler, spec.place(frame.size).content, "rgb24")
+        yield frame.scaled(scaler, spec.place(frame.display_size).content, "rgb24")
 
 
 def is_live(source: str) -> bool:

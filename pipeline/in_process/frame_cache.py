@@ -58,8 +58,14 @@ class FrameCache:
         camera, frame = self._camera, self._replayed
         earliest = (keyframe.pts if keyframe else 0.0) - _MAX_SKIPPED_SECONDS
         if not frame or not earliest <= frame.pts <= pts + _SAME_FRAME_SECONDS:
-            location, fps = expand(camera.source), camera.options.fps
-            self._replay = iter(Recording(location, model_input=self._model_input, start=keyframe, fps=fps))
+            recording = Recording(
+                expand(camera.source),
+                model_input=self._model_input,
+                start=keyframe,
+                fps=camera.options.fps,
+                aspect=camera.options.aspect,
+            )
+            self._replay = iter(recording)
             frame = next(self._replay, None)
         while frame and frame.pts < pts - _SAME_FRAME_SECONDS:
             frame = next(self._replay, None)

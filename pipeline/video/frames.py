@@ -20,6 +20,8 @@ VideoPacket: TypeAlias = "av.Packet[av.VideoStream]"
 
 PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}
 """The codec option that refuses oversized pictures. It leaves room, since FFmpeg counts padding too."""
+MAX_PIXEL_ASPECT = 4
+"""A tag that makes a pixel more than this many times as wide as high, or as high as wide, is ignored."""
 
 
 class DecodedPicture(NamedTuple):
@@ -35,6 +37,22 @@ class DecodedPicture(NamedTuple):
     """The timestamp that the stream states, in seconds. It may be missing, repeat or jump."""
     damaged: bool = False
     """Whether the picture failed to decode cleanly, or is predicted from one that did so."""
+    pixel_aspect: float = 1.0
+    """A stored pixel's width over its height, as the video's tag states it (the sample aspect ratio)."""
+
+    def display_size(self, aspect: float | None = None) -> Size:
+        """Returns the size of the upright picture, with one side stretched so that its pixels are square.
+
+        `aspect`, the upright picture's width over its height, overrides the tag.
+        """
+        height, width = self.stored.turned(self.quarter_turns)
+        if aspect is not None:
+            pixel_aspect = aspect * height / width
+        else:
+            pixel_aspect = 1 / self.pixel_aspect if self.quarter_turns % 2 else self.pixel_aspect
+        if pixel_aspect >= 1:
+            return Size(height, round(width * pixel_aspect))
+        return Size(round(height / pixel_aspect), width)
 
 
 def seconds_of(ticks: int | None, time_base: Fraction | AVRational | None) -> float | None:
@@ -43,6 +61,11 @@ def seconds_of(ticks: int | None, time_base: Fraction | AVRational | None) -> fl
     PyAV 18 gives an unset time base as None, and PyAV 19 as 0.
     """
     return float(ticks * time_base) if ticks is not None and time_base else None
+
+
+def _pixel_aspect(tag: Fraction | AVRational | None) -> float | None:
+    """Returns a sample aspect ratio as a number, or None if it is unset or absurd."""
+    return float(tag) if tag and 1 / MAX_PIXEL_ASPECT <= float(tag) <= MAX_PIXEL_ASPECT else None
 
 
 def codec_options(name: str) -> dict[str, Any]:
@@ -69,6 +92,9 @@ class SoftwareDecoder:
         self._stream = stream
         self._timestamps = BestEffortTimestamps()
         self.codec = stream.codec_context
+        # The container's tag overrides the codec's. Where they agree we follow the codec, which may change.
+        stated = _pixel_aspect(stream.sample_aspect_ratio)
+        self._container_aspect = None if stated == _pixel_aspect(self.codec.sample_aspect_ratio) else stated
 
     def decode(self, packet: "VideoPacket | None") -> list[DecodedPicture]:
         """Returns the pictures that a packet completes. An empty packet, or None, drains the codec."""
@@ -78,6 +104,7 @@ class SoftwareDecoder:
                 Size(image.height, image.width),
                 round(image.rotation / 90) % 4,
                 self._seconds(self._timestamps.choose(image)),
+                pixel_aspect=self._container_aspect or _pixel_aspect(self.codec.sample_aspect_ratio) or 1.0,
             )
             for image in self.codec.decode(packet)
         ]
@@ -109,6 +136,8 @@ class Frame:
     """A checksum of a live camera's packet, by which two decoders recognise the same frame."""
     keyframe: Keyframe | None = None
     """How to resume a recording at this frame. None unless decoding can start here."""
+    stated_aspect: float | None = None
+    """The camera's `aspect` setting, which overrides the video's own tag."""
 
     @property
     def image(self) -> av.VideoFrame:
@@ -120,8 +149,19 @@ class Frame:
 
     @property
     def size(self) -> Size:
-        """The size of the source's picture, turned upright, in pixels."""
+        """The size of the source's picture, turned upright, in its own pixels. Published boxes use these."""
         return self.decoded.stored.turned(self.quarter_turns)
+
+    @property
+    def display_size(self) -> Size:
+        """The size of the upright picture in square pixels. Models and people are shown this shape."""
+        return self.decoded.display_size(self.stated_aspect)
+
+    def display_size_within(self, longer_side: int, min_side: int = 1) -> Size:
+        """Returns `display_size`, scaled down if need be so that no side exceeds `longer_side`."""
+        size = self.display_size
+        scale = min(1.0, longer_side / max(size))
+        return Size(*(max(min_side, round(side * scale)) for side in size))
 
     def scaled(
         self, scaler: VideoReformatter, size: Size, pixel_format: str, rough: bool = False

@@ -37,6 +37,7 @@ class LiveStream:
         nvdec: Nvdec | None = None,
         model_input: Callable[[], InputSpec] | None = None,
         *,
+        aspect: Callable[[], float | None] = lambda: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         """Prepares to decode. Nothing is opened until the iteration begins.
@@ -45,6 +46,7 @@ class LiveStream:
             receiver: The source's packets.
             nvdec: If given, a GPU decodes.
             model_input: If given, frames need only be right once scaled to it, which can be faster.
+            aspect: Returns the camera's current `aspect` setting.
             clock: Returns the Unix seconds by which a packet's delay is judged.
         """
         self.frames = 0
@@ -54,6 +56,7 @@ class LiveStream:
         self._receiver = receiver
         self._nvdec = nvdec
         self._model_input = model_input
+        self._aspect = aspect
         self._clock = clock
         self._timeline = Timeline()
         self._connection: Connection | None = None
@@ -118,6 +121,7 @@ class LiveStream:
                 arrived=arrived,
                 file_position=file_position,
                 fingerprint=fingerprint,
+                stated_aspect=self._aspect(),
             )
 
     def _disconnect_if_undecodable(self, received: ReceivedPacket, decoder: ResilientDecoder) -> None:
@@ -159,4 +163,4 @@ class LiveStream:
     def _open_decoder(self, stream: av.VideoStream) -> SoftwareDecoder:
         if self._model_input and not self._nvdec and stream.codec_context.name == "h264":
             return AdaptiveDeblockingDecoder(stream, self._model_input)
-        return open_decoder(stream, self._nvdec, live=True)
+        return open_decoder(stream, self._nvdec, live=True, aspect=self._aspect())

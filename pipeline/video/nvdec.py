@@ -49,14 +49,16 @@ class Nvdec(NamedTuple):
     """Returns the detector's current input, which decides how far frames are scaled down."""
 
 
-def open_decoder(stream: av.VideoStream, nvdec: Nvdec | None, live: bool = False) -> SoftwareDecoder:
+def open_decoder(
+    stream: av.VideoStream, nvdec: Nvdec | None, live: bool = False, aspect: float | None = None
+) -> SoftwareDecoder:
     """Returns a GPU decoder if `nvdec` is given and can take the stream's codec, else a software one.
 
     Only a `live` stream moves to the CPU while the GPU's decoder is saturated. A recording must give the same
-    pictures on every run.
+    pictures on every run. `aspect` is the camera's setting, which decides the shape that the GPU scales to.
     """
     if nvdec and stream.codec_context.name in _SEQUENCE_HEADER:
-        return BalancedNvdecDecoder(stream, nvdec) if live else NvdecDecoder(stream, nvdec)
+        return BalancedNvdecDecoder(stream, nvdec, aspect) if live else NvdecDecoder(stream, nvdec, aspect)
     return SoftwareDecoder(stream)
 
 
@@ -81,13 +83,14 @@ def open_codec(stream: av.VideoStream, size: Size, device: int) -> av.VideoCodec
 class NvdecDecoder(SoftwareDecoder):
     """Decodes a stream on the GPU, and falls back to the CPU for good if the GPU refuses it.
 
-    The GPU's frames say nothing of the source's size or rotation. So whenever a keyframe brings a new
+    The GPU's frames say nothing of the source's size, rotation or aspect. So whenever a keyframe brings a new
     sequence header, that one frame is also decoded in software.
     """
 
-    def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
+    def __init__(self, stream: av.VideoStream, nvdec: Nvdec, aspect: float | None = None) -> None:
         super().__init__(stream)
         self._nvdec = nvdec
+        self._aspect = aspect
         unit = _SEQUENCE_HEADER[stream.codec_context.name]
         self._header_filter = f"filter_units=pass_types={unit}"
         self._headers: BitStreamFilterContext | None = None
@@ -95,6 +98,7 @@ class NvdecDecoder(SoftwareDecoder):
         self._gpu_codec: av.VideoCodecContext | None = None
         self._stored = Size(0, 0)
         self._quarter_turns = 0
+        self._pixel_aspect = 1.0
         self._refused = False
         self._has_timestamps = False
         self._replay: list[VideoPacket | None] | None = None
@@ -145,14 +149,14 @@ class NvdecDecoder(SoftwareDecoder):
         return is_new
 
     def _open_gpu_codec(self, packet: VideoPacket) -> None:
-        """Decodes a keyframe in software to learn its size and rotation, and opens the GPU's codec."""
+        """Decodes a keyframe in software to learn its size and shape, and opens the GPU's codec."""
         probed = [*super().decode(packet), *super().decode(None)]
         super().reset()
         if not probed:
             raise av.InvalidDataError(0, "its keyframe holds no picture")
         stored, turns = probed[-1].stored, probed[-1].quarter_turns
-        content = self._nvdec.model_input().place(stored.turned(turns)).content.turned(turns)
-        self._stored, self._quarter_turns = stored, turns
+        content = self._nvdec.model_input().place(probed[-1].display_size(self._aspect)).content.turned(turns)
+        self._stored, self._quarter_turns, self._pixel_aspect = stored, turns, probed[-1].pixel_aspect
         size = Size(min(content.height, stored.height), min(content.width, stored.width))
         self._gpu_codec = open_codec(self._stream, size, self._nvdec.device)
 
@@ -177,6 +181,7 @@ class NvdecDecoder(SoftwareDecoder):
                 self._stored,
                 self._quarter_turns,
                 self._seconds(image.pts if self._has_timestamps else None),
+                pixel_aspect=self._pixel_aspect,
             )
             for image in images
         ]
@@ -185,8 +190,8 @@ class NvdecDecoder(SoftwareDecoder):
 class BalancedNvdecDecoder(NvdecDecoder):
     """Decodes a live stream on the GPU, but on the CPU for as long as the GPU's decoder is saturated."""
 
-    def __init__(self, stream: av.VideoStream, nvdec: Nvdec) -> None:
-        super().__init__(stream, nvdec)
+    def __init__(self, stream: av.VideoStream, nvdec: Nvdec, aspect: float | None = None) -> None:
+        super().__init__(stream, nvdec, aspect)
         self._balancer = balancer_for(nvdec.device)
         self._on_cpu = False
         if self._balancer.is_full():

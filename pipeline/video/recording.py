@@ -81,6 +81,7 @@ class Recording:
         nvdec: Nvdec | None = None,
         start: Keyframe | None = None,
         fps: float | None = None,
+        aspect: float | None = None,
     ) -> None:
         """Lists the source's files, without decoding any.
 
@@ -91,6 +92,7 @@ class Recording:
             nvdec: If given, a GPU decodes.
             start: The keyframe at which to resume.
             fps: The rate of a folder of still frames.
+            aspect: The upright picture's true width over its height, if the video's tag is not to be used.
         """
         self.faults = list(start.faults if start else ())
         """A sentence for each file so far that was unreadable, truncated or damaged."""
@@ -101,6 +103,7 @@ class Recording:
         self._model_input = model_input
         self._nvdec = nvdec
         self._start = start
+        self._aspect = aspect
         self._timeline = Timeline(start.pts if start else 0.0)
 
     def __iter__(self) -> Iterator[Frame]:
@@ -130,7 +133,7 @@ class Recording:
     ) -> Iterator[Frame]:
         """Yields one clip's frames, from the keyframe `start` if there is one, and records its faults."""
         self._timeline.restart(frame_rate(stream), may_jump(container))
-        decoder = ResilientDecoder(stream, open_decoder(stream, self._nvdec))
+        decoder = ResilientDecoder(stream, open_decoder(stream, self._nvdec, aspect=self._aspect))
         # Counting packets is exact in every format, which seeking is not, and costs little beside decoding.
         skipped = start.packet if start else 0
         keyframe_packets: dict[int | None, int] = {}  # The number of each keyframe's packet, by its PTS.
@@ -160,7 +163,14 @@ class Recording:
                         faults=tuple(self.faults),
                         damaged_packets=decoder.damaged_packets,
                     )
-                yield Frame(each, pts, first=first, reordered=decoder.has_b_frames, keyframe=keyframe)
+                yield Frame(
+                    each,
+                    pts,
+                    first=first,
+                    reordered=decoder.has_b_frames,
+                    keyframe=keyframe,
+                    stated_aspect=self._aspect,
+                )
                 frames += 1
 
         if clip.stills:

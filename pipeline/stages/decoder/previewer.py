@@ -6,7 +6,6 @@ import time
 import cv2
 from av.video.reformatter import VideoReformatter
 
-from tracklane.engines.manifest import Size
 from tracklane.pipeline.transport.previews import Interest
 from tracklane.pipeline.video.frames import Frame
 
@@ -27,6 +26,5 @@ class Previewer:
         if not interest or time.monotonic() - self._made < _INTERVAL_SECONDS[interest]:
             return None
         self._made = time.monotonic()
-        scale = min(1.0, _LONGER_SIDE_PIXELS[interest] / max(frame.size))
-        size = Size(*(max(1, round(side * scale)) for side in frame.size))
+        size = frame.display_size_within(_LONGER_SIDE_PIXELS[interest])
         return cv2.imencode(".jpg", frame.scaled(self._scaler, size, "bgr24"), _QUALITY)[1].tobytes()

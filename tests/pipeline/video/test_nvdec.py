@@ -12,6 +12,7 @@ from av.video.reformatter import VideoReformatter
 from tests.support.live import receiver_of
 from tests.support.motion import shifts_under
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, red_box, write_clip, write_turned
+from tests.support.servers import ffmpeg
 from tracklane.engines import gpus
 from tracklane.engines.manifest import InputSpec, Size
 from tracklane.pipeline.video import nvdec, nvdec_load
@@ -174,3 +175,10 @@ def test_a_stream_for_which_the_gpu_has_no_memory_goes_to_the_cpu(clip, monkeypa
 
     monkeypatch.setattr(nvdec, "open_codec", refuse)
     assert len(assert_same_video(clip, {(HEIGHT, WIDTH)})) == FRAMES
+
+
+def test_squeezed_pictures_are_scaled_to_their_true_shape():
+    ffmpeg("-i", write_clip(Path("a.mp4"), 5), "-c", "copy", "-aspect", "32:9", "wide.mp4")
+    assert assert_same_video("wide.mp4", {(90, 320)})[0].display_size == Size(HEIGHT, 2 * WIDTH)
+    frame, *_ = Recording("wide.mp4", nvdec=ON_GPU, aspect=1.0)
+    assert (frame.image.height, frame.image.width) == (320, 320)
