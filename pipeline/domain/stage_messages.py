@@ -146,7 +146,7 @@ class FrameMeta(Struct, array_like=True):
     time: float
     """Unix seconds."""
     size: Size
-    """The size of the upright source picture."""
+    """The size of the upright source picture, in its own pixels."""
     packed_motion: PackedMotion | None
     request_id: RequestId | None = None
     """Set if the frame was sent to inference."""
@@ -161,6 +161,14 @@ class FrameMeta(Struct, array_like=True):
     student: str = ""
     """The digest of the camera's student model, if the frame has a request and the drift guard is on."""
     audit: Audit | None = None
+    display_size: Size | None = None
+    """The size of the upright picture in square pixels. None means that it is `size`."""
+
+    @property
+    def aspect(self) -> float:
+        """The picture's true width over its height."""
+        height, width = self.display_size or self.size
+        return width / height
 
     @property
     def motion(self) -> MotionField | None:

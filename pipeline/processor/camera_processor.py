@@ -87,7 +87,7 @@ class CameraProcessor:
     def _track(self, synced: SyncedFrame) -> None:
         """Moves the tracks on to a frame, corrects them with any detections, counts and publishes them."""
         frame, detector = synced.meta, self.status.detector
-        aspect = frame.size.width / frame.size.height
+        aspect = frame.aspect
         self._tracker.advance(frame.pts - self.status.published.position.pts, frame.motion, aspect)
         if synced.late:
             self._apply(synced.late.result, synced.late.motions)
