@@ -60,7 +60,8 @@ class Counter:
         """`tracks` gives the label of each track that is under way, by its ID."""
         self._counts = counts
         self._lines, self._zones = list(shapes.lines), list(shapes.zones)
-        outlines = [*map(list, shapes.lines.values()), *(zone.points for zone in shapes.zones.values())]
+        outlines = [list(line.points) for line in shapes.full_lines.values()]
+        outlines += [zone.points for zone in shapes.zones.values()]
         self.has_shapes = bool(outlines)
         """Whether there is any line or zone to count at."""
         self._outlines = Outlines.of(outlines)

@@ -60,17 +60,20 @@ class Outlines(NamedTuple):
 
 
 @inlined
-def _anchor(box: Floats) -> tuple[float, float]:
-    """Returns the middle of the bottom edge of the part of a box that is in the picture."""
-    left = max(box[0] - box[2] / 2, _INSET)
-    right = min(box[0] + box[2] / 2, 1 - _INSET)
-    x = min(max((left + right) / 2, _INSET), 1 - _INSET)
-    y = min(max(box[1] + box[3] / 2, _INSET), 1 - _INSET)
-    return x, y
+def _in_picture(coordinate: float) -> float:
+    return min(max(coordinate, _INSET), 1 - _INSET)
 
 
 @inlined
-def _contains(points: Floats, start: int, end: int, x: float, y: float) -> bool:
+def anchor(box: Floats, centre: bool) -> tuple[float, float]:
+    """Returns the `centre`, or else the middle of the bottom edge, of the part of a box in the picture."""
+    x = (_in_picture(box[0] - box[2] / 2) + _in_picture(box[0] + box[2] / 2)) / 2
+    top, bottom = _in_picture(box[1] - box[3] / 2), _in_picture(box[1] + box[3] / 2)
+    return x, (top + bottom) / 2 if centre else bottom
+
+
+@inlined
+def contains(points: Floats, start: int, end: int, x: float, y: float) -> bool:
     """Returns whether a polygon contains a point, by the even-odd rule."""
     inside = False
     previous = end - 1
@@ -119,7 +122,7 @@ def _crossing(points: Floats, start: int, from_x: float, from_y: float, x: float
 @kernel(array_type(float))
 def anchor_of(box: Floats) -> tuple[float, float]:
     """Returns the anchor of one (4,) centred box."""
-    return _anchor(box)
+    return anchor(box, False)
 
 
 @kernel(array_type(float, 2), array_type(np.int64), array_type(float, 2))
@@ -127,9 +130,9 @@ def outside_all(points: Floats, starts: Integers, boxes: Floats) -> NDArray[np.b
     """Returns which of (N, 4) centred boxes have their anchor outside every polygon of some `Outlines`."""
     outside = np.ones(len(boxes), np.bool_)
     for row in range(len(boxes)):
-        x, y = _anchor(boxes[row])
+        x, y = anchor(boxes[row], False)
         for shape in range(len(starts) - 1):
-            if _contains(points, starts[shape], starts[shape + 1], x, y):
+            if contains(points, starts[shape], starts[shape + 1], x, y):
                 outside[row] = False
     return outside
 
@@ -173,7 +176,7 @@ def observe(
         row = int(np.searchsorted(track_ids, visible_ids[index]))
         if row == len(track_ids) or track_ids[row] != visible_ids[index]:
             continue
-        x, y = _anchor(boxes[index])
+        x, y = anchor(boxes[index], False)
         margin = MARGIN * math.sqrt(boxes[index, 2] * boxes[index, 3] * aspect)
         from_x, from_y = (x, y) if math.isnan(anchors[row, 0]) else (anchors[row, 0], anchors[row, 1])
         anchors[row, 0], anchors[row, 1] = x, y
@@ -186,7 +189,7 @@ def observe(
                     event = INWARD if net > 0 else OUTWARD
                     net = 0
                 state[row, shape, NET_CROSSINGS] = net
-            elif _contains(points, start, end, x, y):
+            elif contains(points, start, end, x, y):
                 visit = state[row, shape, VISIT]
                 state[row, shape, LAST_INSIDE_AT] = now
                 if visit == _OUTSIDE:

@@ -18,7 +18,7 @@ from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
 from tracklane.pipeline.domain.redaction import VARIABLE, without_secrets
-from tracklane.pipeline.domain.shapes import Line, Polygon, Shapes, Zone
+from tracklane.pipeline.domain.shapes import Line, Polygon, Segment, Shapes, Zone
 from tracklane.pipeline.domain.sources import check_source, with_absolute_paths
 
 CONFIG_VERSION = 1
@@ -37,7 +37,7 @@ class CameraSection(CameraOptions, frozen=True, kw_only=True):
     """Whether a recording is played endlessly, as a live camera."""
     start_time: float | None = None
     """When a recording's first frame was taken, in Unix seconds."""
-    lines: dict[str, Line] = {}
+    lines: dict[str, Segment | Line] = {}
     zones: dict[str, Zone] = {}
     ignore: dict[str, Polygon] = {}
 
