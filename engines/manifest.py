@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from tracklane.engines.errors import UserError, suggestion
 
 BUNDLE_FORMAT = 1
+MOTION = "motion"
+"""The name of the model that has no network, and finds whatever moves. See `engines.motion`."""
 MIN_SIDE, MAX_SIDE = 32, 4096
 """The bounds of a model's input height and width, in pixels."""
 MAX_PIXELS = 70_000_000
@@ -157,6 +159,18 @@ class Manifest(Struct, frozen=True, kw_only=True):
     checksums: dict[str, str] = {}
     """The SHA-256 of every other file, by its path within the bundle."""
 
+    @property
+    def is_motion(self) -> bool:
+        """Whether this is the `motion` model, which runs in a camera's decoder and not on a back end."""
+        return self.importer == MOTION
+
+    def require_network(self, reason: str) -> None:
+        """Raises `UserError` for the `motion` model. `reason` completes "it has no network, so"."""
+        if self.is_motion:
+            raise UserError(
+                f"The model {MOTION} compares the frames of a video and has no network, so {reason}."
+            )
+
     def build_for(self, backend: str) -> Build | None:
         """Returns what was built, if it was built for this back end."""
         return self.build if self.build and self.build.backend == backend else None
@@ -171,6 +185,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
         for name in wanted:
             if plain_label(name) not in known:
                 hint = suggestion(name, known.values()) or f" It knows: {', '.join(known.values())}."
+                if self.is_motion:
+                    hint = f" It calls whatever moves {self.labels[0]!r}, so give it no classes."
                 raise UserError(f"The model {self.name} has no class {name!r}.{hint}")
             resolved.append(known[plain_label(name)])
         return tuple(resolved)

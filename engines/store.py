@@ -18,7 +18,9 @@ from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.importers.coco import COCO_LABELS
 from tracklane.engines.importers.darknet_files import find_files
 from tracklane.engines.importers.hints import Hints
+from tracklane.engines.importers.motion import motion_manifest
 from tracklane.engines.importers.process import run_importer
+from tracklane.engines.manifest import MOTION
 from tracklane.engines.zoo import OnnxDownload, PublishedModel, find_published, published_names
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class _Original(NamedTuple):
     """A path, a Hugging Face name, or a file that has yet to be downloaded."""
     name: str
     identity: list[str] | str
-    """Its cache key: the checksums of its files, or else its Hugging Face name."""
+    """Its cache key: the checksums of its files, its Hugging Face name, or the manifest of `motion`."""
     published: bool = False
 
 
@@ -56,6 +58,8 @@ def locate_model(model: str, folder: Path = Path()) -> str:
     path = folder / Path(model).expanduser()
     if published := _published(model, path):
         return published.name
+    if _is_motion(model, path):
+        return MOTION
     return str(path.absolute()) if path.exists() else model
 
 
@@ -63,14 +67,17 @@ def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
     """Opens a model as a bundle, downloading and importing it first unless it is cached.
 
     Args:
-        model: A name from `engines.zoo`, a bundle's folder, an ONNX or Darknet file, a Hugging Face name,
-            or a folder saved by transformers.
+        model: A name from `engines.zoo`, `motion`, a bundle's folder, an ONNX or Darknet file, a Hugging
+            Face name, or a folder saved by transformers.
         hints: What the user says about a model whose files do not describe it.
     """
     path = Path(model).expanduser()
     hints = hints or Hints()
     if published := _published(model, path):
         return _cached_or_imported(_published_original(published), hints)
+    if _is_motion(model, path):
+        identity = msgspec.json.encode(motion_manifest(hints)).decode()
+        return _cached_or_imported(_Original(MOTION, MOTION, MOTION, identity), hints)
     if path.is_dir() and not _is_transformers_folder(path):
         if hints.layout or hints.labels or hints.normalise:
             raise UserError(f"{model} is a bundle. Give --layout, --labels or --normalise with the original.")
@@ -90,9 +97,15 @@ def _published(model: str, path: Path) -> PublishedModel | None:
     folder of results that happens to have the same name does not.
     """
     published = find_published(model)
-    if published and ((path / MANIFEST_FILE).is_file() or _is_transformers_folder(path)):
-        return None
-    return published
+    return None if published and _holds_model(path) else published
+
+
+def _is_motion(model: str, path: Path) -> bool:
+    return model.lower() == MOTION and not _holds_model(path)
+
+
+def _holds_model(path: Path) -> bool:
+    return (path / MANIFEST_FILE).is_file() or _is_transformers_folder(path)
 
 
 def _is_transformers_folder(path: Path) -> bool:
@@ -126,7 +139,7 @@ def _find_original(model: str, path: Path) -> _Original:
         )
     if _HUB_NAME.fullmatch(model) and suffix not in _MODEL_FILE_SUFFIXES:
         return _Original("huggingface", model, path.name, identity=model)
-    names = published_names()
+    names = [*published_names(), MOTION]
     raise UserError(
         f"Unknown model {model!r}: there is no such file or folder, and it is neither a Hugging Face name "
         f"nor one of {', '.join(names)}.{suggestion(model, names)}"
@@ -182,6 +195,9 @@ def _cached_or_imported(original: _Original, hints: Hints) -> Bundle:
 
 def _import(original: _Original, hints: Hints, folder: Path) -> Bundle:
     """Writes the bundle of `original` into the empty `folder`."""
+    if original.importer == MOTION:
+        write_manifest(folder, motion_manifest(hints))
+        return Bundle.open(folder)
     source = original.source
     if isinstance(source, OnnxDownload):
         source = str(source.fetch(cache_folder() / "downloads"))

@@ -56,6 +56,7 @@ def build_bundle(
     replaces the model's input sizes. `calibrate` is the footage that INT8 needs. `svd` compresses a trained
     model's fully connected layers.
     """
+    source.manifest.require_network("there is nothing to build")
     spec = source.manifest.input.with_size(size) if size else source.manifest.input
     plans = _list_plans(source, backend, precision, device)
     if (precision == "int8") != bool(calibrate):

@@ -14,4 +14,5 @@ def open_runner(bundle: Bundle, backend: str = "auto", device: int | None = None
 
     Each engine is checked before its first use. A named back end is never swapped for another.
     """
+    bundle.manifest.require_network("it cannot run on single pictures")
     return FallbackRunner(bundle, list_candidates(bundle, backend, device))

@@ -4,14 +4,13 @@ import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from av.video.reformatter import VideoReformatter
-
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import Detector
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.stage_messages import FrameMeta, InferenceResult, RequestId
 from tracklane.pipeline.drift.guard import AuditSchedule, is_guarded, largest_input, reported_classes
+from tracklane.pipeline.stages.decoder.requests import ModelInput, Request, RequestMaker, Route
 from tracklane.pipeline.video.frames import Frame
 
 _TOKEN = 0
@@ -30,24 +29,23 @@ class LocalInference:
         deliver: Callable[[Future[InferenceResult]], None],
     ) -> None:
         self.audits = AuditSchedule()
-        self.guarded = is_guarded(bundle.manifest, options)
-        self._bundle, self._deliver = bundle, deliver
-        self._classes = reported_classes(bundle.manifest, options)
-        self._scaler = VideoReformatter()
+        self._maker, self._deliver = RequestMaker(self.audits), deliver
+        teacher = bundle.teacher() if is_guarded(bundle.manifest, options) else None
+        self._route = Route(bundle, teacher, reported_classes(bundle.manifest, options))
         self._unanswered: list[Future[InferenceResult]] = []
-        bundles = [bundle, bundle.teacher()] if self.guarded else [bundle]
-        self.largest_input = largest_input(each.manifest for each in bundles)
+        self.largest_input = largest_input(each.manifest for each in self._route.models)
         with contextlib.ExitStack() as stack:
-            self._detectors = [
-                Detector(
+            self._detectors = {
+                each.digest: Detector(
                     each.manifest,
                     stack.enter_context(contextlib.closing(open_runner(each, backend, device))),
                     blend=True,
                 )
-                for each in bundles
-            ]
+                for each in self._route.models
+                if not each.manifest.is_motion
+            }
             self._runners = stack.pop_all()
-        self.lanes = self._detectors[0].runner.lanes
+        self.lanes = 1 if bundle.manifest.is_motion else self._detectors[bundle.digest].runner.lanes
         """How many requests are worked on at once."""
         # An audit has a thread of its own, so that a slow teacher does not hold up its student.
         self._serving_pool = ThreadPoolExecutor(self.lanes, "tracklane inference")
@@ -61,21 +59,15 @@ class LocalInference:
 
     def request_detection(self, frame: Frame, meta: FrameMeta, live: bool) -> None:
         """Starts detecting a frame, and auditing it if that is due. Both are noted in `meta`."""
-        student, teacher = self._bundle.digest, self._bundle.manifest.teacher
-        serving, auditing = self._detectors[0], self._detectors[-1]
-        if self.audits.teacher_serves(student):
-            serving, auditing = auditing, serving
         meta.request_id = RequestId(_TOKEN, meta.number)
-        self._unanswered.append(
-            self._submit(self._serving_pool, serving, frame, meta.request_id, audit=False)
-        )
-        if not (self.guarded and teacher):
-            return
-        meta.student = student
+        serving, audit = self._maker.requests(frame, meta.request_id, self._route)
+        self._unanswered.append(self._submit(self._serving_pool, frame, serving))
+        if self._route.teacher:
+            meta.student = self._route.model.digest
         still_auditing = live and self._newest_audit is not None and not self._newest_audit.done()
-        if self.audits.is_due(student, frame.pts) and not still_auditing:
-            self._newest_audit = self._submit(self._audit_pool, auditing, frame, meta.request_id, audit=True)
-            meta.audit = self.audits.open_audit(student, teacher, meta.request_id, frame.pts)
+        if audit and not still_auditing:
+            self._newest_audit = self._submit(self._audit_pool, frame, audit)
+            meta.audit = self._maker.open_audit(frame, audit.id, self._route)
 
     def close(self) -> None:
         """Drops the requests that have not been started, waits for the others, and frees the models."""
@@ -84,15 +76,19 @@ class LocalInference:
         self._runners.close()
 
     def _submit(
-        self, pool: ThreadPoolExecutor, detector: Detector, frame: Frame, request_id: RequestId, audit: bool
+        self, pool: ThreadPoolExecutor, frame: Frame, request: Request[Bundle]
     ) -> Future[InferenceResult]:
-        size, content = detector.manifest.input.place(frame.size)
-        pixels = frame.scaled(self._scaler, content, "rgb24")
+        if request.result:
+            future = Future[InferenceResult]()
+            future.set_result(request.result)
+        else:
+            picture = self._maker.model_input(frame, request.model.manifest)
+            future = pool.submit(self._detect, request, picture)
+        future.add_done_callback(self._deliver)
+        return future
 
-        def detect() -> InferenceResult:
-            (found,) = detector.detect([pixels], size)
-            return InferenceResult.from_model(request_id, detector.manifest, found, self._classes, audit)
-
-        request = pool.submit(detect)
-        request.add_done_callback(self._deliver)
-        return request
+    def _detect(self, request: Request[Bundle], picture: ModelInput) -> InferenceResult:
+        (found,) = self._detectors[request.model.digest].detect([picture.pixels], picture.size)
+        return InferenceResult.from_model(
+            request.id, request.model.manifest, found, request.classes, request.audit
+        )

@@ -37,12 +37,14 @@ def plan_workers(
     """
     numbers = devices or range(len(gpus.gpu_names()))
     on_gpus = [["--device", str(device)] for device in numbers]
-    list_candidates(bundle, backend, None)  # Refuses what cannot work, before any process starts.
+    has_network = not bundle.manifest.is_motion
+    if has_network:
+        list_candidates(bundle, backend, None)  # Refuses what cannot work, before any process starts.
     placements: list[list[str]] = [[]]
     if devices or len(numbers) > 1:
-        placements = [["--device", str(device)] for device in _detecting_gpus(bundle, backend, numbers)] or [
-            []
-        ]
+        # Beside `motion`, cameras may have networks of their own.
+        detecting = _detecting_gpus(bundle, backend, numbers) if has_network else numbers
+        placements = [["--device", str(device)] for device in detecting] or [[]]
     workers = [PlannedWorker("inference", ["--backend", backend, *placement]) for placement in placements]
 
     def count(cores_each: int, minimum: int = 1) -> int:

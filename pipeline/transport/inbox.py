@@ -146,7 +146,7 @@ def discard_before(client: RedisClient, entries: Sequence[tuple[Inbox, StreamId]
 
 
 class ResultSender:
-    """Sends an inference worker's results to the cameras' inboxes."""
+    """Sends detections to the cameras' inboxes."""
 
     def __init__(self, client: RedisClient) -> None:
         self._script = client.register_script(_SEND_RESULT)
@@ -155,3 +155,7 @@ class ResultSender:
         """Gives a result to the camera's tracker, and tells its decoder that the request is answered."""
         answered = b"" if request.audit else encode(request.request_id)  # No decoder waits for an audit.
         self._script(_Keys.of(request.camera, request.added), [encode(result), answered])
+
+    def send_own(self, camera: Camera, result: InferenceResult) -> None:
+        """Gives the camera's tracker a result that its decoder has worked out without inference."""
+        self._script(_Keys.of(camera.name, camera.added), [encode(result), b""])

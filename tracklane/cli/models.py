@@ -3,6 +3,7 @@
 import click
 
 from tracklane.engines import DEFAULT_MODEL
+from tracklane.engines.manifest import MOTION
 from tracklane.engines.store import is_cached
 from tracklane.engines.zoo import PUBLISHED_MODELS
 
@@ -24,3 +25,4 @@ def models() -> None:
     for row in rows:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     click.echo(f"\nThe AP is the makers' own figure, on COCO val2017. The default is {DEFAULT_MODEL}.")
+    click.echo(f"There is also {MOTION}, which finds whatever moves before a fixed camera. It is built in.")

@@ -2,9 +2,8 @@
 
 import time
 
-from av.video.reformatter import VideoReformatter
-
 from tracklane.engines.detector import Pixels
+from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.motion import MotionField
@@ -22,9 +21,9 @@ from tracklane.pipeline.domain.stage_messages import (
 from tracklane.pipeline.domain.status import Position, Status
 from tracklane.pipeline.drift.guard import AuditSchedule
 from tracklane.pipeline.stages.decoder.previewer import Previewer
-from tracklane.pipeline.stages.decoder.routing import Route
+from tracklane.pipeline.stages.decoder.requests import Request, RequestMaker, Route, place
 from tracklane.pipeline.transport import previews, request_queues
-from tracklane.pipeline.transport.inbox import Inbox
+from tracklane.pipeline.transport.inbox import Inbox, ResultSender
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.previews import Interest
 from tracklane.pipeline.transport.request_queues import Replacement, ServedModel
@@ -51,36 +50,42 @@ class FramePublisher:
         self.backlog = 0
         """How many inbox entries the tracker has not finished with."""
         self._newest_added = self.position
-        self._route: Route | None = None
+        self._route: Route[ServedModel] | None = None
         self._newest_audit: Audit | None = None
-        self._scaler = VideoReformatter()
+        self._maker = RequestMaker(self.audits)
+        self._requested_frame: int | None = None
+        self._results = ResultSender(lease.client)
         self._previewer, self._interest = Previewer(), Interest.NONE
         self._work_seconds, self._thread_time = work_seconds, time.thread_time()
         self.send()  # This opens the inbox to results.
 
-    def request_detection(self, frame: Frame, route: Route) -> bool:
+    def request_detection(self, frame: Frame, route: Route[ServedModel]) -> bool:
         """Queues a request for the frame that is added next, and a second one if an audit is due.
 
         A live camera has one request outstanding, so the new one replaces it in the queue. Returns False if
         that is not possible now, as when the detector has already taken the old one.
         """
         self._route = route
-        student = route.model.digest
-        serving, auditing = route.model, route.teacher
-        if route.teacher and self.audits.teacher_serves(student):
-            serving, auditing = route.teacher, route.model
-        if not self._post_serving_request(frame, serving, route.classes):
+        serving, audit = self._maker.requests(frame, RequestId(self._lease.token, self._next_number), route)
+        if not self._post_serving_request(frame, serving):
             return False
-        if auditing and self.audits.is_due(student, frame.pts):
-            self._post_audit(frame, auditing, route)
+        self._requested_frame = serving.id.frame
+        if audit:
+            self._post_audit(frame, audit, route)
         return True
+
+    def replay(self, frame: Frame, route: Route[ServedModel]) -> None:
+        """Takes a frame that an earlier decoder had detected, so as to reach the state that it had."""
+        self._maker.find_moving(frame, RequestId(self._lease.token, self._next_number), route)
 
     def add(self, frame: Frame, motion: MotionField | None, pts: float, unix_time: float) -> FrameMeta:
         """Adds a frame to those that `send` will pass on, and returns its metadata for the caller to fill."""
         number = self._next_number
         meta = FrameMeta(number, pts, unix_time, frame.size, PackedMotion.pack(motion))
-        if entry := self.unanswered.get(number):
-            meta.request_id, meta.queue_entry = RequestId(self._lease.token, number), entry
+        if number == self._requested_frame:
+            self._requested_frame = None
+            meta.request_id = RequestId(self._lease.token, number)
+            meta.queue_entry = self.unanswered.get(number)
             if self._route and self._route.teacher:
                 meta.student, meta.audit = self._route.model.digest, self._audit_of(number)
         self.unsent.append(meta)
@@ -117,15 +122,20 @@ class FramePublisher:
         audit = self._newest_audit
         return audit if audit and audit.request_id.frame == frame_number else None
 
-    def _post_serving_request(self, frame: Frame, model: ServedModel, classes: tuple[str, ...]) -> bool:
+    def _post_serving_request(self, frame: Frame, serving: Request[ServedModel]) -> bool:
         """Queues the request whose detections are tracked, rather than an audit's. False if it must wait."""
-        number, client, queue = self._next_number, self._lease.client, self._queue_for(frame, model)
+        if serving.result:
+            if self._camera.live and self.unanswered:
+                self.withdraw_requests()
+            self._results.send_own(self._camera, serving.result)
+            return True
+        number, client, queue = self._next_number, self._lease.client, self._queue_for(frame, serving.model)
         outstanding = next(iter(self.unanswered), None) if self._camera.live else None
         entry = None if outstanding is None else self.unanswered[outstanding]
         # An audit needs both results for one frame, however long they take.
         if outstanding is not None and self._audit_of(outstanding) and self._is_queued(entry, queue):
             return False
-        request, pixels = self._make_request(frame, model, classes, audit=False)
+        request, pixels = self._encode(frame, serving)
         if entry and entry.queue == queue:
             outcome = request_queues.replace(client, entry, request, pixels)
             if outcome is Replacement.TAKEN:
@@ -138,42 +148,40 @@ class FramePublisher:
         self.unanswered[number] = request_queues.post(client, queue, request, pixels)
         return True
 
-    def _post_audit(self, frame: Frame, model: ServedModel, route: Route) -> None:
+    def _post_audit(self, frame: Frame, audit: Request[ServedModel], route: Route[ServedModel]) -> None:
         """Queues the same frame for a second model, so that the student and its teacher can be compared."""
-        queue, previous = self._queue_for(frame, model), self._newest_audit
-        # A live camera has one audit queued at most, so a busy teacher audits less often.
-        if self._camera.live and previous and self._is_queued(previous.queue_entry, queue):
-            return
-        request, pixels = self._make_request(frame, model, route.classes, audit=True)
-        entry = request_queues.post(self._lease.client, queue, request, pixels)
-        teacher = route.model.manifest.teacher
-        assert teacher, "only a student is audited"
-        self._newest_audit = self.audits.open_audit(
-            route.model.digest, teacher, request.request_id, frame.pts, entry
-        )
+        entry = None
+        if audit.result:
+            self._results.send_own(self._camera, audit.result)
+        else:
+            queue, previous = self._queue_for(frame, audit.model), self._newest_audit
+            # A live camera has one audit queued at most, so a busy teacher audits less often.
+            if self._camera.live and previous and self._is_queued(previous.queue_entry, queue):
+                return
+            entry = request_queues.post(self._lease.client, queue, *self._encode(frame, audit))
+        self._newest_audit = self._maker.open_audit(frame, audit.id, route, entry)
 
     def _queue_for(self, frame: Frame, model: ServedModel) -> str:
-        return model.queue_for(self._camera.name, model.manifest.input.place(frame.size).size)
+        return model.queue_for(self._camera.name, place(frame, model.manifest).size)
 
     def _is_queued(self, entry: QueueEntry | None, queue: str) -> bool:
         if entry is None or entry.queue != queue:
             return False
         return request_queues.is_waiting(self._lease.client, entry)
 
-    def _make_request(
-        self, frame: Frame, model: ServedModel, classes: tuple[str, ...], audit: bool
-    ) -> tuple[InferenceRequest, Pixels]:
-        content = model.manifest.input.place(frame.size).content
-        request = InferenceRequest(
+    def _encode(self, frame: Frame, request: Request[ServedModel]) -> tuple[InferenceRequest, Pixels]:
+        """Returns a request as it travels to an inference worker."""
+        pixels = self._maker.model_input(frame, request.model.manifest).pixels
+        message = InferenceRequest(
             camera=self._camera.name,
             added=self._camera.added,
-            request_id=RequestId(self._lease.token, self._next_number),
-            content=content,
-            classes=classes,
+            request_id=request.id,
+            content=Size(*pixels.shape[:2]),
+            classes=request.classes,
             queued=time.time(),
-            audit=audit,
+            audit=request.audit,
         )
-        return request, frame.scaled(self._scaler, content, "rgb24")
+        return message, pixels
 
     def _exchange(self, message: Frames | Offline | Ended | None, position: Position) -> bool:
         """Sends a message to the inbox and takes in its `Ack`. Returns whether it was accepted."""

@@ -7,7 +7,8 @@ from tracklane.pipeline.domain.stage_messages import Ended
 from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.stages.decoder.camera_worker import CameraWorker
 from tracklane.pipeline.stages.decoder.publisher import FramePublisher
-from tracklane.pipeline.stages.decoder.routing import Route
+from tracklane.pipeline.stages.decoder.requests import Route
+from tracklane.pipeline.transport.request_queues import ServedModel
 from tracklane.pipeline.video.selection import SelectedFrame, open_recording, select_frames, time_of
 
 # How far a recording may run ahead of the detector and of the tracker.
@@ -38,13 +39,17 @@ class RecordingWorker(CameraWorker):
 
         Returns the faults found in the recording, or None if this worker was halted before its end.
         """
-        if not self._await_route(publisher, math.inf):
+        if not (route := self._await_route(publisher, math.inf)):
             return None
+        if route.motion_model:  # Its background depends on all that came before, which no resume point holds.
+            start = None
         threads, model_input = self._decoder.threads_per_recording(), self._router.largest_input()
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
         for selected in select_frames(recording, self.camera.options, start):
             if selected.number > publisher.position.frame:
                 self._send(publisher, selected)
+            elif selected.detect:
+                publisher.replay(selected.frame, route)
             if self._halted.is_set():
                 return None
         return recording.faults
@@ -71,7 +76,7 @@ class RecordingWorker(CameraWorker):
                 break
             publisher.send()
 
-    def _await_route(self, publisher: FramePublisher, pts: float) -> Route | None:
+    def _await_route(self, publisher: FramePublisher, pts: float) -> Route[ServedModel] | None:
         """Waits until the camera's model is served and any audit verdict due by `pts` has arrived.
 
         Waiting keeps the results independent of timing. Returns the route, or None if the worker was halted.

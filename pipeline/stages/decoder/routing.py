@@ -1,28 +1,14 @@
 """Finds the served models that a camera's inference requests go to."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.drift.guard import is_guarded, largest_input, reported_classes
 from tracklane.pipeline.stages.decoder.catalogue import Catalogue
+from tracklane.pipeline.stages.decoder.requests import Route
 from tracklane.pipeline.transport.request_queues import ServedModel
-
-
-class Route(NamedTuple):
-    """The models that detect for one camera, and the classes that they are to report."""
-
-    model: ServedModel
-    teacher: ServedModel | None
-    """The teacher model that audits `model`, if that is a student and the camera's guard is on."""
-    classes: tuple[str, ...]
-    """Empty for all."""
-
-    @property
-    def models(self) -> list[ServedModel]:
-        return [self.model, self.teacher] if self.teacher else [self.model]
 
 
 class Router:
@@ -31,9 +17,9 @@ class Router:
     def __init__(self, catalogue: Callable[[], Catalogue], options: CameraOptions) -> None:
         self.options = options
         self._catalogue = catalogue
-        self._route: Route | None = None
+        self._route: Route[ServedModel] | None = None
 
-    def route(self) -> Route | None:
+    def route(self) -> Route[ServedModel] | None:
         """Returns the current route, or None while the camera's model is being loaded.
 
         The previous route stays in use, for as long as it is served, until a new model is ready. Without one,
@@ -54,7 +40,7 @@ class Router:
         models = self._route.models if self._route else [self._catalogue().default]
         return largest_input(model.manifest for model in models)
 
-    def _wanted(self, catalogue: Catalogue) -> Route | None:
+    def _wanted(self, catalogue: Catalogue) -> Route[ServedModel] | None:
         model = catalogue.find(self.options.model) if self.options.model else catalogue.default
         if not model:
             return None

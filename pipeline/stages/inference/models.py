@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tracklane.engines.backends import Runner, open_runner
+from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError, cause_of
 from tracklane.engines.manifest import Size
@@ -20,6 +20,7 @@ from tracklane.pipeline.cluster.ownership import Roster
 from tracklane.pipeline.config.reconcile import check_models
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera
 from tracklane.pipeline.domain.heartbeats import DefaultModel, ModelRequest
+from tracklane.pipeline.stages.inference.runners import open_serving_runner
 from tracklane.pipeline.stages.inference.server import ModelServer, drain_all
 from tracklane.pipeline.stages.inference.smoke_test import smoke_test, smoke_test_in_child
 from tracklane.pipeline.transport.connection import REDIS_ERRORS
@@ -177,7 +178,7 @@ class ModelLoader:
             raise UserError(f"An inference worker serves {MAX_MODELS} models at most.")
         if self._tests_in_child:
             smoke_test_in_child(bundle, test_sizes, self._backend, self._device)
-        runner = open_runner(bundle, self._backend, self._device)
+        runner = open_serving_runner(bundle, self._backend, self._device)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(runner.close)
             smoke_test(bundle.manifest, runner, test_sizes)

@@ -16,12 +16,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.engines.backends import Runner, open_runner
+from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import fit_batch
 from tracklane.engines.errors import UserError, cause_of
 from tracklane.engines.manifest import Manifest, Size
 from tracklane.engines.samples import sample_pictures
+from tracklane.pipeline.stages.inference.runners import open_serving_runner
 
 _CHILD_MODULE = "tracklane.pipeline.stages.inference.smoke_test"
 _REFUSED_STATUS = 3
@@ -57,6 +58,8 @@ def smoke_test_in_child(bundle: Bundle, sizes: Sequence[Size], backend: str, dev
 
     The engines that the child builds are cached, so the caller then loads them quickly.
     """
+    if bundle.manifest.is_motion:
+        return
     task = msgspec.json.encode(_ChildTask(str(bundle.folder), sizes, backend, device, os.getpid())).decode()
     # -P keeps the user's folder off the module path.
     command = [sys.executable, "-P", "-m", _CHILD_MODULE, task]
@@ -94,7 +97,7 @@ def _main() -> None:
     threading.Thread(target=_exit_with_parent, args=[task.parent_pid], daemon=True).start()
     try:
         bundle = Bundle.open(Path(task.folder))
-        with closing(open_runner(bundle, task.backend, task.device)) as runner:
+        with closing(open_serving_runner(bundle, task.backend, task.device)) as runner:
             smoke_test(bundle.manifest, runner, task.sizes)
     except UserError as error:
         print(" ".join(str(error).splitlines()))

@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from typing import Self
 
-from tracklane.engines.backends import Runner, open_runner
+from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import Bundle
 from tracklane.pipeline.cluster.ownership import Roster, Scope
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.heartbeats import Heartbeat, ModelRequest
 from tracklane.pipeline.stages.inference.models import LoadedModels, ModelLoader, check_default_model
+from tracklane.pipeline.stages.inference.runners import open_serving_runner
 from tracklane.pipeline.stages.inference.server import ModelServer, drain_all
 from tracklane.pipeline.stages.inference.smoke_test import smoke_test
 from tracklane.pipeline.transport import heartbeats
@@ -46,7 +47,7 @@ class InferenceStage:
         If other workers have a different default model, the cameras will move to `bundle` when those workers
         stop. So `bundle` is then tested first, and a `UserError` keeps a bad model from replacing a good one.
         """
-        runner = open_runner(bundle, backend, device)
+        runner = open_serving_runner(bundle, backend, device)
         roster = Roster(servers, scope)
         workers = heartbeats.working(servers.queues, "inference")
         if any(each.owner == scope.owner and each.default_model.digest != bundle.digest for each in workers):
