@@ -87,7 +87,14 @@ class LocalDecoder(threading.Thread):
         for selected in select_frames(recording, self._camera.options):
             frame = selected.frame
             motion = PackedMotion.pack(selected.motion)
-            meta = FrameMeta(selected.number, frame.pts, time_of(self._camera, frame), frame.size, motion)
+            meta = FrameMeta(
+                selected.number,
+                frame.pts,
+                time_of(self._camera, frame),
+                frame.size,
+                motion,
+                display_size=frame.display_size,
+            )
             if selected.detect:
                 if audits.needs_verdict(frame.pts):
                     self._wait_for(lambda: audits.take_verdict(self._guard_state, self._published_frame))
@@ -101,7 +108,12 @@ class LocalDecoder(threading.Thread):
 
     def _play_live(self) -> None:
         options, inference = self._camera.options, self._inference
-        stream = LiveStream(Receiver(self._camera, self._halted), None, lambda: inference.largest_input)
+        stream = LiveStream(
+            Receiver(self._camera, self._halted),
+            None,
+            lambda: inference.largest_input,
+            aspect=lambda: options.aspect,
+        )
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
         schedule, degradation = DetectionSchedule(options.detect_every or "auto"), DegradationWatch()
         for item in stream:
@@ -110,7 +122,12 @@ class LocalDecoder(threading.Thread):
             elif frame := limiter.keep(item):
                 motion = meter.measure(frame)
                 meta = FrameMeta(
-                    self._frames_sent, frame.pts, frame.arrived, frame.size, PackedMotion.pack(motion)
+                    self._frames_sent,
+                    frame.pts,
+                    frame.arrived,
+                    frame.size,
+                    PackedMotion.pack(motion),
+                    display_size=frame.display_size,
                 )
                 busy = inference.unanswered() > 0
                 degradation.note_progress(unanswered=busy)

@@ -42,7 +42,15 @@ def open_recording(
 ) -> Recording:
     """Opens a camera's recording, and warns if its frame rate has to be assumed."""
     keyframe = start.keyframe if start else None
-    recording = Recording(expand(camera.source), threads, model_input, nvdec, keyframe, camera.options.fps)
+    recording = Recording(
+        expand(camera.source),
+        threads,
+        model_input,
+        nvdec,
+        keyframe,
+        camera.options.fps,
+        aspect=camera.options.aspect,
+    )
     if recording.rate_is_assumed:
         warn_of_assumed_rate(camera.name)
     return recording

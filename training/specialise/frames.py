@@ -74,8 +74,7 @@ def _store_changed(frames: Iterable[Frame], folder: Path, directory: RunDirector
     saved_at = directory.seconds
     last_thumbnail: Pixels | None = None
     for frame in frames:
-        factor = min(1, _MAX_SIDE / max(frame.size))
-        pixels = frame.scaled(scaler, Size(*(max(8, round(side * factor)) for side in frame.size)), "bgr24")
+        pixels = frame.scaled(scaler, frame.display_size_within(_MAX_SIDE, 8), "bgr24")
         thumbnail = scale(pixels, _THUMBNAIL)
         if last_thumbnail is None or cv2.absdiff(thumbnail, last_thumbnail).max() > _MIN_CHANGE:
             _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])

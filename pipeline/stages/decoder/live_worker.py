@@ -77,7 +77,9 @@ class LiveWorker(CameraWorker):
         self._router.route()  # A model that cannot be loaded is refused before the camera is dialled.
         file_position = self.publisher.position.file_position if self.publisher else None
         receiver = Receiver(self.camera, self._halted, file_position)
-        stream = LiveStream(receiver, self._nvdec, self._router.largest_input)
+        stream = LiveStream(
+            receiver, self._nvdec, self._router.largest_input, aspect=lambda: self._router.options.aspect
+        )
         frames = self._frames(stream)
         if not (splice := self._splice(frames)):
             return

@@ -81,7 +81,9 @@ class FramePublisher:
     def add(self, frame: Frame, motion: MotionField | None, pts: float, unix_time: float) -> FrameMeta:
         """Adds a frame to those that `send` will pass on, and returns its metadata for the caller to fill."""
         number = self._next_number
-        meta = FrameMeta(number, pts, unix_time, frame.size, PackedMotion.pack(motion))
+        meta = FrameMeta(
+            number, pts, unix_time, frame.size, PackedMotion.pack(motion), display_size=frame.display_size
+        )
         if number == self._requested_frame:
             self._requested_frame = None
             meta.request_id = RequestId(self._lease.token, number)

@@ -130,4 +130,4 @@ class RequestMaker:
 
 def place(frame: Frame, model: Manifest) -> Placement:
     """Chooses a model's input size for a frame, and the size to scale the frame to."""
-    return model.input.place(frame.size)
+    return model.input.place(frame.display_size)
