@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -17,9 +18,11 @@ from tracklane.engines.files import check_format
 from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
+from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import VARIABLE, without_secrets
 from tracklane.pipeline.domain.shapes import Line, Polygon, Segment, Shapes, Zone
 from tracklane.pipeline.domain.sources import check_source, with_absolute_paths
+from tracklane.pipeline.domain.tuning import READERS, check_settings, write_aspect
 
 CONFIG_VERSION = 1
 _ENTRY_DEPTH = 5
@@ -95,7 +98,7 @@ def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSectio
     settings = entry if isinstance(entry, dict) else {"source": entry}
     camera = _with_model_located(_parse_section(settings, CameraSection, f"camera {name!r}"), folder)
     try:
-        camera.shapes.checked()
+        check_settings(camera, camera.shapes.checked())
         # Once a mistyped address has been made into an absolute path, no later check can recognise it.
         check_source(camera.source, folder)
     except UserError as error:
@@ -149,9 +152,12 @@ def _with_model_located(options: Options, folder: Path) -> Options:
     return replace(options, model=locate_model(options.model, folder))
 
 
-def _to_dict(section: Struct) -> dict[str, Any]:
+def _to_dict(section: CameraOptions) -> dict[str, Any]:
     """Returns a section as plain dictionaries and lists, without the settings that have their defaults."""
-    return msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
+    settings = msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
+    if section.aspect:
+        settings["aspect"] = write_aspect(section.aspect)
+    return settings
 
 
 def _to_builtins(value: Any, depth: int) -> Any:
@@ -160,7 +166,7 @@ def _to_builtins(value: Any, depth: int) -> Any:
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if depth > 0 and isinstance(value, dict):
+    if depth > 0 and isinstance(value, Mapping):
         return {key: _to_builtins(item, depth - 1) for key, item in value.items()}
     if depth > 0 and isinstance(value, list | tuple):
         return [_to_builtins(item, depth - 1) for item in value]
@@ -169,7 +175,8 @@ def _to_builtins(value: Any, depth: int) -> Any:
 
 def _setting_name(written: Any) -> str:
     """Returns a key in its standard spelling, so that `Max FPS` and `max-fps` both mean `max_fps`."""
-    return str(written).lower().replace("-", "_").replace(" ", "_")
+    name = str(written).lower().replace("-", "_").replace(" ", "_")
+    return "metres" if name == "meters" else name
 
 
 def _parse_section(raw: Any, section_type: type[Section], where: str) -> Section:
@@ -197,11 +204,20 @@ def _parse_section(raw: Any, section_type: type[Section], where: str) -> Section
 
 def _expand_shorthand(key: str, value: Any, where: str) -> Any:
     """Returns a setting's value in its standard form, if it was written in another form that is accepted."""
+    if key in READERS and value is not None:
+        try:
+            return READERS[key](value)
+        except UserError as error:
+            raise UserError(f"in {where}: {key} {error}") from None
     match key, value:
         case "classes", str():
             return split_classes(value)
         case "source", int():  # A device's number.
             return str(value)
+        case "lines", dict():
+            return {name: _parse_line(line, f"line {name!r} of {where}") for name, line in value.items()}
+        case "ground", _ if value is not None:
+            return _parse_ground(value, where)
         case "zones", dict():
             return {name: _parse_zone(zone, f"zone {name!r} of {where}") for name, zone in value.items()}
         case "ignore", list():
@@ -213,6 +229,20 @@ def _expand_shorthand(key: str, value: Any, where: str) -> Any:
         case "detect_every", str():
             return int(value) if value.isdecimal() else value.lower()
     return value
+
+
+def _parse_line(raw: Any, where: str) -> Any:
+    """Converts a line that is given as its settings. One that is only a list of points stays that."""
+    return _parse_section(raw, Line, where) if isinstance(raw, dict) else raw
+
+
+def _parse_ground(raw: Any, where: str) -> Ground:
+    """Converts a ground calibration, and refuses one that no camera could have."""
+    ground = _parse_section(raw, Ground, f"`ground` of {where}")
+    try:
+        return ground.checked()
+    except UserError as error:
+        raise UserError(f"in {where}: {error}") from None
 
 
 def _parse_zone(raw: Any, where: str) -> Zone:

@@ -13,7 +13,9 @@ from tracklane.engines.manifest import Manifest
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.config.file import CameraSection, Config
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera, CameraOptions
+from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.sources import Kind, kind_of, with_absolute_paths
+from tracklane.pipeline.domain.tuning import check_settings, named_classes, without_tuning
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
@@ -60,15 +62,25 @@ def cameras_of(
         return list(pool.map(camera_of, sections))
 
 
-def check_models(options: Iterable[CameraOptions], default: Manifest | None, here: bool = True) -> None:
-    """Refuses a model that cannot be opened, and a class that a camera's model lacks.
+def check_models(
+    cameras: Iterable[Camera | CameraOptions], default: Manifest | None, here: bool = True
+) -> None:
+    """Refuses a model that cannot be opened, a class that a camera's model lacks, and clashing settings.
 
-    `default` is the default model's manifest, if it is known. `here` says that inference runs on this
-    machine. Otherwise an absolute path that is missing here goes unchecked, since the workers may have it.
+    Each of `cameras` has its defaults applied, or is only a set of options. `default` is the default model's
+    manifest, if it is known. `here` says that inference runs on this machine. Otherwise an absolute path that
+    is missing here goes unchecked, since the workers may have it.
     """
     classes = defaultdict[str | None, set[str]](set)
-    for each in options:
-        classes[each.model].update(each.classes or ())
+    for each in cameras:
+        options, shapes = (each.options, each.shapes) if isinstance(each, Camera) else (each, Shapes())
+        try:
+            check_settings(options, shapes)
+        except UserError as error:
+            raise UserError(
+                f"In camera {each.name!r}: {error}" if isinstance(each, Camera) else error
+            ) from None
+        classes[options.model].update(named_classes(options, shapes))
     if len(classes) > MAX_MODELS:
         raise UserError(f"The cameras name {len(classes)} models, and {MAX_MODELS} are the most.")
     for model, wanted in classes.items():
@@ -78,16 +90,18 @@ def check_models(options: Iterable[CameraOptions], default: Manifest | None, her
             default.resolve_classes(sorted(wanted))
 
 
-def check_running(servers: Servers, options: Iterable[CameraOptions], owner: str | None = None) -> None:
+def check_running(
+    servers: Servers, cameras: Iterable[Camera | CameraOptions], owner: str | None = None
+) -> None:
     """Checks cameras' models and classes, as `check_models` does, against the running pipeline.
 
     The default model is the one that is served in the run `owner`, or in any run if that is None.
     """
     workers = heartbeats.working(servers.queues, "inference")
     if worker := next((each for each in workers if owner in (None, each.owner)), None):
-        check_models(options, worker.default_model.manifest, here=worker.owner is not None)
+        check_models(cameras, worker.default_model.manifest, here=worker.owner is not None)
     else:
-        check_models(options, None, here=False)
+        check_models(cameras, None, here=False)
 
 
 def run_defaults(servers: Servers, camera: Camera) -> CameraOptions:
@@ -96,10 +110,17 @@ def run_defaults(servers: Servers, camera: Camera) -> CameraOptions:
     return next((run.defaults for run in runs), CameraOptions())
 
 
+def check_drawn(servers: Servers, camera: Camera, shapes: Shapes) -> None:
+    """Refuses lines and zones that are to be drawn on a running camera, if it never reports their classes."""
+    if shapes.classes:
+        drawn_on = replace(camera, shapes=shapes).with_defaults(run_defaults(servers, camera))
+        check_running(servers, [drawn_on], camera.owner)
+
+
 def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
     """Checks and adds a camera that belongs to no run and no file, for `camera add` or the web view."""
     (camera,) = cameras_of({name: section}, here=False)
-    check_running(servers, [camera.options.over(run_defaults(servers, camera))])
+    check_running(servers, [camera.with_defaults(run_defaults(servers, camera))])
     if exceeds_retention(camera):
         log.warning(
             "%s has %d frames, and Redis keeps %d. Read them through a consumer group, for which it waits.",
@@ -115,7 +136,7 @@ def apply_config(servers: Servers, config: Config) -> list[str]:
     registry = Registry(servers.results)
     cameras = cameras_of(config.cameras, registry.cameras(), here=False)
     cameras = [camera.with_defaults(config.defaults) for camera in cameras]
-    check_running(servers, [camera.options for camera in cameras])
+    check_running(servers, cameras)
     return reconcile_cameras(registry, cameras, None)
 
 
@@ -161,12 +182,23 @@ def reconcile_cameras(registry: Registry, cameras: Sequence[Camera], owner: str 
         before = listed.get(name)
         if before and camera.as_update_of(before) == before:
             continue
-        if before and before.live and camera.live and before.source == camera.source:
+        if before and _can_carry_on(before, camera):
             registry.update(before, camera)
         else:
             registry.add(replace(camera, ended=False), may_replace=may_replace)
         changes.append(f"{'Changed' if before else 'Added'} {name}.")
     return changes
+
+
+def _can_carry_on(before: Camera, camera: Camera) -> bool:
+    """Returns whether a camera keeps its frame numbers, tracks and totals under its new definition."""
+    if before.source != camera.source or before.live != camera.live:
+        return False
+    if camera.live:
+        return True
+    same_frames = without_tuning(before.options) == without_tuning(camera.options)
+    same_run = before.owner == camera.owner and before.start_time == camera.start_time
+    return same_frames and same_run and not before.ended
 
 
 def _is_same_video(section: CameraSection, camera: Camera) -> bool:

@@ -13,18 +13,24 @@ MAX_DEPTH = 20
 MAX_VALUES = 1_000_000
 """The limit on the number of values in a file, with every alias counted as what it stands for."""
 _MERGE_KEY = "<<"
+_TEXT = "tag:yaml.org,2002:str"
 
 
 class _Loader(yaml.CSafeLoader):
-    """A safe loader that keeps keys as the text that was typed: a camera may be named `01` or `no`."""
+    """A safe loader that keeps keys, and an `aspect`, as the text that was typed.
+
+    A camera may be named `01` or `no`, and YAML 1.1 reads `16:9` as a number in base 60.
+    """
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        for key, _ in node.value:
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 continue
             is_merge = key.value == _MERGE_KEY and not key.style  # In quotes, it is an ordinary key.
             if not is_merge:
-                key.tag = "tag:yaml.org,2002:str"
+                key.tag = _TEXT
+            if key.value.lower() == "aspect" and isinstance(value, yaml.ScalarNode) and ":" in value.value:
+                value.tag = _TEXT
         super().flatten_mapping(node)
 
 

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import URL, looks_like_address, redact, secret_spans
 from tracklane.pipeline.domain.shapes import Shapes
 
@@ -53,6 +54,8 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The least height of an object's box, as a share of the picture's height."""
     max_size: Limit | None = None
     """The greatest height of an object's box, as a share of the picture's height."""
+    ground: Ground | None = None
+    """The calibration that gives objects a position and a speed."""
 
     def over(self, defaults: "CameraOptions") -> "CameraOptions":
         """Returns these options, with each one that is None taken from `defaults`."""

@@ -11,6 +11,7 @@ from tracklane.pipeline.config.file import Config
 from tracklane.pipeline.config.model_spec import ModelSpec
 from tracklane.pipeline.config.model_switch import ModelRefused, RunMissing, set_default_model
 from tracklane.pipeline.config.reconcile import cameras_of, check_models, check_running, reconcile_cameras
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.heartbeats import RunHeartbeat
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.registry import Registry
@@ -80,11 +81,12 @@ class ConfigWatch(threading.Thread):
     def _apply(self, config: Config) -> None:
         registry = Registry(self._servers.results)
         cameras = cameras_of(config.cameras, registry.cameras())
-        options = [config.defaults, *(each.options.over(config.defaults) for each in cameras)]
+        wanted: list[Camera | CameraOptions] = [config.defaults]
+        wanted += [each.with_defaults(config.defaults) for each in cameras]
         if config.model == self._model:
-            check_running(self._servers, options, self._heartbeat.id)
+            check_running(self._servers, wanted, self._heartbeat.id)
         else:
-            check_models(options, None)
+            check_models(wanted, None)
         if self.stop.is_set():
             return
         for change in reconcile_cameras(registry, cameras, self._heartbeat.id):

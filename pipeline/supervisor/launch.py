@@ -53,7 +53,7 @@ def launch(
     elif settings.queue_url:
         raise UserError("--queue-redis needs --redis as well.")
     bundle = model.bundle()
-    check_models([defaults, *(camera.options.over(defaults) for camera in cameras)], bundle.manifest)
+    check_models([defaults, *(camera.with_defaults(defaults) for camera in cameras)], bundle.manifest)
     has_recordings = any(not camera.live for camera in cameras)
     if settings.save_video and not has_recordings:
         raise UserError("--save-video is for files. For a live camera there is --snapshots.")

@@ -68,4 +68,5 @@ def _with_settings(section: CameraSection, settings: CameraSettings) -> CameraSe
         start_time=settings.start_time if section.start_time is None else section.start_time,
         lines=shapes.lines,
         zones=shapes.zones,
+        ignore=shapes.ignore,
     )

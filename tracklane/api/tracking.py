@@ -22,6 +22,7 @@ from tracklane.pipeline.config.file import camera_section
 from tracklane.pipeline.config.intake import make_camera
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions, run_name
 from tracklane.pipeline.domain.sources import default_name
+from tracklane.pipeline.domain.tuning import named_classes
 from tracklane.pipeline.in_process.pipeline import track_camera
 
 Points = Sequence[Sequence[float]]
@@ -33,9 +34,15 @@ def track(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
     classes: Sequence[str] | None = None,
-    lines: Mapping[str, Points] | None = None,
+    lines: Mapping[str, Points | Mapping[str, Any]] | None = None,
     zones: Mapping[str, Points | Mapping[str, Any]] | None = None,
     ignore: Mapping[str, Points] | Sequence[Points] | None = None,
+    min_score: float | Mapping[str, float] | None = None,
+    min_size: float | Mapping[str, float] | None = None,
+    max_size: float | Mapping[str, float] | None = None,
+    anchor: Literal["bottom", "centre", "center"] = "bottom",
+    aspect: float | str | None = None,
+    ground: Mapping[str, Points] | None = None,
     detect_every: int | Literal["auto"] = "auto",
     max_fps: float | None = None,
     fps: float | None = None,
@@ -58,9 +65,16 @@ def track(
         source: A video file, a folder of recordings or pictures, a camera's URL, or a device's number.
         model: A name such as "yolox-nano", a Hugging Face name, an ONNX or Darknet file, or a bundle.
         classes: The classes to report, such as ["person", "car"]. By default, all that the model knows.
-        lines: The lines to count crossings at, by name. Each has two points.
-        zones: The polygons to count visits in, by name: points, or {"points": ..., "dwell_seconds": ...}.
+        lines: The lines to count crossings at, by name: two points, or {"points": ..., "classes": ...}.
+        zones: The polygons to count visits in, by name: points, or {"points": ..., "classes": ...,
+            "dwell_seconds": ...}.
         ignore: The polygons in which detections are discarded.
+        min_score: The lowest score that is reported: one number, or by class, as in {"person": 0.6}.
+        min_size: The least height of an object, as a share of the picture's. One number, or by class.
+        max_size: The greatest height of an object, in the same forms.
+        anchor: Where an object stands: at the bottom of its box, or at its centre when seen from above.
+        aspect: The picture's true width over its height, such as "16:9", if the video is squeezed.
+        ground: Four points on flat ground, as {"points": ..., "metres": ...}. Gives positions and speeds.
         detect_every: Run the detector on every Nth frame, or choose the frames by what happens in them.
         max_fps: Use at most this many of the source's frames a second.
         fps: The frame rate of a folder of pictures, or of a snapshot URL.
@@ -91,6 +105,12 @@ def track(
         "lines": lines,
         "zones": zones,
         "ignore": ignore,
+        "min_score": min_score,
+        "min_size": min_size,
+        "max_size": max_size,
+        "anchor": anchor,
+        "aspect": aspect,
+        "ground": ground,
         "detect_every": detect_every,
         "max_fps": max_fps,
         "fps": fps,
@@ -102,7 +122,7 @@ def track(
     if labels is not None:
         labels = read_labels(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else tuple(labels)
     bundle = get_bundle(_as_text("model", model), Hints(layout=layout, labels=labels, normalise=normalise))
-    bundle.manifest.resolve_classes(camera.options.classes or ())
+    bundle.manifest.resolve_classes(named_classes(camera.options, camera.shapes))
     return _results(camera, bundle, backend, device)
 
 

@@ -1,7 +1,6 @@
 """Options that several commands share. Every command imports this module, so it loads nothing heavy."""
 
 import functools
-import re
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import platformdirs
 
+from tracklane.cli import camera_options
 from tracklane.engines import BACKENDS, DEFAULT_MODEL, LAYOUTS, NORMALISATIONS
 from tracklane.pipeline.config.model_spec import ModelSpec
 from tracklane.pipeline.domain.cameras import MAX_FPS, MIN_FPS, CameraOptions, split_classes
-from tracklane.pipeline.domain.shapes import MAX_POINTS, Shapes, Zone
+from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.supervisor.settings import CameraSettings
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 Model = ModelSpec
 """The type of the `model` argument that the `model` and `hints` options give a command."""
-_NamedPoints = tuple[str, tuple[tuple[float, float], ...]]
 
 
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -48,35 +47,6 @@ def _fps(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or not MIN_FPS <= float(text) <= MAX_FPS:
         raise ValueError(f"{text!r} is not a number of frames a second from {MIN_FPS} to {MAX_FPS}.")
     return float(text)
-
-
-def _shape(text: str, point_counts: range, example: str) -> _NamedPoints:
-    """Parses `NAME=X,Y,X,Y...`, whose coordinates are fractions of the picture."""
-    name, _, listed = text.rpartition("=")
-    numbers = re.findall(r"[^\s,;()\[\]]+", listed)
-    fractions = [float(each) for each in numbers if re.fullmatch(r"0?\.\d+|[01](\.0*)?", each)]
-    if (
-        not name
-        or len(fractions) != len(numbers)
-        or len(numbers) % 2
-        or len(numbers) // 2 not in point_counts
-    ):
-        raise ValueError(f"{text!r} is not a name and points from 0 to 1, such as {example}.")
-    return name, tuple(zip(fractions[::2], fractions[1::2], strict=True))
-
-
-def _line(text: str) -> _NamedPoints:
-    return _shape(text, range(2, 3), "door=0.5,0,0.5,1")
-
-
-def _zone(text: str) -> _NamedPoints:
-    return _shape(text, range(3, MAX_POINTS + 1), "queue=0.1,0.5,0.4,0.5,0.4,0.9")
-
-
-def _named_once(_context: Any, _option: Any, shapes: Any) -> Any:
-    if len(dict(shapes)) < len(shapes):
-        raise click.BadParameter("two have the same name.")
-    return shapes
 
 
 def _devices(text: str) -> tuple[int, ...]:
@@ -106,18 +76,37 @@ def _gather_model(command: Any) -> Any:
 
 
 def _gather_camera_settings(command: Any) -> Any:
-    """Passes the options about cameras to a command as one argument, `cameras`."""
+    """Passes those of the options about cameras that a command has to it as one argument, `cameras`."""
 
     @functools.wraps(command)
-    def gathered(lines: Any, zones: Any, loop: bool, start_time: float | None, **others: Any) -> Any:
-        chosen = {name: others.pop(name) for name in ("classes", "detect_every", "max_fps", "fps", "guard")}
-        shapes = Shapes(dict(lines), {name: Zone(list(points)) for name, points in zones})
-        cameras = CameraSettings(
-            options=CameraOptions(**chosen), shapes=shapes, loop=loop, start_time=start_time
-        )
+    def gathered(loop: bool = False, start_time: float | None = None, **others: Any) -> Any:
+        names = set(CameraOptions.__struct_fields__) - {"model"}  # `--model` is the default model.
+        chosen = CameraOptions(**{name: others.pop(name) for name in names if name in others})
+        shapes = Shapes(**{kind: others.pop(kind, {}) for kind in Shapes.__struct_fields__})
+        cameras = CameraSettings(options=chosen, shapes=shapes, loop=loop, start_time=start_time)
         return command(cameras=cameras, **others)
 
     return gathered
+
+
+def _shape_option(flag: str, kind: str, parse: Callable[[str], Any], metavar: str, description: str) -> Any:
+    """Makes an option that may be repeated, for one kind of `Shapes`."""
+    return click.option(
+        flag,
+        kind,
+        type=parse,
+        multiple=True,
+        callback=camera_options.named_once,
+        metavar=metavar,
+        help=description,
+    )
+
+
+def _limit_option(flag: str, description: str) -> Any:
+    """Makes an option for a limit, which is repeated to give each class its own."""
+    return click.option(
+        flag, multiple=True, callback=camera_options.tuning, metavar="[CLASS=]N", help=description
+    )
 
 
 hints = _together(
@@ -167,8 +156,34 @@ decoder = click.option(
 classes = click.option(
     "--classes", type=split_classes, metavar="A,B", help="Report only these classes, such as person,car."
 )
-camera = _together(
+_filters = _together(
     classes,
+    _limit_option("--min-score", "Report no lower score, from 0 to 1. Repeat it for several classes."),
+    _limit_option("--min-size", "Reject boxes that are less high than this share of the picture's height."),
+    _limit_option("--max-size", "Reject boxes that are higher than this share of the picture's height."),
+    _shape_option(
+        "--ignore",
+        "ignore",
+        camera_options.mask,
+        "NAME=X,Y,X,Y,X,Y...",
+        "Reject what stands in this polygon, or is nearly covered by it.",
+    ),
+    click.option(
+        "--anchor",
+        callback=camera_options.tuning,
+        metavar="bottom|centre",
+        help="Where in its box an object stands. centre suits overhead cameras.  [default: bottom]",
+    ),
+    click.option(
+        "--aspect",
+        callback=camera_options.tuning,
+        metavar="W:H",
+        help="The picture's true shape, such as 16:9, if the video is squeezed and does not say so.",
+    ),
+)
+filters = _together(_filters, _gather_camera_settings)
+camera = _together(
+    _filters,
     click.option(
         "--detect-every",
         type=_detect_every,
@@ -189,23 +204,26 @@ camera = _together(
         default=None,
         help="Have a student's teacher audit it, and take over when they disagree.  [default: guard]",
     ),
-    click.option(
+    _shape_option(
         "--line",
         "lines",
-        type=_line,
-        multiple=True,
-        callback=_named_once,
-        metavar="NAME=X,Y,X,Y",
-        help="Count what crosses this line. Points are fractions of the picture, from its top left.",
+        camera_options.line,
+        "NAME=X,Y,X,Y[:A,B]",
+        "Count what crosses this line, or only the classes A and B. Points are fractions of the picture, "
+        "from its top left.",
     ),
-    click.option(
+    _shape_option(
         "--zone",
         "zones",
-        type=_zone,
-        multiple=True,
-        callback=_named_once,
-        metavar="NAME=X,Y,X,Y,X,Y...",
-        help="Count what is in this polygon.",
+        camera_options.zone,
+        "NAME=X,Y,X,Y,X,Y...[:A,B]",
+        "Count what is in this polygon, or only the classes A and B.",
+    ),
+    click.option(
+        "--ground",
+        type=camera_options.ground,
+        metavar="X,Y...=X,Y...",
+        help="Four points on flat ground, as fractions of the picture and then in metres. Gives speeds.",
     ),
     click.option("--loop", is_flag=True, help="Play a file endlessly at its own speed, as a live camera."),
     click.option(

@@ -13,6 +13,7 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.domain.tuning import TUNING
 from tracklane.pipeline.stages.decoder.catalogue import Catalogue
 from tracklane.pipeline.stages.decoder.publisher import FramePublisher
 from tracklane.pipeline.stages.decoder.routing import Router
@@ -76,14 +77,14 @@ class CameraWorker(threading.Thread):
     def suits(self, camera: Camera) -> bool:
         """Returns whether this worker can go on under a camera's new settings.
 
-        A new model or guard setting is applied without a restart. Any other change restarts a live camera,
-        while a recording keeps the settings that it began with.
+        A new model, guard or tuning setting is applied without a restart. Any other change restarts a live
+        camera, while a recording keeps the settings that it began with.
         """
-        if camera.options != self._router.options:
-            self._router.options = replace(
-                self.camera.options, model=camera.options.model, guard=camera.options.guard
-            )
-        return not camera.live or camera.options == self._router.options
+        wanted = camera.options
+        if wanted != self._router.options:
+            changeable = {name: getattr(wanted, name) for name in ("model", "guard", *TUNING)}
+            self._router.options = replace(self.camera.options, **changeable)
+        return not camera.live or wanted == self._router.options
 
     def progress(self) -> tuple[float, float]:
         """Returns zero work and zero seconds, since only live cameras take part in load balancing."""
