@@ -1,10 +1,18 @@
 """One camera's work: frames and detections in, tracks and events out."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from tracklane.engines.boxes import Floats
+from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import Counter, CountEvent
+from tracklane.pipeline.analytics.filters import DetectionFilter
+from tracklane.pipeline.analytics.geometry import Integers
 from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.stage_messages import Ended, Frames, InboxEntry, InferenceResult, Offline
@@ -43,6 +51,8 @@ class CameraProcessor:
         )
         self._guard = Guard(status.guard)
         self._class_ids = dict(checkpoint.class_ids)
+        self._filter = DetectionFilter(options, shapes.ignore)
+        self._applied_filter = checkpoint.filter
         self._tracker = Tracker.restore(checkpoint.tracker, min_track_id)
         self._counter = Counter(shapes, status.counts, self._tracker.confirmed_labels(), checkpoint.counter)
         self._add_count_events(self._counter.exits_from_removed_zones)
@@ -82,6 +92,7 @@ class CameraProcessor:
             awaited=self.synchronizer.awaited,
             counter=self._counter.save(),
             class_ids=self._class_ids,
+            filter=self._applied_filter,
         )
 
     def _track(self, synced: SyncedFrame) -> None:
@@ -95,13 +106,13 @@ class CameraProcessor:
             self._guard.add_frame(frame)
         if synced.result:
             self._apply(synced.result, motions=())
+        self._end_rejected_tracks()
 
         self.output.begin_frame(frame, _DETECTOR_FAILING if detector.failing else frame.degradation)
         self._add_track_events()
+        objects, ids, boxes = self._reported_tracks(frame.size)
         if self._counter.has_shapes:
-            ids, _, _, boxes = self._tracker.visible_tracks()
             self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts))
-        objects = self._tracker.objects(frame.size.width, frame.size.height)
         for each in objects:
             each.class_id = self._class_ids.get(each.label)
         self.output.finish_frame(frame, objects, detector)
@@ -115,11 +126,29 @@ class CameraProcessor:
         if result.set_aside:
             detector.pictures_set_aside += 1
             return
-        detections = self._counter.outside_ignored_regions(result.detections)
-        self._tracker.update(carry_forward(detections, motions), result.thresholds, result.classes)
+        detections, confident = self._filter.apply(result.detections, result.thresholds, result.classes)
+        self._tracker.update(carry_forward(detections, motions), result.thresholds, result.classes, confident)
         self._class_ids.update(result.class_ids)
         detector.model, detector.detected_frame = result.model, result.request_id.frame
         detector.frames_detected += 1
+
+    def _end_rejected_tracks(self) -> None:
+        """Ends the tracks that have gone deep into a mask, and those that a new mask has been put over."""
+        if self._applied_filter != self._filter.checksum:
+            self._applied_filter = self._filter.checksum
+            self._tracker.end_where(self._filter.is_masked)
+        elif self._filter.has_masks:
+            self._tracker.end_where(self._filter.is_deep_in_mask)
+
+    def _reported_tracks(self, size: Size) -> tuple[list[TrackedObject], Integers, Floats]:
+        """Returns the visible tracks that pass the filter: as objects, (N,) IDs and (N, 4) centred boxes."""
+        objects = self._tracker.objects(size.width, size.height)
+        ids, _, _, boxes = self._tracker.visible_tracks()
+        if not (self._filter.is_active and objects):
+            return objects, ids, boxes
+        scores = np.array([each.score for each in objects])  # As they are published, which is rounded.
+        passed = self._filter.may_report([each.label for each in objects], scores, boxes)
+        return list(itertools.compress(objects, passed)), ids[passed], boxes[passed]
 
     def _judge_audit(self) -> None:
         """Closes the guard's open audit once both of its results have come."""

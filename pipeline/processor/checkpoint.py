@@ -22,3 +22,5 @@ class Checkpoint(Struct, kw_only=True):
     counter: CounterState = field(default_factory=CounterState)
     class_ids: dict[str, int] = {}
     """Each label's index in the class list of the model that last detected it."""
+    filter: int = 0
+    """The checksum of the `DetectionFilter` that the tracks have passed."""
