@@ -6,6 +6,7 @@ CONTRIBUTING.md has the steps.
 
 - `result_files` writes the JSON lines of `--out`, and `tail` feeds `tracklane tail`.
 - `event_log` reads events back, and `count_report` sums them for `tracklane report`.
-- `saver` runs `--save-video` and `--snapshots`, through `annotated_video` and `snapshot_folder`.
+- `saver` runs `--save-video`, `--snapshots` and `--save-mot`, through `annotated_video`, `snapshot_folder`
+  and `source_frames`.
 - `drawing` paints results, `stills` serves `tracklane detect`, and `mot_text` is MOTChallenge's format.
 """

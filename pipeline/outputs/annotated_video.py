@@ -12,21 +12,16 @@ from av.video.reformatter import VideoReformatter
 
 from tracklane.engines.detector import Pixels
 from tracklane.pipeline.domain.cameras import Camera, file_stem
-from tracklane.pipeline.domain.messages import FrameMessage
-from tracklane.pipeline.domain.sources import expand
 from tracklane.pipeline.outputs.drawing import Annotator, CountCaptions
 from tracklane.pipeline.outputs.json_lines import set_aside
-from tracklane.pipeline.outputs.result_files import result_path
+from tracklane.pipeline.outputs.result_files import read_events, read_frames
 from tracklane.pipeline.outputs.snapshot_folder import SnapshotFolder
-from tracklane.pipeline.transport.reader import Topic, decode_event, decode_frame
+from tracklane.pipeline.outputs.source_frames import with_source_frames
 from tracklane.pipeline.video.folders import ANNOTATED_SUFFIX
-from tracklane.pipeline.video.frames import Frame
-from tracklane.pipeline.video.recording import Recording
 
 _TICK = Fraction(1, 90_000)
 _MAX_PAUSE_SECONDS = 10.0
 """A longer gap between two of a folder's files is cut to this."""
-_DECODE_THREADS = 2
 
 
 def annotate_recording(
@@ -37,40 +32,27 @@ def annotate_recording(
     With `video` it writes an annotated video to `out`, and with `snapshots` a picture for each event.
     """
     events_by_frame = defaultdict(list)
-    for event in map(decode_event, _lines(result_path(out, camera.name, Topic.EVENTS))):
+    for event in read_events(out, camera):
         events_by_frame[event.frame].append(event)
     annotator = Annotator(camera.all_shapes)
     counts = CountCaptions(camera.all_shapes)
     scaler = VideoReformatter()
-    recording = Recording(expand(camera.source), _DECODE_THREADS, fps=camera.options.fps)
+    messages = read_frames(out, camera)
     video_path = out / f"{file_stem(camera.name)}{ANNOTATED_SUFFIX}"
     with _writing(video_path) if video else contextlib.nullcontext() as write:
-        for frame, message in _paired(recording, result_path(out, camera.name, Topic.TRACKS)):
+        for _, frame, message in with_source_frames(camera, messages):
             if stop.is_set():
                 return
             events = events_by_frame.pop(message.frame, [])
             counts.add(events)
             if not (write or events):
                 continue
-            image = frame.scaled(scaler, frame.size, "bgr24").copy()
+            image = frame.scaled(scaler, frame.display_size, "bgr24").copy()
             annotator.paint(image, message, counts.captions())
             if write:
                 write(image, message.pts)
             if snapshots and events:
                 snapshots.save(image, events)
-
-
-def _lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from file
-
-
-def _paired(recording: Recording, results: Path) -> Iterator[tuple[Frame, FrameMessage]]:
-    """Each message with its frame. They pair by time, since `max_fps` leaves frames without results."""
-    frames = iter(recording)
-    for message in map(decode_frame, _lines(results)):
-        if frame := next((each for each in frames if each.pts > message.pts - 1e-5), None):
-            yield frame, message
 
 
 @contextlib.contextmanager

@@ -1,14 +1,17 @@
-"""Reads detections and writes tracks as MOTChallenge text.
+"""Reads and writes MOTChallenge text: detections, labelled tracks, and the tracks that Tracklane finds.
 
-A row is frame, ID, left, top, width, height and score, then columns that are ignored. Reading is lenient,
-because such files often pass through spreadsheets.
+A row is frame, ID, left, top, width, height and score. In labels the score is a flag, and a class may follow.
+Reading is lenient, because such files often pass through spreadsheets.
 """
 
+import contextlib
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
 from tracklane.engines.errors import UserError
@@ -17,25 +20,40 @@ from tracklane.engines.text import decode_text
 MAX_BYTES = 2**29
 MAX_PER_FRAME = 2000
 _MAX_MAGNITUDE = 1e9
+_MAX_ID = 2**53
+"""Up to here, a float holds every whole number."""
 _ROWS_PER_WRITE = 10_000
 _ROW_FORMAT = "%d,%d,%.7g,%.7g,%.7g,%.7g,%.4g,-1,-1,-1\n"
 _LAYOUT = "frame, id, left, top, width, height, score"
 
-# The standard layout's columns for the frame and the box, and for the score.
-_FRAME_AND_BOX_COLUMNS = [0, 2, 3, 4, 5]
-_SCORE_COLUMN = 6
-# The column names that are recognised for frame, left, top, width, height and score.
-_COLUMN_NAMES = [
-    re.compile("frame(id|no|num|number|index|idx)?"),
-    re.compile("(bb|bbox|box)?(left|x|x1|xmin)"),
-    re.compile("(bb|bbox|box)?(top|y|y1|ymin)"),
-    re.compile("(bb|bbox|box)?(width|w)"),
-    re.compile("(bb|bbox|box)?(height|h)"),
-    re.compile("(det|detection)?(score|conf|confidence|prob|probability)"),
-]
+_STANDARD_COLUMNS = ("frame", "id", "left", "top", "width", "height", "score", "class")
+_FRAME_AND_BOX = ("frame", "left", "top", "width", "height")
+_WORLD_POSITION_COLUMNS = 10
+"""In a row of this many numbers, the last three are a position in the world, and none is a class."""
+_COLUMN_NAMES = {
+    "frame": re.compile("frame(id|no|num|number|index|idx)?"),
+    "id": re.compile("(track|tracker|object|obj|target)?(id|identity)|track"),
+    "left": re.compile("(bb|bbox|box)?(left|x|x1|xmin)"),
+    "top": re.compile("(bb|bbox|box)?(top|y|y1|ymin)"),
+    "width": re.compile("(bb|bbox|box)?(width|w)"),
+    "height": re.compile("(bb|bbox|box)?(height|h)"),
+    "score": re.compile("(det|detection)?(score|conf|confidence|prob|probability)|flag|scored|notignored"),
+    "class": re.compile("(object|vehicle)?(class|cls|label|type|category)(id|name)?"),
+}
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.eE+-]*")
 _BLANK_CHARACTERS = ' \t,;|"\x1a'
 """A line of only these is blank: a spreadsheet's empty row, or DOS's end-of-file mark."""
+
+
+class LabelRows(NamedTuple):
+    """The rows of a file of labelled tracks."""
+
+    rows: Floats
+    """(N, 6): frame, ID, left, top, width and height."""
+    flags: NDArray[np.bool_]
+    """(N,): False for a box that the file marks as not to be scored."""
+    classes: NDArray[np.str_]
+    """(N,): each box's class as it is written, a name or a number. Empty strings if the file has none."""
 
 
 def read_detections(path: Path) -> Floats:
@@ -43,21 +61,32 @@ def read_detections(path: Path) -> Floats:
 
     Boxes keep the file's unit. If the file has no scores, all are 1.
     """
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    try:
-        if len(content) > MAX_BYTES:
-            raise UserError(f"it is larger than {MAX_BYTES // 2**20} MB")
-        rows = _parse(decode_text(content, errors="replace"))
-        frames, counts = np.unique(rows[:, 0], return_counts=True)
-        if counts.max(initial=0) > MAX_PER_FRAME:
-            raise UserError(f"frame {frames[counts.argmax()]:.0f} has more than {MAX_PER_FRAME} detections")
-    except UserError as error:
-        raise UserError(f"Cannot read {path}: {error}.") from None
-    has_scores = rows.shape[1] == 6 and (rows[:, 5] != -1).any()  # The format marks an unused column with -1.
-    if not has_scores:
-        rows = np.column_stack([rows[:, :5], np.ones(len(rows))])
-    return rows[np.argsort(rows[:, 0], kind="stable")]
+    with _reading(path) as table:
+        if not table:
+            return np.zeros((0, 6))
+        rows = table.frames_and_boxes()
+        scores = table.numbers("score")[:, 0] if "score" in table.columns else None
+    if scores is None or (scores == -1).all():  # The format marks an unused column with -1.
+        scores = np.ones(len(rows))
+    return np.column_stack([rows, scores])[np.argsort(rows[:, 0], kind="stable")]
+
+
+def read_labels(path: Path) -> LabelRows:
+    """Returns a file's labelled tracks, in the order of its lines. Boxes keep the file's unit."""
+    with _reading(path) as table:
+        if not table:
+            raise UserError(f"it holds no rows of {_LAYOUT}")
+        if "id" not in table.columns:
+            raise UserError("none of its columns is named id")
+        boxes, ids = table.frames_and_boxes(), table.numbers("id", limit=_MAX_ID)[:, 0]
+        table.refuse((ids < 0) | (ids != ids.round()), "has no track ID")
+        rows = np.insert(boxes, 1, ids, axis=1)
+        repeated = np.ones(len(rows), bool)
+        repeated[np.unique(rows[:, :2], axis=0, return_index=True)[1]] = False
+        table.refuse(repeated, "gives an ID a second box in one frame")
+        flags = table.numbers("score")[:, 0] != 0 if "score" in table.columns else np.ones(len(rows), bool)
+        classes = table.texts("class") if "class" in table.columns else np.full(len(rows), "")
+        return LabelRows(rows, flags, classes)
 
 
 def write_tracks(file: IO[str], rows: Floats) -> None:
@@ -67,50 +96,92 @@ def write_tracks(file: IO[str], rows: Floats) -> None:
         file.write((_ROW_FORMAT * len(chunk)) % tuple(chunk.ravel().tolist()))  # Faster than row by row.
 
 
-def _parse(text: str) -> Floats:
-    """Returns (N, 5) frame, left, top, width and height, with the score as a sixth column if there is one."""
-    lines = text.splitlines()
-    filled = [index for index, line in enumerate(lines) if line.strip(_BLANK_CHARACTERS)]
-    first_row = next((index for index in filled if _is_data(lines[index])), len(lines))
-    headings = [lines[index] for index in filled if index < first_row]
-    line_of_row = [index for index in filled if index >= first_row and not lines[index].startswith("#")]
-    if not line_of_row:
-        if headings and not _named_columns(headings[-1]):
-            raise UserError(f"it holds no rows of {_LAYOUT}")
-        return np.zeros((0, 6))
+class _Table:
+    """The rows of MOTChallenge text, whose columns are read by their standard names."""
 
-    separator = _find_separator(lines[first_row])
-    rows = [lines[index] for index in line_of_row]
-    if separator != ",":
-        rows = [row.replace(",", ".") for row in rows]  # Any commas are decimal points.
-    column_count = len(rows[0].rstrip(f" {separator or ''}").split(separator))
-    columns = _find_columns(headings, separator, column_count)
+    def __init__(self, text: str) -> None:
+        self._lines = lines = text.splitlines()
+        filled = [index for index, line in enumerate(lines) if line.strip(_BLANK_CHARACTERS)]
+        first_row = next((index for index in filled if _is_data(lines[index])), len(lines))
+        headings = [lines[index] for index in filled if index < first_row]
+        self._line_of_row = [
+            index for index in filled if index >= first_row and not lines[index].startswith("#")
+        ]
+        if not self._line_of_row:
+            if headings and not _named_columns(headings[-1]):
+                raise UserError(f"it holds no rows of {_LAYOUT}")
+            return
+        self._separator = separator = _find_separator(lines[first_row])
+        self._rows = [lines[index] for index in self._line_of_row]
+        if separator != ",":
+            self._rows = [row.replace(",", ".") for row in self._rows]  # Any commas are decimal points.
+        first_cells = self._rows[0].rstrip(f" {separator or ''}").split(separator)
+        self.columns = _find_columns(headings, separator, first_cells)
+        """The number of each column that the file has, by its name in `_STANDARD_COLUMNS`."""
 
-    def load(texts: list[str]) -> Floats:
-        return np.loadtxt(texts, delimiter=separator, usecols=columns, ndmin=2, comments=None, quotechar='"')
+    def __len__(self) -> int:
+        return len(self._line_of_row)
 
-    def error_in_row(row: int, problem: str) -> UserError:
-        index = line_of_row[row]
-        return UserError(f"line {index + 1} {problem}: {lines[index][:60]!r}")
+    def frames_and_boxes(self) -> Floats:
+        """Returns (N, 5) frame, left, top, width and height."""
+        table = self.numbers(*_FRAME_AND_BOX)
+        frames, sizes = table[:, 0], table[:, 3:]
+        self.refuse((frames < 0) | (frames != frames.round()), "does not start with a frame number")
+        self.refuse(sizes.min(axis=1) < 0, "has a negative width or height")
+        numbers, counts = np.unique(frames, return_counts=True)
+        if counts.max() > MAX_PER_FRAME:
+            raise UserError(f"frame {numbers[counts.argmax()]:.0f} has more than {MAX_PER_FRAME} boxes")
+        return table
 
-    try:
-        table = load(rows)
-    except ValueError:
-        for row, row_text in enumerate(rows):  # Finds the line to blame.
-            try:
-                load([row_text])
-            except ValueError:
-                raise error_in_row(row, f"is not {_LAYOUT}") from None
-        raise
-    frames, sizes = table[:, 0], table[:, 3:5]
-    for is_wrong, problem in (
-        (~(np.abs(table) <= _MAX_MAGNITUDE).all(axis=1), "has a number that is out of range"),
-        ((frames < 0) | (frames != frames.round()), "does not start with a frame number"),
-        ((sizes < 0).any(axis=1), "has a negative width or height"),
-    ):
+    def numbers(self, *names: str, limit: float = _MAX_MAGNITUDE) -> Floats:
+        """Returns the named columns as (N, len(names))."""
+        table: Floats = self._load(names, float, f"is not {_LAYOUT}")
+        self.refuse(~(np.abs(table).max(axis=1) <= limit), "has a number that is out of range")
+        return table
+
+    def texts(self, name: str) -> NDArray[np.str_]:
+        """Returns the named column as (N,) strings."""
+        return np.strings.strip(self._load([name], str, f"has no {name}")[:, 0], ' \t"')
+
+    def refuse(self, is_wrong: NDArray[np.bool_], problem: str) -> None:
+        """Raises `UserError` for the first of the rows that the (N,) array marks, if there is one."""
         if is_wrong.any():
-            raise error_in_row(int(is_wrong.argmax()), problem)
-    return table
+            raise self._error_in_row(int(is_wrong.argmax()), problem)
+
+    def _load(self, names: Sequence[str], dtype: type, problem: str) -> NDArray[Any]:
+        columns = [self.columns[name] for name in names]
+
+        def load(rows: list[str]) -> NDArray[Any]:
+            return np.loadtxt(
+                rows, dtype, delimiter=self._separator, usecols=columns, ndmin=2, comments=None, quotechar='"'
+            )
+
+        try:
+            return load(self._rows)
+        except ValueError:
+            for number, row in enumerate(self._rows):  # Finds the line to blame.
+                try:
+                    load([row])
+                except ValueError:
+                    raise self._error_in_row(number, problem) from None
+            raise
+
+    def _error_in_row(self, row: int, problem: str) -> UserError:
+        index = self._line_of_row[row]
+        return UserError(f"line {index + 1} {problem}: {self._lines[index][:60]!r}")
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[_Table]:
+    """Yields a file's table. A `UserError` that is raised meanwhile gains the file's name."""
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    try:
+        if len(content) > MAX_BYTES:
+            raise UserError(f"it is larger than {MAX_BYTES // 2**20} MB")
+        yield _Table(decode_text(content, errors="replace"))
+    except UserError as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
 
 
 def _is_data(line: str) -> bool:
@@ -129,27 +200,38 @@ def _find_separator(row: str) -> str | None:
     return "\t" if "\t\t" in row else None  # Two tabs in a row enclose an empty cell.
 
 
-def _find_columns(headings: list[str], separator: str | None, column_count: int) -> list[int]:
-    """Returns the columns of the frame, the box and any score: as a heading names them, or else standard."""
+def _find_columns(headings: list[str], separator: str | None, first_cells: list[str]) -> dict[str, int]:
+    """Returns the number of each column by its standard name: as a heading has them, or else as usual."""
+    standard = _standard_columns(first_cells)
     for heading in reversed(headings):
         if named := _named_columns(heading):
-            if named == _FRAME_AND_BOX_COLUMNS and column_count > _SCORE_COLUMN:
-                return [*named, _SCORE_COLUMN]  # The layout is standard, with another name for the score.
+            if all(column == standard.get(name) for name, column in named.items()):
+                return standard  # Its other columns only have names that we do not know.
             return named
-        if "frame" in heading.lower() and len(heading.split(separator)) == column_count:
+        if "frame" in heading.lower() and len(heading.split(separator)) == len(first_cells):
             raise UserError(f"its columns are {heading[:80]!r}, not {_LAYOUT}")
-    ends_before_score = column_count == _SCORE_COLUMN
-    return _FRAME_AND_BOX_COLUMNS if ends_before_score else [*_FRAME_AND_BOX_COLUMNS, _SCORE_COLUMN]
+    return standard
 
 
-def _named_columns(heading: str) -> list[int] | None:
-    """Returns the columns that a heading names for the frame, the box and any score, if it names them."""
+def _standard_columns(first_cells: list[str]) -> dict[str, int]:
+    """Returns the columns of a file without a heading, given the cells of its first row."""
+    columns = {name: column for column, name in enumerate(_STANDARD_COLUMNS)}
+    after_box = [cell.strip(' \t"') for cell in first_cells[columns["score"] :]]
+    has_name = len(after_box) > 1 and not _NUMBER.fullmatch(after_box[1])
+    if len(after_box) < 2 or (len(first_cells) >= _WORLD_POSITION_COLUMNS and not has_name):
+        del columns["class"]
+    if not after_box:
+        del columns["score"]
+    return columns
+
+
+def _named_columns(heading: str) -> dict[str, int]:
+    """Returns the columns that a heading names. It is empty unless they include the frame and the box."""
     separator = "[,;|\t]" if re.search("[,;|\t]", heading) else " +"
-    names = [re.sub("[^a-z0-9]", "", cell) for cell in re.split(separator, heading.lower().lstrip("# "))]
-    columns = [
-        next((column for column, name in enumerate(names) if pattern.fullmatch(name)), None)
-        for pattern in _COLUMN_NAMES
-    ]
-    if None in columns[:-1]:  # Only the score is optional.
-        return None
-    return [column for column in columns if column is not None]
+    cells = [re.sub("[^a-z0-9]", "", cell) for cell in re.split(separator, heading.lower().lstrip("# "))]
+    columns: dict[str, int] = {}
+    for column, cell in enumerate(cells):
+        for name, pattern in _COLUMN_NAMES.items():
+            if pattern.fullmatch(cell):
+                columns.setdefault(name, column)
+    return columns if columns.keys() >= set(_FRAME_AND_BOX) else {}

@@ -12,11 +12,21 @@ import msgspec
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera, file_stem
+from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.outputs.json_lines import JsonLinesFile, Line, decode_key
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.groups import ConsumerGroup, group_names
-from tracklane.pipeline.transport.reader import BEGINNING, Entry, ResultReader, Stream, Topic, after
+from tracklane.pipeline.transport.reader import (
+    BEGINNING,
+    Entry,
+    ResultReader,
+    Stream,
+    Topic,
+    after,
+    decode_event,
+    decode_frame,
+)
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +42,18 @@ _RETRY_SECONDS = 1.0
 def result_path(folder: Path, camera: str, topic: Topic) -> Path:
     """The file in `folder` that holds a camera's tracks or events."""
     return folder / (file_stem(camera) + SUFFIXES[topic])
+
+
+def read_frames(folder: Path, camera: Camera) -> Iterator[FrameMessage]:
+    """Yields the frame messages in a camera's file in `folder`."""
+    with result_path(folder, camera.name, Topic.TRACKS).open("rb") as file:
+        yield from map(decode_frame, file)
+
+
+def read_events(folder: Path, camera: Camera) -> Iterator[EventMessage]:
+    """Yields the events in a camera's file in `folder`."""
+    with result_path(folder, camera.name, Topic.EVENTS).open("rb") as file:
+        yield from map(decode_event, file)
 
 
 class _Copy:

@@ -1,6 +1,7 @@
-"""Saves annotated video and event snapshots while a run goes on, for `--save-video` and `--snapshots`."""
+"""Saves annotated video, snapshots and MOTChallenge text: `--save-video`, `--snapshots` and `--save-mot`."""
 
 import contextlib
+import io
 import logging
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,14 +11,19 @@ from typing import Self
 import cv2
 import numpy as np
 
+from tracklane.engines.files import write_atomically
 from tracklane.pipeline.cluster.fleet import FleetStatus
-from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.cameras import Camera, file_stem
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.status import State
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.outputs.annotated_video import annotate_recording
 from tracklane.pipeline.outputs.drawing import Annotator
+from tracklane.pipeline.outputs.json_lines import set_aside
+from tracklane.pipeline.outputs.mot_text import write_tracks
+from tracklane.pipeline.outputs.result_files import read_frames
 from tracklane.pipeline.outputs.snapshot_folder import SnapshotFolder
+from tracklane.pipeline.outputs.source_frames import mot_rows, with_mot_numbers
 from tracklane.pipeline.transport import previews
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
 from tracklane.pipeline.transport.follower import Follower
@@ -29,13 +35,15 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
 _EVENTS_PER_READ = 500
 _RECORDINGS_AT_ONCE = 2
+_MOT_SUFFIX = ".mot.txt"
 
 
 class Saver:
-    """Saves pictures of results in background threads.
+    """Saves pictures of results, and tracks as text, in background threads.
 
     A live camera's snapshots are made from its previews, as its events come. A recording is decoded again
-    once it has ended, which gives both its video and its snapshots.
+    once it has ended, which gives both its video and its snapshots. Its text is made from its
+    file of results, and so is as complete as that is after any crash.
     """
 
     def __init__(
@@ -43,18 +51,19 @@ class Saver:
         servers: Servers,
         out: Path,
         video: bool,
+        mot: bool,
         snapshot_megabytes: float | None,
         stop: threading.Event,
     ) -> None:
         self._servers = servers
         self._out = out
-        self._video = video
+        self._video, self._mot = video, mot
         self._stop = stop
         self._snapshots = (
             SnapshotFolder(out / "snapshots", snapshot_megabytes) if snapshot_megabytes else None
         )
         self._jobs: dict[tuple[str, int], Future[None]] = {}
-        """The drawing of each recording, by its name and `added`."""
+        """The saving of each recording, by its name and `added`."""
         self._pool = ThreadPoolExecutor(_RECORDINGS_AT_ONCE)
         self._live: list[Camera] = []
         self._closed = threading.Event()
@@ -70,7 +79,7 @@ class Saver:
         self._pool.shutdown(cancel_futures=True)
 
     def update(self, fleet: FleetStatus) -> None:
-        """Takes note of which cameras are live, and begins to draw each recording that has ended."""
+        """Takes note of which cameras are live, and begins to save each recording that has ended."""
         self._live = [camera for camera, _ in fleet.cameras if camera.live]
         for camera, status in fleet.cameras:
             if (
@@ -78,17 +87,25 @@ class Saver:
                 and status.health.state is State.ENDED
                 and (camera.name, camera.added) not in self._jobs
             ):
-                self._jobs[camera.name, camera.added] = self._pool.submit(
-                    annotate_recording, camera, self._out, self._video, self._snapshots, self._stop
-                )
+                self._jobs[camera.name, camera.added] = self._pool.submit(self._save_recording, camera)
 
     def finish(self, fleet: FleetStatus) -> None:
-        """Waits until every recording that has ended is drawn."""
+        """Waits until every recording that has ended is saved."""
         self.update(fleet)
-        if not all(job.done() for job in self._jobs.values()):
+        if (self._video or self._snapshots) and not all(job.done() for job in self._jobs.values()):
             log.info("Drawing the results into %s.", self._out)
         for job in self._jobs.values():
             job.result()
+
+    def _save_recording(self, camera: Camera) -> None:
+        if self._mot:
+            text = io.StringIO()
+            write_tracks(text, mot_rows(with_mot_numbers(camera, read_frames(self._out, camera))))
+            path = self._out / f"{file_stem(camera.name)}{_MOT_SUFFIX}"
+            set_aside(path)
+            write_atomically(path, text.getvalue().encode())
+        if self._video or self._snapshots:
+            annotate_recording(camera, self._out, self._video, self._snapshots, self._stop)
 
     def _follow_live(self, folder: SnapshotFolder, since: StreamId) -> None:
         """Saves a snapshot for each event of a live camera, until the saver is closed."""

@@ -57,6 +57,8 @@ def launch(
     has_recordings = any(not camera.live for camera in cameras)
     if settings.save_video and not has_recordings:
         raise UserError("--save-video is for files. For a live camera there is --snapshots.")
+    if settings.save_mot and not has_recordings:
+        raise UserError("--save-mot is for files. A live camera's tracks are in the JSON lines of --out.")
     finite = has_recordings and not any(camera.live for camera in cameras)
     standalone = finite or settings.demo
     camera_count = len(cameras) if standalone else None
@@ -68,10 +70,10 @@ def launch(
         if out:
             make_folder(out)
         redis = _open_redis(stack, settings, durable=not standalone)
-        saves_pictures = bool(settings.save_video or settings.snapshots)
+        needs_saver = bool(settings.save_video or settings.save_mot or settings.snapshots)
         overflows = any(exceeds_retention(camera.with_defaults(defaults)) for camera in cameras)
         # Results go to files whenever Redis alone would not keep them.
-        if not out and (saves_pictures or overflows or (has_recordings and redis.processes)):
+        if not out and (needs_saver or overflows or (has_recordings and redis.processes)):
             out = new_run_folder()
         say(f"Results: {redis.public_url}" + (f" and {out}" if out else ""))
 
@@ -96,11 +98,13 @@ def launch(
             say("Add a camera with: tracklane camera add NAME SOURCE")
 
         saver = None
-        if out and saves_pictures:
+        if out and needs_saver:
             # It loads OpenCV, which this process needs for nothing else.
             from tracklane.pipeline.outputs.saver import Saver  # noqa: PLC0415
 
-            saver = Saver(supervisor.servers, out, settings.save_video, settings.snapshots, stop)
+            saver = Saver(
+                supervisor.servers, out, settings.save_video, settings.save_mot, settings.snapshots, stop
+            )
             stack.enter_context(saver)
 
         def on_status(fleet: FleetStatus) -> bool:

@@ -49,6 +49,7 @@ class RunSettings(_SharedSettings):
     redis_port: int | None = None
     share_results: bool = False
     save_video: bool = False
+    save_mot: bool = False
     snapshots: float | None = None
     """The most disk space that snapshots may take, in megabytes. None saves none."""
     demo: bool = False

@@ -20,7 +20,7 @@ def tracklane_without_them(command):
 
 
 def test_help_needs_none_of_them():
-    """The four commands share a module, so one of them speaks for all."""
+    """`train`, `build` and `specialise` share a module, so one of them speaks for all."""
     done = tracklane_without_them("train --help")
     assert done.returncode == 0 and "Train a detector" in done.stdout
 

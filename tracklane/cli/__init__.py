@@ -20,7 +20,7 @@ COMMANDS = {
     "demo": ("run:demo", "Track a street scene, played as a live camera."),
     "detect": ("detect:detect", "Detect objects in still images."),
     "doctor": ("doctor:doctor", "Show what is installed and what would be used."),
-    "eval": ("training:evaluate", "Measure MODEL's COCO AP and VOC07 mAP on labelled images."),
+    "eval": ("evaluate:evaluate", "Measure MODEL on labelled images, or on a labelled video."),
     "model": ("model:model", "Replace a model while the pipeline runs."),
     "models": ("models:models", "List the models that --model knows by name."),
     "report": ("report:report", "Print the counts of lines and zones for each interval."),

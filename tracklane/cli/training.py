@@ -1,4 +1,4 @@
-"""The commands `tracklane train`, `build`, `eval` and `specialise`.
+"""The commands `tracklane train`, `build` and `specialise`.
 
 Each imports its part of `training` only when it runs: that takes torch or other heavy libraries, which
 `--help` must not wait for and a serving install does not have.
@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 import yaml
 
 from tracklane.cli import options
+from tracklane.cli.scores import print_scores, printable
 from tracklane.engines import PRECISIONS
 from tracklane.engines.errors import needs_full_install
 from tracklane.engines.manifest import Size
@@ -26,7 +26,6 @@ from tracklane.pipeline.domain.cameras import split_classes
 from tracklane.training.detectors import FAMILIES
 
 if TYPE_CHECKING:
-    from tracklane.training.scores import Scores
     from tracklane.training.specialise.evaluation import Report
 
 Change = tuple[str, Any]
@@ -90,33 +89,6 @@ def _out(what_goes: str) -> Callable[[options.Command], options.Command]:
     )
 
 
-def _printable(name: str) -> str:
-    """Escapes a class name that holds control characters, which a terminal would obey."""
-    return name if name.isprintable() else repr(name)
-
-
-def _percent(value: float | None) -> str:
-    return "-" if value is None else f"{100 * value:.1f}"
-
-
-def _print_scores(scores: Scores) -> None:
-    summary = {
-        "AP": scores.ap,
-        "AP50": scores.ap50,
-        "AP75": scores.ap75,
-        "AP small": scores.ap_small,
-        "AP medium": scores.ap_medium,
-        "AP large": scores.ap_large,
-        "VOC07 mAP": scores.voc07,
-    }
-    for title, value in summary.items():
-        click.echo(f"{title:10} {_percent(value):>5}")
-    click.echo("\nObjects     AP   AP50  VOC07  Class")
-    for row in scores.classes:
-        figures = " ".join(f"{_percent(value):>6}" for value in (row.ap, row.ap50, row.voc07))
-        click.echo(f"{row.objects:7} {figures}  {_printable(row.name)}")
-
-
 def _print_report(report: Report, disagreements: Path) -> None:
     click.echo(
         f"\nBeside {report.teacher}, on the last {report.held_out_frames} frames, which were held out:"
@@ -127,7 +99,7 @@ def _print_report(report: Report, disagreements: Path) -> None:
         rows.append(("(all)", report.overall))
     for name, metrics in rows:
         figures = f"{metrics.agreement:9.0%} {metrics.agreed:7} {metrics.missed:7} {metrics.invented:9}"
-        click.echo(f"{figures}  {_printable(name)}")
+        click.echo(f"{figures}  {printable(name)}")
     click.echo(
         f"{report.speed_up:g} times as fast: {report.student_ms:.1f} ms against {report.teacher_ms:.1f}."
     )
@@ -166,7 +138,7 @@ def train(out: Path, device: int | None, changes: Sequence[Change], **job: Any) 
         scores = run.train(Job(changes=dict(changes), **job), out, device)
     if scores:  # Under torchrun, only the main process has them.
         click.echo(f"Trained {out}. Checked on {scores.images} images:")
-        _print_scores(scores)
+        print_scores(scores)
 
 
 @click.command()
@@ -192,31 +164,6 @@ def build(model: options.Model, out: Path, size: Size | None, **settings: Any) -
 
         bundle = build_bundle(model.bundle(size=size), out, size=size, **settings)
     click.echo(f"Built {bundle.manifest.name} in {out}")
-
-
-@click.command("eval")
-@click.argument("model")
-@_data
-@click.option("--split", metavar="NAME", help="What to measure on.  [default: val, else test]")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
-@options.backend
-@options.device
-@options.hints
-def evaluate(
-    model: options.Model, data: Path, split: str | None, as_json: bool, backend: str, device: int | None
-) -> None:
-    """Measure MODEL's COCO AP and VOC07 mAP on labelled images."""
-    with needs_full_install("`tracklane eval`"):
-        from tracklane.training.datasets import Dataset  # noqa: PLC0415
-        from tracklane.training.evaluate import evaluate_model  # noqa: PLC0415
-
-        images = Dataset(data).read(split)  # First, since fetching the model may take minutes.
-        name, engine, scores = evaluate_model(model.bundle(), images, backend, device)
-    if as_json:
-        click.echo(msgspec.json.encode({**msgspec.to_builtins(scores), "model": name, "engine": engine}))
-    else:
-        click.echo(f"{name} with {engine}, on {scores.images} images")
-        _print_scores(scores)
 
 
 @click.command()
