@@ -1,6 +1,5 @@
 """Counts one camera's tracks across its lines and in its zones."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,17 +8,16 @@ from msgspec import Struct, field
 
 from tracklane.engines.boxes import Floats, to_centred
 from tracklane.engines.detections import Detections
-from tracklane.pipeline.analytics import geometry
-from tracklane.pipeline.analytics.geometry import (
-    ENTERED_AT,
-    LAST_INSIDE_AT,
-    NET_CROSSINGS,
-    VISIT,
-    Integers,
-    Outlines,
-)
-from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.engines.manifest import plain_label
+from tracklane.pipeline.analytics import geometry, rules
+from tracklane.pipeline.analytics.geometry import Integers, Outlines
+from tracklane.pipeline.analytics.rules import ENTERED_AT, LAST_INSIDE_AT, NET_CROSSINGS, VISIT, PackedShapes
+from tracklane.pipeline.domain.shapes import Line, Shapes, Zone
 from tracklane.pipeline.domain.status import Counts, LineTotals, ZoneTotals
+
+_MIN_OUTAGE_SECONDS, _MIN_OUTAGE_INTERVALS = 3.0, 5
+"""A gap between frames is an outage if it is longer than both so many seconds and so many usual intervals."""
+_VISITING = rules.INSIDE, rules.OVERSTAYED
 
 
 class CountEvent(NamedTuple):
@@ -33,46 +31,62 @@ class CountEvent(NamedTuple):
     seconds: float | None = None
 
 
-class CounterState(Struct):
+class CounterState(Struct, omit_defaults=True):
     """What a `Counter` saves in a checkpoint. Arrays are little-endian bytes."""
 
     lines: list[str] = []
     zones: list[str] = []
     ids: list[int] = []
+    boxes: bytes = b""
+    """(tracks, 4) float64: the centred box in which each track was last seen, as fractions of the picture."""
     anchors: bytes = field(default=b"", name="places")
-    """(tracks, 2) float64: where each track was last seen, as fractions of the picture."""
+    """(tracks, 2) float64: what state formats before 5 hold in place of `boxes`."""
     pair_indices: bytes = field(default=b"", name="remembered")
     """(N,) int32: the (track, shape) pairs whose state is saved, each as `track * shapes + shape`."""
     pair_states: bytes = field(default=b"", name="memory")
-    """(N, 3) float64: those pairs' states, in the columns that `geometry` names."""
+    """(N, 3) float64: those pairs' states, in the columns that `rules` names."""
+    visit_labels: list[tuple[int, str, str]] = []
+    """A track's ID, a zone that it is in, and the label that it entered with. By default, that is its own."""
+    pts: float | None = None
+    """The time of the newest frame."""
+    interval: float | None = None
+    """The seconds between that frame and the one before."""
 
 
 class Counter:
     """Turns the positions of tracks into line and zone events, and keeps their totals in `counts`.
 
-    A line or zone that keeps its name keeps its totals, wherever it is moved. Shapes are numbered with the
+    A line or zone that keeps its name keeps its totals, wherever it is moved. A visit to a zone keeps the
+    label with which it began, so that each label's entries and exits match. Shapes are numbered with the
     lines first, and the arrays have a row for each track, in the order of their IDs.
     """
 
     def __init__(
-        self, shapes: Shapes, counts: Counts, tracks: Mapping[int, str], saved: CounterState
+        self,
+        shapes: Shapes,
+        counts: Counts,
+        tracks: Mapping[int, str],
+        saved: CounterState,
+        centre: bool = False,
     ) -> None:
-        """`tracks` gives the label of each track that is under way, by its ID."""
-        self._counts = counts
+        """`tracks` gives the label of each track under way. `centre` anchors boxes by their centres."""
+        self._counts, self._centre = counts, centre
         self._lines, self._zones = list(shapes.lines), list(shapes.zones)
-        outlines = [list(line.points) for line in shapes.full_lines.values()]
-        outlines += [zone.points for zone in shapes.zones.values()]
-        self.has_shapes = bool(outlines)
+        counting: list[Line | Zone] = [*shapes.full_lines.values(), *shapes.zones.values()]
+        self.has_shapes = bool(counting)
         """Whether there is any line or zone to count at."""
-        self._outlines = Outlines.of(outlines)
+        self._packed = PackedShapes.of(shapes)
+        self._classes = [frozenset(map(plain_label, shape.classes)) for shape in counting]
         self._ignored = Outlines.of(list(shapes.ignore.values()))
-        dwell_limits = [zone.dwell_seconds or math.inf for zone in shapes.zones.values()]
-        self._dwell_seconds = np.array([math.inf] * len(self._lines) + dwell_limits, np.float64)
 
-        self._labels = dict(sorted(tracks.items()))
-        self._ids = np.array(list(self._labels), np.int64)
-        self._anchors = np.full((len(tracks), 2), np.nan)
-        self._pair_states = np.zeros((len(tracks), len(outlines), 3))
+        self._labels = dict(tracks)
+        self._ids = np.array(sorted(tracks), np.int64)
+        self._last_boxes = np.full((len(tracks), 4), np.nan)
+        wanted = [self._shapes_that_count(label) for _, label in sorted(tracks.items())]
+        self._wanted = np.array(wanted, bool).reshape(len(tracks), len(counting))
+        self._pair_states = np.zeros((len(tracks), len(counting), 3))
+        self._visit_labels = {(track_id, zone): label for track_id, zone, label in saved.visit_labels}
+        self._pts, self._interval = saved.pts, saved.interval
         self.exits_from_removed_zones = list(self._restore(saved))
         """The exit events of tracks that were, when the state was saved, in a zone that has since gone."""
         counts.lines = {name: counts.lines.get(name, {}) for name in self._lines}
@@ -81,15 +95,18 @@ class Counter:
     def save(self) -> CounterState:
         if not self.has_shapes:
             return CounterState()
-        states = self._pair_states.reshape(-1, 3)
-        indices = np.flatnonzero(states[:, VISIT]).astype("<i4")  # For a line, that is NET_CROSSINGS.
+        worth_saving = self._pair_states[..., VISIT] != 0
+        worth_saving[:, : len(self._lines)] = self._pair_states[:, : len(self._lines)].any(axis=2)
         return CounterState(
             lines=self._lines,
             zones=self._zones,
-            ids=list(self._labels),
-            anchors=self._anchors.tobytes(),
-            pair_indices=indices.tobytes(),
-            pair_states=states[indices].tobytes(),
+            ids=self._ids.tolist(),
+            boxes=self._last_boxes.tobytes(),
+            pair_indices=np.flatnonzero(worth_saving).astype("<i4").tobytes(),
+            pair_states=self._pair_states[worth_saving].tobytes(),
+            visit_labels=[(*visit, label) for visit, label in self._visit_labels.items()],
+            pts=self._pts,
+            interval=self._interval,
         )
 
     def outside_ignored_regions(self, detections: Detections) -> Detections:
@@ -99,32 +116,49 @@ class Counter:
         return detections[geometry.outside_all(*self._ignored, to_centred(detections.boxes))]
 
     def begin(self, track_id: int, label: str, first_box: Sequence[float] = ()) -> None:
-        """Starts following a track, whose ID must be higher than all before it.
+        """Starts following a track.
 
         `first_box` is the centred box where it was first seen: someone who steps out of a door may cross a
         line before they have earned an ID.
         """
         if not self.has_shapes:
             return
+        row = self._row_of(track_id)
         self._labels[track_id] = label
-        self._ids = np.append(self._ids, track_id)
-        anchor = geometry.anchor_of(np.array(first_box)) if any(first_box) else (np.nan, np.nan)
-        self._anchors = np.vstack([self._anchors, anchor])
-        self._pair_states = np.concatenate([self._pair_states, np.zeros((1, *self._pair_states.shape[1:]))])
+        self._ids = np.insert(self._ids, row, track_id)
+        self._last_boxes = np.insert(self._last_boxes, row, first_box if any(first_box) else np.nan, axis=0)
+        self._wanted = np.insert(self._wanted, row, self._shapes_that_count(label), axis=0)
+        self._pair_states = np.insert(self._pair_states, row, 0, axis=0)
 
-    def observe(self, ids: Integers, boxes: Floats, aspect: float, pts: float) -> list[CountEvent]:
+    def relabel(self, track_id: int, label: str) -> None:
+        """Gives a track another label, under which its further crossings and entries are counted."""
+        if not self.has_shapes or label == self._labels[track_id]:
+            return
+        row = self._row_of(track_id)
+        for zone, state in zip(self._zones, self._pair_states[row, len(self._lines) :], strict=True):
+            if state[VISIT] in _VISITING:
+                self._visit_labels.setdefault((track_id, zone), self._labels[track_id])
+        self._labels[track_id] = label
+        self._wanted[row] = self._shapes_that_count(label)
+
+    def observe(
+        self, ids: Integers, boxes: Floats, aspect: float, pts: float, was_offline: bool = False
+    ) -> list[CountEvent]:
         """Returns the events of one frame. Call it for every frame, in order.
 
         `boxes` is (N, 4), centred, in fractions of a picture that is `aspect` times as wide as it is high.
+        `was_offline` says that the camera has been offline since the frame before.
         """
-        events = geometry.observe(
-            *self._outlines,
-            self._dwell_seconds,
+        self._advance(pts, was_offline)
+        events = rules.observe(
+            *self._packed,
             self._ids,
-            self._anchors,
+            self._last_boxes,
+            self._wanted,
             self._pair_states,
             ids,
             boxes,
+            self._centre,
             aspect,
             pts,
         )
@@ -134,61 +168,85 @@ class Counter:
         """Forgets a track that has ended, and returns its last events.
 
         Those are an exit from each zone that it was in, and any line crossing that was still pending because
-        the track had not yet moved `geometry.MARGIN` beyond the line.
+        the track had not yet moved `rules.MARGIN` beyond the line.
         """
         if not self.has_shapes:
             return []
-        row = int(np.searchsorted(self._ids, track_id))
+        row = self._row_of(track_id)
         events = []
-        for shape, state in enumerate(self._pair_states[row]):
+        for shape, state in enumerate(self._pair_states[row].tolist()):
             is_line = shape < len(self._lines)
-            if is_line and state[NET_CROSSINGS]:
+            if is_line and state[NET_CROSSINGS] and self._wanted[row, shape]:
                 events.append(
-                    self._count(row, shape, geometry.INWARD if state[NET_CROSSINGS] > 0 else geometry.OUTWARD)
+                    self._count(row, shape, rules.INWARD if state[NET_CROSSINGS] > 0 else rules.OUTWARD)
                 )
-            elif not is_line and state[VISIT]:
-                events.append(self._count(row, shape, geometry.EXITED))
+            elif not is_line and state[VISIT] in _VISITING:
+                events.append(self._count(row, shape, rules.EXITED))
         del self._labels[track_id]
         self._ids = np.delete(self._ids, row)
-        self._anchors = np.delete(self._anchors, row, axis=0)
+        self._last_boxes = np.delete(self._last_boxes, row, axis=0)
+        self._wanted = np.delete(self._wanted, row, axis=0)
         self._pair_states = np.delete(self._pair_states, row, axis=0)
         return events
 
+    def _row_of(self, track_id: int) -> int:
+        """Returns a track's row in the arrays, or the row where it belongs."""
+        return int(np.searchsorted(self._ids, track_id))
+
+    def _shapes_that_count(self, label: str) -> list[bool]:
+        plain = plain_label(label)
+        return [not classes or plain in classes for classes in self._classes]
+
+    def _advance(self, pts: float, was_offline: bool) -> None:
+        """Moves on to a frame. The times of visits move on by any outage, which is not dwell time."""
+        if self._pts is not None:
+            gap = pts - self._pts
+            usual = gap if self._interval is None else self._interval
+            if was_offline or gap > max(_MIN_OUTAGE_SECONDS, _MIN_OUTAGE_INTERVALS * usual):
+                self._pair_states[:, len(self._lines) :, [ENTERED_AT, LAST_INSIDE_AT]] += gap
+            self._interval = gap
+        self._pts = pts
+
     def _count(self, row: int, shape: int, kind: int) -> CountEvent:
-        """Adds one event to the totals, and returns it. `kind` is one of `geometry`'s event codes."""
+        """Adds one event to the totals, and returns it. `kind` is one of the event codes of `rules`."""
         track_id = int(self._ids[row])
         label = self._labels[track_id]
         if shape < len(self._lines):
             name = self._lines[shape]
             line = self._counts.lines[name].setdefault(label, LineTotals())
-            if kind == geometry.INWARD:
+            if kind == rules.INWARD:
                 line.inward += 1
                 return CountEvent("line_crossed", track_id, label, name, direction="in")
             line.outward += 1
             return CountEvent("line_crossed", track_id, label, name, direction="out")
 
         name = self._zones[shape - len(self._lines)]
+        label = self._visit_labels.get((track_id, name), label)
         zone = self._counts.zones[name].setdefault(label, ZoneTotals())
-        if kind == geometry.ENTERED:
+        if kind == rules.ENTERED:
             zone.entered += 1
             zone.inside += 1
             return CountEvent("zone_entered", track_id, label, name)
-        seconds = _seconds_inside(self._pair_states[row, shape])
-        if kind == geometry.EXITED:
+        if kind == rules.EXITED:
             zone.inside -= 1
-            return CountEvent("zone_left", track_id, label, name, seconds=seconds)
+            return self._end_visit(track_id, name, self._pair_states[row, shape])
         zone.dwell_exceeded += 1
+        seconds = _seconds_inside(self._pair_states[row, shape])
         return CountEvent("dwell_exceeded", track_id, label, name, seconds=seconds)
+
+    def _end_visit(self, track_id: int, zone: str, state: Floats) -> CountEvent:
+        label = self._visit_labels.pop((track_id, zone), self._labels[track_id])
+        return CountEvent("zone_left", track_id, label, zone, seconds=_seconds_inside(state))
 
     def _restore(self, saved: CounterState) -> Iterator[CountEvent]:
         """Restores the saved state of the shapes that still exist.
 
         Yields an exit event for each track that was in a zone that has since been removed.
         """
-        rows = {track_id: row for row, track_id in enumerate(self._labels)}
-        anchors = np.frombuffer(saved.anchors, "<f8").reshape(-1, 2)
-        for track_id, anchor in zip(saved.ids, anchors, strict=True):
-            self._anchors[rows[track_id]] = anchor
+        boxes = np.frombuffer(saved.boxes, "<f8").reshape(-1, 4)
+        if saved.anchors:  # A box of no size has its one point as its anchor.
+            boxes = np.pad(np.frombuffer(saved.anchors, "<f8").reshape(-1, 2), ((0, 0), (0, 2)))
+        self._last_boxes[np.searchsorted(self._ids, saved.ids)] = boxes
 
         saved_shapes, shapes = _numbered(saved.lines, saved.zones), _numbered(self._lines, self._zones)
         indices = np.frombuffer(saved.pair_indices, "<i4").tolist()
@@ -198,10 +256,9 @@ class Counter:
             track_id = saved.ids[saved_row]
             kind, name = saved_shapes[saved_shape]
             if (kind, name) in shapes:
-                self._pair_states[rows[track_id], shapes.index((kind, name))] = state
-            elif kind == "zone":
-                label = self._labels[track_id]
-                yield CountEvent("zone_left", track_id, label, name, seconds=_seconds_inside(state))
+                self._pair_states[self._row_of(track_id), shapes.index((kind, name))] = state
+            elif kind == "zone" and state[VISIT] in _VISITING:
+                yield self._end_visit(track_id, name, state)
 
 
 def _numbered(lines: list[str], zones: list[str]) -> list[tuple[str, str]]:
