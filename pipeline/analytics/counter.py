@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, field
 
-from tracklane.engines.boxes import Floats, to_centred
-from tracklane.engines.detections import Detections
+from tracklane.engines.boxes import Floats
 from tracklane.engines.manifest import plain_label
-from tracklane.pipeline.analytics import geometry, rules
-from tracklane.pipeline.analytics.geometry import Integers, Outlines
+from tracklane.pipeline.analytics import rules
+from tracklane.pipeline.analytics.geometry import Integers
 from tracklane.pipeline.analytics.rules import ENTERED_AT, LAST_INSIDE_AT, NET_CROSSINGS, VISIT, PackedShapes
 from tracklane.pipeline.domain.shapes import Line, Shapes, Zone
 from tracklane.pipeline.domain.status import Counts, LineTotals, ZoneTotals
@@ -77,7 +76,6 @@ class Counter:
         """Whether there is any line or zone to count at."""
         self._packed = PackedShapes.of(shapes)
         self._classes = [frozenset(map(plain_label, shape.classes)) for shape in counting]
-        self._ignored = Outlines.of(list(shapes.ignore.values()))
 
         self._labels = dict(tracks)
         self._ids = np.array(sorted(tracks), np.int64)
@@ -108,12 +106,6 @@ class Counter:
             pts=self._pts,
             interval=self._interval,
         )
-
-    def outside_ignored_regions(self, detections: Detections) -> Detections:
-        """Returns the detections that do not stand in one of the camera's ignored regions."""
-        if not len(self._ignored.points):
-            return detections
-        return detections[geometry.outside_all(*self._ignored, to_centred(detections.boxes))]
 
     def begin(self, track_id: int, label: str, first_box: Sequence[float] = ()) -> None:
         """Starts following a track.
@@ -162,7 +154,7 @@ class Counter:
             aspect,
             pts,
         )
-        return [self._count(row, shape, kind) for row, shape, kind in events]
+        return self._count_in_order(events) if events else []
 
     def end(self, track_id: int) -> list[CountEvent]:
         """Forgets a track that has ended, and returns its last events.
@@ -173,15 +165,14 @@ class Counter:
         if not self.has_shapes:
             return []
         row = self._row_of(track_id)
-        events = []
+        pending = []
         for shape, state in enumerate(self._pair_states[row].tolist()):
             is_line = shape < len(self._lines)
             if is_line and state[NET_CROSSINGS] and self._wanted[row, shape]:
-                events.append(
-                    self._count(row, shape, rules.INWARD if state[NET_CROSSINGS] > 0 else rules.OUTWARD)
-                )
+                pending.append((row, shape, rules.INWARD if state[NET_CROSSINGS] > 0 else rules.OUTWARD))
             elif not is_line and state[VISIT] in _VISITING:
-                events.append(self._count(row, shape, rules.EXITED))
+                pending.append((row, shape, rules.EXITED))
+        events = self._count_in_order(pending)
         del self._labels[track_id]
         self._ids = np.delete(self._ids, row)
         self._last_boxes = np.delete(self._last_boxes, row, axis=0)
@@ -206,6 +197,17 @@ class Counter:
                 self._pair_states[:, len(self._lines) :, [ENTERED_AT, LAST_INSIDE_AT]] += gap
             self._interval = gap
         self._pts = pts
+
+    def _count_in_order(self, events: list[tuple[int, int, int]]) -> list[CountEvent]:
+        """Counts (row, shape, kind) triples, with each track's crossings in the order that it made them."""
+
+        def order(event: tuple[int, int, int]) -> tuple[int, float]:
+            row, shape, _ = event
+            if shape >= len(self._lines):
+                return row, shape
+            return row, -rules.distance_past(*self._packed, shape, self._last_boxes[row], self._centre)
+
+        return [self._count(*event) for event in sorted(events, key=order)]
 
     def _count(self, row: int, shape: int, kind: int) -> CountEvent:
         """Adds one event to the totals, and returns it. `kind` is one of the event codes of `rules`."""

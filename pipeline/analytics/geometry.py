@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
-from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
+from tracklane.pipeline.tracking.jit import inlined
 
 Integers = NDArray[np.int64]
 
@@ -117,15 +117,3 @@ def crossing(points: Floats, first: int, second: int, step: tuple[float, float, 
     if first_is_right == second_is_right:
         return 0
     return 1 if is_right else -1
-
-
-@kernel(array_type(float, 2), array_type(np.int64), array_type(float, 2))
-def outside_all(points: Floats, starts: Integers, boxes: Floats) -> NDArray[np.bool_]:
-    """Returns which of (N, 4) centred boxes have their anchor outside every polygon of some `Outlines`."""
-    outside = np.ones(len(boxes), np.bool_)
-    for row in range(len(boxes)):
-        x, y = anchor(boxes[row], False)
-        for shape in range(len(starts) - 1):
-            if contains(points, starts[shape], starts[shape + 1], x, y):
-                outside[row] = False
-    return outside

@@ -215,6 +215,13 @@ def _copy(box: Floats, target: Floats) -> None:
         target[axis] = box[axis]
 
 
+@kernel(array_type(float, 2), array_type(SHAPE), int, array_type(float), bool)
+def distance_past(points: Floats, shapes: Records, line: int, box: Floats, centre: bool) -> float:
+    """Returns how far a box's anchor is from the line of this number, in fractions of the picture."""
+    x, y = geometry.anchor(box, centre)
+    return geometry.distance(points, shapes[line].start, shapes[line].end, False, x, y, 1.0)
+
+
 @kernel(
     array_type(float, 2),
     array_type(SHAPE),

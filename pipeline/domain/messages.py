@@ -1,11 +1,13 @@
 """The public messages, as they are published in Redis. Fields may be added; none may change or go."""
 
-from msgspec import Struct
+from types import NoneType
+
+from msgspec import Struct, field
 
 SCHEMA = 1
 
 
-class TrackedObject(Struct):
+class TrackedObject(Struct, omit_defaults=True):
     """One object in one frame."""
 
     id: int | None
@@ -15,8 +17,12 @@ class TrackedObject(Struct):
     """The score of the object's last detection, from 0 to 1."""
     box: list[float]
     """Left, top, right and bottom, in pixels of the upright source picture."""
-    class_id: int | None = None
+    class_id: int | None = field(default_factory=NoneType)  # Unlike a plain default, this is never omitted.
     """The label's index in the class list of the model that detected it."""
+    position: list[float] | None = None
+    """Where it is on the ground, in metres. Only a camera with a `ground` gives it."""
+    speed: float | None = None
+    """Its speed over the ground in metres a second, where that could be measured."""
 
 
 class FrameMessage(Struct):
@@ -64,3 +70,7 @@ class EventMessage(Struct, omit_defaults=True):
     seconds: float | None = None
     """For how long the object has been in the zone."""
     class_id: int | None = None
+    box: list[float] | None = None
+    """Where the object was last seen. This and the next two are as for a `TrackedObject`."""
+    position: list[float] | None = None
+    speed: float | None = None

@@ -31,6 +31,11 @@ class State(StrEnum):
         """Whether this is the state of a recording that will publish nothing more."""
         return self in (State.ENDED, State.FAILED)
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether the camera's frames are awaited, so that the occupancy of its zones is unknown."""
+        return self in (State.STARTING, State.OFFLINE)
+
 
 class Position(Struct, frozen=True):
     """The newest frame that a stage has passed on. `frame` is -1 before the first."""
@@ -124,7 +129,10 @@ class LineTotals(Struct, rename={"inward": "in", "outward": "out"}):
 
 
 class ZoneTotals(Struct):
-    """How many objects of one class have entered a zone, are in it now, and have stayed too long."""
+    """How many objects of one class have entered a zone, are in it now, and have stayed too long.
+
+    While the camera's state `is_blind`, `inside` is out of date, and must not be shown.
+    """
 
     entered: int = 0
     inside: int = 0

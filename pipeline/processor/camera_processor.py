@@ -11,6 +11,7 @@ from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import Counter, CountEvent
 from tracklane.pipeline.analytics.filters import DetectionFilter
 from tracklane.pipeline.analytics.geometry import Integers
+from tracklane.pipeline.analytics.speed import Speedometer
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.motion import MotionField
@@ -20,6 +21,7 @@ from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.drift.guard import Guard
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.processor.result_builder import ResultBuilder
+from tracklane.pipeline.processor.sightings import Sightings
 from tracklane.pipeline.processor.synchronizer import FrameSynchronizer, SyncedFrame
 from tracklane.pipeline.tracking.algorithm import Tracker, carry_forward
 
@@ -54,7 +56,10 @@ class CameraProcessor:
         self._filter = DetectionFilter(options, shapes.ignore)
         self._applied_filter = checkpoint.filter
         self._tracker = Tracker.restore(checkpoint.tracker, min_track_id)
-        self._counter = Counter(shapes, status.counts, self._tracker.confirmed_labels(), checkpoint.counter)
+        centre, labels = options.anchor == "centre", self._tracker.confirmed_labels()
+        self._speedometer = Speedometer(options.ground, centre, checkpoint.speeds) if options.ground else None
+        self._sightings = Sightings(checkpoint.sightings, self._speedometer)
+        self._counter = Counter(shapes, status.counts, labels, checkpoint.counter, centre)
         self._add_count_events(self._counter.exits_from_removed_zones)
 
     def receive(self, entries: Sequence[InboxEntry], now: float) -> None:
@@ -93,6 +98,8 @@ class CameraProcessor:
             counter=self._counter.save(),
             class_ids=self._class_ids,
             filter=self._applied_filter,
+            sightings=self._sightings.save(),
+            speeds=self._speedometer.state if self._speedometer else None,
         )
 
     def _track(self, synced: SyncedFrame) -> None:
@@ -108,11 +115,13 @@ class CameraProcessor:
             self._apply(synced.result, motions=())
         self._end_rejected_tracks()
 
+        was_offline = self.status.health.state.is_blind
         self.output.begin_frame(frame, _DETECTOR_FAILING if detector.failing else frame.degradation)
-        self._add_track_events()
         objects, ids, boxes = self._reported_tracks(frame.size)
+        self._sightings.add(objects, frame)
+        self._add_track_events()
         if self._counter.has_shapes:
-            self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts))
+            self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts, was_offline))
         for each in objects:
             each.class_id = self._class_ids.get(each.label)
         self.output.finish_frame(frame, objects, detector)
@@ -160,21 +169,24 @@ class CameraProcessor:
 
     def _add_track_events(self) -> None:
         for change in self._tracker.take_changes():
-            if change.kind == "relabelled":
-                continue
             if change.kind == "started":
                 self.output.count_new_track(change.label)
                 self._counter.begin(change.id, change.label, change.first_box)
-            else:
+                self._add_object_event(type="track_started", id=change.id, label=change.label)
+                continue
+            self._counter.relabel(change.id, change.label)
+            if change.kind == "ended":
                 self._add_count_events(self._counter.end(change.id))
-            self._add_object_event(type=f"track_{change.kind}", id=change.id, label=change.label)
+                self._add_object_event(type="track_ended", id=change.id, label=change.label)
+                self._sightings.end(change.id)
 
     def _add_count_events(self, events: Iterable[CountEvent]) -> None:
         for event in events:
             self._add_object_event(**event._asdict())
 
-    def _add_object_event(self, label: str, **fields: Any) -> None:
-        self.output.add_event(label=label, class_id=self._class_ids.get(label), **fields)
+    def _add_object_event(self, id: int, label: str, **fields: Any) -> None:
+        fields |= self._sightings.event_fields(id)
+        self.output.add_event(id=id, label=label, class_id=self._class_ids.get(label), **fields)
 
     def _end_recording(self, end: Ended) -> None:
         faults, failed, detector = end.faults, end.failed, self.status.detector

@@ -3,7 +3,9 @@
 from msgspec import Struct, field
 
 from tracklane.pipeline.analytics.counter import CounterState
+from tracklane.pipeline.analytics.speed import SpeedState
 from tracklane.pipeline.domain.cameras import STATE_FORMAT
+from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.stage_messages import RequestId
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.tracking.algorithm import Tracker
@@ -24,3 +26,6 @@ class Checkpoint(Struct, kw_only=True):
     """Each label's index in the class list of the model that last detected it."""
     filter: int = 0
     """The checksum of the `DetectionFilter` that the tracks have passed."""
+    sightings: list[TrackedObject] = []
+    """Each track as it was last published."""
+    speeds: SpeedState | None = None

@@ -4,18 +4,19 @@ Cameras are named in the query, since browsers take `..` and `/` out of a path.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flask
 import msgspec
 from flask import request
 from flask.typing import ResponseReturnValue
+from msgspec.structs import asdict
 from werkzeug.exceptions import Forbidden, NotFound, UnsupportedMediaType
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import camera_section
-from tracklane.pipeline.config.reconcile import add_by_command
+from tracklane.pipeline.config.reconcile import add_by_command, check_drawn
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.shapes import Shapes
@@ -78,9 +79,11 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
             raise UserError(f"{name!r} was given with the camera. Change it there, or use another name.")
         if request.method == "PUT":
             try:
-                registry().draw(camera, msgspec.convert({kind: {name: _body()}}, Shapes).over)
+                shapes = msgspec.convert({kind: {name: _body()}}, Shapes)
             except msgspec.ValidationError as error:
                 raise UserError(f"{str(error).partition(' - at')[0]}.") from None
+            check_drawn(connected(), camera, shapes)
+            registry().draw(camera, shapes.over)
         elif name in getattr(camera.drawn, kind):
             registry().draw(camera, lambda drawn: drawn.without(kind, name))
         else:
@@ -129,7 +132,18 @@ def _describe(camera: Camera, status: Status) -> dict[str, Any]:
         "frozen_seconds": status.health.frozen_seconds,
         "in_view": status.published.in_view,
         "lines": status.counts.lines,
-        "zones": status.counts.zones,
+        "zones": _zone_totals(status),
+        "occupancy_known": not status.health.state.is_blind,
+    }
+
+
+def _zone_totals(status: Status) -> Mapping[str, Mapping[str, object]]:
+    """The zones' totals by name and label, with None for an occupancy that is unknown."""
+    if not status.health.state.is_blind:
+        return status.counts.zones
+    return {
+        name: {label: asdict(zone) | {"inside": None} for label, zone in totals.items()}
+        for name, totals in status.counts.zones.items()
     }
 
 

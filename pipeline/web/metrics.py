@@ -125,7 +125,7 @@ def _counts(cameras: Cameras) -> Iterator[Metric]:
         Counter, "line_crossings", "Crossings in this run.", "camera line label direction", crossings
     )
     zones = [
-        ([camera.name, name, label], zone)
+        ([camera.name, name, label], zone, status.health.state.is_blind)
         for camera, status in cameras
         for name, totals in status.counts.zones.items()
         for label, zone in (totals or {"": ZoneTotals()}).items()
@@ -133,10 +133,11 @@ def _counts(cameras: Cameras) -> Iterator[Metric]:
     for kind, name, field, meaning in (
         (Counter, "zone_entries", "entered", "Entries in this run."),
         (Counter, "zone_dwells_exceeded", "dwell_exceeded", "Stays past the zone's dwell time."),
-        (Gauge, "zone_occupancy", "inside", "Objects in the zone."),
     ):
-        samples = ((labels, getattr(zone, field)) for labels, zone in zones)
+        samples = ((labels, getattr(zone, field)) for labels, zone, _ in zones)
         yield _family(kind, name, meaning, "camera zone label", samples)
+    occupancy = ((labels, zone.inside) for labels, zone, is_blind in zones if not is_blind)
+    yield _family(Gauge, "zone_occupancy", "Objects in the zone, if known.", "camera zone label", occupancy)
 
 
 def _workers(workers: Sequence[WorkerHeartbeat]) -> Iterator[Metric]:

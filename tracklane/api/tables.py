@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
+from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 
 if TYPE_CHECKING:
     import pandas
@@ -24,8 +24,11 @@ _OBJECT_COLUMNS = {
     "top": "float64",
     "right": "float64",
     "bottom": "float64",
+    "x": "Float64",
+    "y": "Float64",
+    "speed": "Float64",
 }
-_EVENT_COLUMNS = {
+_EVENT_FIELDS = {
     "camera": "string",
     "frame": "int64",
     "time": "float64",
@@ -39,6 +42,9 @@ _EVENT_COLUMNS = {
     "seconds": "Float64",
     "reason": "string",
 }
+_EVENT_COLUMNS = _EVENT_FIELDS | dict.fromkeys(
+    ("left", "top", "right", "bottom", "x", "y", "speed"), "Float64"
+)
 
 
 def to_dataframe(
@@ -76,7 +82,7 @@ def _object_rows(frame: "Result | FrameMessage | EventMessage") -> Iterator[tupl
             each.label,
             each.class_id,
             each.score,
-            *each.box,
+            *_place_cells(each),
         )
 
 
@@ -84,4 +90,9 @@ def _event_rows(result: "Result | FrameMessage | EventMessage") -> Iterator[tupl
     if isinstance(result, FrameMessage):
         raise TypeError("A frame's message holds no events. Pass the results of Client.events().")
     for event in [result] if isinstance(result, EventMessage) else result.events:
-        yield tuple(getattr(event, name) for name in _EVENT_COLUMNS)
+        yield *(getattr(event, name) for name in _EVENT_FIELDS), *_place_cells(event)
+
+
+def _place_cells(item: TrackedObject | EventMessage) -> tuple[float | None, ...]:
+    """Returns the four cells of a box, the two of a position, and that of a speed."""
+    return *(item.box or (None,) * 4), *(item.position or (None, None)), item.speed

@@ -64,9 +64,11 @@ def counts_table(cameras: Sequence[tuple[Camera, Status]]) -> Table:
                 f"{label}: {line.inward} in, {line.outward} out" for label, line in sorted(totals.items())
             )
             shown.add_row(camera.name, name, "; ".join(each) or "none")
+        is_blind = status.health.state.is_blind
         for name, visits in status.counts.zones.items():
             each = (
-                f"{label}: {zone.entered} entered, {zone.inside} inside"
+                f"{label}: {zone.entered} entered, "
+                + ("occupancy unknown" if is_blind else f"{zone.inside} inside")
                 for label, zone in sorted(visits.items())
             )
             shown.add_row(camera.name, name, "; ".join(each) or "none")

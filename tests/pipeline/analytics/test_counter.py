@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.counting import VIDEOS, crossings_of, plain_crossings, read_labels
-from tracklane.engines.detections import Detections
 from tracklane.pipeline.analytics.counter import Counter, CounterState
 from tracklane.pipeline.analytics.rules import MARGIN
 from tracklane.pipeline.domain.shapes import Line, Shapes, Zone
@@ -180,6 +179,13 @@ def test_rare_frames_are_no_outage():
     assert Walk(YARD).to(0.5, 0.5, 0.5, after=10).end()[-1] == ("zone_left", 20)
 
 
+@pytest.mark.parametrize("places", [(0.3, 0.7), (0.7, 0.3), (0.495, 0.507), (0.507, 0.495)])
+def test_lines_that_are_crossed_in_one_step_are_counted_in_order(places):
+    walk = Walk(Shapes({"west": ((0.5, 0), (0.5, 1)), "east": ((0.505, 0), (0.505, 1))})).to(*places)
+    walk.end()
+    assert [each.name for each in walk.events] == ["west", "east"][:: 1 if places[0] < 0.5 else -1]
+
+
 def test_a_new_track_may_have_a_lower_id():
     walk = Walk(GATE).to(0.3)
     walk.counter.begin(3, "car", first_box=[0.7, 0.42, 0.04, 0.16])
@@ -187,13 +193,6 @@ def test_a_new_track_may_have_a_lower_id():
     (event,) = walk.counter.observe(np.array([3]), np.array([[0.3, 0.42, 0.04, 0.16]]), 1.0, 3.0)
     assert (event.id, event.label, event.direction) == (3, "car", "in")
     assert walk.counter.end(3) == [] and walk.end() == ["out"]
-
-
-def test_what_stands_in_an_ignored_region_is_discarded():
-    found = Detections.of([[0.4, 0.1, 0.5, 0.4], [0.4, 0.4, 0.5, 0.8]], [0.9, 0.8], ["a", "b"])
-    assert Walk(Shapes(ignore={"poster": SQUARE})).counter.outside_ignored_regions(found).labels.tolist() == [
-        "b"
-    ]
 
 
 @pytest.mark.parametrize("video", VIDEOS)

@@ -4,11 +4,13 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.pipeline.tracking.test_algorithm import moving, seen
 from tests.support.patches import THRESHOLDS
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.domain.stage_messages import (
     Ended,
@@ -30,6 +32,7 @@ SHAPES = Shapes(
     {"gate": ((0.25, 0), (0.25, 1))}, {"lane": Zone([(0.2, 0), (0.3, 0), (0.3, 1), (0.2, 1)], 0.2)}
 )
 CLASS_ID = 7
+OPTIONS = CameraOptions(ground=Ground(((0, 0), (1, 0), (1, 1), (0, 1)), ((0, 0), (40, 0), (40, 40), (0, 40))))
 
 
 def frame(number, token=1):
@@ -45,27 +48,25 @@ def result(number, token=1):
     return detected
 
 
-def play(messages, live, crashes=()):
+def play(messages, live, crashes=(), options=OPTIONS):
     """Commits after each message, and at `crashes` starts again from only what Redis would hold.
 
-    Returns the frame messages, the events' types and IDs, and what is left in the inbox.
+    Returns the frame messages, the events, and what is left in the inbox.
     """
-    processor = CameraProcessor(
-        "c", SHAPES, CameraOptions(), Status(added=1, run="r", live=live), Checkpoint()
-    )
+    processor = CameraProcessor("c", SHAPES, options, Status(added=1, run="r", live=live), Checkpoint())
     inbox, frames, events = [], [], []
     for number, message in enumerate(messages, 1):
         inbox.append(InboxEntry(StreamId(number), message))
         processor.receive([entry for entry in inbox if entry.id > processor.synchronizer.cursor], number)
         processor.process(number + 2 * WAIT_SECONDS)
         frames += processor.output.frames
-        events += [(event.type, event.event_id) for event in processor.output.events]
+        events += [replace(event, time=0) for event in processor.output.events]
         processor.output.clear()
         inbox = [entry for entry in inbox if entry.id >= processor.synchronizer.oldest_needed()]
         if number in crashes:
             checkpoint = msgspec.json.decode(msgspec.json.encode(processor.checkpoint()), type=Checkpoint)
             processor = CameraProcessor(
-                "c", SHAPES, CameraOptions(), Status.from_json(processor.status.to_json()), checkpoint
+                "c", SHAPES, options, Status.from_json(processor.status.to_json()), checkpoint
             )
     return frames, events, inbox
 
@@ -88,7 +89,7 @@ def test_a_recording_is_the_same_whatever_the_timing_repeats_and_crashes(delay, 
     end = [Ended(20, [], False)]
     frames, events, inbox = play(messages + end, False, crashes)
     assert (frames, events) == play(with_results_delayed(0) + end, False)[:2]
-    assert {"line_crossed", "zone_entered", "dwell_exceeded", "zone_left"} <= {kind for kind, _ in events}
+    assert {"line_crossed", "zone_entered", "dwell_exceeded", "zone_left"} <= {each.type for each in events}
     assert [each.detected_frame for each in frames] == [n // 5 * 5 for n in range(20)] and inbox == []
     assert {item.class_id for each in frames for item in each.objects} == {CLASS_ID}
 
@@ -104,6 +105,33 @@ def test_a_live_camera_does_not_wait_and_survives_crashes(delay, crashes):
     for each in frames[delay + 1 :]:
         (item,) = each.objects
         assert item.id == 1 and item.box[0] == pytest.approx(100 + 10 * each.frame, abs=1)
+
+
+def test_events_say_where_an_object_was_last_seen_and_how_fast_it_went():
+    frames, events, _ = play([*with_results_delayed(0), Ended(20, [], False)], False)
+    about_it = [each for each in events if each.id]
+    for event in about_it:
+        (item,) = frames[event.frame].objects
+        assert (event.box, event.position, event.speed) == (item.box, item.position, item.speed)
+    assert about_it[-1].type == "track_ended" and about_it[-1].speed == pytest.approx(10, rel=0.02)
+
+
+def test_a_camera_without_a_ground_adds_only_the_box_of_events():
+    frames, events, _ = play(with_results_delayed(0), False, options=CameraOptions())
+    assert list(msgspec.to_builtins(frames[-1].objects[0])) == ["id", "label", "score", "box", "class_id"]
+    fields = msgspec.to_builtins(events[-1])
+    assert "box" in fields and not {"position", "speed"} & fields.keys()
+    assert b'"class_id":null' in msgspec.json.encode(replace(frames[-1].objects[0], class_id=None))
+
+
+def test_the_time_that_a_camera_was_offline_is_not_dwell_time():
+    def seconds_in_zone(messages):
+        events = play([*messages, Ended(20, [], False)], True)[1]
+        return next(each.seconds for each in events if each.type == "zone_left")
+
+    messages = with_results_delayed(0)
+    interrupted = [*messages[:14], Offline("gone"), *messages[14:]]
+    assert seconds_in_zone(interrupted) == pytest.approx(seconds_in_zone(messages) - 1 / 25)
 
 
 def test_a_new_decoder_supersedes_frames_whose_request_was_lost():
