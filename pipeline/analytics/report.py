@@ -1,10 +1,11 @@
-"""Sums line crossings, zone entries and zone exits into counts for each interval."""
+"""What all reports share, and the plain one, which sums crossings, entries and exits for each interval."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.analytics.intervals import Intervals
@@ -13,8 +14,55 @@ from tracklane.pipeline.domain.messages import EventMessage
 MAX_ROWS = 2_000_000
 _SHAPE_KIND_OF_EVENT = {"line_crossed": "line", "zone_entered": "zone", "zone_left": "zone"}
 
+Cell = datetime | str | int | float | None
 _Series = tuple[str, str, str]
 """What one row counts within its camera and interval: a shape's kind and name, and a class label."""
+
+
+class Report(ABC):
+    """Accumulates events into rows. It covers the time from `since` up to `until`, in Unix seconds.
+
+    A row has its interval's start, a camera, the rest of the `TEXT_HEADINGS`, and the `NUMBER_HEADINGS`.
+    """
+
+    TEXT_HEADINGS: ClassVar[tuple[str, ...]]
+    NUMBER_HEADINGS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, intervals: Intervals, since: float = -math.inf, until: float = math.inf) -> None:
+        self._intervals = intervals
+        self._since = since
+        self._until = until
+        # For each camera, the times of its first and last events of any type.
+        self._periods: dict[str, tuple[float, float]] = {}
+
+    def add(self, events: Iterable[EventMessage]) -> None:
+        """Takes events, which may be of any cameras and types, and in any order."""
+        for event in events:
+            first, last = self._periods.get(event.camera, (math.inf, -math.inf))
+            self._periods[event.camera] = min(first, event.time), max(last, event.time)
+            self._add(event)
+
+    def drop_first_interval(self, camera: str) -> datetime:
+        """Leaves a camera's first interval out of the rows, and returns that interval's start.
+
+        Use it where the camera's earlier events are gone, so that the interval's counts would be too low.
+        """
+        first, last = self._periods[camera]
+        dropped = self._intervals.start_of(first)
+        later_starts = (start for start in self._intervals.starts(first, max(first, last)) if start > dropped)
+        self._periods[camera] = next(later_starts, math.inf), last
+        return self._intervals.local(dropped)
+
+    @abstractmethod
+    def rows(self) -> Iterator[tuple[Cell, ...]]:
+        """Yields the rows by camera and time."""
+
+    @abstractmethod
+    def notes(self) -> list[str]:
+        """Returns sentences about what the rows leave out, or about why there are none."""
+
+    @abstractmethod
+    def _add(self, event: EventMessage) -> None: ...
 
 
 class Row(NamedTuple):
@@ -33,38 +81,16 @@ class Row(NamedTuple):
     """Crossings outwards, or exits."""
 
 
-class Tally:
-    """Accumulates events into the rows of a report. It counts from `since` up to `until`, in Unix seconds."""
+class Tally(Report):
+    """The crossings of each line, and the entries and exits of each zone, by class."""
+
+    TEXT_HEADINGS = "start", "camera", "kind", "name", "label"
+    NUMBER_HEADINGS = "in", "out"
 
     def __init__(self, intervals: Intervals, since: float = -math.inf, until: float = math.inf) -> None:
-        self._intervals = intervals
-        self._since = since
-        self._until = until
+        super().__init__(intervals, since, until)
         # For each camera, the counts by the interval's start, the series, and whether they are inward.
         self._counts: dict[str, Counter[tuple[int, _Series, bool]]] = defaultdict(Counter)
-        # For each camera, the times of its first and last events of any type.
-        self._periods: dict[str, tuple[float, float]] = {}
-
-    def add(self, events: Iterable[EventMessage]) -> None:
-        """Counts events, which may be of any cameras and types, and in any order."""
-        for event in events:
-            first, last = self._periods.get(event.camera, (math.inf, -math.inf))
-            self._periods[event.camera] = min(first, event.time), max(last, event.time)
-            if event.type in _SHAPE_KIND_OF_EVENT and self._since <= event.time < self._until:
-                inward = event.direction == "in" or event.type == "zone_entered"
-                series = _SHAPE_KIND_OF_EVENT[event.type], event.name or "", event.label or ""
-                self._counts[event.camera][self._intervals.start_of(event.time), series, inward] += 1
-
-    def drop_first_interval(self, camera: str) -> datetime:
-        """Leaves a camera's first interval out of the rows, and returns that interval's start.
-
-        Use it where the camera's earlier events are gone, so that the interval's counts would be too low.
-        """
-        first, last = self._periods[camera]
-        dropped = self._intervals.start_of(first)
-        later_starts = (start for start in self._intervals.starts(first, max(first, last)) if start > dropped)
-        self._periods[camera] = next(later_starts, math.inf), last
-        return self._intervals.local(dropped)
 
     def rows(self) -> Iterator[Row]:
         """Yields the rows by camera and time, from each camera's first event to its last, with no gaps."""
@@ -88,6 +114,15 @@ class Tally:
                         inward=counts[start, series, True],
                         outward=counts[start, series, False],
                     )
+
+    def notes(self) -> list[str]:
+        return [] if self._reported_periods() else ["Nothing crossed a line or entered a zone."]
+
+    def _add(self, event: EventMessage) -> None:
+        if event.type in _SHAPE_KIND_OF_EVENT and self._since <= event.time < self._until:
+            inward = event.direction == "in" or event.type == "zone_entered"
+            series = _SHAPE_KIND_OF_EVENT[event.type], event.name or "", event.label or ""
+            self._counts[event.camera][self._intervals.start_of(event.time), series, inward] += 1
 
     def _reported_periods(self) -> dict[str, tuple[float, float]]:
         """Returns the first and last time to report for each camera that has counts, in order of name."""
