@@ -20,8 +20,18 @@ from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.tracking import steps
 from tracklane.pipeline.tracking.association import assign
+from tracklane.pipeline.tracking.class_table import ClassTable
+from tracklane.pipeline.tracking.classes import leaders_of
 from tracklane.pipeline.tracking.following import carry
-from tracklane.pipeline.tracking.records import DETECTION, EGO_MOTION, TENTATIVE_ID, TRACK, Records
+from tracklane.pipeline.tracking.records import (
+    DETECTION,
+    EGO_MOTION,
+    TENTATIVE_ID,
+    TRACK,
+    UNREPORTED_ID,
+    Records,
+)
+from tracklane.pipeline.tracking.sampling import Cells
 from tracklane.pipeline.tracking.state import TrackerState, from_columns, to_columns
 
 _NO_MOTION = np.zeros((0, 0, 2), np.int16)
@@ -51,8 +61,10 @@ class Tracker:
         self._tracks = np.zeros(0, TRACK)
         self._ego_motion = np.zeros(1, EGO_MOTION)
         self._aspect = 1.0
-        self._labels: list[str] = []
-        self._index_of_label: dict[str, int] = {}
+        self._step: tuple[Cells, float] = _NO_MOTION, 0.0
+        """The current frame's motion field, and the seconds that it spans."""
+        self._classes = ClassTable()
+        self._has_updated = False
         self._changes: list[TrackChange] = []
 
     def __len__(self) -> int:
@@ -63,17 +75,21 @@ class Tracker:
         """Returns the state from which `restore` makes an identical tracker."""
         return TrackerState(
             next_id=self._next_id,
-            labels=self._labels_of(self._tracks["class_index"]),
+            labels=self._classes.labels_of(self._tracks["class_index"]),
             columns=to_columns(self._tracks),
             camera=self._ego_motion.tobytes(),
+            classes=list(self._classes.labels),
+            proven=self._classes.proven_labels(),
+            has_updated=self._has_updated,
         )
 
     @classmethod
     def restore(cls, state: TrackerState, min_id: int = 1) -> "Tracker":
         """Returns a tracker that continues from a saved state, and gives no new ID below `min_id`."""
         tracker = cls(max(state.next_id, min_id))
-        tracker._tracks = from_columns(state.columns, len(state.labels))
-        tracker._tracks["class_index"] = tracker._class_indices_of(state.labels)
+        tracker._classes = ClassTable(state.classes, state.proven)
+        tracker._tracks = from_columns(state.columns, tracker._classes.indices_of(state.labels))
+        tracker._has_updated = state.has_updated
         tracker._ego_motion = np.frombuffer(state.camera, EGO_MOTION).copy()
         return tracker
 
@@ -81,7 +97,8 @@ class Tracker:
         """Predicts the tracks in a frame that is `seconds` later, and `aspect` times as wide as high."""
         self._aspect = aspect
         cells = _NO_MOTION if motion is None else motion.cells
-        any_expired = steps.predict(self._tracks, self._ego_motion, seconds, cells, aspect)
+        self._step = cells, seconds
+        any_expired = steps.predict(self._tracks, self._ego_motion, seconds, cells, aspect, self._bounded)
         if any_expired:
             self._remove_tracks()
 
@@ -97,31 +114,42 @@ class Tracker:
         Only objects of `classes` are reported, or all if that is empty. `confident` (N,) gives each detection
         a threshold of its own in place of `thresholds.confident`.
         """
-        if confident is None:
-            confident = np.full(len(detections), thresholds.confident)
-        if classes:
-            wanted = np.isin(detections.labels, classes)
-            detections, confident = detections[wanted], confident[wanted]
-        records = self._to_records(detections, thresholds.weak, confident)
-        affinity = steps.compute_affinity(self._tracks, self._ego_motion, records)
-        assignment = assign(affinity)
+        self._classes.want(classes)
+        records, object_count = self._to_records(detections, thresholds, classes, confident)
+        objects, class_records = records[:object_count], self._classes.records
+        if self._step[0].size:
+            steps.measure_velocities(objects, *self._step)
+        affinity = steps.compute_affinity(
+            self._tracks, self._ego_motion, objects, class_records, self._aspect
+        )
 
-        capacity = len(self._tracks) + len(records)
-        updated, newly_confirmed = np.zeros(capacity, TRACK), np.zeros(capacity, bool)
+        capacity = len(self._tracks) + object_count
+        updated, matches = np.zeros(capacity, TRACK), np.empty(capacity, np.int64)
         count = steps.correct(
             self._tracks,
-            records,
+            objects,
+            class_records,
             affinity,
-            assignment,
+            assign(affinity),
             updated,
-            newly_confirmed,
-            thresholds.certain,
+            matches,
             self._aspect,
             self._bounded,
         )
         self._tracks = updated[:count]
-        for row in newly_confirmed.nonzero()[0].tolist():
-            self._confirm(row)
+        changed = steps.judge(
+            self._tracks,
+            matches,
+            records,
+            class_records,
+            thresholds.certain,
+            not self._has_updated,
+            self._aspect,
+            self._bounded,
+        )
+        self._has_updated = True
+        for row, former_class in changed:
+            self._report_change(row, former_class)
         self._remove_tracks()
 
     def objects(self, width: int, height: int) -> list[TrackedObject]:
@@ -130,7 +158,7 @@ class Tracker:
         boxes = steps.to_pixels(centred, width, height)
         public_ids = ids.astype(object)
         public_ids[ids == TENTATIVE_ID] = None
-        labels = self._labels_of(class_indices)
+        labels = self._classes.labels_of(class_indices)
         return list(map(TrackedObject, public_ids.tolist(), labels, scores.round(3).tolist(), boxes.tolist()))
 
     def visible_tracks(self) -> tuple[steps.Integers, steps.Integers, Floats, Floats]:
@@ -141,13 +169,19 @@ class Tracker:
         return steps.visible(self._tracks, self._bounded)
 
     def confirmed_labels(self) -> dict[int, str]:
-        """Returns the label of every confirmed track by its ID, including lost tracks."""
-        confirmed = self._tracks[self._tracks["id"] != TENTATIVE_ID]
-        return dict(zip(confirmed["id"].tolist(), self._labels_of(confirmed["class_index"]), strict=True))
+        """Returns the label of every track that has an ID, by that ID, including lost tracks."""
+        confirmed = self._tracks[self._tracks["id"] > TENTATIVE_ID]
+        return dict(
+            zip(confirmed["id"].tolist(), self._classes.labels_of(confirmed["class_index"]), strict=True)
+        )
 
     def end_all(self) -> None:
         """Ends every track, as when the video ends."""
         self._remove_tracks(np.ones(len(self), bool))
+
+    def end_ids(self, ids: Sequence[int]) -> None:
+        """Ends the tracks that have these IDs."""
+        self._remove_tracks(np.isin(self._tracks["id"], ids))
 
     def end_where(self, predicate: Callable[[Floats], NDArray[np.bool_]]) -> None:
         """Ends the tracks, lost ones included, whose centred boxes (N, 4) `predicate` marks."""
@@ -158,26 +192,51 @@ class Tracker:
         changes, self._changes = self._changes, []
         return changes
 
-    def _to_records(self, detections: Detections, weak: float, confident: Floats) -> Records:
+    def _to_records(
+        self, detections: Detections, thresholds: Thresholds, classes: Sequence[str], confident: Floats | None
+    ) -> tuple[Records, int]:
+        """Returns `DETECTION` records, with duplicates last, and how many objects they show."""
+        if confident is None:
+            confident = np.full(len(detections), thresholds.confident)
+        leaders = leaders_of(detections, thresholds.nms_iou, classes)
+        is_duplicate = leaders != np.arange(len(leaders))
+        duplicates = int(np.count_nonzero(is_duplicate))
+        if duplicates:
+            order = np.argsort(is_duplicate, kind="stable")
+            detections, confident, leaders = (
+                detections[order],
+                confident[order],
+                np.argsort(order)[leaders[order]],
+            )
+        class_indices = self._classes.indices_of(detections.labels.tolist())
         records = np.empty(len(detections), DETECTION)
         steps.fill_detections(
             records,
             to_centred(detections.boxes),
             detections.scores,
-            self._class_indices_of(detections.labels.tolist()),
+            class_indices,
+            leaders,
             detections.colours,
-            weak,
+            thresholds.weak,
             confident,
+            self._classes.records,
+            self._aspect,
         )
-        return records
+        return records, len(records) - duplicates
 
-    def _confirm(self, row: int) -> None:
-        """Gives a tentative track the next ID."""
-        self._tracks["id"][row] = self._next_id
-        label = self._labels[self._tracks["class_index"][row]]
-        first_box = self._tracks["first_box"][row].tolist()
-        self._changes.append(TrackChange(kind="started", id=self._next_id, label=label, first_box=first_box))
-        self._next_id += 1
+    def _report_change(self, row: int, former_class: int) -> None:
+        """Gives a track that is due an ID the next one, takes it from one that is hidden, or relabels it."""
+        track = self._tracks[row]
+        track_id, label = int(track["id"]), self._classes.labels[track["class_index"]]
+        if track_id == UNREPORTED_ID:
+            self._changes.append(TrackChange("started", self._next_id, label, track["first_box"].tolist()))
+            track["id"] = self._next_id
+            self._next_id += 1
+        elif track["hidden"]:
+            self._changes.append(TrackChange("ended", track_id, self._classes.labels[former_class]))
+            track["id"] = UNREPORTED_ID
+        else:
+            self._changes.append(TrackChange("relabelled", track_id, label))
 
     def _remove_tracks(self, marked: NDArray[np.bool_] | None = None) -> None:
         """Removes the tracks that have expired or are `marked`, and records the ends of confirmed ones."""
@@ -185,18 +244,8 @@ class Tracker:
             marked = np.zeros(len(self), bool)
         ended, kept = steps.remove_expired(self._tracks, marked)
         for track_id, class_index in ended.tolist():
-            self._changes.append(TrackChange(kind="ended", id=track_id, label=self._labels[class_index]))
+            self._changes.append(TrackChange("ended", track_id, self._classes.labels[class_index]))
         self._tracks = self._tracks[:kept]
-
-    def _class_indices_of(self, labels: list[str]) -> steps.Integers:
-        """Returns each label's index in the tracker's list, to which new labels are added."""
-        for label in set(labels).difference(self._index_of_label):
-            self._index_of_label[label] = len(self._labels)
-            self._labels.append(label)
-        return np.fromiter(map(self._index_of_label.__getitem__, labels), np.int64, len(labels))
-
-    def _labels_of(self, class_indices: steps.Integers) -> list[str]:
-        return [self._labels[index] for index in class_indices.tolist()]
 
 
 def carry_forward(detections: Detections, motions: Sequence[MotionField | None]) -> Detections:

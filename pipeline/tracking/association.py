@@ -11,17 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
-from tracklane.pipeline.tracking.box_math import iou
-from tracklane.pipeline.tracking.following import STATIONARY_SECONDS, supports_alternative
+from tracklane.pipeline.tracking.box_math import box_scale, containment, iou
+from tracklane.pipeline.tracking.classes import UNRELATED, Family
+from tracklane.pipeline.tracking.edges import is_truncated
+from tracklane.pipeline.tracking.following import STATIONARY_SECONDS, is_moving, supports_alternative
 from tracklane.pipeline.tracking.jit import inlined
 from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, Record, Records
+from tracklane.pipeline.tracking.voting import has_votes_for
 
 _GATE_SIGMAS = 2.9
 """The widest gap between the boxes of a pair that is scored, in the track's standard deviations."""
 
 # The terms of the affinity.
-_BASE_AFFINITY = 2.2
-_CONFIDENCE_WEIGHT = 13.0
+_BASE_AFFINITY = (2.2, 2.2)
+_CONFIDENCE_WEIGHT = (13.0, 8.0)
 _IOU_WEIGHT = 6.5
 _RESIDUAL_WEIGHTS = (0.43, 0.43, 0.7, 1.1)
 """The cost of each squared standard deviation of x, y, width and height. Detectors are surest of height."""
@@ -31,10 +34,11 @@ _UNCERTAINTY_WEIGHT = 0.42
 """The cost of an uncertain position. A track that could be anywhere must not outbid a well-located one."""
 _REFERENCE_SIGMA = 0.05
 """The standard deviation of position, in box sizes, at which uncertainty costs nothing."""
-_TENTATIVE_COST = 5.5
+_TENTATIVE_COST = (5.5, 2.0)
 _ALTERNATIVE_COST = 5.5
 """The cost of matching at a track's alternative position (see `following`) instead of its predicted box."""
-_COST_PER_SECOND_LOST = 0.6
+_COST_PER_SECOND_LOST = (0.6, 2.0)
+_UNKNOWN_COLOURS_BONUS = (0.0, 5.0)
 _SAME_COLOURS_BONUS = 10.0
 _COLOUR_DISTANCE_WEIGHT = 60.0
 _MAX_COLOUR_COST = 12.0
@@ -42,6 +46,27 @@ _MAX_COLOUR_COST = 12.0
 
 A lost track has no cap, since another object may well have taken its place.
 """
+_TRUNCATED_COLOUR_WEIGHT = 0.4
+"""The weight of a colour mismatch for a truncated track, of which another part comes into view."""
+_LOST_COST = (0.1, 2.0)
+_VELOCITY_WEIGHT = (0.3, 1.0)
+"""The cost of each squared standard deviation between a track's velocity and the motion under a detection."""
+_VELOCITY_JITTER = 0.3
+"""The standard deviation of that motion, in units of `box_scale` a second."""
+
+_RELATED_CLASS_COST = 1.0
+_UNRELATED_CLASS_COST = 4.0
+_UNRELATED_CLASS_IOU = 0.45
+"""A detection of a class outside the track's family must overlap it by more than this."""
+_PERSON_CLASS_IOU = 0.8
+"""The same, if one of the two is a person. People overlap what they carry and sit on."""
+
+# A track in view takes a confident detection that nothing else wants, if one box is mostly inside the other.
+# A box that suddenly grows or shrinks is far more often a better view of an object than a new object.
+_LAST_RESORT_AFFINITY = 0.5
+_LAST_RESORT_CONTAINMENT = 0.6
+_LAST_RESORT_IOU = 0.25
+_LAST_RESORT_HITS = (1.5, 100.0)
 
 
 def assign(affinity: Floats) -> NDArray[np.int32]:
@@ -54,7 +79,7 @@ def assign(affinity: Floats) -> NDArray[np.int32]:
 
 
 @inlined
-def affinity_matrix(tracks: Records, detections: Records) -> Floats:
+def affinity_matrix(tracks: Records, detections: Records, classes: Records, aspect: float) -> Floats:
     """Returns the affinity of each track (row) to each detection (column), padded with zeros to a square.
 
     It is 0 for a pair that cannot be one object.
@@ -76,9 +101,44 @@ def affinity_matrix(tracks: Records, detections: Records) -> Floats:
             count += near_in_x & near_in_y
         for column in gated[:count]:
             detection = detections[column]
-            if detection.class_index == track.class_index:
-                affinity[row, column] = max(0.0, _affinity(track, detection, scratch_box))
+            class_cost = _class_cost(track, detection, classes, aspect)
+            if class_cost < math.inf:
+                pair_affinity = _affinity(track, detection, scratch_box, aspect) - class_cost
+                affinity[row, column] = max(pair_affinity, _min_affinity(track, detection))
     return affinity
+
+
+@inlined
+def _class_cost(track: Record, detection: Record, classes: Records, aspect: float) -> float:
+    """Returns the cost of a detection's class differing from the track's, or infinity to rule it out."""
+    if detection.class_index == track.class_index:
+        return 0.0
+    own, other = classes[track.class_index], classes[detection.class_index]
+    if own.family == other.family and own.family != Family.NONE:
+        return _RELATED_CLASS_COST
+    if Family.PERSON in (own.family, other.family):
+        if Family.TWO_WHEELER in (own.family, other.family):
+            return math.inf
+        return _UNRELATED_CLASS_COST if iou(track.box, detection.box) > _PERSON_CLASS_IOU else math.inf
+    # A phone that drives along the road is the car. A car that was seen once on a bench is the bench.
+    if other.vote_weight == UNRELATED and not is_moving(track, aspect):
+        return math.inf
+    if has_votes_for(track, detection.class_index):
+        return _RELATED_CLASS_COST
+    return _UNRELATED_CLASS_COST if iou(track.box, detection.box) > _UNRELATED_CLASS_IOU else math.inf
+
+
+@inlined
+def _min_affinity(track: Record, detection: Record) -> float:
+    """Returns the affinity that a pair has as a last resort, however badly it fits otherwise."""
+    if track.lost or detection.confidence < CONFIDENT:
+        return 0.0
+    if not is_truncated(track) and track.hits > _LAST_RESORT_HITS[track.model]:
+        return 0.0
+    overlap = iou(track.box, detection.box)
+    if overlap > _LAST_RESORT_IOU and containment(track.box, detection.box) > _LAST_RESORT_CONTAINMENT:
+        return _LAST_RESORT_AFFINITY * overlap
+    return 0.0
 
 
 @inlined
@@ -90,21 +150,23 @@ def _gate_radius(track: Record, axis: int) -> float:
 
 
 @inlined
-def _affinity(track: Record, detection: Record, box: Floats) -> float:
+def _affinity(track: Record, detection: Record, box: Floats, aspect: float) -> float:
     """Returns the affinity of one pair. `box` is (4,) scratch space, which saves an allocation."""
-    affinity = _BASE_AFFINITY
+    affinity = _BASE_AFFINITY[track.model]
     for axis in range(4):
         box[axis] = detection.box[axis]
     if supports_alternative(track, detection.box):
         affinity -= _ALTERNATIVE_COST
         for axis in range(2):
             box[axis] -= track.alt_offset[axis]
-    affinity += _CONFIDENCE_WEIGHT * (detection.confidence - CONFIDENT)
+    affinity += _CONFIDENCE_WEIGHT[track.model] * (detection.confidence - CONFIDENT)
     affinity += _IOU_WEIGHT * iou(track.box, box)
     if track.id == TENTATIVE_ID:
-        affinity -= _TENTATIVE_COST
+        affinity -= _TENTATIVE_COST[track.model]
+    if track.lost:
+        affinity -= _LOST_COST[track.model]
     if track.time_stationary < STATIONARY_SECONDS:
-        affinity -= _COST_PER_SECOND_LOST * track.time_lost
+        affinity -= _COST_PER_SECOND_LOST[track.model] * track.time_lost
     uncertainty = 1.0
     for axis in range(4):
         variance = track.variance[axis] + detection.variance[axis]
@@ -114,7 +176,24 @@ def _affinity(track: Record, detection: Record, box: Floats) -> float:
         if axis < 2:
             uncertainty *= variance / (_REFERENCE_SIGMA * box[2 + axis]) ** 2
     affinity -= _UNCERTAINTY_WEIGHT * math.log(uncertainty)
-    return float(affinity + _colour_affinity(track, detection))
+    return float(affinity + _colour_affinity(track, detection) - _velocity_cost(track, detection, aspect))
+
+
+@inlined
+def _velocity_cost(track: Record, detection: Record, aspect: float) -> float:
+    """Returns the cost of a detection that moves otherwise than a lost track did, like oncoming traffic."""
+    if not (track.lost and detection.velocity_known):
+        return 0.0
+    squared_sigmas = 0.0
+    for axis in range(2):
+        jitter = _VELOCITY_JITTER * box_scale(detection.box, axis, aspect)
+        variance = track.velocity_variance[axis] + jitter**2
+        squared_sigmas += (detection.velocity[axis] - track.velocity[axis]) ** 2 / variance
+    return (
+        _VELOCITY_WEIGHT[track.model]
+        * _DEGREES_OF_FREEDOM
+        * math.log(1 + squared_sigmas / _DEGREES_OF_FREEDOM)
+    )
 
 
 @inlined
@@ -127,9 +206,11 @@ def _colour_affinity(track: Record, detection: Record) -> float:
         track_norm += track_bin**2
         detection_norm += detection_bin**2
     if track_norm == 0 or detection_norm == 0:  # A signature of zeros stands for unknown colours.
-        return 0.0
+        return float(_UNKNOWN_COLOURS_BONUS[track.model])
     cosine = float(dot_product / math.sqrt(track_norm * detection_norm))
     cost = _COLOUR_DISTANCE_WEIGHT * (1 - cosine)
+    if not track.lost and is_truncated(track):
+        cost *= _TRUNCATED_COLOUR_WEIGHT
     if not track.lost:
         cost = min(cost, _MAX_COLOUR_COST)
     return _SAME_COLOURS_BONUS - cost

@@ -25,6 +25,12 @@ def iou(first: Floats, second: Floats) -> float:
 
 
 @inlined
+def containment(first: Floats, second: Floats) -> float:
+    """Returns the share of the smaller of two boxes that is inside the other."""
+    return float(intersection_area(first, second) / min(first[2] * first[3], second[2] * second[3]))
+
+
+@inlined
 def box_scale(box: Floats, axis: int, aspect: float) -> float:
     """Returns a box's *scale* along an axis: the length by which noise and speeds on that axis are scaled.
 

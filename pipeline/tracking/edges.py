@@ -3,6 +3,8 @@
 The box of such an object covers only the part in view, so it grows as the object enters.
 """
 
+import math
+
 from tracklane.pipeline.tracking.box_math import box_scale
 from tracklane.pipeline.tracking.jit import inlined
 from tracklane.pipeline.tracking.records import Record
@@ -13,6 +15,51 @@ _EXTENT_SIGMA = 0.5
 """The standard deviation of a truncated box's length, in units of `box_scale`."""
 _MAX_EXTENT = 1.6
 """The length, in units of `box_scale`, to which a truncated box may grow: about 2.5 times its other side."""
+_BREADTH_SIGMA = 0.15
+"""The standard deviation of its other side, as a share of that side: shoulders follow a head into view."""
+_EXIT_SPEED = 0.3
+"""The outward speed, in units of `box_scale` a second, from which a lost object at the edge has left."""
+_EXIT_SHARE = 0.5
+"""It has left when this share of its box is predicted to be outside the picture."""
+_MAX_UNSEEN_SECONDS = (0.5, 0.7)
+"""How long an object may have been in the picture before it was first detected."""
+
+
+@inlined
+def is_truncated(track: Record) -> bool:
+    return bool(track.truncation[0] != 0 or track.truncation[1] != 0)
+
+
+@inlined
+def has_left(track: Record, aspect: float) -> bool:
+    """Returns whether a lost track has gone out of the picture. What comes in next is another object."""
+    for axis in range(2):
+        from_middle = track.box[axis] - 0.5
+        outside = (abs(from_middle) - 0.5) / track.box[2 + axis] + 0.5
+        outward_speed = track.velocity[axis] if from_middle > 0 else -track.velocity[axis]
+        if outside > _EXIT_SHARE and outward_speed > _EXIT_SPEED * box_scale(track.box, axis, aspect):
+            return True
+    return False
+
+
+@inlined
+def trace_back_to_edge(track: Record, detection: Record) -> None:
+    """Moves a new track's `first_box` back to the picture's edge, if it has just come in from there.
+
+    The detector runs only a few times a second, so a fast object may already be past a line near the edge.
+    """
+    if track.velocity_unknown and not detection.velocity_known:
+        return
+    source = detection.velocity[0], detection.velocity[1]
+    velocity = source if track.velocity_unknown else (track.velocity[0], track.velocity[1])
+    seconds = math.inf
+    for axis in range(2):
+        if velocity[axis] != 0:
+            edge = 0.0 if velocity[axis] > 0 else 1.0
+            seconds = min(seconds, (track.first_box[axis] - edge) / velocity[axis])
+    if 0 < seconds < _MAX_UNSEEN_SECONDS[track.model]:
+        for axis in range(2):
+            track.first_box[axis] -= velocity[axis] * seconds
 
 
 @inlined
@@ -25,6 +72,7 @@ def mark_truncation(track: Record, detection: Record, aspect: float) -> None:
             variance = (_EXTENT_SIGMA * box_scale(track.box, axis, aspect)) ** 2
             track.variance[2 + axis] += variance
             track.variance[axis] += variance / 4  # The centre moves half as far as one side.
+            track.variance[3 - axis] += (_BREADTH_SIGMA * track.box[3 - axis]) ** 2
         else:
             track.truncation[axis] = 0
 

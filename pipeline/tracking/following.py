@@ -14,7 +14,7 @@ from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
 from tracklane.pipeline.tracking.records import Pair, Record
 from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells, box_growth, box_shift
 
-_GATE_SIGMAS = 2.2
+_GATE_SIGMAS = (2.2, 2.2)
 """A track follows a measured velocity that is within this many standard deviations of its recent one."""
 _RESIDUAL_AVERAGING_SECONDS = 0.1
 """The time constant of the moving average `velocity_residual`.
@@ -23,7 +23,7 @@ That average shifts the velocity gate, so that a gradually turning track stays w
 """
 _VELOCITY_JITTER = 0.23
 """The standard deviation of one frame's measured velocity, in units of `box_scale` a second."""
-_GROWTH_GAIN = 0.4
+_GROWTH_GAIN = (0.4, 0.4)
 """The share of a box's measured growth that is applied. Moving limbs look like growth too."""
 _MAX_GROWTH_PER_SECOND = 0.6
 
@@ -48,6 +48,7 @@ def move(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect
     track.box[1] += camera_shift[1]
     if track.lost and track.time_stationary >= STATIONARY_SECONDS:
         return
+    kalman.apply_perspective(track, seconds)
     followed = False
     if not track.lost and cells.size > 0:  # The motion where a lost object was belongs to its occluder.
         followed = _follow(track, seconds, cells, camera_shift, aspect)
@@ -56,6 +57,13 @@ def move(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect
         kalman.coast(track, axis, seconds, aspect)
     if not track.lost:
         _update_time_stationary(track, seconds, aspect)
+
+
+@inlined
+def is_moving(track: Record, aspect: float) -> bool:
+    x_speed = track.velocity[0] / box_scale(track.box, 0, aspect)
+    y_speed = track.velocity[1] / box_scale(track.box, 1, aspect)
+    return math.hypot(x_speed, y_speed) >= _STATIONARY_SPEED
 
 
 @inlined
@@ -140,7 +148,7 @@ def _follow(track: Record, seconds: float, cells: Cells, camera_shift: Pair, asp
 def _grow(track: Record, seconds: float, cells: Cells) -> None:
     """Scales a track's box by part of the expansion that the motion field shows under it."""
     limit = _MAX_GROWTH_PER_SECOND * min(seconds, 1.0)
-    factor = 1 + _GROWTH_GAIN * min(max(box_growth(cells, track.box), -limit), limit)
+    factor = 1 + _GROWTH_GAIN[track.model] * min(max(box_growth(cells, track.box), -limit), limit)
     track.box[2] *= factor
     track.box[3] *= factor
 
@@ -166,16 +174,14 @@ def _is_within_gate(track: Record, velocity: Pair, aspect: float) -> bool:
         jitter = _VELOCITY_JITTER * box_scale(track.box, axis, aspect)
         variance = track.velocity_variance[axis] + jitter**2
         residual = velocity[axis] - track.velocity[axis] - track.velocity_residual[axis]
-        if residual**2 > _GATE_SIGMAS**2 * variance:
+        if residual**2 > _GATE_SIGMAS[track.model] ** 2 * variance:
             return False
     return True
 
 
 @inlined
 def _update_time_stationary(track: Record, seconds: float, aspect: float) -> None:
-    x_speed = track.velocity[0] / box_scale(track.box, 0, aspect)
-    y_speed = track.velocity[1] / box_scale(track.box, 1, aspect)
-    if math.hypot(x_speed, y_speed) < _STATIONARY_SPEED:
+    if not is_moving(track, aspect):
         track.time_stationary = min(track.time_stationary + seconds, _MAX_STATIONARY_SECONDS)
     else:
         track.time_stationary *= math.exp(-seconds / _STATIONARY_DECAY_SECONDS)

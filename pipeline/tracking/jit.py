@@ -17,7 +17,12 @@ from tracklane.pipeline.domain import motion
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SHARED_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(motion.__file__)]
+_PACKAGE = Path(__file__).parent
+_SHARED_SOURCES = [
+    *sorted(_PACKAGE.glob("*.py")),
+    _PACKAGE.parent / "analytics/geometry.py",
+    Path(motion.__file__),
+]
 """The files whose functions and constants a kernel may use, besides its own file.
 
 Both are compiled into the kernel, but Numba's cache notices changes only in the kernel's own file.

@@ -10,17 +10,17 @@ from tracklane.pipeline.tracking.box_math import box_scale
 from tracklane.pipeline.tracking.jit import inlined
 from tracklane.pipeline.tracking.records import Record
 
-_MEASUREMENT_NOISE = (0.028, 0.024, 0.06, 0.019)
+_MEASUREMENT_NOISE = ((0.028, 0.024, 0.06, 0.019), (0.025, 0.025, 0.04, 0.04))
 """A perfect detection's standard deviations, as shares of its width (x, width) or height (y, height)."""
 
 # These are standard deviations too, in box scales and over one second. Tuples have one for each axis.
-_INITIAL_VELOCITY_SIGMA = (1.6, 1.6, 0.09, 0.09)
-_POSITION_PROCESS_NOISE = (0.09, 0.09, 0.35, 0.075)
-_VELOCITY_PROCESS_NOISE = (0.24, 0.24, 0.08, 0.08)
+_INITIAL_VELOCITY_SIGMA = ((1.6, 1.6, 0.09, 0.09), (2.5, 2.5, 0.25, 0.25))
+_POSITION_PROCESS_NOISE = ((0.09, 0.09, 0.35, 0.075), (0.09, 0.09, 0.12, 0.12))
+_VELOCITY_PROCESS_NOISE = ((0.24, 0.24, 0.08, 0.08), (0.24, 0.24, 0.1, 0.1))
 _FOLLOWING_PROCESS_NOISE = 0.13
 _VELOCITY_MEASUREMENT_NOISE = 0.115
 
-_PROCESS_NOISE_PER_SPEED = 0.15
+_PROCESS_NOISE_PER_SPEED = (0.15, 0.35)
 """Further process noise of a velocity, as a share of that velocity."""
 _LOW_CONFIDENCE_NOISE = 6.5
 """A detection's variance is multiplied by `exp(this * (1 - confidence))`."""
@@ -29,8 +29,12 @@ _CROWDING_NOISE = 1.7
 # A change of size adds this share of the measurement noise for each squared standard deviation, up to a cap.
 _OUTLIER_NOISE = 0.3
 _MAX_OUTLIER_NOISE = 3.0
-_GROWTH_DECAY_SECONDS = 2.7
+_GROWTH_DECAY_SECONDS = (2.7, 8.0)
 """The time constant with which a box stops growing or shrinking."""
+_PERSPECTIVE_GAIN = (0.0, 2.0)
+"""How fast velocities grow, as a multiple of the rate at which the box does. A pinhole camera gives 2."""
+_MAX_PERSPECTIVE_RATE = 1.5
+"""The limit on that, per second. The model has a pole where the object would reach the camera."""
 
 
 @inlined
@@ -39,7 +43,7 @@ def set_measurement_noise(detection: Record) -> None:
     inflation = math.exp(_LOW_CONFIDENCE_NOISE * (1 - detection.confidence))
     for axis in range(4):
         side = detection.box[2 + axis % 2]
-        detection.variance[axis] = inflation * (_MEASUREMENT_NOISE[axis] * side) ** 2
+        detection.variance[axis] = inflation * (_MEASUREMENT_NOISE[detection.model][axis] * side) ** 2
 
 
 @inlined
@@ -49,8 +53,23 @@ def initiate(track: Record, detection: Record, aspect: float) -> None:
         track.box[axis] = detection.box[axis]
         track.variance[axis] = detection.variance[axis]
         scale = box_scale(detection.box, axis, aspect)
-        track.velocity_variance[axis] = (_INITIAL_VELOCITY_SIGMA[axis] * scale) ** 2
+        track.velocity_variance[axis] = (_INITIAL_VELOCITY_SIGMA[track.model][axis] * scale) ** 2
     track.velocity_unknown = True
+
+
+@inlined
+def apply_perspective(track: Record, seconds: float) -> None:
+    """Speeds a track up as it nears the camera and slows it as it recedes, as steady driving looks."""
+    growth = sides = 0.0
+    for axis in range(2):
+        if track.truncation[axis] == 0:
+            growth += track.velocity[2 + axis] / track.box[2 + axis]
+            sides += 1
+    rate = _PERSPECTIVE_GAIN[track.model] * growth / max(sides, 1.0)
+    if rate != 0:
+        factor = math.exp(min(max(rate, -_MAX_PERSPECTIVE_RATE), _MAX_PERSPECTIVE_RATE) * min(seconds, 1.0))
+        for axis in range(4):
+            track.velocity[axis] *= factor
 
 
 @inlined
@@ -59,7 +78,7 @@ def coast(track: Record, axis: int, seconds: float, aspect: float) -> None:
     scale = box_scale(track.box, axis, aspect)
     is_size = axis >= 2
     if is_size:
-        decay = math.exp(-seconds / _GROWTH_DECAY_SECONDS)
+        decay = math.exp(-seconds / _GROWTH_DECAY_SECONDS[track.model])
         track.velocity[axis] *= decay
         track.covariance[axis] *= decay
         track.velocity_variance[axis] *= decay**2
@@ -68,7 +87,7 @@ def coast(track: Record, axis: int, seconds: float, aspect: float) -> None:
         step = max(step, -scale / 2)  # A size must stay positive.
     track.box[axis] += step
     added_covariance = track.velocity_variance[axis] * seconds
-    process_noise = (_POSITION_PROCESS_NOISE[axis] * scale) ** 2
+    process_noise = (_POSITION_PROCESS_NOISE[track.model][axis] * scale) ** 2
     track.variance[axis] += seconds * (2 * track.covariance[axis] + added_covariance + process_noise)
     track.covariance[axis] += added_covariance
     _add_velocity_noise(track, axis, seconds, scale)
@@ -117,6 +136,6 @@ def correct(track: Record, detection: Record, crowding: float) -> None:
 
 @inlined
 def _add_velocity_noise(track: Record, axis: int, seconds: float, scale: float) -> None:
-    from_size = (_VELOCITY_PROCESS_NOISE[axis] * scale) ** 2
-    from_speed = (_PROCESS_NOISE_PER_SPEED * track.velocity[axis]) ** 2
+    from_size = (_VELOCITY_PROCESS_NOISE[track.model][axis] * scale) ** 2
+    from_speed = (_PROCESS_NOISE_PER_SPEED[track.model] * track.velocity[axis]) ** 2
     track.velocity_variance[axis] += (from_size + from_speed) * seconds

@@ -1,4 +1,4 @@
-"""The tracker's data, as NumPy records that compiled code can read: tracks, detections and ego-motion.
+"""The tracker's data, as NumPy records that compiled code can read: tracks, detections, classes, ego-motion.
 
 Boxes are centred (x, y, width, height), in fractions of the picture. Times are in seconds.
 """
@@ -18,7 +18,16 @@ Record = Any
 Records = NDArray[Any]
 
 TENTATIVE_ID = 0
-"""The ID of every tentative track. A track gets an ID of its own when it is confirmed."""
+"""The ID of every tentative track."""
+UNREPORTED_ID = -1
+"""The ID of a confirmed track until it is reported. A hidden one keeps it."""
+WALKER, VEHICLE = range(2)
+"""The two motion models. Constants that differ between them are pairs, in this order.
+
+A walker is slow, and its width changes with each step. A vehicle is rigid and fast, and swells as it nears.
+"""
+BALLOT_SIZE = 4
+"""How many classes a track keeps votes for."""
 CONFIDENT = 0.5
 """The `confidence` of a detection whose score equals the model's `confident` threshold."""
 
@@ -35,7 +44,8 @@ TRACK = np.dtype(
         ("occluded", "?"),  # it is lost behind another track
         ("time_stationary", "<f8"),  # roughly how long it has stood still
         ("colours", "u1", SIGNATURE_LENGTH),  # a running average of its detections' colour signatures
-        ("first_box", "<f4", 4),  # the box of its first detection
+        ("first_box", "<f4", 4),  # the box of its first detection, or where it came into the picture
+        ("was_present", "?"),  # it was there when the camera started
         # A Kalman filter for each of the box's four numbers. Velocity is per second, less the ego-motion.
         ("box", "<f8", 4),
         ("velocity", "<f8", 4),
@@ -48,18 +58,36 @@ TRACK = np.dtype(
         # The alternative hypothesis, that it went with all the motion under it. See `following`.
         ("alt_offset", "<f8", 2),  # from the box's centre; zeros while there is no alternative
         ("alt_velocity", "<f8", 2),
+        # The vote on its label. See `voting`.
+        ("candidates", "<i4", BALLOT_SIZE),  # class indices
+        ("votes", "<f4", BALLOT_SIZE),  # zero for a slot that is not in use
+        ("riding", "<f4"),  # the evidence that it is a rider, if positive, or a pedestrian
+        ("hidden", "?"),  # it is a rider, or its class was not asked for
+        ("model", "u1"),  # WALKER or VEHICLE
     ],
     align=True,
 )
 DETECTION = np.dtype(
     [
         ("class_index", "<i8"),
+        ("leader", "<i8"),  # the row of the detection that stands for its object, which may be its own
         ("score", "<f8"),
         # The score on a scale that all models share: 0 at `weak`, CONFIDENT at `confident`, and 1 at 1.
         ("confidence", "<f8"),
         ("colours", "u1", SIGNATURE_LENGTH),
         ("box", "<f8", 4),
         ("variance", "<f8", 4),  # the measurement noise of each of the box's numbers
+        ("velocity", "<f8", 2),  # of the image under it, per second, less the ego-motion
+        ("velocity_known", "?"),
+        ("model", "u1"),
+    ],
+    align=True,
+)
+CLASS = np.dtype(
+    [
+        ("family", "<i8"),  # a `classes.Family`
+        ("vote_weight", "<f8"),
+        ("proven", "?"),  # the user named it, or one of its tracks has been detected several times
     ],
     align=True,
 )
@@ -75,4 +103,5 @@ EGO_MOTION = np.dtype(
 # The types of arrays of these records, for the signatures of kernels.
 TRACK_ARRAY = array_type(TRACK, writable=True)
 DETECTION_ARRAY = array_type(DETECTION, writable=True)
+CLASS_ARRAY = array_type(CLASS, writable=True)
 EGO_MOTION_ARRAY = array_type(EGO_MOTION, writable=True)

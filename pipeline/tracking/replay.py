@@ -13,6 +13,8 @@ from tracklane.pipeline.tracking.score_scale import ScoreScale
 
 _MIN_SIDE = 1e-6
 """A box that is no wider or no higher than this has no area, and is passed over."""
+_CLASSES = ("object",)
+"""The one class that stored detections are taken to have."""
 
 
 def replay(rows: Floats, fps: float, scale: ScoreScale) -> Floats:
@@ -29,7 +31,7 @@ def replay(rows: Floats, fps: float, scale: ScoreScale) -> Floats:
     for first_frame, end_frame, detections in _detected_frames(rows, scale):
         for frame in range(first_frame, end_frame):
             tracker.advance(1 / fps, None)
-            tracker.update(detections if frame == first_frame else no_detections, thresholds)
+            tracker.update(detections if frame == first_frame else no_detections, thresholds, _CLASSES)
             tracker.take_changes()  # They are not needed, and would pile up.
             if len(tracker) == 0:  # Nothing can happen before the next detections, however far off.
                 break
@@ -56,7 +58,7 @@ def _detected_frames(rows: Floats, scale: ScoreScale) -> Iterator[tuple[int, int
     numbers, starts, counts = np.unique(frames, return_index=True, return_counts=True)
     ends = np.append(numbers, end_of_video)[1:]
     # Stored detections have neither classes nor colours, so every frame shares the same blank ones.
-    labels = np.full(counts.max(initial=0), "")
+    labels = np.full(counts.max(initial=0), _CLASSES[0])
     colours = np.zeros((len(labels), SIGNATURE_LENGTH), np.uint8)
     for frame, end, start, count in np.column_stack([numbers, ends, starts, counts]).tolist():
         here = slice(start, start + count)

@@ -5,6 +5,7 @@ Tracks are stored as named columns, so a field that is added later starts as zer
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from tracklane.pipeline.tracking.records import EGO_MOTION, TRACK, Records
 
@@ -38,6 +39,10 @@ class TrackerState(Struct):
     """The other fields of the tracks, each as a little-endian array."""
     camera: bytes = bytes(EGO_MOTION.itemsize)
     """One `EGO_MOTION` record."""
+    classes: list[str] = []
+    """The label of each class index, as the tracks' votes use them."""
+    proven: list[str] = []
+    has_updated: bool = False
 
 
 def to_columns(tracks: Records) -> dict[str, bytes]:
@@ -45,14 +50,18 @@ def to_columns(tracks: Records) -> dict[str, bytes]:
     return {column: tracks[field].tobytes() for column, field in _FIELD_OF_COLUMN.items()}
 
 
-def from_columns(columns: dict[str, bytes], count: int) -> Records:
-    """Returns `count` tracks from their stored columns. The caller fills in their class indices."""
+def from_columns(columns: dict[str, bytes], class_indices: NDArray[np.int64]) -> Records:
+    """Returns tracks from their stored columns, and the index of each one's label."""
     if "centre_variance" in columns:
         columns = _upgrade_format_1(columns)
-    tracks = np.zeros(count, TRACK)
+    tracks = np.zeros(len(class_indices), TRACK)
+    tracks["class_index"] = class_indices
     for column, content in columns.items():
         field = _FIELD_OF_COLUMN[column]
         tracks[field] = np.frombuffer(content, TRACK[field])
+    if "votes" not in columns:  # Before format 5, all of a track's detections were of its class.
+        tracks["candidates"][:, 0] = class_indices
+        tracks["votes"][:, 0] = 1
     return tracks
 
 

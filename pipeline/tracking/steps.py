@@ -1,27 +1,32 @@
 """The tracker's steps over all tracks, each as one compiled call. `algorithm` gives their order.
 
 `ego_motion` is an array of one `EGO_MOTION` record, `aspect` is the picture's width over its height, and
-`bounded` is as for `Tracker`.
+`bounded` is as for `Tracker`. `classes` holds a `CLASS` record for each class index.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
-from tracklane.pipeline.tracking import edges, kalman, lifecycle
+from tracklane.pipeline.tracking import edges, kalman, lifecycle, voting
 from tracklane.pipeline.tracking.association import affinity_matrix
 from tracklane.pipeline.tracking.camera_motion import correct_shift, predict_shift
+from tracklane.pipeline.tracking.classes import UNRELATED, Family
 from tracklane.pipeline.tracking.following import move
 from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
 from tracklane.pipeline.tracking.records import (
+    CLASS_ARRAY,
     CONFIDENT,
     DETECTION_ARRAY,
     EGO_MOTION_ARRAY,
     TENTATIVE_ID,
     TRACK_ARRAY,
+    UNREPORTED_ID,
+    VEHICLE,
+    WALKER,
     Records,
 )
-from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells
+from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells, box_shift, picture_shift
 
 Integers = NDArray[np.int64]
 
@@ -29,10 +34,14 @@ _MIN_STEP_SECONDS = 1e-3
 """Velocities are found by dividing by the time step, so frames with one timestamp count as this far apart."""
 _MAX_GAP_SECONDS = 3.0
 """After a longer gap between frames, with no motion field, where an object went is unknown."""
+_MAX_WALKER_WIDTH = 0.8
+"""The widest that a walker's box gets, as a share of its height."""
 
 
-@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, float, CELL_ARRAY, float)
-def predict(tracks: Records, ego_motion: Records, seconds: float, cells: Cells, aspect: float) -> bool:
+@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, float, CELL_ARRAY, float, bool)
+def predict(
+    tracks: Records, ego_motion: Records, seconds: float, cells: Cells, aspect: float, bounded: bool
+) -> bool:
     """The prediction step: moves the tracks, in place, to a frame `seconds` later, and advances their timers.
 
     Boxes move by the motion field `cells`, or at their own velocity where that is empty or implausible.
@@ -53,9 +62,19 @@ def predict(tracks: Records, ego_motion: Records, seconds: float, cells: Cells, 
         move(track, step, cells, camera_shift, aspect)
         if not track.lost:
             edges.extend_to_edge(track, aspect)
+        elif bounded and edges.has_left(track, aspect):
+            lifecycle.mark_gone(track)
         if lifecycle.has_expired(track, len(tracks)):
             any_expired = True
     return any_expired
+
+
+@inlined
+def _motion_model(family: int, box: Floats, aspect: float) -> int:
+    """Returns the motion model for a detection. Where its class does not tell, its shape does."""
+    if family == Family.NONE:
+        return VEHICLE if box[2] * aspect > _MAX_WALKER_WIDTH * box[3] else WALKER
+    return VEHICLE if family in (Family.VEHICLE, Family.TWO_WHEELER) else WALKER
 
 
 @inlined
@@ -72,65 +91,88 @@ def _confidence(score: float, weak: float, confident: float) -> float:
     array_type(float, 2),
     array_type(float),
     array_type(np.int64),
+    array_type(np.int64),
     array_type(np.uint8, 2),
     float,
     array_type(float),
+    CLASS_ARRAY,
+    float,
 )
 def fill_detections(
     detections: Records,
     boxes: Floats,
     scores: Floats,
     class_indices: Integers,
+    leaders: Integers,
     colours: NDArray[np.uint8],
     weak: float,
     confident: Floats,
+    classes: Records,
+    aspect: float,
 ) -> None:
     """Fills N `DETECTION` records from parallel arrays of N rows. `boxes` are centred."""
     for row, detection in enumerate(detections):
         detection.class_index = class_indices[row]
+        detection.leader = leaders[row]
         detection.score = scores[row]
         detection.confidence = _confidence(scores[row], weak, confident[row])
         for axis in range(4):
             detection.box[axis] = boxes[row, axis]
         for index in range(colours.shape[1]):
             detection.colours[index] = colours[row, index]
+        detection.model = _motion_model(classes[class_indices[row]].family, detection.box, aspect)
         kalman.set_measurement_noise(detection)
+        detection.velocity_known = False
 
 
-@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, DETECTION_ARRAY)
-def compute_affinity(tracks: Records, ego_motion: Records, detections: Records) -> Floats:
+@kernel(DETECTION_ARRAY, CELL_ARRAY, float)
+def measure_velocities(detections: Records, cells: Cells, seconds: float) -> None:
+    """Gives detections the velocity of the motion field `cells`, which spans `seconds`, under their boxes."""
+    _, camera_x, camera_y = picture_shift(cells)
+    step = max(seconds, _MIN_STEP_SECONDS)
+    for detection in detections:
+        known, x, y = box_shift(cells, detection.box[0], detection.box[1], detection.box)
+        detection.velocity_known = known
+        detection.velocity[0] = (x - camera_x) / step
+        detection.velocity[1] = (y - camera_y) / step
+
+
+@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, DETECTION_ARRAY, CLASS_ARRAY, float)
+def compute_affinity(
+    tracks: Records, ego_motion: Records, detections: Records, classes: Records, aspect: float
+) -> Floats:
     """Compensates the tracks for ego-motion, in place, and returns their `affinity_matrix`."""
     correct_shift(ego_motion[0], tracks, detections)
-    return affinity_matrix(tracks, detections)
+    return affinity_matrix(tracks, detections, classes, aspect)
 
 
 @kernel(
     TRACK_ARRAY,
     DETECTION_ARRAY,
+    CLASS_ARRAY,
     array_type(float, 2),
     array_type(np.int32),
     TRACK_ARRAY,
-    array_type(bool, writable=True),
-    float,
+    array_type(np.int64, writable=True),
     float,
     bool,
 )
 def correct(
     tracks: Records,
     detections: Records,
+    classes: Records,
     affinity: Floats,
     assignment: NDArray[np.int32],
     updated: Records,
-    newly_confirmed: NDArray[np.bool_],
-    certain: float,
+    matches: Integers,
     aspect: float,
     bounded: bool,
 ) -> int:
     """Corrects each track by its assigned detection, and starts tracks at the confident ones that are left.
 
-    `updated` and `newly_confirmed` are the outputs: zeros, with a row for each track and each detection.
-    `updated` gets the existing tracks and then the new ones, whose total number is returned.
-    `newly_confirmed` marks its rows that are due an ID. A score of `certain` confirms a new track at once.
+    `updated` (zeros) and `matches` are the outputs, with a row for each track and each detection. `updated`
+    gets the existing tracks and then the new ones, whose total number is returned. `matches` gets the row of
+    each one's detection, or -1 if it is lost.
     """
     matched = np.zeros(len(detections), np.bool_)
     for row in range(len(tracks)):
@@ -138,34 +180,77 @@ def correct(
         track, column = updated[row], assignment[row]
         if affinity[row, column] == 0:
             lifecycle.mark_lost(track)
-            continue
-        lifecycle.mark_matched(track, detections, column)
-        if bounded:
-            edges.mark_truncation(track, detections[column], aspect)
-        matched[column] = True
-        newly_confirmed[row] = track.id == TENTATIVE_ID and detections[column].confidence >= CONFIDENT
+            matches[row] = -1
+        else:
+            lifecycle.mark_matched(track, detections, column)
+            matched[column] = True
+            matches[row] = column
 
     count = len(tracks)
     for column, detection in enumerate(detections):
-        if not matched[column] and detection.confidence >= CONFIDENT:
-            if detection.score >= certain:
-                newly_confirmed[count] = not lifecycle.may_be_duplicate(detection, updated[:count])
+        is_tracked = classes[detection.class_index].vote_weight > UNRELATED
+        if is_tracked and not matched[column] and detection.confidence >= CONFIDENT:
             lifecycle.start_track(updated[count], detection, aspect)
-            if bounded:
-                edges.mark_truncation(updated[count], detection, aspect)
+            matches[count] = column
             count += 1
 
-    for track in updated[:count]:
+    for row, track in enumerate(updated[:count]):
         if track.lost:
             lifecycle.mark_occlusion(track, updated[:count])
+        elif bounded:
+            edges.mark_truncation(track, detections[matches[row]], aspect)
     return count
+
+
+@kernel(TRACK_ARRAY, array_type(np.int64), DETECTION_ARRAY, CLASS_ARRAY, float, bool, float, bool)
+def judge(
+    tracks: Records,
+    matches: Integers,
+    detections: Records,
+    classes: Records,
+    certain: float,
+    first_update: bool,
+    aspect: float,
+    bounded: bool,
+) -> list[tuple[int, int]]:
+    """Elects the tracks' labels, and confirms those that have earned it. `matches` is as `correct` gives it.
+
+    `detections` includes the duplicates in other classes. Returns the row and the former class index of each
+    track that is due an ID, or that has one and has been relabelled or hidden.
+    """
+    changed = [(0, 0) for _ in range(0)]  # An empty list whose type Numba can infer.
+    has_two_wheelers = False
+    for each in classes:
+        has_two_wheelers |= each.family == Family.TWO_WHEELER
+    for row, track in enumerate(tracks):
+        former_class = track.class_index
+        if not track.lost:
+            voting.cast_votes(track, detections, matches[row])
+            if has_two_wheelers and classes[track.class_index].family == Family.PERSON:
+                voting.weigh_riding(track, tracks, classes, aspect)
+        voting.elect(track, classes)
+        track.was_present |= first_update
+        if track.id == TENTATIVE_ID and not track.lost:
+            detection = detections[matches[row]]
+            if lifecycle.earns_confirmation(row, tracks, detection, classes, certain, first_update):
+                track.id = UNREPORTED_ID
+                if bounded and not track.was_present:
+                    edges.trace_back_to_edge(track, detection)
+        lifecycle.prove_class(track, classes)
+        is_due = track.id == UNREPORTED_ID and not track.hidden
+        if is_due or (track.id > TENTATIVE_ID and (track.hidden or track.class_index != former_class)):
+            changed.append((row, former_class))
+        if track.hidden and track.id != TENTATIVE_ID:  # Should it be reported later, its path starts there.
+            for axis in range(4):
+                track.first_box[axis] = track.box[axis]
+    return changed
 
 
 @kernel(TRACK_ARRAY, array_type(bool))
 def remove_expired(tracks: Records, marked: NDArray[np.bool_]) -> tuple[Integers, int]:
     """Removes the expired and the `marked` tracks, by moving those that are kept to the front of the array.
 
-    Returns the ID and class index of each confirmed track that was removed, as (N, 2), and the number kept.
+    Returns the ID and class index of each reported track that was removed, as (N, 2), and the number kept.
     """
     ended = np.empty((len(tracks), 2), np.int64)
     kept_count = ended_count = 0
@@ -173,7 +258,7 @@ def remove_expired(tracks: Records, marked: NDArray[np.bool_]) -> tuple[Integers
         if not (marked[row] or lifecycle.has_expired(track, len(tracks))):
             tracks[kept_count] = track
             kept_count += 1
-        elif track.id != TENTATIVE_ID:
+        elif track.id > TENTATIVE_ID:
             ended[ended_count, 0] = track.id
             ended[ended_count, 1] = track.class_index
             ended_count += 1

@@ -36,11 +36,11 @@ def moving(dx=0.0):
     return MotionField(cells)
 
 
-def step(tracker, detections=None, motion=None, seconds=FRAME):
+def step(tracker, detections=None, motion=None, seconds=FRAME, classes=("person",)):
     """Runs one frame, and returns the left edge of each visible object by its ID, in thousandths."""
     tracker.advance(seconds, motion)
     if detections is not None:
-        tracker.update(detections, THRESHOLDS)
+        tracker.update(detections, THRESHOLDS, classes)
     return {item.id: item.box[0] for item in tracker.objects(1000, 1000)}
 
 
@@ -54,12 +54,6 @@ def test_scores_decide_how_a_track_starts():
         ("started", 1, "person", pytest.approx(to_centred(seen(0.1).boxes)[0].tolist()))
     ]
     assert step(tracker, seen(0.1, score=0.3)) == {1: 100}
-
-
-def test_classes_never_match_each_other():
-    tracker = Tracker()
-    step(tracker, seen(0.1))
-    assert step(tracker, seen(0.1, label="dog")) == {2: 100}
 
 
 def test_motion_moves_a_track_between_detections():
@@ -207,8 +201,9 @@ def test_late_detections_are_carried_forward():
     assert carried.boxes[0] == pytest.approx([0.14, 0.3, 0.24, 0.7], abs=1e-3)
 
 
+LABELS = ("person", "bicycle", "car", "truck", "bus", "bench", "kite")
 objects = st.tuples(
-    st.floats(0, 0.9), st.floats(0, 0.9), st.floats(1e-4, 0.5), st.floats(0.2, 1), st.sampled_from("ab")
+    st.floats(0, 0.9), st.floats(0, 0.9), st.floats(1e-4, 0.5), st.floats(0.2, 1), st.sampled_from(LABELS)
 )
 detections = st.lists(objects, max_size=6).map(
     lambda rows: Detections.of(
@@ -220,28 +215,32 @@ detections = st.lists(objects, max_size=6).map(
 frames = st.tuples(st.none() | detections, st.none() | st.floats(-0.2, 0.2).map(moving), st.floats(0, 5))
 
 
-@given(st.lists(frames, max_size=25))
-def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story):
+@given(st.lists(frames, max_size=25), st.sampled_from([(), ("person",), ("car", "bench")]))
+def test_ids_are_sound_and_a_restored_tracker_goes_on_alike(story, classes):
     tracker, restored = Tracker(), Tracker()
-    alive, ever = set(), set()
+    alive, ever = {}, set()
     for frame in story:
         restored = Tracker.restore(
             msgspec.json.decode(msgspec.json.encode(restored.save()), type=TrackerState)
         )
-        step(tracker, *frame)
-        step(restored, *frame)
+        step(tracker, *frame, classes)
+        step(restored, *frame, classes)
         changes, shown = tracker.take_changes(), tracker.objects(640, 480)
         assert (changes, shown) == (restored.take_changes(), restored.objects(640, 480))
         for change in changes:
             if change.kind == "started":
                 assert change.id not in ever
-                alive.add(change.id)
+                alive[change.id] = change.label
                 ever.add(change.id)
+            elif change.kind == "relabelled":
+                assert alive[change.id] != change.label
+                alive[change.id] = change.label
             else:
-                assert change.id in alive
-                alive.remove(change.id)
+                assert alive.pop(change.id) == change.label
+        assert alive == tracker.confirmed_labels()
+        assert not classes or all(item.label in classes for item in shown)
         identities = [item.id for item in shown if item.id]
-        assert len(set(identities)) == len(identities) and set(identities) <= alive
+        assert len(set(identities)) == len(identities) and set(identities) <= set(alive)
         assert all(
             0 <= left < right <= 640 and 0 <= top < bottom <= 480
             for left, top, right, bottom in (item.box for item in shown)
