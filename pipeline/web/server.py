@@ -17,6 +17,7 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.domain.track_ids import SHORT_IDS
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.registry import Registry, UnknownCamera
 from tracklane.pipeline.transport.statuses import with_statuses
@@ -86,6 +87,10 @@ class Monitor:
         @app.get("/")
         def page() -> ResponseReturnValue:
             return app.send_static_file("index.html")
+
+        @app.get("/static/constants.js")
+        def constants() -> ResponseReturnValue:
+            return f"export const SHORT_IDS = {SHORT_IDS};\n", {"Content-Type": "text/javascript"}
 
         @app.get("/metrics")
         def metrics() -> ResponseReturnValue:

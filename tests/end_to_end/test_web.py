@@ -16,7 +16,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.commands import Background, read_stream, wait_for_object
 from tests.support.fleet import Fleet
 from tests.support.patches import RATE, overlap
-from tests.support.servers import wait_for
+from tests.support.servers import ffmpeg, wait_for
+from tracklane.pipeline.domain.track_ids import short_id
 from tracklane.pipeline.transport.connection import connect
 from tracklane.pipeline.web.server import Monitor
 
@@ -66,7 +67,8 @@ def test_a_user_adds_a_camera_draws_a_line_and_sees_it_count(page, patch_model, 
         dialog.get_by_label("Source").fill("missing.mp4")
         dialog.get_by_role("button", name="Add").click()
         expect(page.locator("#add-dialog .error")).to_contain_text("no such file")
-        dialog.get_by_label("Source").fill(str(clip))
+        ffmpeg("-i", clip, "-vf", "scale=320:360,setsar=2", "-preset", "ultrafast", "squeezed.mp4")
+        dialog.get_by_label("Source").fill("squeezed.mp4")  # What is drawn must land where it is shown.
         dialog.get_by_role("button", name="Add").click()
         canvas = page.locator("#focus canvas[data-frame]")
         box = canvas.bounding_box()
@@ -107,7 +109,9 @@ def test_a_user_adds_a_camera_draws_a_line_and_sees_it_count(page, patch_model, 
         )
         messages = read_stream(connect(run.redis_url), NAME)
         assert messages[-1]["pts"] == pytest.approx((len(messages) - 1) / RATE)
-        assert len({item["id"] for each in messages for item in each["objects"]}) == 2
+        ids = {item["label"]: item["id"] for each in messages for item in each["objects"]}
+        assert {item["id"] for each in messages for item in each["objects"]} == set(ids.values())
+        expect(page.locator("#events")).to_contain_text(f"red {short_id(ids['red'])} went")
 
         page.locator(".tile").click()
         page.get_by_role("button", name="Remove camera").click()

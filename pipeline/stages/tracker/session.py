@@ -11,6 +11,7 @@ from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.stage_messages import InboxEntry, QueueEntry
 from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.domain.track_ids import first_id
 from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.processor.synchronizer import FramesMissing
@@ -145,18 +146,17 @@ class TrackedCamera:
         checkpoint = decode_stored(self.store.checkpoint, Checkpoint) if last else Checkpoint()
         # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
         clock = self.lease.token // 1000 * 1000 + 1000
-        min_track_id = max(checkpoint.tracker.next_id, clock + 1)
+        saved_next_id = checkpoint.tracker.next_id if last else None
         if last and last.run != self.camera.run:
             checkpoint = Checkpoint()
+        checkpoint.tracker.next_id = first_id(self.lease.token / 1e6, saved_next_id, self.camera.live)
         # Stream IDs are times, so those of a new inbox may be below the old one's if the clock was set back.
         if (self.inbox.newest_id() or StreamId()) < checkpoint.handled:
             checkpoint.handled = StreamId()
         status = Status.of(self.camera, last)
         status.published.event_number = max(status.published.event_number, clock)
         camera = self.camera
-        return CameraProcessor(
-            camera.name, camera.all_shapes, camera.options, status, checkpoint, min_track_id
-        )
+        return CameraProcessor(camera.name, camera.all_shapes, camera.options, status, checkpoint)
 
     def _explain_silence(self, now: float) -> None:
         """Handles an inbox that has had no new entries for a while, according to the cause.

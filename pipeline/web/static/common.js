@@ -1,5 +1,9 @@
 // Helpers that call the API and build elements. Users' text only ever becomes a text node, never markup.
 
+import { SHORT_IDS } from "./constants.js"; // The server writes it, so that the page and the pictures agree.
+
+export const shortId = (id) => id % SHORT_IDS;
+
 export const $ = (selector, within = document) => within.querySelector(selector);
 
 export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));

@@ -108,11 +108,14 @@ $("#remove").onclick = () => {
   });
 };
 
+/** A line with its direction reversed. It is its two points, or those with its settings. */
+const flipped = (line) => (line.points ? { ...line, points: line.points.toReversed() } : line.toReversed());
+
 $("#shapes").onclick = async ({ target }) => {
   const { action, kind, name } = target.dataset;
   const camera = chosen();
   const query = { camera: camera.name, name };
-  if (action === "Flip") await api("PUT", kind, query, camera.shapes.lines[name].toReversed());
+  if (action === "Flip") await api("PUT", kind, query, flipped(camera.shapes.lines[name]));
   if (action === "Remove") await confirmRemoval(name, "Its totals go too.", () => api("DELETE", kind, query));
   if (action) refresh();
 };

@@ -1,18 +1,19 @@
 // Builds the elements that show a camera's counts, health and events.
 
-import { element } from "./common.js";
+import { element, shortId } from "./common.js";
 
 const FIGURES = { lines: ["in", "out"], zones: ["inside", "entered"] };
 const MAX_EVENTS = 40;
 
 const totalsOf = (camera, kind, name) => (Object.hasOwn(camera[kind] ?? {}, name) ? camera[kind][name] : {});
 
-/** A shape's totals over all labels, as in "3 in 1 out". */
-function figures(kind, totals) {
-  return (FIGURES[kind] ?? []).flatMap((figure) => [
-    element("b", totals.reduce((sum, each) => sum + each[figure], 0).toLocaleString()),
-    ` ${figure}\u2002`,
-  ]);
+/** A shape's totals over all labels, as in "3 in 1 out". Nobody knows who is inside while a camera is offline. */
+function figures(camera, kind, totals) {
+  return (FIGURES[kind] ?? []).flatMap((figure) => {
+    const unknown = figure === "inside" && camera.occupancy_known === false;
+    const sum = totals.reduce((sum, each) => sum + each[figure], 0);
+    return [element("b", unknown ? "?" : sum.toLocaleString()), ` ${figure}\u2002`];
+  });
 }
 
 function eachShape(camera, kinds, make) {
@@ -27,7 +28,7 @@ export function countChips(camera) {
       `li.${kind}`,
       element("span.shape-name", name),
       "\u2002",
-      ...figures(kind, Object.values(totalsOf(camera, kind, name))),
+      ...figures(camera, kind, Object.values(totalsOf(camera, kind, name))),
     ),
   );
   return counted.length ? counted : inView;
@@ -45,12 +46,14 @@ export function shapeCards(camera) {
     const drawn = Object.hasOwn(camera.drawn[kind] ?? {}, name);
     const actions = drawn ? (kind === "lines" ? ["Flip", "Remove"] : ["Remove"]) : [];
     const byLabel = Object.entries(totals).map(
-      ([label, each]) => `${label} ${FIGURES[kind].map((figure) => each[figure]).join(" / ")}`,
+      ([label, each]) => `${label} ${FIGURES[kind].map((figure) => each[figure] ?? "?").join(" / ")}`,
     );
+    const { classes } = camera.shapes[kind][name];
+    if (classes?.length) byLabel.push(`only ${classes.join(", ")}`);
     return element(
       `li.${kind}`,
       element("div.bar", element("span.shape-name", name), ...actions.map(button)),
-      element("span.total", ...figures(kind, Object.values(totals))),
+      element("span.total", ...figures(camera, kind, Object.values(totals))),
       element("small", kind === "ignore" ? "Nothing here is tracked." : byLabel.join(" · ")),
     );
   });
@@ -70,7 +73,7 @@ export function healthRows(camera) {
 
 /** An event as a sentence, in pieces of text and elements. */
 function describe({ type, label, id, name, direction, seconds, reason }) {
-  const who = `${label} ${id % 1000}`;
+  const who = `${label} ${shortId(id)}`;
   const shape = (kind) => element(`span.shape-name.${kind}`, name);
   const stay = `${Math.round(seconds)} s`;
   switch (type) {

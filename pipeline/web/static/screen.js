@@ -1,10 +1,11 @@
 // One camera's picture with its results drawn over it. It asks for pictures only while it can be seen.
 
-import { $, api, sleep } from "./common.js";
+import { $, api, shortId, sleep } from "./common.js";
 
 const COLOURS = { lines: "#ffc83c", zones: "#5ac8ff", ignore: "#93a0b4" };
 const TRAIL_SECONDS = 3;
 const FROZEN_SECONDS = 60;
+const KMH_PER_METRE_PER_SECOND = 3.6;
 
 /** Paints a camera on the canvas inside `frame`. A `large` screen fetches larger previews, more often. */
 export class Screen {
@@ -50,10 +51,10 @@ export class Screen {
     for (const observer of this.observers) observer.disconnect();
   }
 
-  /** Where the picture lies on the canvas, in CSS pixels. */
+  /** Where the picture lies on the canvas, in CSS pixels. A preview has square pixels, which its source may not. */
   get area() {
     const { width, height } = this.canvas.getBoundingClientRect();
-    const aspect = this.#message ? this.#message.width / this.#message.height : 16 / 9;
+    const aspect = this.#picture ? this.#picture.width / this.#picture.height : 16 / 9;
     const shown = Math.min(width, height * aspect);
     return { left: (width - shown) / 2, top: (height - shown / aspect) / 2, width: shown, height: shown / aspect };
   }
@@ -104,12 +105,15 @@ export class Screen {
         paintShape(pen, area, kind, (shape.points ?? shape).map(place), name);
       }
     }
-    for (const { id, label, box } of this.#message?.objects ?? []) {
-      const [left, top, right, bottom] = box.map((side) => (side * area.width) / this.#message.width);
-      const colour = id ? `hsl(${((id % 1000) * 137.5) % 360} 85% 68%)` : "#ffffff99";
+    for (const { id, label, box, speed } of this.#message?.objects ?? []) {
+      const { width, height } = this.#message;
+      const [left, top] = place([box[0] / width, box[1] / height]);
+      const [right, bottom] = place([box[2] / width, box[3] / height]);
+      const colour = id ? `hsl(${(shortId(id) * 137.5) % 360} 85% 68%)` : "#ffffff99";
       stroke(pen, (this.#trails.get(id) ?? []).map(({ at }) => place(at)), colour, 2);
       stroke(pen, [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]], colour, 2);
-      tag(pen, area, id ? `${label} ${id % 1000}` : label, left - 1, top, colour);
+      const pace = speed == null ? "" : `, ${Math.round(speed * KMH_PER_METRE_PER_SECOND)} km/h`;
+      tag(pen, area, id ? `${label} ${shortId(id)}${pace}` : label, left - 1, top, colour);
     }
     if (this.sketch) paintShape(pen, area, this.sketch.kind, this.sketch.points.map(place));
   }

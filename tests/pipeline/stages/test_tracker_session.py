@@ -1,7 +1,10 @@
 """A tracker's session with one camera, against a real Redis."""
 
+import json
+
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.histogram import Histogram
+from tracklane.pipeline.domain.track_ids import short_id
 from tracklane.pipeline.stages.tracker.session import TrackedCamera, commit_sessions
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import Servers
@@ -17,3 +20,20 @@ def test_a_camera_that_was_replaced_cannot_overwrite_its_successor(client):
         lease = Lease.acquire(client, keys.tracker_lease("a"), take_over=True)
         commit_sessions(servers, [TrackedCamera(servers, registry, camera, lease, Histogram.of_seconds())])
     assert last_status(client, "a").run == new.run != old.run
+
+
+def test_ids_of_sixteen_digits_give_way_to_shorter_ones_that_count_on(client):
+    servers, registry = Servers(client, client), Registry(client)
+    camera = registry.add(Camera(name="a", source="x", live=False), lambda _: True)
+
+    def next_id_after_a_restart():
+        lease = Lease.acquire(client, keys.tracker_lease("a"), take_over=True)
+        commit_sessions(servers, [TrackedCamera(servers, registry, camera, lease, Histogram.of_seconds())])
+        return json.loads(client.hget(keys.state("a"), "checkpoint"))["tracker"]["next_id"]
+
+    assert short_id(next_id_after_a_restart()) == 1
+    stored = json.loads(client.hget(keys.state("a"), "checkpoint"))
+    stored["tracker"]["next_id"] = 1_767_218_388_001_057
+    client.hset(keys.state("a"), "checkpoint", json.dumps(stored))
+    upgraded = next_id_after_a_restart()
+    assert upgraded < 10**15 and short_id(upgraded) == 1057
