@@ -34,7 +34,7 @@ def annotate_recording(
     events_by_frame = defaultdict(list)
     for event in read_events(out, camera):
         events_by_frame[event.frame].append(event)
-    annotator = Annotator(camera.all_shapes)
+    annotator = Annotator(camera.all_shapes, camera.options.anchor)
     counts = CountCaptions(camera.all_shapes)
     scaler = VideoReformatter()
     messages = read_frames(out, camera)

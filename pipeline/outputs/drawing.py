@@ -1,18 +1,23 @@
 """Draws results on images, in place. An image is uint8 BGR, of shape (height, width, 3)."""
 
+import functools
 import zlib
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from tracklane.engines.detector import Pixels
-from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
+from tracklane.engines.manifest import Size
+from tracklane.pipeline.domain.cameras import Anchor
+from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.domain.track_ids import short_id
+from tracklane.pipeline.outputs.label_layout import Corners, LabelLayout, Place
 
-Colour = Sequence[int]
+Colour = tuple[int, ...]
 """Blue, green and red, from 0 to 255."""
 Captions = Mapping[tuple[str, str], str]
 """The text that follows a shape's name, by `("line", name)` or `("zone", name)`."""
@@ -21,12 +26,57 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _LINE_COLOUR = 60, 200, 255
 _ZONE_COLOUR = 255, 200, 90
 _IGNORED_COLOUR = 150, 150, 150
+_REJECTED_COLOUR = 190, 190, 190
 _TRAIL_SECONDS = 2.0
+_TRAIL_STEP_SECONDS = 0.1
+"""The least time between a trail's corners. Each costs as much to draw as a box."""
+_KMH_PER_METRE_PER_SECOND = 3.6
+_BASELINE = 0.75
+"""How far down a label its text stands."""
 
 
-def draw_box(image: Pixels, label: str, score: float, box: list[float]) -> None:
-    """Draws one detection. `box` is left, top, right and bottom, in the image's pixels."""
-    _box(image, f"{label} {score:.2f}", box, _colour_of(label))
+class DrawnDetection(NamedTuple):
+    """A detection to draw on a still image."""
+
+    label: str
+    score: float
+    box: Corners
+    """In the image's pixels."""
+    rejected: str = ""
+    """Why it was rejected, if it was."""
+
+
+class _Label(NamedTuple):
+    """The text that goes with a box, or with a point of a shape."""
+
+    key: Hashable
+    """What it belongs to, from frame to frame."""
+    wordings: Sequence[str]
+    """Longest first. A shorter one is used where space is tight."""
+    box: Corners
+    colour: Colour
+
+
+def draw_detections(image: Pixels, detections: Sequence[DrawnDetection], shapes: Shapes) -> None:
+    """Draws shapes and detections, with rejected ones thin and grey. Earlier labels are placed first."""
+    shape_labels, labels = _draw_shapes(image, shapes, {}), []
+    for number, (label, score, box, rejected) in reversed(list(enumerate(detections))):
+        colour = _REJECTED_COLOUR if rejected else _colour_of(label)
+        _rectangle(image, box, colour, thin=bool(rejected))
+        wordings = [f"{label} {score:.2f} {rejected}".strip(), rejected or label]
+        labels.append(_Label(number, wordings, box, colour))
+    accepted = [each.box for each in detections if not each.rejected]
+    _draw_labels(image, [*reversed(labels), *shape_labels], accepted, {})
+
+
+def draw_box(image: Pixels, label: str, score: float, box: Corners, rejected: str = "") -> None:
+    """Draws one detection, without regard to any other."""
+    draw_detections(image, [DrawnDetection(label, score, box, rejected)], Shapes())
+
+
+def draw_shapes(image: Pixels, shapes: Shapes) -> None:
+    """Draws a camera's lines, zones and ignored regions."""
+    draw_detections(image, [], shapes)
 
 
 class CountCaptions:
@@ -50,93 +100,163 @@ class CountCaptions:
         return captions
 
 
-class _TrailPoint(NamedTuple):
-    """Where an object's feet were at one time, in the image's pixels."""
+class _Trail(NamedTuple):
+    """Where an object has stood lately, oldest first."""
 
-    pts: float
-    x: float
-    y: float
+    times: deque[float]
+    points: deque[tuple[int, int]]
+    """In the image's pixels."""
 
 
 class Annotator:
     """Draws one camera's boxes, trails and shapes. Give it the frames in order, since it keeps the trails."""
 
-    def __init__(self, shapes: Shapes) -> None:
-        self._shapes = shapes
-        self._trails: dict[int, deque[_TrailPoint]] = {}
+    def __init__(self, shapes: Shapes, anchor: Anchor | None = None) -> None:
+        self._shapes, self._anchor = shapes, anchor
+        self._trails: dict[int, _Trail] = {}
+        self._label_sides: dict[Hashable, int] = {}
 
     def paint(self, image: Pixels, message: FrameMessage, captions: Captions | None = None) -> None:
-        """Draws a frame's results on its image, which may be scaled. IDs show as their last three digits."""
-        size = np.array(image.shape[1::-1], float)
-        scale = size / (message.width, message.height)
-        trails = {}
+        """Draws a frame's results on its image, which may be scaled or stretched."""
+        scale_x, scale_y = image.shape[1] / message.width, image.shape[0] / message.height
+        trails, labels = {}, []
         for item in message.objects:
-            left, top, right, bottom = np.tile(scale, 2) * item.box
-            colour = _colour_of(f"{item.id or item.label}")
-            caption = item.label
+            left, top, right, bottom = item.box
+            box = left * scale_x, top * scale_y, right * scale_x, bottom * scale_y
+            colour = _colour_of(item.label if item.id is None else str(short_id(item.id)))
             if item.id is not None:
-                caption += f" {item.id % 1000}"
-                trail = trails[item.id] = self._trails.get(item.id, deque())
-                trail.append(_TrailPoint(message.pts, (left + right) / 2, bottom))
-                while message.pts - trail[0].pts > _TRAIL_SECONDS:
-                    trail.popleft()
-                _outline(image, np.array([(point.x, point.y) for point in trail]), colour, closed=False)
-            _box(image, caption, [left, top, right, bottom], colour)
+                trails[item.id] = self._extend_trail(item.id, box, message.pts)
+                _outline(image, np.array(trails[item.id].points), colour, closed=False)
+            _rectangle(image, box, colour)
+            labels.append(_Label(item.id, _wordings(item), box, colour))
         self._trails = trails
-        self._paint_shapes(image, size, captions or {})
+        boxes = [label.box for label in labels]
+        labels.sort(key=lambda label: label.key is None)  # Tracks come before mere detections.
+        shape_labels = _draw_shapes(image, self._shapes, captions or {})
+        self._label_sides = _draw_labels(image, shape_labels + labels, boxes, self._label_sides)
 
-    def _paint_shapes(self, image: Pixels, size: np.ndarray, captions: Captions) -> None:
-        """Draws the regions, zones and lines. A line's arrow points the way that counts as "in"."""
-        for points in self._shapes.ignore.values():
-            _outline(image, size * points, _IGNORED_COLOUR)
-        for name, zone in self._shapes.zones.items():
-            _outline(image, size * zone.points, _ZONE_COLOUR)
-            x, y = size * min(zone.points)
-            _caption(image, name + captions.get(("zone", name), ""), x, y, _ZONE_COLOUR)
-        for name, line in self._shapes.lines.items():
-            start, end = size * line
-            middle = (start + end) / 2
-            along = (end - start) / np.linalg.norm(end - start) * max(size) / 100
-            inward = np.array([-along[1], along[0]])
-            tip = middle + 3 * inward
-            for stroke in ([start, end], [middle, tip], [tip - inward + along, tip, tip - inward - along]):
-                _outline(image, np.array(stroke), _LINE_COLOUR, closed=False)
-            caption = name + captions.get(("line", name), "")
-            _caption(image, caption, middle[0], middle[1] - max(size) / 40, _LINE_COLOUR)
+    def _extend_trail(self, track_id: int, box: Corners, pts: float) -> _Trail:
+        left, top, right, bottom = box
+        trail = self._trails.get(track_id) or _Trail(deque(), deque())
+        y = (top + bottom) / 2 if self._anchor == "centre" else bottom
+        if len(trail.times) > 1 and trail.times[-1] - trail.times[-2] < _TRAIL_STEP_SECONDS:
+            trail.times.pop()
+            trail.points.pop()
+        trail.times.append(pts)
+        trail.points.append((round((left + right) / 2), round(y)))
+        while pts - trail.times[0] > _TRAIL_SECONDS:
+            trail.times.popleft()
+            trail.points.popleft()
+        return trail
 
 
+def _wordings(item: TrackedObject) -> list[str]:
+    """Returns an object's label in full, and then ever shorter."""
+    if item.id is None:
+        return [item.label]
+    number = str(short_id(item.id))
+    if item.speed is None:
+        return [f"{item.label} {number}", number]
+    with_speed = f"{number}, {item.speed * _KMH_PER_METRE_PER_SECOND:.0f} km/h"
+    return [f"{item.label} {with_speed}", with_speed, number]
+
+
+def _draw_shapes(image: Pixels, shapes: Shapes, captions: Captions) -> list[_Label]:
+    """Draws the regions, zones and lines, and returns their labels. A line's arrow points the way "in"."""
+    size = np.array(image.shape[1::-1], float)
+    labels = []
+
+    def add_label(kind: str, name: str, point: np.ndarray, colour: Colour) -> None:
+        x, y = point
+        labels.append(_Label((kind, name), [name + captions.get((kind, name), "")], (x, y, x, y), colour))
+
+    for points in shapes.ignore.values():
+        _outline(image, size * points, _IGNORED_COLOUR)
+    for name, zone in shapes.zones.items():
+        _outline(image, size * zone.points, _ZONE_COLOUR)
+        add_label("zone", name, size * min(zone.points), _ZONE_COLOUR)
+    for name, line in shapes.full_lines.items():
+        start, end = size * line.points
+        middle = (start + end) / 2
+        along = (end - start) / np.linalg.norm(end - start) * max(size) / 100
+        inward = np.array([-along[1], along[0]])
+        tip = middle + 3 * inward
+        for stroke in ([start, end], [middle, tip], [tip - inward + along, tip, tip - inward - along]):
+            _outline(image, np.array(stroke), _LINE_COLOUR, closed=False)
+        # Objects pass through a line's middle, so its label goes at the end that is nearer an edge.
+        outer_end = max(start, end, key=lambda point: np.abs(point / size - 0.5).max())
+        add_label("line", name, outer_end, _LINE_COLOUR)
+    return labels
+
+
+def _draw_labels(
+    image: Pixels, labels: Sequence[_Label], boxes: Sequence[Corners], last_sides: Mapping[Hashable, int]
+) -> dict[Hashable, int]:
+    """Draws labels clear of `boxes` and of each other, and leaves out any for which there is no room.
+
+    Returns each one's `Place.side` by its key, which is the next frame's `last_sides`.
+    """
+    scale = _font_scale(image)
+    layout = LabelLayout(Size(*image.shape[:2]), _patch_size("", scale).height, boxes)
+    placed: list[tuple[_Label, Place, Pixels]] = []
+    for label in labels:
+        widths = [_patch_size(text, scale).width for text in label.wordings]
+        if place := layout.place(label.box, widths, last_sides.get(label.key, 0)):
+            placed.append((label, place, _patch(label.wordings[place.wording], label.colour, scale)))
+    for label, place, patch in placed:
+        if place.detached:
+            left, top, right, bottom = label.box
+            x, y = place.left + patch.shape[1] // 2, place.top + patch.shape[0] // 2
+            nearest = round(min(max(x, left), right)), round(min(max(y, top), bottom))
+            cv2.line(image, (x, y), nearest, label.colour, _text_thickness(scale))
+    for _, place, patch in placed:
+        target = image[place.top : place.top + patch.shape[0], place.left : place.left + patch.shape[1]]
+        target[:] = patch[: target.shape[0], : target.shape[1]]
+    return {label.key: place.side for label, place, _ in placed if label.key is not None}
+
+
+@functools.lru_cache(maxsize=1024)
 def _colour_of(text: str) -> Colour:
-    """A bright colour that is always the same for the same text."""
-    hue = np.array([[[zlib.crc32(text.encode()) % 180, 170, 255]]], np.uint8)
-    return list(map(int, cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0]))
+    """A colour that is always the same for the same text, and light enough to write on in black."""
+    hue = np.array([[[zlib.crc32(text.encode()) % 180, 145, 255]]], np.uint8)
+    return tuple(map(int, cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0]))
 
 
 def _font_scale(image: Pixels) -> float:
-    return max(0.4, max(image.shape) / 2400)
+    return max(0.36, max(image.shape) / 3000)
 
 
-def _text_thickness(image: Pixels) -> int:
-    return max(1, round(_font_scale(image) * 1.5))
+def _text_thickness(scale: float) -> int:
+    return max(1, round(scale * 1.5))
+
+
+@functools.lru_cache(maxsize=2048)
+def _patch_size(text: str, scale: float) -> Size:
+    """Returns the size of a label. All are equally high."""
+    (width, height), below = cv2.getTextSize(text, _FONT, scale, _text_thickness(scale))
+    return Size(height + below, width + 2)
+
+
+@functools.lru_cache(maxsize=512)
+def _patch(text: str, colour: Colour, scale: float) -> Pixels:
+    """Returns black text on a coloured patch. Most labels last many frames, and copying beats drawing."""
+    height, width = _patch_size(text, scale)
+    patch = np.full((height, width, 3), colour, np.uint8)
+    baseline = round(height * _BASELINE)
+    cv2.putText(patch, text, (1, baseline), _FONT, scale, (0, 0, 0), _text_thickness(scale), cv2.LINE_AA)
+    return patch
+
+
+def _stroke_thickness(image: Pixels) -> int:
+    return _text_thickness(_font_scale(image)) + 1
 
 
 def _outline(image: Pixels, points: np.ndarray, colour: Colour, closed: bool = True) -> None:
     """Joins `points`, of shape (N, 2), which are x and y in pixels."""
-    cv2.polylines(
-        image, [points.round().astype(np.int32)], closed, colour, _text_thickness(image) + 1, cv2.LINE_AA
-    )
+    corners = points.round().astype(np.int32)
+    cv2.polylines(image, [corners], closed, colour, _stroke_thickness(image), cv2.LINE_AA)
 
 
-def _box(image: Pixels, caption: str, box: list[float], colour: Colour) -> None:
+def _rectangle(image: Pixels, box: Corners, colour: Colour, thin: bool = False) -> None:
     left, top, right, bottom = map(round, box)
-    cv2.rectangle(image, (left, top), (right, bottom), colour, _text_thickness(image) + 1)
-    _caption(image, caption, left, top, colour)
-
-
-def _caption(image: Pixels, text: str, x: float, y: float, colour: Colour) -> None:
-    """Draws text on a coloured patch, above and to the right of a point as far as the image allows."""
-    scale, thickness = _font_scale(image), _text_thickness(image)
-    (width, height), below = cv2.getTextSize(text, _FONT, scale, thickness)
-    left = max(0, min(round(x), image.shape[1] - width - 2))
-    base = max(round(y), height + below + 2)
-    cv2.rectangle(image, (left, base - height - below - 2), (left + width + 2, base), colour, cv2.FILLED)
-    cv2.putText(image, text, (left + 1, base - below), _FONT, scale, (0, 0, 0), thickness, cv2.LINE_AA)
+    cv2.rectangle(image, (left, top), (right, bottom), colour, 1 if thin else _stroke_thickness(image))

@@ -11,6 +11,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from tracklane.pipeline.domain.cameras import Anchor
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.outputs.drawing import Annotator, Captions, CountCaptions
@@ -56,7 +57,10 @@ class Result:
 
     @property
     def image(self) -> NDArray[np.uint8]:
-        """The upright picture as a (height, width, 3) RGB array. It is converted when it is first used."""
+        """The upright picture as a (height, width, 3) RGB array, in the pixels that the boxes are in.
+
+        It is converted when it is first used.
+        """
         image = self._image() if self._image else None
         if image is None:
             image = self._convert("rgb24")
@@ -65,14 +69,20 @@ class Result:
         return image
 
     def plot(self) -> NDArray[np.uint8]:
-        """Returns a new (height, width, 3) RGB picture with the boxes, lines, zones and counts drawn in."""
-        picture = self._convert("bgr24")
+        """Returns a new RGB picture with the boxes, lines, zones and counts drawn in.
+
+        It has the shape of `image`, unless the video is squeezed: it is then stretched to its true shape.
+        """
+        picture = self._convert("bgr24", square_pixels=True)
         self._annotate(picture)
         cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, dst=picture)
         return picture
 
     def to_supervision(self) -> "supervision.Detections":
-        """Returns the objects as `supervision.Detections`. One without an ID has the `tracker_id` -1."""
+        """Returns the objects as `supervision.Detections`. One without an ID has the `tracker_id` -1.
+
+        Its `data` has `class_name`, and `position` and `speed`, which are NaN where they are not known.
+        """
         import supervision  # noqa: PLC0415  (It is optional, and needed only here.)
 
         objects = self.objects
@@ -81,12 +91,20 @@ class Result:
             confidence=np.array([each.score for each in objects], np.float32),
             class_id=np.array([each.class_id for each in objects], int),
             tracker_id=np.array([-1 if each.id is None else each.id for each in objects], int),
-            data={"class_name": np.array([each.label for each in objects], str)},
+            data={
+                "class_name": np.array([each.label for each in objects], str),
+                "position": np.array([each.position or (None, None) for each in objects], float).reshape(
+                    -1, 2
+                ),
+                "speed": np.array([each.speed for each in objects], float),
+            },
         )
 
-    def _convert(self, pixel_format: str) -> NDArray[np.uint8]:
+    def _convert(self, pixel_format: str, square_pixels: bool = False) -> NDArray[np.uint8]:
         frame = self._get_frame()
-        picture = frame.scaled(VideoReformatter(), frame.size, pixel_format)
+        picture = frame.scaled(
+            VideoReformatter(), frame.display_size if square_pixels else frame.size, pixel_format
+        )
         # Where nothing had to be converted, the array is a view of the decoder's own frame.
         return picture.copy() if frame.image.format.name == pixel_format else picture
 
@@ -94,12 +112,12 @@ class Result:
 class ResultFactory:
     """Makes one camera's results in order, keeping the totals and the trails that `Result.plot` draws."""
 
-    def __init__(self, shapes: Shapes) -> None:
-        self._shapes = shapes
+    def __init__(self, shapes: Shapes, anchor: Anchor | None = None) -> None:
+        self._shapes, self._anchor = shapes, anchor
         self._recent_images = deque[NDArray[np.uint8]](maxlen=_RECENT_IMAGES)
         self._counts = CountCaptions(shapes)
         self._captions = self._counts.captions()
-        self._annotator, self._annotated_frame = Annotator(shapes), -1
+        self._annotator, self._annotated_frame = Annotator(shapes, anchor), -1
 
     def make(
         self, message: FrameMessage, events: list[EventMessage], get_frame: Callable[[], Frame]
@@ -112,6 +130,6 @@ class ResultFactory:
 
     def _annotate(self, message: FrameMessage, captions: Captions, picture: NDArray[np.uint8]) -> None:
         if message.frame < self._annotated_frame:  # The trails are of later frames.
-            self._annotator = Annotator(self._shapes)
+            self._annotator = Annotator(self._shapes, self._anchor)
         self._annotated_frame = message.frame
         self._annotator.paint(picture, message, captions)

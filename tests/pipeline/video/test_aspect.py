@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.live import receiver_of
+from tests.support.live import frames_of, receiver_of, watch
 from tests.support.patches import write_turned
-from tests.support.servers import ffmpeg
+from tests.support.servers import ffmpeg, publishing
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.recording import Recording
@@ -57,6 +57,11 @@ def test_the_tag_is_of_the_stored_picture_and_the_setting_of_the_upright_one():
     turned = str(write_turned(write_tagged("a.mp4", "2"), Path("turned.mp4"), 1))
     assert display_sizes(Recording(turned)) == [Size(128, 96)]
     assert display_sizes(Recording(turned, aspect=2.0)) == [Size(64, 128)]
+
+
+def test_an_rtsp_cameras_tag(server):
+    with publishing(write_tagged("a.mp4", "2", "-bf", "0"), f"{server}/squeezed"):
+        assert display_sizes(frames_of(watch(f"{server}/squeezed"), 12)) == [Size(96, 128)]
 
 
 def test_a_live_camera_follows_its_setting_from_frame_to_frame():
