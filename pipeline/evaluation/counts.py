@@ -1,7 +1,8 @@
-"""Compares the counts of lines and zones with those that the labelled tracks give."""
+"""Compares the counts of lines and zones with those of the labelled tracks, under a camera's own rules."""
 
 import collections
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from tracklane.engines.boxes import Floats, to_centred
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import Counter, CounterState, CountEvent
+from tracklane.pipeline.analytics.filters import DetectionFilter
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.shapes import Shapes
@@ -51,15 +53,11 @@ def count_labels(
     """
     truth = truth[truth.scored & (truth.rows[:, 0] <= len(times))]
     frames = np.unique(truth.rows[:, 0])
-    boxes: Floats = to_centred(corners_of(truth.rows)) / np.tile(size[::-1], 2)
-    # The counter's IDs rise in order of appearance.
-    numbers: dict[float, int] = {}
-    ids = np.zeros(len(boxes), np.int64)
-    for row in np.argsort(truth.rows[:, 0], kind="stable"):
-        ids[row] = numbers.setdefault(truth.rows[row, 1], len(numbers))
+    boxes = _centred_fractions(truth, size)
+    ids = truth.rows[:, 1].astype(np.int64)
     boxes_left = collections.Counter(ids.tolist())
     begun: set[int] = set()
-    counter = Counter(camera.all_shapes, Counts(), {}, CounterState())
+    counter = Counter(camera.all_shapes, Counts(), {}, CounterState(), camera.options.anchor == "centre")
     for frame, rows in zip(frames, rows_by_frame(truth.rows, frames), strict=True):
         for row in rows:
             if (track := int(ids[row])) not in begun:
@@ -75,6 +73,17 @@ def count_labels(
             boxes_left[track] -= 1
             if not boxes_left[track]:
                 yield from counter.end(track)
+
+
+def without_masked(truth: GroundTruth, camera: Camera, size: Size) -> GroundTruth:
+    """Makes distractors of the labels in the camera's ignored regions, where it is to find nothing."""
+    masks = DetectionFilter(camera.options, camera.all_shapes.ignore)
+    masked = truth.scored & masks.is_masked(_centred_fractions(truth, size))
+    return replace(truth, scored=truth.scored & ~masked, distractors=truth.distractors | masked)
+
+
+def _centred_fractions(truth: GroundTruth, size: Size) -> Floats:
+    return to_centred(corners_of(truth.rows) / np.tile(size[::-1], 2))
 
 
 def _totals(events: Iterable[CountEvent | EventMessage]) -> collections.Counter[tuple[str | None, str]]:

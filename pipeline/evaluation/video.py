@@ -23,7 +23,7 @@ from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.tuning import named_classes
 from tracklane.pipeline.evaluation import fit
 from tracklane.pipeline.evaluation.classes import labelled_classes
-from tracklane.pipeline.evaluation.counts import CountComparison, compare_counts, count_labels
+from tracklane.pipeline.evaluation.counts import CountComparison, compare_counts, count_labels, without_masked
 from tracklane.pipeline.evaluation.ground_truth import PERSON, GroundTruth, read_ground_truth
 from tracklane.pipeline.evaluation.metrics import TrackingScores, lie_on_labels, score_tracks
 from tracklane.pipeline.in_process.pipeline import track_camera
@@ -81,7 +81,9 @@ class _Video:
             self.times = np.array([first.pts, *(frame.pts for frame in later)])
             fit.check_length(truth, len(self.times))
         self.labelled_frames = fit.labelled_frames(truth, len(self.times))
-        self.truth = truth
+        self.truth = without_masked(truth, camera, self.size)
+        if not self.truth.scored.any():
+            raise UserError(f"Every box in {labels} is in a region of --ignore.")
 
     def number_of(self, message: FrameMessage) -> int:
         """Returns the number of a message's frame in the source, from 1. `max_fps` may skip some."""

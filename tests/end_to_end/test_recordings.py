@@ -5,6 +5,7 @@ import signal
 import threading
 from pathlib import Path
 
+import av
 import psutil
 import pytest
 
@@ -17,6 +18,7 @@ from tests.support.commands import (
     wait_for_frames,
     with_label,
 )
+from tests.support.hota import read_labels, tracks_in
 from tests.support.patches import BLUE_BOX, FRAMES, HEIGHT, RATE, WIDTH, overlap, red_box
 from tests.support.servers import ffmpeg, wait_for
 
@@ -171,7 +173,7 @@ def test_a_killed_stage_loses_and_repeats_nothing(
     patch_model, long_clip, undisturbed, client, redis_url, role
 ):
     with Background(
-        "run", long_clip, "--model", patch_model.folder, "--redis", redis_url, "--out", "out"
+        "run", long_clip, "--model", patch_model.folder, "--redis", redis_url, "--out", "out", "--save-mot"
     ) as run:
         before = len(wait_for_frames(client, "long", 100))
         run.stage(role).kill()
@@ -184,6 +186,19 @@ def test_a_killed_stage_loses_and_repeats_nothing(
     assert without_ids(messages) == undisturbed
     assert len({item["id"] for message in messages for item in message["objects"]}) == 2
     assert len(read_lines("out/long.events.jsonl")) == 6
+    assert read_labels("out/long.mot.txt")[:, :6] == pytest.approx(tracks_in(messages))
+
+
+def test_a_squeezed_and_thinned_file_is_saved_in_its_own_pixels_and_drawn_in_its_true_shape(run, clip):
+    ffmpeg("-i", clip, "-vf", "scale=320:360,setsar=1", "-preset", "ultrafast", "squeezed.mp4")
+    run("squeezed.mp4", "--aspect=16:9", "--max-fps=12.5", "--out=out", "--save-mot", "--save-video")
+    assert {(each["width"], each["height"]) for each in read_lines("out/squeezed.jsonl")} == {(320, 360)}
+    rows = read_labels("out/squeezed.mot.txt")
+    assert set(rows[:, 0]) == set(range(1, FRAMES, 2)) and set(rows[:, 1]) == {1, 2}
+    for frame, _, left, top, width, height, *_ in rows[rows[:, 3] < 200]:
+        assert overlap([2 * left, top, 2 * (left + width), top + height], red_box(frame - 1)) > 0.7
+    with av.open("out/squeezed.annotated.mp4") as video:
+        assert next(video.decode(video=0)).to_ndarray(format="rgb24").shape == (HEIGHT, WIDTH, 3)
 
 
 def test_emptied_queues_lose_nothing(patch_model, long_clip):

@@ -54,6 +54,9 @@ def _run_pipeline(settings: RunSettings, max_seconds: float = math.inf) -> None:
     help="Also write each file with its results drawn in, as NAME.annotated.mp4.",
 )
 @click.option(
+    "--save-mot", is_flag=True, help="Also write each file's tracks as MOTChallenge text, in NAME.mot.txt."
+)
+@click.option(
     "--snapshots",
     type=click.FloatRange(0, 10**9, min_open=True),
     metavar="MB",

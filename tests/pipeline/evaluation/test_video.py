@@ -75,8 +75,9 @@ def test_it_prints_scores_and_count_errors_without_the_training_libraries(patch_
         (red("1,red") + blue("1,blue"), ["--classes", "red"], ["red"]),
         (red("1,1,1") + blue("1,2,1"), ["--classes", "red,blue"], ["red", "blue"]),
         (red("1,red") + blue("0,red"), [], ["red"]),
+        (red() + blue(), ["--ignore=corner=0,0.7,0.3,0.7,0.3,1,0,1"], ["red"]),
     ],
-    ids=["unnamed", "named otherwise", "one of two", "numbered", "not scored"],
+    ids=["unnamed", "named otherwise", "one of two", "numbered", "not scored", "masked"],
 )
 def test_the_classes_and_the_labels_are_made_to_agree(evaluate, labels, options, classes):
     scores = evaluate(labels, *options)
@@ -110,6 +111,13 @@ def test_only_frames_with_both_labels_and_results_are_scored(evaluate, frames, o
 def test_a_squeezed_video(evaluate, clip, scale):
     ffmpeg("-i", clip, "-vf", "scale=320:360,setsar=2", "-preset", "ultrafast", "squeezed.mp4")
     assert evaluate(red("1,red", scale=scale), video="squeezed.mp4")["hota"] > 0.8
+
+
+def test_labels_are_counted_by_the_cameras_anchor_and_each_shapes_classes(evaluate):
+    band = "0,0.3,1,0.3,1,0.5,0,0.5"
+    zones = [f"--zone=reds={band}:red", f"--zone=blues={band}:blue"]
+    counts = evaluate(red("1,red") + blue("1,blue"), *zones, "--anchor=centre")["counts"]
+    assert [(each["labelled"], each["counted"]) for each in counts] == [(1, 1), (0, 0)]
 
 
 def test_labels_that_match_nothing_bring_a_warning(evaluate):
