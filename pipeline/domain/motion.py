@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,18 @@ UNKNOWN = int(np.iinfo(np.int16).max)
 _MACROBLOCK_PIXELS = 16
 _MAX_CELLS = 64
 """The limit on the number of cells along the picture's longer side."""
+DETAIL_FACTOR = 4
+"""How many cells of a `Detail` lie along each side of an ordinary cell."""
+
+
+class Detail(NamedTuple):
+    """Finer motion for a part of the picture, where objects are too small for the ordinary cells."""
+
+    row: int
+    column: int
+    """With `row`, where its top left cell is, on a grid `DETAIL_FACTOR` times as fine as the field's."""
+    field: "MotionField"
+    """Its displacements are in steps of the whole picture."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +36,23 @@ class MotionField:
 
     cells: NDArray[np.int16]
     """(rows, columns, 2), contiguous: the x and y displacement of what arrived in each cell, or `UNKNOWN`."""
+    details: tuple[Detail, ...] = ()
 
     @property
     def unexplained(self) -> float:
         """The share of the picture that is `UNKNOWN`."""
         return np.count_nonzero(self.cells == UNKNOWN) / self.cells.size
+
+    def flattened(self) -> "MotionField":
+        """Returns the field without separate details: if it has any, all of it is on their finer grid."""
+        if not self.details:
+            return self
+        # As one int32, a cell's x and y are repeated in a single step.
+        cells = self.cells.view(np.int32).repeat(DETAIL_FACTOR, 1).repeat(DETAIL_FACTOR, 0).view(np.int16)
+        for row, column, part in self.details:
+            rows, columns, _ = part.cells.shape
+            cells[row : row + rows, column : column + columns] = part.cells
+        return MotionField(cells)
 
 
 def grid_for(picture: Size) -> tuple[Size, int]:

@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
+from tracklane.engines.crops import Box, Crop
 from tracklane.engines.detections import Detections
 from tracklane.engines.manifest import Manifest, Size, Thresholds
-from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.domain.motion import Detail, MotionField
 from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.domain.stream_ids import StreamId
 
@@ -23,6 +24,21 @@ class RequestId(NamedTuple):
     token: int
     """The fencing token of the decoder that sent the request."""
     frame: int
+
+
+class PackedCrop(Struct, array_like=True):
+    """A `Crop` with its pixels as bytes."""
+
+    box: Box
+    content: Size
+    pixels: bytes
+
+    @classmethod
+    def pack(cls, crop: Crop) -> "PackedCrop":
+        return cls(crop.box, Size(*crop.pixels.shape[:2]), crop.pixels.tobytes())
+
+    def unpack(self) -> Crop:
+        return Crop(self.box, np.frombuffer(self.pixels, np.uint8).reshape(*self.content, 3))
 
 
 class InferenceRequest(Struct):
@@ -40,6 +56,8 @@ class InferenceRequest(Struct):
     """When the request was made, in Unix seconds."""
     audit: bool = False
     """True for an audit (see `drift.guard`): a frame's second request, to the model that is not serving."""
+    crops: list[PackedCrop] = []
+    """Enlarged parts of the frame, whose detections join the whole picture's in one result."""
 
 
 class InferenceResult(Struct, tag="Answer"):
@@ -112,15 +130,23 @@ class PackedMotion(Struct, array_like=True):
 
     columns: int
     cells: bytes
+    details: "list[tuple[int, int, PackedMotion]]" = []
+    """The row, the column and the field of each `Detail`."""
 
     @classmethod
     def pack(cls, motion: MotionField | None) -> "PackedMotion | None":
-        if motion is None:
-            return None
-        return cls(motion.cells.shape[1], motion.cells.astype("<i2", copy=False).tobytes())
+        return None if motion is None else cls._of(motion)
+
+    @classmethod
+    def _of(cls, motion: MotionField) -> "PackedMotion":
+        details = [(row, column, cls._of(part)) for row, column, part in motion.details]
+        return cls(motion.cells.shape[1], motion.cells.astype("<i2", copy=False).tobytes(), details)
 
     def unpack(self) -> MotionField:
-        return MotionField(np.frombuffer(self.cells, "<i2").reshape(-1, self.columns, 2))
+        """Returns the field on one grid, which holds its details too."""
+        cells = np.frombuffer(self.cells, "<i2").reshape(-1, self.columns, 2)
+        details = tuple(Detail(row, column, part.unpack()) for row, column, part in self.details)
+        return MotionField(cells, details).flattened()
 
 
 class Audit(Struct, array_like=True):

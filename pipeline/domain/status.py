@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracklane.pipeline.domain.cameras import STATE_FORMAT, Camera
+from tracklane.pipeline.domain.far import FarState
 
 FilePosition = tuple[str, float]
 """A file's name, and a timestamp within that file in seconds."""
@@ -62,7 +63,7 @@ class Keyframe(Struct, frozen=True):
     damaged_packets: int
 
 
-class ResumePoint(Struct, frozen=True):
+class ResumePoint(Struct, frozen=True, omit_defaults=True):
     """Everything that a decoder needs to continue a recording exactly as another decoder would have."""
 
     keyframe: Keyframe
@@ -73,6 +74,7 @@ class ResumePoint(Struct, frozen=True):
     """How many frames have passed since the detector last ran."""
     restless_cells: list[int]
     """The cells of the change detector's grid that never stop changing, such as those of a clock."""
+    far: FarState = FarState()
 
 
 class Health(Struct):

@@ -84,7 +84,7 @@ class LocalDecoder(threading.Thread):
         threads = min(joblib.cpu_count(), MAX_DECODING_THREADS)
         recording = open_recording(self._camera, threads, self._inference.largest_input)
         audits = self._inference.audits
-        for selected in select_frames(recording, self._camera.options):
+        for selected in select_frames(recording, self._camera.options, crop_input=self._inference.crop_input):
             frame = selected.frame
             motion = PackedMotion.pack(selected.motion)
             meta = FrameMeta(
@@ -100,7 +100,7 @@ class LocalDecoder(threading.Thread):
                     self._wait_for(lambda: audits.take_verdict(self._guard_state, self._published_frame))
                 if self._halted.is_set():
                     return
-                self._inference.request_detection(frame, meta, live=False)
+                self._inference.request_detection(frame, meta, selected.crops, live=False)
             self._send(frame, meta)
             if self._halted.is_set():
                 return
@@ -115,12 +115,13 @@ class LocalDecoder(threading.Thread):
             aspect=lambda: options.aspect,
         )
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
-        schedule, degradation = DetectionSchedule(options.detect_every or "auto"), DegradationWatch()
+        schedule = DetectionSchedule(options.detect_every or "auto", crop_input=inference.crop_input)
+        degradation = DegradationWatch()
         for item in stream:
             if isinstance(item, UserError):
                 self._report_offline(item)
             elif frame := limiter.keep(item):
-                motion = meter.measure(frame)
+                motion = meter.measure(frame, schedule.far.busy_crops)
                 meta = FrameMeta(
                     self._frames_sent,
                     frame.pts,
@@ -133,7 +134,7 @@ class LocalDecoder(threading.Thread):
                 degradation.note_progress(unanswered=busy)
                 if schedule.is_due(frame, motion) and not busy:
                     inference.audits.state = self._guard_state
-                    inference.request_detection(frame, meta, live=True)
+                    inference.request_detection(frame, meta, schedule.far.crops, live=True)
                     degradation.note_request()
                     schedule.detected(frame)
                 meta.degradation = degradation.reason(frame, schedule.overdue)

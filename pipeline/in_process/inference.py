@@ -1,12 +1,14 @@
 """Runs a camera's model, and its teacher if it has one, on threads of this process."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
+from tracklane.engines.crops import Box, detect_views
 from tracklane.engines.detector import Detector
+from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.stage_messages import FrameMeta, InferenceResult, RequestId
 from tracklane.pipeline.drift.guard import AuditSchedule, is_guarded, largest_input, reported_classes
@@ -52,15 +54,19 @@ class LocalInference:
         self._audit_pool = ThreadPoolExecutor(1, "tracklane audit")
         self._newest_audit: Future[InferenceResult] | None = None
 
+    def crop_input(self) -> InputSpec | None:
+        """Returns the input that crops of far objects are made for, or None if the model takes none."""
+        return self._route.crop_input
+
     def unanswered(self) -> int:
         """Returns how many requests of the serving model are not finished."""
         self._unanswered = [request for request in self._unanswered if not request.done()]
         return len(self._unanswered)
 
-    def request_detection(self, frame: Frame, meta: FrameMeta, live: bool) -> None:
+    def request_detection(self, frame: Frame, meta: FrameMeta, crops: Sequence[Box], live: bool) -> None:
         """Starts detecting a frame, and auditing it if that is due. Both are noted in `meta`."""
         meta.request_id = RequestId(_TOKEN, meta.number)
-        serving, audit = self._maker.requests(frame, meta.request_id, self._route)
+        serving, audit = self._maker.requests(frame, meta.request_id, self._route, crops)
         self._unanswered.append(self._submit(self._serving_pool, frame, serving))
         if self._route.teacher:
             meta.student = self._route.model.digest
@@ -82,13 +88,13 @@ class LocalInference:
             future = Future[InferenceResult]()
             future.set_result(request.result)
         else:
-            picture = self._maker.model_input(frame, request.model.manifest)
+            picture = self._maker.model_input(frame, request.model.manifest, request.crops)
             future = pool.submit(self._detect, request, picture)
         future.add_done_callback(self._deliver)
         return future
 
     def _detect(self, request: Request[Bundle], picture: ModelInput) -> InferenceResult:
-        (found,) = self._detectors[request.model.digest].detect([picture.pixels], picture.size)
+        (found,) = detect_views(self._detectors[request.model.digest], [picture.views], picture.size)
         return InferenceResult.from_model(
             request.id, request.model.manifest, found, request.classes, request.audit
         )

@@ -1,8 +1,11 @@
 """Measures each frame's motion: from the codec's vectors where they are unambiguous, else by optical flow."""
 
 import math
+from collections.abc import Sequence
 
+from tracklane.engines.crops import Box
 from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.video.far.detail import CropFlow
 from tracklane.pipeline.video.flow import OpticalFlow
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.vectors import point_to_previous_frame, read_vectors, to_motion_field
@@ -22,18 +25,24 @@ class MotionMeter:
     def __init__(self) -> None:
         self._previous: Frame | None = None
         self._flow = OpticalFlow()
+        self._crop_flow = CropFlow()
         self._frames_with_vectors = 0
         self._distrusted_until = -math.inf
 
-    def measure(self, frame: Frame) -> MotionField | None:
+    def measure(self, frame: Frame, crops: Sequence[Box] = ()) -> MotionField | None:
         """Returns a frame's motion field, or None if there is no earlier frame to compare with.
 
-        Call it for every frame, in order.
+        Call it for every frame, in order. Within `crops`, the field gets finer details.
         """
         previous, self._previous = self._previous, frame
         if previous is None or frame.first or previous.size != frame.size:
             self._flow.reset()
+            self._crop_flow.reset()
             return None
+        field = self._measure_whole(previous, frame)
+        return self._crop_flow.refine(field, previous, frame, crops)
+
+    def _measure_whole(self, previous: Frame, frame: Frame) -> MotionField:
         if (vectors := read_vectors(frame)) is not None:
             check_due = self._frames_with_vectors % _CHECK_EVERY == 0
             if check_due and not point_to_previous_frame(vectors, previous.image, frame.image):

@@ -1,11 +1,14 @@
-"""Chooses the frames on which the detector runs."""
+"""Chooses the frames on which the detector runs, and the crops of them that it also gets."""
 
 import math
+from collections.abc import Callable
 
+from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import DetectEvery
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.video.change import ChangeDetector
+from tracklane.pipeline.video.far.planner import CropPlanner
 from tracklane.pipeline.video.frames import Frame
 
 AUTO_INTERVAL_SECONDS = 1 / 3
@@ -14,6 +17,10 @@ MAX_INTERVAL_SECONDS = 5.0
 """The time between detections in a still scene."""
 _CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
+_MIN_LOOK_SECONDS = 0.07
+"""The least time between two looks for far objects, in which one moves enough to show."""
+_NEAREST_STEP = 0.45
+"""Just under half a step picks the frame nearest to a deadline, and the later of two that are as near."""
 _SPIKE_SHARE = 0.15
 """The rise in `MotionField.unexplained` above its recent peak that triggers an immediate check for change.
 
@@ -29,8 +36,18 @@ class DetectionSchedule:
     It sees only the video, never the clock, so a file's choice is the same on every run and machine.
     """
 
-    def __init__(self, detect_every: DetectEvery, start: ResumePoint | None = None) -> None:
+    def __init__(
+        self,
+        detect_every: DetectEvery,
+        start: ResumePoint | None = None,
+        crop_input: Callable[[], InputSpec | None] = lambda: None,
+    ) -> None:
+        """`crop_input` returns the input of the camera's model, or None while it is to get no crops."""
         self._detect_every = detect_every
+        self._crop_input = crop_input
+        self.far = CropPlanner(start.far if start else None)
+        self._looked_pts = -math.inf
+        self._looks = 0
         self.watch = ChangeDetector(start.restless_cells if start else ())
         self.frames_undetected = start.frames_undetected if start else 0
         self._due = start is None
@@ -60,7 +77,14 @@ class DetectionSchedule:
             self._due = True
         elif not self._due:
             self._due = self._needs_detecting(frame, step, self._has_spike(motion, step))
-        return self._due and not frame.decoded.damaged
+        if frame.decoded.damaged:
+            return False
+        if self._should_look(frame, step):
+            self._looked_pts, self._looks = frame.pts, self._looks + 1
+            self.far.look(frame, self._crop_input())
+            # Far objects may be too small for `watch` to notice, or so small that it takes them for a clock.
+            self._due |= self.far.moving and self._detect_every == "auto"
+        return self._due
 
     def detected(self, frame: Frame) -> None:
         """Records that `frame` was sent to the detector."""
@@ -71,13 +95,22 @@ class DetectionSchedule:
         self.frames_undetected = 0
         self._detected_pts = frame.pts
 
+    def _should_look(self, frame: Frame, step: float) -> bool:
+        """Returns whether to look for far objects in this frame.
+
+        Looks keep in step with detections where they can. The second is early, so that a start misses little.
+        """
+        waited = frame.pts - self._looked_pts
+        if self._looks == 1 or (self._due and self._detect_every == "auto"):
+            return waited > _MIN_LOOK_SECONDS
+        return waited + _NEAREST_STEP * step > AUTO_INTERVAL_SECONDS
+
     def _needs_detecting(self, frame: Frame, step: float, spike: bool) -> bool:
         """Returns whether `detect_every: auto` calls for detection, as time is up or the picture changed.
 
         `step` is the seconds since the frame before, and `spike` is the result of `_has_spike`.
         """
-        # Just under half a step picks the frame nearest to a deadline, and the later of two that are as near.
-        nearest = frame.pts + 0.45 * step
+        nearest = frame.pts + _NEAREST_STEP * step
         waited = nearest - self._detected_pts
         if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else MAX_INTERVAL_SECONDS):
             return True

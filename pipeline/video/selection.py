@@ -1,8 +1,9 @@
 """Goes through a recording, measuring each frame's motion and choosing the frames to detect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from tracklane.engines.crops import Box
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.motion import MotionField
@@ -31,6 +32,8 @@ class SelectedFrame(NamedTuple):
     detect: bool
     """Whether the detector is to run on this frame."""
     resume_point: ResumePoint | None
+    crops: tuple[Box, ...]
+    """The parts of the frame that the detector is also to see enlarged."""
 
 
 def open_recording(
@@ -63,17 +66,20 @@ def time_of(camera: Camera, frame: Frame) -> float:
 
 
 def select_frames(
-    recording: Recording, options: CameraOptions, start: ResumePoint | None = None
+    recording: Recording,
+    options: CameraOptions,
+    start: ResumePoint | None = None,
+    crop_input: Callable[[], InputSpec | None] = lambda: None,
 ) -> Iterator[SelectedFrame]:
     """Yields a recording's frames. Only the video decides which are detected, so every run chooses the same.
 
     At each resume point, all state that the point does not hold is dropped. Starting from a resume point
-    therefore gives the same frames as playing up to it and on.
+    therefore gives the same frames as playing up to it and on. `crop_input` is as for `DetectionSchedule`.
     """
 
     def fresh_state(point: ResumePoint | None) -> tuple[MotionMeter, DetectionSchedule, FrameRateLimiter]:
         limiter = FrameRateLimiter(options.max_fps, point.next_pts if point else 0.0)
-        return MotionMeter(), DetectionSchedule(options.detect_every or "auto", point), limiter
+        return MotionMeter(), DetectionSchedule(options.detect_every or "auto", point, crop_input), limiter
 
     meter, schedule, limiter = fresh_state(start)
     number = start.frame if start else 0
@@ -87,16 +93,17 @@ def select_frames(
                 next_pts=limiter.next_pts,
                 frames_undetected=schedule.frames_undetected,
                 restless_cells=schedule.watch.restless_cells(),
+                far=schedule.far.save(),
             )
             meter, schedule, limiter = fresh_state(resume_point)
             frames_since_point = 0
         frames_since_point += 1
         if not (frame := limiter.keep(decoded)):
             continue
-        motion = meter.measure(frame)
+        motion = meter.measure(frame, schedule.far.busy_crops)
         detect = schedule.is_due(frame, motion)
         if detect:
             schedule.detected(frame)
-        yield SelectedFrame(number, frame, motion, detect, resume_point)
+        yield SelectedFrame(number, frame, motion, detect, resume_point, schedule.far.crops)
         number += 1
         resume_point = None

@@ -3,9 +3,10 @@
 import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tracklane.engines.crops import Box
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.status import Position
@@ -86,10 +87,12 @@ class LiveWorker(CameraWorker):
         publisher, options = splice.publisher, self.camera.options
         publisher.audits.restart()
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
-        schedule = DetectionSchedule(options.detect_every or "auto")
+        schedule = DetectionSchedule(options.detect_every or "auto", crop_input=self._router.crop_input)
         for frame in filter(None, map(limiter.keep, itertools.chain(splice.unsent, frames))):
-            motion = meter.measure(frame)
-            if schedule.is_due(frame, motion) and self._request_detection(publisher, frame):
+            motion = meter.measure(frame, schedule.far.busy_crops)
+            if schedule.is_due(frame, motion) and self._request_detection(
+                publisher, frame, schedule.far.crops
+            ):
                 schedule.detected(frame)
             meta = publisher.add(frame, motion, frame.pts + splice.pts_offset, frame.arrived)
             meta.degradation = self._degradation.reason(frame, schedule.overdue)
@@ -118,7 +121,7 @@ class LiveWorker(CameraWorker):
         self._degradation.note_progress(bool(publisher.unanswered))
         return accepted
 
-    def _request_detection(self, publisher: FramePublisher, frame: Frame) -> bool:
+    def _request_detection(self, publisher: FramePublisher, frame: Frame, crops: Sequence[Box]) -> bool:
         """Queues an inference request for a frame, if one can be made now. Returns whether it was queued."""
         now = time.monotonic()
         if publisher.unanswered and now - self._last_send > _STALE_ACK_SECONDS:
@@ -135,7 +138,7 @@ class LiveWorker(CameraWorker):
         elif now - self._last_request < RENEW_REQUEST_SECONDS:
             return False
         self._last_request = now
-        return publisher.request_detection(frame, route)
+        return publisher.request_detection(frame, route, crops)
 
     def _splice(self, frames: Iterator[Frame]) -> _Splice | None:
         """Finds where a newly opened stream joins the frames already sent. None means to reopen it."""

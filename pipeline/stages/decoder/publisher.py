@@ -1,7 +1,9 @@
 """Sends one camera's frames through Redis: every frame's motion, and the pixels of those to be detected."""
 
 import time
+from collections.abc import Sequence
 
+from tracklane.engines.crops import Box
 from tracklane.engines.detector import Pixels
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import Camera
@@ -14,6 +16,7 @@ from tracklane.pipeline.domain.stage_messages import (
     Frames,
     InferenceRequest,
     Offline,
+    PackedCrop,
     PackedMotion,
     QueueEntry,
     RequestId,
@@ -59,14 +62,15 @@ class FramePublisher:
         self._work_seconds, self._thread_time = work_seconds, time.thread_time()
         self.send()  # This opens the inbox to results.
 
-    def request_detection(self, frame: Frame, route: Route[ServedModel]) -> bool:
+    def request_detection(self, frame: Frame, route: Route[ServedModel], crops: Sequence[Box] = ()) -> bool:
         """Queues a request for the frame that is added next, and a second one if an audit is due.
 
         A live camera has one request outstanding, so the new one replaces it in the queue. Returns False if
         that is not possible now, as when the detector has already taken the old one.
         """
         self._route = route
-        serving, audit = self._maker.requests(frame, RequestId(self._lease.token, self._next_number), route)
+        request_id = RequestId(self._lease.token, self._next_number)
+        serving, audit = self._maker.requests(frame, request_id, route, crops)
         if not self._post_serving_request(frame, serving):
             return False
         self._requested_frame = serving.id.frame
@@ -173,7 +177,7 @@ class FramePublisher:
 
     def _encode(self, frame: Frame, request: Request[ServedModel]) -> tuple[InferenceRequest, Pixels]:
         """Returns a request as it travels to an inference worker."""
-        pixels = self._maker.model_input(frame, request.model.manifest).pixels
+        pixels, crops = self._maker.model_input(frame, request.model.manifest, request.crops).views
         message = InferenceRequest(
             camera=self._camera.name,
             added=self._camera.added,
@@ -182,6 +186,7 @@ class FramePublisher:
             classes=request.classes,
             queued=time.time(),
             audit=request.audit,
+            crops=[PackedCrop.pack(crop) for crop in crops],
         )
         return message, pixels
 

@@ -45,7 +45,7 @@ class RecordingWorker(CameraWorker):
             start = None
         threads, model_input = self._decoder.threads_per_recording(), self._router.largest_input()
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
-        for selected in select_frames(recording, self.camera.options, start):
+        for selected in select_frames(recording, self.camera.options, start, self._router.crop_input):
             if selected.number > publisher.position.frame:
                 self._send(publisher, selected)
             elif selected.detect:
@@ -60,7 +60,7 @@ class RecordingWorker(CameraWorker):
         if selected.detect:
             if not (route := self._await_route(publisher, frame.pts)):
                 return
-            publisher.request_detection(frame, route)
+            publisher.request_detection(frame, route, selected.crops)
         meta = publisher.add(frame, selected.motion, frame.pts, time_of(self.camera, frame))
         meta.resume_point = selected.resume_point
 

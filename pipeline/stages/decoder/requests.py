@@ -3,15 +3,17 @@
 The decoder stage and `tracklane.track` both use this. They differ only in how a request reaches its model.
 """
 
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from av.video.reformatter import VideoReformatter
 
-from tracklane.engines.detector import Pixels
-from tracklane.engines.manifest import Manifest, Placement, Size
+from tracklane.engines.crops import Box, Views
+from tracklane.engines.manifest import InputSpec, Manifest, Placement, Size
 from tracklane.engines.motion.detector import MotionDetector
 from tracklane.pipeline.domain.stage_messages import Audit, InferenceResult, QueueEntry, RequestId
 from tracklane.pipeline.drift.guard import AuditSchedule
+from tracklane.pipeline.video.far.cutting import cut_crop
 from tracklane.pipeline.video.frames import Frame
 
 
@@ -46,14 +48,23 @@ class Route(NamedTuple, Generic[Model]):
         """The `motion` model, if that is the camera's model or its teacher."""
         return next((each for each in self.models if each.manifest.is_motion), None)
 
+    @property
+    def crop_input(self) -> InputSpec | None:
+        """The input that crops of far objects are made for, or None if the camera's model takes none.
+
+        A student has learned from whole views only, and its audits must compare like with like.
+        """
+        manifest = self.model.manifest
+        return None if manifest.teacher or manifest.is_motion else manifest.input
+
 
 class ModelInput(NamedTuple):
     """A frame as a network takes it."""
 
     size: Size
     """The network's input size."""
-    pixels: Pixels
-    """The scaled picture, which goes at the top left of the input."""
+    views: Views
+    """The scaled picture and any crops of it, each of which goes at the top left of an input."""
 
 
 class Request(NamedTuple, Generic[Model]):
@@ -66,6 +77,8 @@ class Request(NamedTuple, Generic[Model]):
     """True for a frame's second request, whose result is only compared with the first's."""
     result: InferenceResult | None
     """Set for the `motion` model, which answers at once. Only a network's request has to be sent."""
+    crops: Sequence[Box] = ()
+    """The parts of the frame that the model is also shown enlarged."""
 
 
 class RequestMaker:
@@ -80,7 +93,7 @@ class RequestMaker:
         self._motion: MotionDetector | None = None
 
     def requests(
-        self, frame: Frame, request_id: RequestId, route: Route[Model]
+        self, frame: Frame, request_id: RequestId, route: Route[Model], crops: Sequence[Box] = ()
     ) -> tuple[Request[Model], Request[Model] | None]:
         """Returns the request whose detections are to be tracked, and an audit's if one is due.
 
@@ -92,7 +105,7 @@ class RequestMaker:
             result = moving if model.manifest.is_motion else None
             if result:
                 result.audit = audit
-            return Request(request_id, model, route.classes, audit, result)
+            return Request(request_id, model, route.classes, audit, result, crops if route.crop_input else ())
 
         serving, auditing = route.model, route.teacher
         if route.teacher and self.audits.teacher_serves(route.model.digest):
@@ -109,10 +122,11 @@ class RequestMaker:
         assert teacher, "only a student is audited"
         return self.audits.open_audit(route.model.digest, teacher, request_id, frame.pts, entry)
 
-    def model_input(self, frame: Frame, model: Manifest) -> ModelInput:
-        """Scales a frame for a model."""
+    def model_input(self, frame: Frame, model: Manifest, crops: Sequence[Box] = ()) -> ModelInput:
+        """Scales a frame, and these parts of it, for a model."""
         size, content = place(frame, model)
-        return ModelInput(size, frame.scaled(self._scaler, content, "rgb24"))
+        whole = frame.scaled(self._scaler, content, "rgb24")
+        return ModelInput(size, Views(whole, [cut_crop(frame, box, size) for box in crops]))
 
     def find_moving(self, frame: Frame, request_id: RequestId, route: Route[Model]) -> InferenceResult | None:
         """Shows a frame to the route's `motion` model and returns its result, or None if there is none.
@@ -123,7 +137,7 @@ class RequestMaker:
             self._motion = None
             return None
         self._motion = self._motion or MotionDetector()
-        picture = self.model_input(frame, model.manifest).pixels
+        picture = self.model_input(frame, model.manifest).views.whole
         found = self._motion.detect(picture, frame.pts, model.manifest.labels[0])
         return InferenceResult.from_model(request_id, model.manifest, found, route.classes, audit=False)
 

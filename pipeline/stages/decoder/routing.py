@@ -40,6 +40,10 @@ class Router:
         models = self._route.models if self._route else [self._catalogue().default]
         return largest_input(model.manifest for model in models)
 
+    def crop_input(self) -> InputSpec | None:
+        """Returns `Route.crop_input` of the latest route, or None if there has been none."""
+        return self._route.crop_input if self._route else None
+
     def _wanted(self, catalogue: Catalogue) -> Route[ServedModel] | None:
         model = catalogue.find(self.options.model) if self.options.model else catalogue.default
         if not model:

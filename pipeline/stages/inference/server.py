@@ -11,6 +11,7 @@ import numpy as np
 
 from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import Bundle
+from tracklane.engines.crops import Views, detect_views
 from tracklane.engines.detections import Detections
 from tracklane.engines.detector import Detector
 from tracklane.engines.errors import UserError
@@ -211,7 +212,8 @@ class ModelServer:
         Raises the error if the detector fails on a blank picture too, since it is then broken itself.
         """
         try:
-            return self._detector.detect([job.pixels for job in jobs], size)
+            pictures = [Views(job.pixels, [crop.unpack() for crop in job.request.crops]) for job in jobs]
+            return detect_views(self._detector, pictures, size)
         except UserError:
             raise
         except Exception as error:

@@ -1,0 +1,93 @@
+"""Decides which blobs of change are far objects.
+
+Judging travel takes a second and often fails in a crowd. So change beside a recent traveller is trusted, and
+something new may get a crop on trial. Trials are rationed, which bounds what rain or reflections can cost.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from tracklane.engines.boxes import shared_area
+from tracklane.pipeline.domain.far import FarState, Spot
+from tracklane.pipeline.video.far.blobs import Blob, Change
+from tracklane.pipeline.video.far.restless import RestlessMap
+from tracklane.pipeline.video.far.travel import Thumbnail, Travel, judge_travel
+
+_TRUST_SECONDS = 4.0
+"""For how long change beside a traveller's spot is taken for that traveller."""
+_RECHECK_SECONDS = 1.0
+"""How much of that time passes before it is judged again."""
+_TRIAL_SECONDS = 1.5
+_MAX_TRIALS = 2
+_TRIAL_EARNED_SECONDS = 120.0
+"""The time in which a camera earns another trial, if its last ones came to nothing."""
+
+
+class Spotter:
+    """Turns one camera's blobs into spots."""
+
+    def __init__(self, state: FarState) -> None:
+        self.trials_used = state.trials_used
+        self.restless = RestlessMap(state.restless_cells)
+
+    def spot(
+        self,
+        blobs: Sequence[Blob],
+        change: Change,
+        history: Sequence[Thumbnail],
+        known: Sequence[Spot],
+        beside_near: bool,
+    ) -> list[Spot]:
+        """Returns a spot for each blob that travels, goes on from a trusted spot, or gets a trial.
+
+        Args:
+            blobs: The far blobs of `change`, largest first.
+            change: How the last thumbnail of `history` differs from the one before.
+            history: The latest thumbnails, oldest first.
+            known: The spots so far.
+            beside_near: Whether near objects move too.
+        """
+        height, width = change.mask.shape
+        spots, hopefuls, in_vain = [], [], []
+        for blob in blobs:
+            box = blob.left / width, blob.top / height, blob.right / width, blob.bottom / height
+            spot = Spot(box, blob.object_height / height)
+            parent = _most_trusted_near(spot, known, width / height)
+            if parent and not parent.on_trial and parent.trust > _TRUST_SECONDS - _RECHECK_SECONDS:
+                spots.append(replace(spot, trust=parent.trust))
+                continue
+            travel = judge_travel(blob, change, history, strictly=self.restless.covers(box))
+            if travel is Travel.CERTAIN:
+                spots.append(replace(spot, trust=_TRUST_SECONDS))
+                if parent and parent.on_trial:
+                    self.trials_used -= 1
+                continue
+            if parent:
+                spots.append(replace(spot, trust=parent.trust, on_trial=parent.on_trial))
+            elif travel is Travel.POSSIBLE:
+                hopefuls.append(spot)
+            if not parent or parent.on_trial:
+                in_vain.append(box)
+        seconds = history[-1].pts - history[-2].pts
+        self.restless.update(in_vain, seconds)
+        self.trials_used = max(0.0, self.trials_used - seconds / _TRIAL_EARNED_SECONDS)
+        return spots + self._try(hopefuls, beside_near)
+
+    def _try(self, hopefuls: list[Spot], beside_near: bool) -> list[Spot]:
+        """Starts a trial if one is left, and returns the spots that are in it."""
+        # Small change beside near objects is mostly their shadows and reflections, so it gets less.
+        if not hopefuls or self.trials_used > (0 if beside_near else _MAX_TRIALS - 1):
+            return []
+        self.trials_used += 1
+        chosen = hopefuls[:1] if beside_near else hopefuls
+        return [replace(spot, trust=_TRIAL_SECONDS, on_trial=True) for spot in chosen]
+
+
+def _most_trusted_near(spot: Spot, known: Sequence[Spot], aspect: float) -> Spot | None:
+    """Returns the trusted spot that a new one most likely goes on from, if there is any."""
+    trusted = [each for each in known if each.trust > 0]
+    around = spot.box + spot.object_height / 2 * np.array([-1 / aspect, -1, 1 / aspect, 1])
+    rows = np.flatnonzero(shared_area(around, np.reshape([each.box for each in trusted], (-1, 4))))
+    return max((trusted[row] for row in rows), key=lambda each: (not each.on_trial, each.trust), default=None)

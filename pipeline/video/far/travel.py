@@ -1,0 +1,135 @@
+"""Tells a blob of change that travels from one that does not, such as a clock, rain or leaves.
+
+A few patches of the blob are traced back through earlier thumbnails. An object's have come at a steady
+velocity, and a long way.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from tracklane.pipeline.video.far.blobs import Blob, Change, Grey, edges_of
+
+Point = tuple[int, int]
+"""x and y, in a thumbnail's pixels."""
+
+_MAX_PATCHES = 6
+_MAX_SPEED = 6.0
+"""The fastest that an object is expected to go, in its own heights a second."""
+_MAX_STEP = 2.5
+"""The furthest that it is looked for between two thumbnails, in its own heights."""
+_STEP_TOLERANCE = 0.35
+"""By what share a step may differ from the one after it."""
+_MATCH_RATIO = 0.4
+"""A patch has moved if it fits another place with less than this share of the error at its own."""
+_PLAIN_RATIO = 0.6
+"""It must also fit there with less than this share of the error that it has against a plain grey."""
+_MIN_STEPS = 3
+_MIN_TRAVEL = 0.5
+"""How far a traveller has come, in its own heights."""
+_MIN_TRAVEL_PIXELS = 12
+_STRICT_FACTOR = 2.5
+"""How many times as far it must come where things are known to sway."""
+
+
+class Thumbnail(NamedTuple):
+    """A small grey copy of a frame."""
+
+    pts: float
+    grey: Grey
+
+
+class Travel(IntEnum):
+    """How sure it is that a blob travels."""
+
+    NONE = 0
+    POSSIBLE = 1
+    """It has moved steadily, but not yet far."""
+    CERTAIN = 2
+
+
+def judge_travel(blob: Blob, change: Change, history: Sequence[Thumbnail], strictly: bool) -> Travel:
+    """Judges a blob of the `change` between the last two thumbnails of `history`.
+
+    `strictly` asks for a longer way, and gives nothing the benefit of the doubt.
+    """
+    verdict = Travel.NONE
+    far_enough = max(_MIN_TRAVEL * blob.object_height, _MIN_TRAVEL_PIXELS) * (
+        _STRICT_FACTOR if strictly else 1
+    )
+    steady_steps = 1 if _is_new(blob, change, history) else 2
+    for point in _patch_centres(blob, change, history[-1].grey):
+        for steps, origin in enumerate(_trace(point, blob.object_height, history), 1):
+            distance = math.dist(point, origin)
+            # Long steps leave room for chance matches, as of one raindrop with another.
+            enough_steps = _MIN_STEPS + 1 if distance > steps * blob.object_height else _MIN_STEPS
+            if steps >= enough_steps and distance >= far_enough:
+                return Travel.CERTAIN
+            if steps >= steady_steps and not strictly:
+                verdict = Travel.POSSIBLE
+    return verdict
+
+
+def _is_new(blob: Blob, change: Change, history: Sequence[Thumbnail]) -> bool:
+    """Returns whether nothing is known to have changed in a blob's place before it did."""
+    if len(history) < 3:
+        return True
+    return bool(
+        cv2.absdiff(history[-2].grey[blob.area], history[-3].grey[blob.area]).max() < change.threshold
+    )
+
+
+def _patch_radius(object_height: int) -> int:
+    return max(3, object_height // 5)
+
+
+def _patch_centres(blob: Blob, change: Change, grey: Grey) -> Iterator[Point]:
+    """Yields the points of a blob around which the picture has both changed and has detail, best first."""
+    radius = _patch_radius(blob.object_height)
+    detail = np.minimum(change.levels[blob.area], edges_of(grey[blob.area])).astype(np.float32)
+    strength = cv2.blur(detail, (radius + 1, 2 * radius + 1), borderType=cv2.BORDER_CONSTANT)
+    for _ in range(_MAX_PATCHES):
+        _, peak, _, (x, y) = cv2.minMaxLoc(strength)
+        if peak < change.threshold / 2:
+            return
+        yield blob.left + x, blob.top + y
+        cv2.circle(strength, (x, y), radius, 0, cv2.FILLED)
+
+
+def _trace(point: Point, object_height: int, history: Sequence[Thumbnail]) -> Iterator[Point]:
+    """Yields where the patch at `point` was in each earlier thumbnail, for as long as it moved steadily."""
+    step, step_seconds = None, 0.0
+    for index in range(len(history) - 1, 0, -1):
+        later, earlier = history[index], history[index - 1]
+        seconds = later.pts - earlier.pts
+        if step is None:
+            expected, reach = point, object_height * min(_MAX_SPEED * seconds, _MAX_STEP)
+        else:
+            x, y = (each * seconds / step_seconds for each in step)
+            expected = round(point[0] + x), round(point[1] + y)
+            reach = 1 + _STEP_TOLERANCE * math.hypot(x, y)
+        origin = _match(later.grey, earlier.grey, point, _patch_radius(object_height), expected, round(reach))
+        if origin is None:
+            return
+        yield origin
+        step, step_seconds, point = (origin[0] - point[0], origin[1] - point[1]), seconds, origin
+
+
+def _match(
+    later: Grey, earlier: Grey, point: Point, radius: int, expected: Point, reach: int
+) -> Point | None:
+    """Returns where, within `reach` of `expected`, a patch came from. None if it did not move there."""
+    width, height = 2 * max(2, radius * 2 // 3) + 1, 2 * radius + 1
+    patch = cv2.getRectSubPix(later, (width, height), point)
+    error_in_place = cv2.norm(patch, cv2.getRectSubPix(earlier, (width, height), point), cv2.NORM_L2SQR)
+    window = cv2.getRectSubPix(earlier, (width + 2 * reach, height + 2 * reach), expected)
+    error, _, (x, y), _ = cv2.minMaxLoc(cv2.matchTemplate(window, patch, cv2.TM_SQDIFF))
+    # A blank patch, or the background that an object has left, fits anywhere as well as a plain grey does.
+    error_of_plain_grey = cv2.meanStdDev(patch)[1].item() ** 2 * patch.size
+    if error >= min(_MATCH_RATIO * error_in_place, _PLAIN_RATIO * error_of_plain_grey):
+        return None
+    return expected[0] + x - reach, expected[1] + y - reach
