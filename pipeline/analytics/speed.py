@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -16,14 +17,25 @@ _EDGE_MARGIN = 0.01
 _JITTER = 0.03
 """The standard deviation of an anchor, as a share of its box's width or height."""
 _JITTER_SECONDS = 0.3
-"""For how long an anchor's error lasts. The frames between two detections do not measure independently."""
-_ACCELERATION, _ACCELERATION_PER_SPEED = 0.1, 0.03
-"""The standard deviation of a velocity's change in one second: in m/s, and as a share of the speed."""
+"""For how long an anchor's error lasts, so that detecting more often than this measures no better."""
+_ACCELERATION = 0.14
+"""The standard deviation of a velocity's change in one second, in widths of the object a second."""
+_MAX_UNMEASURED_SECONDS = 0.6
+"""A box that is followed by motion alone drifts, so it is measured only after this long with no detection."""
 _INITIAL_SPEED_SIGMA = 100.0
-_MIN_SECONDS = 0.5
-"""For how long a track must have been measured to have a speed."""
+_MIN_SECONDS, _PRECISE_SHARE = 0.55, 0.05
+"""A track has a speed after so long, or as soon as that speed's standard deviation is this share of it."""
 _HOLD_SECONDS = 2.0
 """For how long events keep the last speed of an object that the picture's edge has begun to cut off."""
+
+
+class _Place(NamedTuple):
+    """Where a box stands on the ground, the variance of that, and the box's width there. All is in metres."""
+
+    x: float
+    y: float
+    variance: float
+    width: float
 
 
 class GroundTrack(Struct, array_like=True):
@@ -45,17 +57,18 @@ class GroundTrack(Struct, array_like=True):
 
     @property
     def speed(self) -> float | None:
-        if self.last_measured - self.first_measured < _MIN_SECONDS:
-            return None
-        return round(math.hypot(self.velocity_x, self.velocity_y), 2)
+        speed = math.hypot(self.velocity_x, self.velocity_y)
+        is_precise = self.velocity_variance < (_PRECISE_SHARE * speed) ** 2
+        is_settled = self.last_measured - self.first_measured >= _MIN_SECONDS
+        return round(speed, 2) if is_precise or is_settled else None
 
-    def update(self, x: float, y: float, variance: float, now: float) -> None:
+    def update(self, place: _Place, now: float) -> None:
         """Predicts the track at the time `now`, and corrects it by a measured position."""
         seconds = now - self.last_measured
         if seconds <= 0:
             return
         self.last_measured = now
-        noise = (_ACCELERATION + _ACCELERATION_PER_SPEED * math.hypot(self.velocity_x, self.velocity_y)) ** 2
+        noise = (_ACCELERATION * place.width) ** 2
         self.x += self.velocity_x * seconds
         self.y += self.velocity_y * seconds
         spread = self.velocity_variance * seconds
@@ -63,9 +76,9 @@ class GroundTrack(Struct, array_like=True):
         self.covariance += spread + noise * seconds**2 / 2
         self.velocity_variance += noise * seconds
 
-        total = self.variance + variance * max(_JITTER_SECONDS / seconds, 1)
+        total = self.variance + place.variance * max(_JITTER_SECONDS / seconds, 1)
         gain, velocity_gain = self.variance / total, self.covariance / total
-        error_x, error_y = x - self.x, y - self.y
+        error_x, error_y = place.x - self.x, place.y - self.y
         self.x += gain * error_x
         self.y += gain * error_y
         self.velocity_x += velocity_gain * error_x
@@ -92,8 +105,11 @@ class Speedometer:
         self.state = saved if saved and is_current else SpeedState(ground, centre)
         self._homography: list[list[float]] = ground.homography().tolist()
 
-    def measure(self, objects: Iterable[TrackedObject], size: Size, pts: float) -> None:
-        """Measures the objects of one frame, in place. Call it for every frame, in order."""
+    def measure(self, objects: Iterable[TrackedObject], size: Size, pts: float, detected: bool) -> None:
+        """Measures the objects of one frame, in place. Call it for every frame, in order.
+
+        `detected` says whether detections have corrected the boxes in this frame.
+        """
         tracks = self.state.tracks
         for each in objects:
             left, top, right, bottom = each.box
@@ -105,16 +121,16 @@ class Speedometer:
             anchor = (left + right) / 2, (top + bottom) / 2 if self.state.centre else bottom
             if not (place := self._on_ground(*anchor, right - left, bottom - top)):
                 continue
-            x, y, variance = place
-            each.position = [round(x, 2), round(y, 2)]
+            each.position = [round(place.x, 2), round(place.y, 2)]
             # The anchor of a box that is cut off does not move with its object.
             if each.id is None or min(left, top, 1 - right, 1 - bottom) < _EDGE_MARGIN:
                 continue
             if track:
-                track.update(x, y, variance, pts)
+                if detected or pts - track.last_measured > _MAX_UNMEASURED_SECONDS:
+                    track.update(place, pts)
                 each.speed = track.speed
-            else:
-                tracks[each.id] = GroundTrack(pts, pts, pts, x, y, variance)
+            elif detected:
+                tracks[each.id] = GroundTrack(pts, pts, pts, place.x, place.y, place.variance)
 
     def last_speed(self, track_id: int) -> float | None:
         """Returns a track's speed from when it was last seen, or from just before."""
@@ -125,16 +141,14 @@ class Speedometer:
         """Forgets a track that has ended."""
         self.state.tracks.pop(track_id, None)
 
-    def _on_ground(
-        self, x: float, y: float, width: float, height: float
-    ) -> tuple[float, float, float] | None:
-        """Returns the metres of the anchor of a box of this size and their variance, or None in the sky."""
+    def _on_ground(self, x: float, y: float, width: float, height: float) -> _Place | None:
+        """Returns the place of a box of this anchor and size, or None beyond the horizon."""
         (a, b, c), (d, e, f), (g, h, i) = self._homography
         w = g * x + h * y + i
         if w < _HORIZON:
             return None
         ground_x, ground_y = (a * x + b * y + c) / w, (d * x + e * y + f) / w
         # The homography's derivatives carry the box's jitter to the ground, so far objects weigh less.
-        across = math.hypot(a - g * ground_x, d - g * ground_y) * width
-        along = math.hypot(b - h * ground_x, e - h * ground_y) * height
-        return ground_x, ground_y, (across**2 + along**2) * (_JITTER / w) ** 2 + 1e-6
+        across = math.hypot(a - g * ground_x, d - g * ground_y) * width / w
+        along = math.hypot(b - h * ground_x, e - h * ground_y) * height / w
+        return _Place(ground_x, ground_y, (across**2 + along**2) * _JITTER**2 + 1e-6, across)

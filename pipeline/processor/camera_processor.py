@@ -118,7 +118,7 @@ class CameraProcessor:
         was_offline = self.status.health.state.is_blind
         self.output.begin_frame(frame, _DETECTOR_FAILING if detector.failing else frame.degradation)
         objects, ids, boxes = self._reported_tracks(frame.size)
-        self._sightings.add(objects, frame)
+        self._sightings.add(objects, frame, detected=bool(synced.result or synced.late))
         self._add_track_events()
         if self._counter.has_shapes:
             self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts, was_offline))

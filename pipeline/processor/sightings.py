@@ -18,10 +18,10 @@ class Sightings:
     def save(self) -> list[TrackedObject]:
         return list(self._newest.values())
 
-    def add(self, objects: Sequence[TrackedObject], frame: FrameMeta) -> None:
-        """Takes note of a frame's objects, and measures them in place."""
+    def add(self, objects: Sequence[TrackedObject], frame: FrameMeta, detected: bool) -> None:
+        """Takes note of a frame's objects, and measures them in place. See `Speedometer.measure`."""
         if self._speedometer:
-            self._speedometer.measure(objects, frame.size, frame.pts)
+            self._speedometer.measure(objects, frame.size, frame.pts, detected)
         for each in objects:
             self._newest[each.id] = each
         self._newest.pop(None, None)
