@@ -14,7 +14,7 @@ from tracklane.pipeline.outputs.result_files import make_folder
 from tracklane.pipeline.supervisor.children import Child
 from tracklane.pipeline.supervisor.private_redis import RedisServers, private_redis
 from tracklane.pipeline.supervisor.run_folder import new_run_folder
-from tracklane.pipeline.supervisor.run_inputs import read_inputs
+from tracklane.pipeline.supervisor.run_inputs import read_inputs, with_demo_classes
 from tracklane.pipeline.supervisor.settings import RunSettings
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.supervisor.state_folder import StateFolder
@@ -53,6 +53,8 @@ def launch(
     elif settings.queue_url:
         raise UserError("--queue-redis needs --redis as well.")
     bundle = model.bundle()
+    if settings.demo:
+        defaults = with_demo_classes(defaults, bundle.manifest)
     check_models([defaults, *(camera.with_defaults(defaults) for camera in cameras)], bundle.manifest)
     has_recordings = any(not camera.live for camera in cameras)
     if settings.save_video and not has_recordings:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Manifest, plain_label
 from tracklane.engines.samples import demo_video
 from tracklane.pipeline.config.file import CameraSection, Config, load_config
 from tracklane.pipeline.config.intake import split_argument
@@ -17,6 +18,7 @@ from tracklane.pipeline.supervisor.config_watch import ConfigFile, stamp_of
 from tracklane.pipeline.supervisor.settings import CameraSettings, RunSettings
 
 _DEMO_LINE = (0.5, 0.0), (0.5, 1.0)
+_DEMO_CLASSES = "person", "bicycle", "car", "motorcycle", "motorbike", "bus", "truck"
 
 
 class RunInputs(NamedTuple):
@@ -50,6 +52,12 @@ def read_inputs(settings: RunSettings) -> RunInputs:
     if settings.config:
         file = ConfigFile(settings.config, functools.partial(_load_config, settings), config, stamp)
     return RunInputs(cameras, settings.model._replace(name=config.model), config.defaults, file)
+
+
+def with_demo_classes(options: CameraOptions, model: Manifest) -> CameraOptions:
+    """Returns the demo's options: unless they name classes, it tracks the road users that `model` knows."""
+    known = tuple(label for label in model.labels if plain_label(label) in _DEMO_CLASSES)
+    return options.over(CameraOptions(classes=known or None))
 
 
 def _load_config(settings: RunSettings) -> Config:
