@@ -10,16 +10,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.engines.boxes import Floats, iou, to_centred
+from tracklane.engines.boxes import Floats, to_centred
 from tracklane.engines.detections import Detections
 from tracklane.engines.manifest import Thresholds
 from tracklane.pipeline.analytics import masks
+from tracklane.pipeline.analytics.edges import reach_edges
 from tracklane.pipeline.analytics.geometry import Outlines
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.shapes import Polygon
 from tracklane.pipeline.domain.tuning import limit_for
+from tracklane.pipeline.tracking.classes import leaders_of, vote_weight
 
-_SAME_OBJECT_IOU = 0.7
 _EDGE_MARGIN = 0.005
 """A box within this share of the picture from its top or bottom is cut off, so its true height is unknown."""
 _JUST_ABOVE = 1e-6
@@ -32,15 +33,29 @@ class Reason(enum.IntEnum):
     # The tracker still gets these, since they may continue a track or vote on its label.
     WEAK = 1
     """Its score is below the model's own threshold, and no `min_score` applies."""
-    CLASS = 2
+    DUPLICATE = 2
+    """Its object is also detected under a class that gets more votes. The tracker merges those."""
+    CLASS = 3
     """Its class was not asked for."""
-    CUT_OFF = 3
+    CUT_OFF = 4
     """What the picture shows of it is below `min_size`, but the rest lies beyond the edge."""
     # These are discarded.
-    MIN_SCORE = 4
-    MIN_SIZE = 5
-    MAX_SIZE = 6
-    MASK = 7
+    MIN_SCORE = 5
+    MIN_SIZE = 6
+    MAX_SIZE = 7
+    MASK = 8
+
+
+_WORDS = {
+    Reason.NONE: "",
+    Reason.WEAK: "its score is below the {confident:g} from which this model starts a track",
+    Reason.CLASS: "its class is not among `classes`",
+    Reason.CUT_OFF: "the edge cuts its height to {height:.3f}, below the min_size of {min_size:g}",
+    Reason.MIN_SCORE: "its score is below the min_score of {min_score:g}",
+    Reason.MIN_SIZE: "its height of {height:.3f} is below the min_size of {min_size:g}",
+    Reason.MAX_SIZE: "its height of {height:.3f} is above the max_size of {max_size:g}",
+    Reason.MASK: "it stands in a mask, or is nearly covered by one",
+}
 
 
 class Limits(NamedTuple):
@@ -68,7 +83,7 @@ class DetectionFilter:
     def __init__(self, options: CameraOptions, ignore: Mapping[str, Polygon]) -> None:
         self._limits = options.min_score, options.min_size, options.max_size
         self._limits_by_label: dict[str, Limits] = {}
-        self._masks = Outlines.of(list(ignore.values()))
+        self._masks = Outlines.of([reach_edges(points) for points in ignore.values()])
         self._centre = options.anchor == "centre"
         self.has_masks = bool(ignore)
         self.is_active = self.has_masks or any(limit is not None for limit in self._limits)
@@ -106,15 +121,39 @@ class DetectionFilter:
 
         judged_as = np.arange(len(detections))
         if (reasons >= Reason.CUT_OFF).any():
-            is_twin = iou(detections.boxes, detections.boxes) > _SAME_OBJECT_IOU
-            np.fill_diagonal(is_twin, True)
-            leaders = np.argmax(is_twin * (1 + wanted + scores), axis=1)
-            follows = (reasons[leaders] >= Reason.CUT_OFF) & (reasons < Reason.MIN_SCORE)
-            judged_as[follows] = leaders[follows]
+            strongest = _best_of_each_object(detections, thresholds, classes, ranks=wanted + scores)
+            follows = (reasons[strongest] >= Reason.CUT_OFF) & (reasons < Reason.MIN_SCORE)
+            judged_as[follows] = strongest[follows]
             reasons = reasons[judged_as]
             cut_off = reasons == Reason.CUT_OFF
             confident[cut_off] = np.maximum(confident, scores + _JUST_ABOVE)[cut_off]
         return Verdicts(reasons, judged_as, confident)
+
+    def explain(
+        self, detections: Detections, thresholds: Thresholds, classes: Sequence[str]
+    ) -> list[tuple[Reason, str]]:
+        """Returns each detection's reason, also in words. Unlike `judge`, it marks the duplicates too."""
+        reasons, judged_as, _ = self.judge(detections, thresholds, classes)
+        labels = detections.labels.tolist()
+        votes = detections.scores * [vote_weight(label, classes) for label in labels]
+        winners = _best_of_each_object(detections, thresholds, classes, votes * (reasons < Reason.MIN_SCORE))
+        explained = []
+        for row, (reason, winner) in enumerate(zip(map(Reason, reasons), winners, strict=True)):
+            if reason <= Reason.WEAK and winner != row:
+                explained.append((Reason.DUPLICATE, f"it is the same object as the {labels[winner]}"))
+                continue
+            subject = judged_as[row]
+            _, top, _, bottom = detections.boxes[subject]
+            min_score, min_size, max_size = self.limits_of(labels[subject])
+            words = _WORDS[reason].format(
+                height=bottom - top,
+                confident=thresholds.confident,
+                min_score=min_score,
+                min_size=min_size,
+                max_size=max_size,
+            )
+            explained.append((reason, words if subject == row else f"as a {labels[subject]}, {words}"))
+        return explained
 
     def apply(
         self, detections: Detections, thresholds: Thresholds, classes: Sequence[str]
@@ -144,6 +183,17 @@ class DetectionFilter:
     def _table_of(self, labels: Sequence[str]) -> Floats:
         """Returns the `Limits` of each label, as the rows of an (N, 3) array."""
         return np.array([self.limits_of(label) for label in labels], np.float64).reshape(-1, 3)
+
+
+def _best_of_each_object(
+    detections: Detections, thresholds: Thresholds, classes: Sequence[str], ranks: Floats
+) -> NDArray[np.intp]:
+    """Returns, for each detection, the row with the highest of (N,) `ranks` among those of its object."""
+    objects = leaders_of(detections, thresholds.nms_iou, classes).tolist()
+    best: dict[int, int] = {}
+    for row in np.argsort(-ranks, kind="stable").tolist():
+        best.setdefault(objects[row], row)
+    return np.array([best[each] for each in objects], np.intp)
 
 
 def _breaches(limits: Floats, scores: Floats, boxes: Floats) -> NDArray[np.int8]:

@@ -107,13 +107,16 @@ class CameraProcessor:
         frame, detector = synced.meta, self.status.detector
         aspect = frame.aspect
         self._tracker.advance(frame.pts - self.status.published.position.pts, frame.motion, aspect)
+        if self._applied_filter != self._filter.checksum:
+            self._apply_new_filter(frame.size)
         if synced.late:
             self._apply(synced.late.result, synced.late.motions)
         if frame.request_id:
             self._guard.add_frame(frame)
         if synced.result:
             self._apply(synced.result, motions=())
-        self._end_rejected_tracks()
+        if self._filter.has_masks:
+            self._tracker.end_where(self._filter.is_deep_in_mask)
 
         was_offline = self.status.health.state.is_blind
         self.output.begin_frame(frame, _DETECTOR_FAILING if detector.failing else frame.degradation)
@@ -141,13 +144,16 @@ class CameraProcessor:
         detector.model, detector.detected_frame = result.model, result.request_id.frame
         detector.frames_detected += 1
 
-    def _end_rejected_tracks(self) -> None:
-        """Ends the tracks that have gone deep into a mask, and those that a new mask has been put over."""
-        if self._applied_filter != self._filter.checksum:
-            self._applied_filter = self._filter.checksum
-            self._tracker.end_where(self._filter.is_masked)
-        elif self._filter.has_masks:
-            self._tracker.end_where(self._filter.is_deep_in_mask)
+    def _apply_new_filter(self, size: Size) -> None:
+        """Ends the tracks that new settings reject.
+
+        Otherwise an object that had stood still would be kept as lost, and in its zone, for as long again.
+        """
+        self._applied_filter = self._filter.checksum
+        self._tracker.end_where(self._filter.is_masked)
+        visible, *_ = self._tracker.visible_tracks()
+        _, reported, _ = self._reported_tracks(size)
+        self._tracker.end_ids(np.setdiff1d(visible, reported).tolist())
 
     def _reported_tracks(self, size: Size) -> tuple[list[TrackedObject], Integers, Floats]:
         """Returns the visible tracks that pass the filter: as objects, (N,) IDs and (N, 4) centred boxes."""

@@ -151,7 +151,7 @@ def _checked_camera(name: str | None, settings: dict[str, Any]) -> Camera:
 def _results(
     camera: Camera, bundle: Bundle, backend: str, device: int | None
 ) -> Generator[Result, None, None]:
-    factory = ResultFactory(camera.all_shapes)
+    factory = ResultFactory(camera.all_shapes, camera.options.anchor)
     with contextlib.closing(track_camera(camera, bundle, backend, device)) as frames:
         for message, events, get_frame in frames:
             yield factory.make(message, events, get_frame)

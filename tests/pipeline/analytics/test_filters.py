@@ -97,6 +97,18 @@ def test_an_object_does_not_escape_a_limit_under_another_class():
     assert reasons(*rows, max_size={"car": 0.3}) == [Reason.NONE, Reason.MAX_SIZE]
 
 
+def test_each_rejection_is_explained():
+    rows = ("car", 0.8, SMALL), ("truck", 0.7, SMALL), ("truck", 0.9, LARGE), ("car", 0.6, LARGE)
+    detection_filter = DetectionFilter(CameraOptions(min_size={"car": 0.1}), {})
+    assert detection_filter.explain(found(*rows), THRESHOLDS, ()) == [
+        (Reason.MIN_SIZE, "its height of 0.050 is below the min_size of 0.1"),
+        (Reason.MIN_SIZE, "as a car, its height of 0.050 is below the min_size of 0.1"),
+        (Reason.NONE, ""),
+        (Reason.DUPLICATE, "it is the same object as the truck"),
+    ]
+    assert detection_filter.explain(found(), THRESHOLDS, ()) == []
+
+
 def test_a_min_score_below_the_models_starts_tracks():
     faint = ("car", 0.3, SMALL), ("bus", 0.3, LARGE)
     assert Scene().show(*faint, times=10) == []
@@ -169,10 +181,13 @@ def test_a_track_ends_as_it_goes_into_a_large_mask(bottom, ends_by):
     assert scene.events[-2:] == ["zone_left", "track_ended"]
 
 
-def test_a_new_mask_ends_the_track_under_it_in_the_next_frame():
-    scene, rows = Scene(), (walker(0.2), walker(0.8))
-    poster, other = scene.show(*rows, times=5 * RATE)
-    scene.change([rectangle(0.15, 0.28, 0.25, 0.67)])
+@pytest.mark.parametrize(
+    "settings", [{"masks": [rectangle(0.05, 0.39, 0.25, 0.445)]}, {"min_size": 0.1}, {"min_score": 0.88}]
+)
+def test_a_new_setting_ends_the_track_that_it_rejects_in_the_next_frame(settings):
+    scene, rows = Scene(), (("person", 0.85, SMALL), walker(0.8))
+    poster, other = sorted(scene.show(*rows, times=5 * RATE), key=lambda each: each.box)
+    scene.change(**settings)
     assert [each.id for each in scene.show(*rows)] == [other.id] != [poster.id]
     assert scene.events[-2:] == ["zone_left", "track_ended"] and scene.events.count("track_ended") == 1
 
