@@ -69,16 +69,6 @@ def draw_detections(image: Pixels, detections: Sequence[DrawnDetection], shapes:
     _draw_labels(image, [*reversed(labels), *shape_labels], accepted, {})
 
 
-def draw_box(image: Pixels, label: str, score: float, box: Corners, rejected: str = "") -> None:
-    """Draws one detection, without regard to any other."""
-    draw_detections(image, [DrawnDetection(label, score, box, rejected)], Shapes())
-
-
-def draw_shapes(image: Pixels, shapes: Shapes) -> None:
-    """Draws a camera's lines, zones and ignored regions."""
-    draw_detections(image, [], shapes)
-
-
 class CountCaptions:
     """Counts one camera's events, and words the totals for `Annotator.paint`."""
 

@@ -1,6 +1,6 @@
 """Goes through a recording, measuring each frame's motion and choosing the frames to detect."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tracklane.engines.crops import Box
@@ -66,7 +66,7 @@ def time_of(camera: Camera, frame: Frame) -> float:
 
 
 def select_frames(
-    recording: Recording,
+    recording: Iterable[Frame],
     options: CameraOptions,
     start: ResumePoint | None = None,
     crop_input: Callable[[], InputSpec | None] = lambda: None,

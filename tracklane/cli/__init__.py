@@ -18,7 +18,7 @@ COMMANDS = {
     "camera": ("cameras:camera", "Add, remove and list cameras, while the pipeline runs."),
     "config": ("config:config", "Write out what is running, or bring it in line with a file."),
     "demo": ("run:demo", "Track a street scene, played as a live camera."),
-    "detect": ("detect:detect", "Detect objects in still images."),
+    "detect": ("detect:detect", "Detect objects in images, or in one frame of a video or camera."),
     "doctor": ("doctor:doctor", "Show what is installed and what would be used."),
     "eval": ("evaluate:evaluate", "Measure MODEL on labelled images, or on a labelled video."),
     "model": ("model:model", "Replace a model while the pipeline runs."),
