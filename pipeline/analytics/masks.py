@@ -12,7 +12,9 @@ CLEAR, MASKED, DEEP = range(3)
 
 NEARLY_COVERED = 0.8
 """The share of a box that the masks must cover to remove it when it does not stand in one."""
-_HALF_COVERED = 0.5
+_STEP = 1.0, 0.15
+"""How far a box is moved at a time to measure the masks around it, in its own width and its own height."""
+_DEEP_STEPS = 2
 _SAMPLES = 10
 """Coverage is measured on a grid of this many points along each side of a box."""
 
@@ -43,32 +45,36 @@ def _coverage(points: Floats, starts: Integers, box: Floats) -> float:
 
 
 @inlined
-def _depth_in_place(points: Floats, starts: Integers, box: Floats, centre: bool) -> int:
-    """Returns a box's depth, as far as the masks at its own place tell it."""
+def _is_masked(points: Floats, starts: Integers, box: Floats, centre: bool) -> bool:
     x, y = anchor(box, centre)
-    coverage = _coverage(points, starts, box)
-    if _is_in_mask(points, starts, x, y):
-        return DEEP if coverage >= _HALF_COVERED else MASKED
-    return MASKED if coverage >= NEARLY_COVERED else CLEAR
+    return _is_in_mask(points, starts, x, y) or _coverage(points, starts, box) >= NEARLY_COVERED
+
+
+@inlined
+def _room(points: Floats, starts: Integers, box: Floats, centre: bool, axis: int) -> int:
+    """Returns how many steps a masked box can take along an axis and stay masked, both ways together."""
+    steps = 0
+    moved = box.copy()
+    for direction in (-1, 1):
+        moved[axis] = box[axis]
+        for _ in range(_DEEP_STEPS):
+            moved[axis] += direction * _STEP[axis] * box[2 + axis]
+            if not _is_masked(points, starts, moved, centre):
+                break
+            steps += 1
+    return steps
 
 
 @kernel(array_type(float, 2), array_type(np.int64), array_type(float, 2), bool)
 def depths(points: Floats, starts: Integers, boxes: Floats, centre: bool) -> NDArray[np.int8]:
     """Returns `CLEAR`, `MASKED` or `DEEP` for each of (N, 4) centred boxes, in the `Outlines` of some masks.
 
-    A box is masked if its anchor is in a mask, or if it is nearly covered. It is deep if it stands in a mask
-    and is half covered, or if it would still be masked after moving by its own width to either side.
+    A box is masked if its anchor is in a mask, or if it is nearly covered. It is deep if the masks around it
+    are too large for it to be out again in a moment, whichever way it is going.
     """
-    found = np.empty(len(boxes), np.int8)
-    beside = np.empty(4)
+    found = np.full(len(boxes), CLEAR, np.int8)
     for row, box in enumerate(boxes):
-        found[row] = _depth_in_place(points, starts, box, centre)
-        if found[row] == MASKED:
-            found[row] = DEEP
-            for axis in range(4):
-                beside[axis] = box[axis]
-            for side in (-1, 1):
-                beside[0] = box[0] + side * box[2]
-                if _depth_in_place(points, starts, beside, centre) == CLEAR:
-                    found[row] = MASKED
+        if _is_masked(points, starts, box, centre):
+            room = min(_room(points, starts, box, centre, 0), _room(points, starts, box, centre, 1))
+            found[row] = DEEP if room >= _DEEP_STEPS else MASKED
     return found

@@ -160,8 +160,13 @@ def test_coverage_agrees_with_the_exact_area(numbers):
 
 @pytest.mark.parametrize(
     "mask",
-    [rectangle(0.44, 0.28, 0.56, 0.67), rectangle(0, 0.1, 1, 0.55), rectangle(0.47, 0.65, 0.53, 0.75)],
-    ids=["a poster of their size", "a wall behind them", "a patch of floor"],
+    [
+        rectangle(0.44, 0.28, 0.56, 0.67),
+        rectangle(0, 0.1, 1, 0.55),
+        rectangle(0.47, 0.65, 0.53, 0.75),
+        rectangle(0.43, 0.2, 0.57, 0.8),
+    ],
+    ids=["a poster of their size", "a wall behind them", "a patch of floor", "a sign that hides them"],
 )
 def test_someone_who_walks_past_a_mask_keeps_their_track(mask):
     scene = Scene([mask])
@@ -170,7 +175,14 @@ def test_someone_who_walks_past_a_mask_keeps_their_track(mask):
     assert sorted(scene.events) == ["camera_online", "line_crossed", "track_started", "zone_entered"]
 
 
-@pytest.mark.parametrize(("bottom", "ends_by"), [(1, 0.63), (0.67, 0.75)])
+def test_someone_who_steps_over_a_thin_mask_keeps_their_track():
+    scene = Scene([rectangle(0, 0.6, 1, 0.68)])
+    for top in np.arange(0.1, 0.4, 0.015):
+        objects = scene.show(("person", 0.9, [0.1, top, 0.2, top + 0.4]))
+    assert objects and scene.events.count("track_started") == 1
+
+
+@pytest.mark.parametrize(("bottom", "ends_by"), [(1, 0.63), (0.67, 0.67)])
 def test_a_track_ends_as_it_goes_into_a_large_mask(bottom, ends_by):
     scene = Scene([rectangle(0.6, 0, 1, bottom)])
     for x in np.arange(0.2, 0.59, 0.02):
