@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from av import InvalidDataError, VideoStream
@@ -44,18 +45,23 @@ _MIN_SEEK_SECONDS = 2.0
 """A gap up to this long is decoded without seeking, since some formats seek only to the next keyframe."""
 
 
-def read_pictures(source: str, count: int, spec: InputSpec) -> Iterator[Pixels]:
-    """Yields up to `count` RGB pictures from all over a source, each scaled for the input `spec`."""
+def read_pictures(source: str, count: int, spec: InputSpec, aspect: float | None = None) -> Iterator[Pixels]:
+    """Yields up to `count` RGB pictures from all over a source, each scaled for the input `spec`.
+
+    Here and below, `aspect` is the pictures' true width over their height, if the source does not state it.
+    """
     if is_live(source):
-        frames = watch(source, count * _LIVE_INTERVAL_SECONDS, _LIVE_INTERVAL_SECONDS)
+        frames = watch(source, count * _LIVE_INTERVAL_SECONDS, _LIVE_INTERVAL_SECONDS, aspect)
     elif _is_path(source) and (listing := list_files(expand(source))).are_stills:
         # Read one by one, they need not share a size or format as a video's frames must.
         for file in _evenly_spaced(listing.files, count):
             image = read_picture(file)
-            yield scale(image, spec.place(Size(*image.shape[:2])).content)
+            height, width = image.shape[:2]
+            shown = Size(height, max(1, round(height * aspect)) if aspect else width)
+            yield scale(image, spec.place(shown).content)
         return
     else:
-        frames = sample(source, count)
+        frames = sample(source, count, aspect=aspect)
     scaler = VideoReformatter()
     for frame in frames:
         yield frame.scaled(scaler, spec.place(frame.display_size).content, "rgb24")
@@ -70,7 +76,11 @@ def is_live(source: str) -> bool:
 
 
 def sample(
-    source: str, count: int, seconds: float = math.inf, clock: Clock = time.monotonic
+    source: str,
+    count: int,
+    seconds: float = math.inf,
+    clock: Clock = time.monotonic,
+    aspect: float | None = None,
 ) -> Iterator[Frame]:
     """Yields up to `count` frames from all over a recording, which may be a folder of videos.
 
@@ -87,7 +97,8 @@ def sample(
         if is_behind(1):
             continue
         try:
-            yield from _sample_clip(clip, count // len(clips), is_behind)
+            for frame in _sample_clip(clip, count // len(clips), is_behind):
+                yield replace(frame, stated_aspect=aspect)
         except VideoError as error:
             errors.append(error)
     if len(errors) == len(clips):
@@ -96,7 +107,7 @@ def sample(
         log.warning("%d of the files cannot be read to their end: %s.", len(errors), errors[0])
 
 
-def watch(source: str, seconds: float, interval: float) -> Iterator[Frame]:
+def watch(source: str, seconds: float, interval: float, aspect: float | None = None) -> Iterator[Frame]:
     """Yields a live camera's frames for `seconds`, about `interval` seconds apart.
 
     A camera that never sends a frame is an error. Once it has sent one, its outages are waited out.
@@ -109,7 +120,9 @@ def watch(source: str, seconds: float, interval: float) -> Iterator[Frame]:
     has_sent_frame = False
     waiting: StillWaiting | None = None
     try:
-        for item in LiveStream(Receiver(Camera(name="footage", source=source, live=True), stop)):
+        for item in LiveStream(
+            Receiver(Camera(name="footage", source=source, live=True), stop), aspect=lambda: aspect
+        ):
             if isinstance(item, StillWaiting):
                 waiting = item
             elif isinstance(item, UserError):

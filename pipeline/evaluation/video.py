@@ -112,7 +112,7 @@ def evaluate_video(
     if classes:
         truth = truth.without_classes(set(known) - set(map(plain_label, classes)), known)
         if not truth.scored.any():
-            names = ", ".join(sorted(video.truth.class_names))
+            names = ", ".join(map(repr, sorted(video.truth.class_names)))
             raise UserError(f"{labels} has none of the classes in --classes. It has: {names}.")
     elif len(known) > 1:
         classes = _choose_classes(truth, manifest, known, track)

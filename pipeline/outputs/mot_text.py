@@ -41,6 +41,8 @@ _COLUMN_NAMES = {
     "class": re.compile("(object|vehicle)?(class|cls|label|type|category)(id|name)?"),
 }
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.eE+-]*")
+_DECIMAL_COMMA = re.compile(r",\d")
+_THOUSANDS_POINT = re.compile(r"\d\.\d{3}\b")
 _BLANK_CHARACTERS = ' \t,;|"\x1a'
 """A line of only these is blank: a spreadsheet's empty row, or DOS's end-of-file mark."""
 
@@ -113,8 +115,10 @@ class _Table:
             return
         self._separator = separator = _find_separator(lines[first_row])
         self._rows = [lines[index] for index in self._line_of_row]
-        if separator != ",":
-            self._rows = [row.replace(",", ".") for row in self._rows]  # Any commas are decimal points.
+        if separator != "," and any(map(_DECIMAL_COMMA.search, self._rows)):
+            grouped = np.array([bool(_THOUSANDS_POINT.search(row)) for row in self._rows])
+            self.refuse(grouped, "has a point that may separate thousands, as the file has decimal commas")
+            self._rows = [row.replace(",", ".") for row in self._rows]
         first_cells = self._rows[0].rstrip(f" {separator or ''}").split(separator)
         self.columns = _find_columns(headings, separator, first_cells)
         """The number of each column that the file has, by its name in `_STANDARD_COLUMNS`."""
@@ -217,7 +221,7 @@ def _standard_columns(first_cells: list[str]) -> dict[str, int]:
     """Returns the columns of a file without a heading, given the cells of its first row."""
     columns = {name: column for column, name in enumerate(_STANDARD_COLUMNS)}
     after_box = [cell.strip(' \t"') for cell in first_cells[columns["score"] :]]
-    has_name = len(after_box) > 1 and not _NUMBER.fullmatch(after_box[1])
+    has_name = len(after_box) > 1 and after_box[1][:1].isalpha()
     if len(after_box) < 2 or (len(first_cells) >= _WORLD_POSITION_COLUMNS and not has_name):
         del columns["class"]
     if not after_box:

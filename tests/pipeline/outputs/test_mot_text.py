@@ -50,6 +50,7 @@ def test_without_scores_all_detections_are_sure(row):
     [
         (CLEAN + "\n3,-1,5,6", "line 4 is not frame"),
         (CLEAN.replace("21", '"1,021"'), "line 2 is not frame"),
+        ("1;-1;10,5;20;30;40\n2;-1;1.021;20;30;40", "line 2 has a point"),
         ("1,2,3", "line 1 is not frame"),
         ("x,-1,1,2,3,4,0.9\n" + CLEAN, "line 1 is not frame"),
         (CLEAN.replace("31", "wide"), "line 2 is not frame"),
@@ -66,6 +67,22 @@ def test_without_scores_all_detections_are_sure(row):
 def test_what_is_wrong_is_named(content, cause):
     with pytest.raises(UserError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "name"),
+    [
+        ("3,7,10,20,30,40", True, ""),
+        ("3,7,10,20,30,40,0,-4.1,-7.3,0", False, ""),
+        ("3,7,10,20,30,40,0,12,0.5", False, "12"),
+        ("3;7;10;20;30;40;0,9; van \r\n", True, "van"),
+        ('type,frame,track_id,x,y,w,h\n"fire engine",3,7,10,20,30,40', True, "fire engine"),
+    ],
+)
+def test_labels_have_ids_and_may_have_flags_and_classes(content, flag, name):
+    Path("gt.txt").write_text(content)
+    labels = [each.tolist() for each in mot_text.read_labels(Path("gt.txt"))]
+    assert labels == [[[3, 7, 10, 20, 30, 40]], [flag], [name]]
 
 
 def test_the_size_limit(monkeypatch):

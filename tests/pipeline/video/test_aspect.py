@@ -8,9 +8,10 @@ import pytest
 from tests.support.live import frames_of, receiver_of, watch
 from tests.support.patches import write_turned
 from tests.support.servers import ffmpeg, publishing
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import InputSpec, Size
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.recording import Recording
+from tracklane.training.footage import read_pictures
 
 STORED = Size(96, 64)
 
@@ -71,3 +72,9 @@ def test_a_live_camera_follows_its_setting_from_frame_to_frame():
     assert next(frames).display_size == Size(96, 128)
     settings["aspect"] = 1.0
     assert next(frames).display_size == Size(96, 96)
+
+
+@pytest.mark.parametrize(("aspect", "shape"), [(None, (48, 64, 3)), (2.0, (32, 64, 3))])
+def test_footage_for_calibration_has_its_true_shape(aspect, shape):
+    pictures = read_pictures(write_tagged("a.mp4", "2"), 2, InputSpec("letterbox", (Size(64, 64),)), aspect)
+    assert {picture.shape for picture in pictures} == {shape}
