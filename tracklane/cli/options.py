@@ -156,6 +156,12 @@ decoder = click.option(
 classes = click.option(
     "--classes", type=split_classes, metavar="A,B", help="Report only these classes, such as person,car."
 )
+aspect = click.option(
+    "--aspect",
+    callback=camera_options.tuning,
+    metavar="W:H",
+    help="The picture's true shape, such as 16:9, if the video is squeezed and does not say so.",
+)
 _filters = _together(
     classes,
     _limit_option("--min-score", "Report no lower score, from 0 to 1. Repeat it for several classes."),
@@ -174,12 +180,7 @@ _filters = _together(
         metavar="bottom|centre",
         help="Where in its box an object stands. centre suits overhead cameras.  [default: bottom]",
     ),
-    click.option(
-        "--aspect",
-        callback=camera_options.tuning,
-        metavar="W:H",
-        help="The picture's true shape, such as 16:9, if the video is squeezed and does not say so.",
-    ),
+    aspect,
 )
 filters = _together(_filters, _gather_camera_settings)
 camera = _together(

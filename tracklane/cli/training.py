@@ -176,6 +176,7 @@ def build(model: options.Model, out: Path, size: Size | None, **settings: Any) -
 @click.option(
     "--minutes", type=_parse_minutes, default="30", show_default=True, metavar="M", help="For all the steps."
 )
+@options.aspect
 @_input_size
 @_changes
 @options.device

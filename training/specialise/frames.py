@@ -35,13 +35,16 @@ def gather(source: str, live: bool, directory: RunDirectory, run_seconds: float)
     `run_seconds` is the time for the whole run, of which this takes a part.
     """
     folder = directory.work / "frames"
+    aspect = directory.state.key.aspect
     if not directory.state.gathered:
         if live:
             seconds = run_seconds * _WATCHING_FRACTION
-            frames = footage.watch(source, seconds - directory.seconds, interval=seconds / MAX_GATHERED)
+            frames = footage.watch(source, seconds - directory.seconds, seconds / MAX_GATHERED, aspect)
         else:
             shutil.rmtree(folder, ignore_errors=True)  # Unlike a camera, a recording can be read again.
-            frames = footage.sample(source, MAX_GATHERED, run_seconds * _READING_FRACTION, directory.clock)
+            frames = footage.sample(
+                source, MAX_GATHERED, run_seconds * _READING_FRACTION, directory.clock, aspect
+            )
         _store_changed(progress(frames, "Watching" if live else "Reading"), folder, directory)
         directory.state.gathered = True
         directory.save()

@@ -69,6 +69,8 @@ class DistillConfig(NamedTuple):
     """The student's input size."""
     changes: Mapping[str, Any] = {}
     """The values of `--set`, by name."""
+    aspect: float | None = None
+    """The footage's true width over its height, if it is squeezed and does not say so."""
     backend: str = "auto"
     device: int | None = None
 
@@ -90,7 +92,12 @@ def specialise(
     # A mistake in --set is refused before any time is spent.
     apply_changes((StudentDesign(size=Student.PAPER_SIZE), Student.RECIPE), config.changes)
     required = tuple(sorted(set(teacher.resolve_classes(config.classes))))
-    key = RunKey(source=redact(with_absolute_paths(config.source)), teacher=teacher.name, classes=required)
+    key = RunKey(
+        source=redact(with_absolute_paths(config.source)),
+        teacher=teacher.name,
+        classes=required,
+        aspect=config.aspect,
+    )
     with open_run_directory(config.out, key, began, clock) as directory:
         # All the teacher's work comes first, so that the training has its memory and knows the time left.
         with closing(open_runner(config.teacher, config.backend, config.device)) as runner:

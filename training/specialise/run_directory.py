@@ -25,7 +25,7 @@ _WORK_FOLDER = ".work"
 _OUTPUTS = (MANIFEST_FILE, TEACHER_FOLDER, _LABELS_FOLDER, _WORK_FOLDER, REPORT_FILE, DISAGREEMENTS_FILE)
 
 
-class RunKey(Struct, frozen=True):
+class RunKey(Struct, frozen=True, omit_defaults=True):
     """The options that a run's labels depend on. Only a run with the same key may use those labels."""
 
     source: str
@@ -34,6 +34,8 @@ class RunKey(Struct, frozen=True):
     """The teacher's name."""
     classes: tuple[str, ...]
     """The classes that the user asked for, in the teacher's spelling. It is empty for all."""
+    aspect: float | None = None
+    """The value of `--aspect`."""
 
 
 class RunState(Struct, kw_only=True):

@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import cv2
 import pytest
 
 from tests.support.live import frames_of, receiver_of, watch
@@ -12,6 +13,8 @@ from tracklane.engines.manifest import InputSpec, Size
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.recording import Recording
 from tracklane.training.footage import read_pictures
+from tracklane.training.specialise.frames import gather
+from tracklane.training.specialise.run_directory import RunKey, open_run_directory
 
 STORED = Size(96, 64)
 
@@ -78,3 +81,10 @@ def test_a_live_camera_follows_its_setting_from_frame_to_frame():
 def test_footage_for_calibration_has_its_true_shape(aspect, shape):
     pictures = read_pictures(write_tagged("a.mp4", "2"), 2, InputSpec("letterbox", (Size(64, 64),)), aspect)
     assert {picture.shape for picture in pictures} == {shape}
+
+
+@pytest.mark.parametrize(("aspect", "shape"), [(None, (96, 128, 3)), (2.0, (96, 192, 3))])
+def test_footage_for_a_student_has_its_true_shape(aspect, shape):
+    with open_run_directory(Path("out"), RunKey("a.mp4", "teacher", (), aspect), 0) as directory:
+        files = gather(write_tagged("a.mp4", "2"), False, directory, 600)
+    assert {cv2.imread(str(file)).shape for file in files} == {shape}
