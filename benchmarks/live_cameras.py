@@ -20,9 +20,9 @@ import psutil
 
 from benchmarks.peers import DATA, HERE, peer_command
 from tests.support.servers import publishing, rtsp_server, running, wait_for
+from tracklane.cli.options import find_servers
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.connection import connect
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.statuses import read_statuses
 from tracklane.pipeline.video.recording import probe
@@ -72,7 +72,7 @@ def try_tracklane(url, count, scratch, seconds, options):
     command += ["--classes", "person", "--state-dir", scratch, *options]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
         try:
-            client = connect(run.stdout.readline().split()[1])
+            client = find_servers(run.stdout.readline().split()[1], None, scratch).results
 
             def statuses():
                 return read_statuses(client, list(Registry(client).cameras().values()))
