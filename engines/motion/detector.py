@@ -3,24 +3,111 @@
 import cv2
 import numpy as np
 
+from tracklane.engines.boxes import Floats
 from tracklane.engines.colours import colour_signatures
 from tracklane.engines.detections import Detections
 from tracklane.engines.detector import Pixels
+from tracklane.engines.motion.background import Background
+from tracklane.engines.motion.foreground import find_foreground
+from tracklane.engines.motion.grouping import Blob, find_pieces, join_pieces
+from tracklane.engines.motion.images import Bytes, Regions, dilate
+from tracklane.engines.motion.memory import Memory, Sighting
 
-_MIN_AREA = 30
+MAX_STOP_SECONDS = 120.0
+"""An object that has stood still for this long becomes a part of the background."""
+_MAX_IDLE_SECONDS = 2.0
+"""The same for something that has appeared without travelling, such as a patch of sun or a clock's digit."""
+_SETTLED_SECONDS, _SETTLED_SHARE = 1.0, 0.9
+"""A region that holds no object joins the background once this share of it has been still for this long."""
+_MAX_NEWCOMERS = 8
+"""If more blobs than this appear at once, beyond the number that there were, they must travel to be shown."""
+
+# The seconds between pictures: at most, while anything moves briskly, and after something has appeared.
+_MAX_INTERVAL, _BRISK_INTERVAL, _NEWCOMER_INTERVAL = 1 / 3, 0.22, 1 / 15
+# The share of its own size that an object should move between pictures, and the most that it may.
+_STRIDE, _MAX_STRIDE = 0.12, 0.6
 
 
 class MotionDetector:
-    """Learns one camera's background from its pictures, and reports what differs from it."""
+    """Learns one camera's background from its pictures, and reports what moves in front of it.
+
+    The same pictures at the same times always give the same detections.
+    """
 
     def __init__(self) -> None:
-        self._background = cv2.createBackgroundSubtractorMOG2()
+        self._background: Background | None = None
+        self._time = 0.0
+        self._sightings: list[Sighting] = []
 
-    def detect(self, picture: Pixels, seconds: float, label: str) -> Detections:
-        """Returns the objects in the camera's next RGB picture, which was taken at `seconds`."""
-        foreground = (self._background.apply(picture) == 255).view(np.uint8)
-        stats = cv2.connectedComponentsWithStats(foreground)[2][1:]
-        stats = stats[stats[:, 4] >= _MIN_AREA]
-        boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]) / np.tile(picture.shape[1::-1], 2)
+    @property
+    def deadline(self) -> float:
+        """The time by which the next picture should come, which is sooner for small and fast objects."""
+        return self._time + min([_MAX_INTERVAL, *map(_interval_for, self._sightings)])
+
+    def detect(self, picture: Pixels, time: float, label: str) -> Detections:
+        """Returns the objects in the camera's next RGB picture, which was taken at `time`, in seconds."""
+        planes = np.array(cv2.split(cv2.GaussianBlur(picture, (3, 3), 0)), np.uint8)
+        # A live stream that is opened again counts its time from 0.
+        seconds = time - self._time if time > self._time else _MAX_INTERVAL
+        self._time = time
+        if self._background is None or self._background.shape != planes.shape:
+            self._background, self._sightings = Background(planes), []
+            return Detections.of()
+        known = len(self._sightings)
+        self._sightings = self._find_objects(self._background, planes, seconds)
+        is_flood = sum(each.is_new for each in self._sightings) > known + _MAX_NEWCOMERS
+        # A newcomer is shown once, so that the tracker can confirm it as soon as it is seen to travel.
+        shown = [each for each in self._sightings if each.travelled or (each.is_new and not is_flood)]
+        boxes = np.array([each.box for each in shown]).reshape(-1, 4) / np.tile(picture.shape[1::-1], 2)
         colours = colour_signatures(picture, boxes).tobytes()
-        return Detections.of(boxes, [0.6] * len(boxes), [label] * len(boxes), colours)
+        return Detections.of(boxes, [_score(each) for each in shown], [label] * len(shown), colours)
+
+    def _find_objects(self, background: Background, planes: Bytes, seconds: float) -> list[Sighting]:
+        """Returns the objects in a picture, and has the background learn the rest of it."""
+        comparison = background.compare(planes, seconds)
+        if not comparison.changed.any():
+            background.learn(planes, seconds, covered=comparison.changed, stale=comparison.changed)
+            return []
+        foreground = find_foreground(comparison)
+        regions = Regions(foreground.covered)
+        memory = Memory(self._sightings, seconds)
+        pieces = find_pieces(foreground.solid, regions)
+        blobs = join_pieces(pieces, memory.recognise(_boxes_of(pieces)))
+        objects_by_blob = memory.follow(_boxes_of(blobs))
+
+        # The parts of an object that look like the background must not be learned either.
+        hulls = np.zeros(planes.shape[1:], bool)
+        for blob, objects in zip(blobs, objects_by_blob, strict=True):
+            if not all(map(_has_become_background, objects)):
+                cv2.fillConvexPoly(hulls.view(np.uint8), blob.hull.astype(np.int32), 1)
+        occupied = regions.total(hulls) > 0
+        settled = regions.mean(comparison.still_seconds > _SETTLED_SECONDS) > _SETTLED_SHARE
+        covered = dilate(regions.mask(occupied) | hulls, 2)
+        background.learn(
+            planes, seconds, covered, stale=foreground.ghosts | regions.mask(settled & ~occupied)
+        )
+        return [sighting for objects in objects_by_blob for sighting in objects]
+
+
+def _boxes_of(blobs: list[Blob]) -> Floats:
+    return np.array([blob.box for blob in blobs]).reshape(-1, 4)
+
+
+def _has_become_background(sighting: Sighting) -> bool:
+    return sighting.rested >= (MAX_STOP_SECONDS if sighting.travelled else _MAX_IDLE_SECONDS)
+
+
+def _interval_for(sighting: Sighting) -> float:
+    """Returns the seconds after which an object should be looked at again."""
+    if sighting.is_new:
+        return _NEWCOMER_INTERVAL
+    sizes_a_second = np.abs(sighting.velocity) / (sighting.box[2:] - sighting.box[:2])
+    seconds_a_size = 1 / max(float(sizes_a_second.max()), 1e-6)
+    return min(max(_STRIDE * seconds_a_size, _BRISK_INTERVAL), _MAX_STRIDE * seconds_a_size)
+
+
+def _score(sighting: Sighting) -> float:
+    """Returns a score on the scale of the model's thresholds, by which 0.5 can start a track."""
+    if sighting.beside_larger and not sighting.is_established:  # It may be a part of its neighbour.
+        return 0.3
+    return 0.9 if sighting.travelled and not sighting.merged else 0.6

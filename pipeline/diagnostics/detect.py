@@ -123,7 +123,9 @@ class Inspector(ExitStack):
     def _detect_last(self, frames: Iterable[Frame]) -> tuple[Frame, Detections]:
         """Plays some frames as a decoder would, and returns the last with its detections."""
         maker, moving = RequestMaker(AuditSchedule()), None
-        for selected in select_frames(frames, CameraOptions(), crop_input=lambda: self._route.crop_input):
+        for selected in select_frames(
+            frames, CameraOptions(), None, lambda: self._route.crop_input, maker.deadline
+        ):
             if selected.detect:
                 moving = maker.find_moving(selected.frame, RequestId(0, selected.number), self._route)
         frame = selected.frame

@@ -84,7 +84,8 @@ class LocalDecoder(threading.Thread):
         threads = min(joblib.cpu_count(), MAX_DECODING_THREADS)
         recording = open_recording(self._camera, threads, self._inference.largest_input)
         audits = self._inference.audits
-        for selected in select_frames(recording, self._camera.options, crop_input=self._inference.crop_input):
+        crop_input, deadline = self._inference.crop_input, self._inference.maker.deadline
+        for selected in select_frames(recording, self._camera.options, None, crop_input, deadline):
             frame = selected.frame
             motion = PackedMotion.pack(selected.motion)
             meta = FrameMeta(
@@ -115,7 +116,9 @@ class LocalDecoder(threading.Thread):
             aspect=lambda: options.aspect,
         )
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
-        schedule = DetectionSchedule(options.detect_every or "auto", crop_input=inference.crop_input)
+        schedule = DetectionSchedule(
+            options.detect_every or "auto", crop_input=inference.crop_input, deadline=inference.maker.deadline
+        )
         degradation = DegradationWatch()
         for item in stream:
             if isinstance(item, UserError):

@@ -31,7 +31,7 @@ class LocalInference:
         deliver: Callable[[Future[InferenceResult]], None],
     ) -> None:
         self.audits = AuditSchedule()
-        self._maker, self._deliver = RequestMaker(self.audits), deliver
+        self.maker, self._deliver = RequestMaker(self.audits), deliver
         teacher = bundle.teacher() if is_guarded(bundle.manifest, options) else None
         self._route = Route(bundle, teacher, reported_classes(bundle.manifest, options))
         self._unanswered: list[Future[InferenceResult]] = []
@@ -66,14 +66,14 @@ class LocalInference:
     def request_detection(self, frame: Frame, meta: FrameMeta, crops: Sequence[Box], live: bool) -> None:
         """Starts detecting a frame, and auditing it if that is due. Both are noted in `meta`."""
         meta.request_id = RequestId(_TOKEN, meta.number)
-        serving, audit = self._maker.requests(frame, meta.request_id, self._route, crops)
+        serving, audit = self.maker.requests(frame, meta.request_id, self._route, crops)
         self._unanswered.append(self._submit(self._serving_pool, frame, serving))
         if self._route.teacher:
             meta.student = self._route.model.digest
         still_auditing = live and self._newest_audit is not None and not self._newest_audit.done()
         if audit and not still_auditing:
             self._newest_audit = self._submit(self._audit_pool, frame, audit)
-            meta.audit = self._maker.open_audit(frame, audit.id, self._route)
+            meta.audit = self.maker.open_audit(frame, audit.id, self._route)
 
     def close(self) -> None:
         """Drops the requests that have not been started, waits for the others, and frees the models."""
@@ -88,7 +88,7 @@ class LocalInference:
             future = Future[InferenceResult]()
             future.set_result(request.result)
         else:
-            picture = self._maker.model_input(frame, request.model.manifest, request.crops)
+            picture = self.maker.model_input(frame, request.model.manifest, request.crops)
             future = pool.submit(self._detect, request, picture)
         future.add_done_callback(self._deliver)
         return future

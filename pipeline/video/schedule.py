@@ -41,8 +41,13 @@ class DetectionSchedule:
         detect_every: DetectEvery,
         start: ResumePoint | None = None,
         crop_input: Callable[[], InputSpec | None] = lambda: None,
+        deadline: Callable[[], float] = lambda: math.inf,
     ) -> None:
-        """`crop_input` returns the input of the camera's model, or None while it is to get no crops."""
+        """`crop_input` returns the input of the camera's model, or None while it is to get no crops.
+
+        `deadline` returns the timestamp by which the model itself asks for another frame, as `motion` does.
+        """
+        self._deadline = deadline
         self._detect_every = detect_every
         self._crop_input = crop_input
         self.far = CropPlanner(start.far if start else None)
@@ -111,6 +116,8 @@ class DetectionSchedule:
         `step` is the seconds since the frame before, and `spike` is the result of `_has_spike`.
         """
         nearest = frame.pts + _NEAREST_STEP * step
+        if nearest > self._deadline():
+            return True
         waited = nearest - self._detected_pts
         if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else MAX_INTERVAL_SECONDS):
             return True

@@ -1,5 +1,6 @@
 """Goes through a recording, measuring each frame's motion and choosing the frames to detect."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -70,16 +71,20 @@ def select_frames(
     options: CameraOptions,
     start: ResumePoint | None = None,
     crop_input: Callable[[], InputSpec | None] = lambda: None,
+    deadline: Callable[[], float] = lambda: math.inf,
 ) -> Iterator[SelectedFrame]:
     """Yields a recording's frames. Only the video decides which are detected, so every run chooses the same.
 
     At each resume point, all state that the point does not hold is dropped. Starting from a resume point
-    therefore gives the same frames as playing up to it and on. `crop_input` is as for `DetectionSchedule`.
+    therefore gives the same frames as playing up to it and on.
+
+    `crop_input` and `deadline` are as for `DetectionSchedule`.
     """
 
     def fresh_state(point: ResumePoint | None) -> tuple[MotionMeter, DetectionSchedule, FrameRateLimiter]:
         limiter = FrameRateLimiter(options.max_fps, point.next_pts if point else 0.0)
-        return MotionMeter(), DetectionSchedule(options.detect_every or "auto", point, crop_input), limiter
+        schedule = DetectionSchedule(options.detect_every or "auto", point, crop_input, deadline)
+        return MotionMeter(), schedule, limiter
 
     meter, schedule, limiter = fresh_state(start)
     number = start.frame if start else 0

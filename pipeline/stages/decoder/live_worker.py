@@ -87,7 +87,11 @@ class LiveWorker(CameraWorker):
         publisher, options = splice.publisher, self.camera.options
         publisher.audits.restart()
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
-        schedule = DetectionSchedule(options.detect_every or "auto", crop_input=self._router.crop_input)
+        schedule = DetectionSchedule(
+            options.detect_every or "auto",
+            crop_input=self._router.crop_input,
+            deadline=publisher.maker.deadline,
+        )
         for frame in filter(None, map(limiter.keep, itertools.chain(splice.unsent, frames))):
             motion = meter.measure(frame, schedule.far.busy_crops)
             if schedule.is_due(frame, motion) and self._request_detection(

@@ -55,7 +55,7 @@ class FramePublisher:
         self._newest_added = self.position
         self._route: Route[ServedModel] | None = None
         self._newest_audit: Audit | None = None
-        self._maker = RequestMaker(self.audits)
+        self.maker = RequestMaker(self.audits)
         self._requested_frame: int | None = None
         self._results = ResultSender(lease.client)
         self._previewer, self._interest = Previewer(), Interest.NONE
@@ -70,7 +70,7 @@ class FramePublisher:
         """
         self._route = route
         request_id = RequestId(self._lease.token, self._next_number)
-        serving, audit = self._maker.requests(frame, request_id, route, crops)
+        serving, audit = self.maker.requests(frame, request_id, route, crops)
         if not self._post_serving_request(frame, serving):
             return False
         self._requested_frame = serving.id.frame
@@ -80,7 +80,7 @@ class FramePublisher:
 
     def replay(self, frame: Frame, route: Route[ServedModel]) -> None:
         """Takes a frame that an earlier decoder had detected, so as to reach the state that it had."""
-        self._maker.find_moving(frame, RequestId(self._lease.token, self._next_number), route)
+        self.maker.find_moving(frame, RequestId(self._lease.token, self._next_number), route)
 
     def add(self, frame: Frame, motion: MotionField | None, pts: float, unix_time: float) -> FrameMeta:
         """Adds a frame to those that `send` will pass on, and returns its metadata for the caller to fill."""
@@ -165,7 +165,7 @@ class FramePublisher:
             if self._camera.live and previous and self._is_queued(previous.queue_entry, queue):
                 return
             entry = request_queues.post(self._lease.client, queue, *self._encode(frame, audit))
-        self._newest_audit = self._maker.open_audit(frame, audit.id, route, entry)
+        self._newest_audit = self.maker.open_audit(frame, audit.id, route, entry)
 
     def _queue_for(self, frame: Frame, model: ServedModel) -> str:
         return model.queue_for(self._camera.name, place(frame, model.manifest).size)
@@ -177,7 +177,7 @@ class FramePublisher:
 
     def _encode(self, frame: Frame, request: Request[ServedModel]) -> tuple[InferenceRequest, Pixels]:
         """Returns a request as it travels to an inference worker."""
-        pixels, crops = self._maker.model_input(frame, request.model.manifest, request.crops).views
+        pixels, crops = self.maker.model_input(frame, request.model.manifest, request.crops).views
         message = InferenceRequest(
             camera=self._camera.name,
             added=self._camera.added,

@@ -45,7 +45,8 @@ class RecordingWorker(CameraWorker):
             start = None
         threads, model_input = self._decoder.threads_per_recording(), self._router.largest_input()
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
-        for selected in select_frames(recording, self.camera.options, start, self._router.crop_input):
+        crop_input, deadline = self._router.crop_input, publisher.maker.deadline
+        for selected in select_frames(recording, self.camera.options, start, crop_input, deadline):
             if selected.number > publisher.position.frame:
                 self._send(publisher, selected)
             elif selected.detect:

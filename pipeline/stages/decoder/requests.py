@@ -3,6 +3,7 @@
 The decoder stage and `tracklane.track` both use this. They differ only in how a request reaches its model.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -91,6 +92,11 @@ class RequestMaker:
         self.audits = audits
         self._scaler = VideoReformatter()
         self._motion: MotionDetector | None = None
+        self._deadline = math.inf
+
+    def deadline(self) -> float:
+        """Returns the timestamp by which the camera's model asks for its next frame. Only `motion` does."""
+        return self._deadline
 
     def requests(
         self, frame: Frame, request_id: RequestId, route: Route[Model], crops: Sequence[Box] = ()
@@ -134,11 +140,12 @@ class RequestMaker:
         As a teacher, too, it must see every detected frame, or its background would be stale at an audit.
         """
         if not (model := route.motion_model):
-            self._motion = None
+            self._motion, self._deadline = None, math.inf
             return None
         self._motion = self._motion or MotionDetector()
         picture = self.model_input(frame, model.manifest).views.whole
         found = self._motion.detect(picture, frame.pts, model.manifest.labels[0])
+        self._deadline = self._motion.deadline if model is route.model else math.inf
         return InferenceResult.from_model(request_id, model.manifest, found, route.classes, audit=False)
 
 
