@@ -1,6 +1,7 @@
 """Decodes a recording under back-pressure, so that no frame is dropped."""
 
 import math
+from dataclasses import replace
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.stage_messages import Ended
@@ -9,6 +10,7 @@ from tracklane.pipeline.stages.decoder.camera_worker import CameraWorker
 from tracklane.pipeline.stages.decoder.publisher import FramePublisher
 from tracklane.pipeline.stages.decoder.requests import Route
 from tracklane.pipeline.transport.request_queues import ServedModel
+from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.selection import SelectedFrame, open_recording, select_frames, time_of
 
 # How far a recording may run ahead of the detector and of the tracker.
@@ -46,7 +48,8 @@ class RecordingWorker(CameraWorker):
         threads, model_input = self._decoder.threads_per_recording(), self._router.largest_input()
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
         crop_input, deadline = self._router.crop_input, publisher.maker.deadline
-        for selected in select_frames(recording, self.camera.options, start, crop_input, deadline):
+        frames = map(self._with_current_aspect, recording)
+        for selected in select_frames(frames, self.camera.options, start, crop_input, deadline):
             if selected.number > publisher.position.frame:
                 self._send(publisher, selected)
             elif selected.detect:
@@ -54,6 +57,11 @@ class RecordingWorker(CameraWorker):
             if self._halted.is_set():
                 return None
         return recording.faults
+
+    def _with_current_aspect(self, frame: Frame) -> Frame:
+        """Gives a frame the camera's `aspect`, which may have changed since the recording was opened."""
+        aspect = self._router.options.aspect
+        return frame if frame.stated_aspect == aspect else replace(frame, stated_aspect=aspect)
 
     def _send(self, publisher: FramePublisher, selected: SelectedFrame) -> None:
         """Adds one frame, and then waits until the stages downstream have room for more."""
