@@ -49,12 +49,13 @@ def build_bundle(
     calibrate: str | None = None,
     device: int | None = None,
     svd: bool = False,
+    aspect: float | None = None,
 ) -> Bundle:
     """Writes a copy of `source` with engines to `out`, and returns it.
 
     It uses the first back end and precision that work, among those that the arguments leave open. `size`
     replaces the model's input sizes. `calibrate` is the footage that INT8 needs. `svd` compresses a trained
-    model's fully connected layers.
+    model's fully connected layers. `aspect` is the footage's true width over its height, if it is squeezed.
     """
     source.manifest.require_network("there is nothing to build")
     spec = source.manifest.input.with_size(size) if size else source.manifest.input
@@ -63,7 +64,9 @@ def build_bundle(
         raise UserError(
             "--precision int8 and --calibrate go together: INT8 needs video or images like yours."
         )
-    pictures = _calibration_pictures(calibrate, spec) if calibrate else sample_pictures()
+    if aspect and not calibrate:
+        raise UserError("--aspect is the shape of the footage for --calibrate.")
+    pictures = _calibration_pictures(calibrate, spec, aspect) if calibrate else sample_pictures()
 
     with staging(out) as folder:
         manifest = replace(source.manifest, input=spec, build=None)
@@ -86,8 +89,8 @@ def build_bundle(
     return Bundle.open(out)
 
 
-def _calibration_pictures(source: str, spec: InputSpec) -> Sequence[Pixels]:
-    pictures = list(read_pictures(source, calibration.PICTURES, spec))
+def _calibration_pictures(source: str, spec: InputSpec, aspect: float | None) -> Sequence[Pixels]:
+    pictures = list(read_pictures(source, calibration.PICTURES, spec, aspect))
     if len(pictures) < calibration.MIN_PICTURES:
         raise UserError(f"Calibration needs {calibration.MIN_PICTURES} pictures, and got {len(pictures)}.")
     return pictures

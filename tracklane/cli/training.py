@@ -154,6 +154,7 @@ def train(out: Path, device: int | None, changes: Sequence[Change], **job: Any) 
     "--size", type=_parse_size, metavar="HxW", help="One input size, in place of the model's usual ones."
 )
 @click.option("--calibrate", metavar="SOURCE", help="For int8: a video, camera or image folder like yours.")
+@options.aspect
 @click.option("--svd", is_flag=True, help="Compress a trained model's fully connected layers.")
 @options.device
 @options.hints
