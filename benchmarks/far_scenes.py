@@ -42,6 +42,9 @@ SCENES = {
     "4k-far-and-near": Scene(UHD, [Inset(0.5, 3000, 300), Inset(2.5, 100, 900)]),
     "1440p-hevc": Scene(QHD, [Inset(0.4, 1500, 400)], codec=HEVC),
     "1080p-noisy": Scene(FHD, [Inset(0.25, 1300, 200)], filters="noise=alls=8:allf=t"),
+    "1080p-middling": Scene(FHD, [Inset(0.5, 200, 600)]),
+    "1080p-larger": Scene(FHD, [Inset(0.75, 1200, 600)]),
+    "1080p-large": Scene(FHD, [Inset(1, 700, 300)]),
     "1080p-5fps": Scene(FHD, [Inset(0.3, 300, 700)], step=5),
     "portrait-tag": Scene((1440, 2560), [Inset(0.4, 900, 500)], filters="transpose=1", turned=True),
     "very-wide": Scene((5120, 1080), [Inset(0.5, 4000, 400)]),
@@ -110,20 +113,28 @@ def drizzle(picture, _, random):
 
 
 def leaves(picture, seconds, _):
-    """Draws bushes of several sizes, which sway by different amounts and at different rates."""
-    random = np.random.default_rng(0)
-    for x, y, radius, sway, hertz in [
-        (300, 300, 30, 8, 0.4),
-        (900, 200, 20, 15, 1.1),
-        (1500, 700, 150, 12, 0.7),
-        (700, 800, 35, 20, 0.25),
-    ]:
-        for _ in range(radius):
-            phase = 2 * np.pi * hertz * seconds + random.uniform(0, 1.5)
-            gust = sway * (np.sin(phase) + 0.3 * np.sin(2.7 * phase))
-            centre = random.uniform(-radius, radius, 2) + np.array([x + gust, y + 0.3 * gust])
-            colour = 30, int(random.integers(60, 200)), 30
-            cv2.ellipse(picture, (centre.tolist(), (18, 9), random.uniform(0, 180)), colour, -1, cv2.LINE_AA)
+    _bush(picture, seconds, (300, 300), radius=30, sway=8, hertz=0.4)
+    _bush(picture, seconds, (900, 200), radius=20, sway=15, hertz=1.1)
+    _bush(picture, seconds, (1500, 700), radius=150, sway=12, hertz=0.7)
+
+
+def branch(picture, seconds, _):
+    """Draws a bush that swings slowly by three quarters of its own size, which is much like a traveller."""
+    _bush(picture, seconds, (700, 800), radius=35, sway=20, hertz=0.25)
+
+
+def _bush(picture, seconds, centre, radius, sway, hertz):
+    random = np.random.default_rng(radius)
+    for _ in range(radius):
+        phase = 2 * np.pi * hertz * seconds + random.uniform(0, 1.5)
+        gust = sway * (np.sin(phase) + 0.3 * np.sin(2.7 * phase))
+        leaf = random.uniform(-radius, radius, 2) + centre + gust * np.array([1, 0.3])
+        colour = 30, int(random.integers(60, 200)), 30
+        cv2.ellipse(picture, (leaf.tolist(), (18, 9), random.uniform(0, 180)), colour, -1, cv2.LINE_AA)
+
+
+def noise(picture, _, random):
+    cv2.add(picture, random.integers(0, 24, picture.shape, np.uint8), picture)
 
 
 def pan(picture, seconds, _):
@@ -134,7 +145,7 @@ def shake(picture, _, random):
     picture[:] = np.roll(picture, random.integers(-2, 3, 2), axis=(0, 1))
 
 
-DISTRACTIONS = {each.__name__: each for each in (clock, rain, drizzle, leaves, pan, shake)}
+DISTRACTIONS = {each.__name__: each for each in (noise, clock, rain, drizzle, leaves, branch, pan, shake)}
 
 
 def write_distraction(name, data, path, seconds=30, rate=10):
@@ -145,4 +156,4 @@ def write_distraction(name, data, path, seconds=30, rate=10):
         DISTRACTIONS[name](picture, frame / rate, random)
         return picture
 
-    write_clip(path, seconds * rate, size=FHD[::-1], draw=draw, rate=rate, preset="superfast")
+    write_clip(path, seconds * rate, size=FHD[::-1], draw=draw, rate=rate, preset="superfast", b="6M")

@@ -16,8 +16,8 @@ from tracklane.engines.manifest import Size
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 
-FAR_PIXELS = 32
-"""An object is far if it is less high than this in the model's input. Models then begin to miss it."""
+_FAR_SHARE = 0.1
+_MAX_FAR_PIXELS = 64
 _BORDER = 0.01
 """A box that comes within this share of a crop's border is taken to be cut by it."""
 _SAME_OBJECT_IOU = 0.5
@@ -39,6 +39,14 @@ class Views(NamedTuple):
     crops: Sequence[Crop] = ()
 
 
+def far_height(whole: Size) -> float:
+    """Returns the height in pixels below which an object is far, in a whole view of this size.
+
+    Models begin to miss such objects. Those with a larger input are mostly trained on larger ones.
+    """
+    return min(_FAR_SHARE * max(whole), _MAX_FAR_PIXELS)
+
+
 def detect_views(detector: Detector, pictures: Sequence[Views], size: Size) -> list[Detections]:
     """Returns one result for each picture. Whole views and crops share batches, at the input size `size`."""
     inputs = [pixels for each in pictures for pixels in (each.whole, *(crop.pixels for crop in each.crops))]
@@ -46,20 +54,22 @@ def detect_views(detector: Detector, pictures: Sequence[Views], size: Size) -> l
     batches = (inputs[start : start + step] for start in range(0, len(inputs), step))
     found = itertools.chain.from_iterable(detector.detect(batch, size) for batch in batches)
     return [
-        merge_views(next(found), len(each.whole), [(crop.box, next(found)) for crop in each.crops])
+        merge_views(
+            next(found), Size(*each.whole.shape[:2]), [(crop.box, next(found)) for crop in each.crops]
+        )
         for each in pictures
     ]
 
 
-def merge_views(whole: Detections, height: int, crops: Sequence[tuple[Box, Detections]]) -> Detections:
-    """Merges the detections of a whole view, `height` pixels high, with those of each crop of it.
+def merge_views(whole: Detections, size: Size, crops: Sequence[tuple[Box, Detections]]) -> Detections:
+    """Merges the detections of a whole view of `size` with those of each crop of it.
 
     Within a crop, far objects are the crop's to report. An object that a crop's border cuts is left to the
     other views. Where several views report one object of one class, the highest score stays.
     """
     if not crops:
         return whole
-    is_far = (whole.boxes[:, 3] - whole.boxes[:, 1]) * height < FAR_PIXELS
+    is_far = (whole.boxes[:, 3] - whole.boxes[:, 1]) * size.height < far_height(size)
     in_a_crop = np.any([_is_uncut(whole.boxes, box) for box, _ in crops], axis=0)
     views = [whole[~(is_far & in_a_crop)]]
     for box, found in crops:

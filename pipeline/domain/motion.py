@@ -55,8 +55,11 @@ class MotionField:
         return MotionField(cells)
 
 
-def grid_for(picture: Size) -> tuple[Size, int]:
-    """Returns the rows and columns of a picture's motion field, and how many macroblocks wide a cell is."""
-    blocks_per_cell = math.ceil(max(picture) / _MACROBLOCK_PIXELS / _MAX_CELLS)
+def grid_for(picture: Size, fine: bool = False) -> tuple[Size, int]:
+    """Returns the rows and columns of a picture's motion field, and how many macroblocks wide a cell is.
+
+    That is one if `fine`.
+    """
+    blocks_per_cell = 1 if fine else math.ceil(max(picture) / _MACROBLOCK_PIXELS / _MAX_CELLS)
     rows, columns = (math.ceil(side / _MACROBLOCK_PIXELS / blocks_per_cell) for side in picture)
     return Size(rows, columns), blocks_per_cell

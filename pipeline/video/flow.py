@@ -34,7 +34,8 @@ class _Measurement(NamedTuple):
 class OpticalFlow:
     """Computes one camera's motion fields with OpenCV's DIS optical flow."""
 
-    def __init__(self) -> None:
+    def __init__(self, long_side: int = _LONG_SIDE_PIXELS) -> None:
+        self._long_side = long_side
         self._last: _Measurement | None = None
         self._extrapolated = 0
         self._scaler = VideoReformatter()
@@ -70,7 +71,7 @@ class OpticalFlow:
         return _to_motion_field(steps, unexplained)
 
     def _grey(self, frame: Frame) -> NDArray[np.uint8]:
-        scale = _LONG_SIDE_PIXELS / max(frame.size)
+        scale = self._long_side / max(frame.size)
         # DIS needs room for its patches on every level of its pyramid.
         size = Size(*(max(64, round(side * scale)) for side in frame.size))
         return frame.scaled(self._scaler, size, "gray", rough=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tracklane.engines.crops import Box
 from tracklane.pipeline.domain.motion import MotionField
-from tracklane.pipeline.video.far.detail import CropFlow
+from tracklane.pipeline.video.far.detail import CropFlow, details_from_vectors
 from tracklane.pipeline.video.flow import OpticalFlow
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.vectors import point_to_previous_frame, read_vectors, to_motion_field
@@ -39,10 +39,6 @@ class MotionMeter:
             self._flow.reset()
             self._crop_flow.reset()
             return None
-        field = self._measure_whole(previous, frame)
-        return self._crop_flow.refine(field, previous, frame, crops)
-
-    def _measure_whole(self, previous: Frame, frame: Frame) -> MotionField:
         if (vectors := read_vectors(frame)) is not None:
             check_due = self._frames_with_vectors % _CHECK_EVERY == 0
             if check_due and not point_to_previous_frame(vectors, previous.image, frame.image):
@@ -50,5 +46,8 @@ class MotionMeter:
             self._frames_with_vectors += 1
             if frame.pts > self._distrusted_until:
                 self._flow.reset()
-                return to_motion_field(vectors, frame)
-        return self._flow.measure(previous, frame)
+                self._crop_flow.reset()
+                field = to_motion_field(vectors, frame)
+                return MotionField(field.cells, details_from_vectors(field, frame, crops))
+        field = self._flow.measure(previous, frame)
+        return MotionField(field.cells, self._crop_flow.details(field, previous, frame, crops))

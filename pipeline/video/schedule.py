@@ -1,7 +1,8 @@
 """Chooses the frames on which the detector runs, and the crops of them that it also gets."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import DetectEvery
@@ -19,6 +20,8 @@ _CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
 _MIN_LOOK_SECONDS = 0.07
 """The least time between two looks for far objects, in which one moves enough to show."""
+_STILL_LOOK_SECONDS = 2 / 3
+"""The time between those looks while nothing changes."""
 _NEAREST_STEP = 0.45
 """Just under half a step picks the frame nearest to a deadline, and the later of two that are as near."""
 _SPIKE_SHARE = 0.15
@@ -52,7 +55,6 @@ class DetectionSchedule:
         self._crop_input = crop_input
         self.far = CropPlanner(start.far if start else None)
         self._looked_pts = -math.inf
-        self._looks = 0
         self.watch = ChangeDetector(start.restless_cells if start else ())
         self.frames_undetected = start.frames_undetected if start else 0
         self._due = start is None
@@ -66,6 +68,17 @@ class DetectionSchedule:
         """Whether a detection is due and has not been made."""
         return self._due
 
+    def previewed(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        """Returns a recording's frames, after looking a moment ahead so that the very first has its crops."""
+        ahead: list[Frame] = []
+        for frame in frames:
+            ahead.append(frame)
+            if frame.pts - ahead[0].pts > _MIN_LOOK_SECONDS:
+                self.far.preview(ahead[0], frame, self._crop_input())
+                break
+        # Unlike the list itself, its iterator lets go of the frames once it is spent.
+        return itertools.chain(iter(ahead), frames)
+
     def is_due(self, frame: Frame, motion: MotionField | None) -> bool:
         """Takes every frame in order, and returns whether to detect it.
 
@@ -75,6 +88,7 @@ class DetectionSchedule:
         step = frame.pts - self._pts
         self._pts = frame.pts
         self.frames_undetected += 1
+        was_due = self._due
         self._due |= frame.first
         if self._detect_every != "auto":
             self._due |= self.frames_undetected >= self._detect_every
@@ -84,8 +98,7 @@ class DetectionSchedule:
             self._due = self._needs_detecting(frame, step, self._has_spike(motion, step))
         if frame.decoded.damaged:
             return False
-        if self._should_look(frame, step):
-            self._looked_pts, self._looks = frame.pts, self._looks + 1
+        if self._should_look(frame, step, newly_due=self._due and not was_due):
             self.far.look(frame, self._crop_input())
             # Far objects may be too small for `watch` to notice, or so small that it takes them for a clock.
             self._due |= self.far.moving and self._detect_every == "auto"
@@ -100,15 +113,15 @@ class DetectionSchedule:
         self.frames_undetected = 0
         self._detected_pts = frame.pts
 
-    def _should_look(self, frame: Frame, step: float) -> bool:
-        """Returns whether to look for far objects in this frame.
-
-        Looks keep in step with detections where they can. The second is early, so that a start misses little.
-        """
+    def _should_look(self, frame: Frame, step: float, newly_due: bool) -> bool:
+        """Returns whether to look for far objects in this frame. Looks keep in step with detections."""
         waited = frame.pts - self._looked_pts
-        if self._looks == 1 or (self._due and self._detect_every == "auto"):
-            return waited > _MIN_LOOK_SECONDS
-        return waited + _NEAREST_STEP * step > AUTO_INTERVAL_SECONDS
+        in_step = newly_due and self._detect_every == "auto" and waited > _MIN_LOOK_SECONDS
+        interval = _STILL_LOOK_SECONDS if self.far.still else AUTO_INTERVAL_SECONDS
+        if in_step or waited + _NEAREST_STEP * step > interval:
+            self._looked_pts = frame.pts
+            return True
+        return False
 
     def _needs_detecting(self, frame: Frame, step: float, spike: bool) -> bool:
         """Returns whether `detect_every: auto` calls for detection, as time is up or the picture changed.

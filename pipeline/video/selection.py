@@ -90,7 +90,7 @@ def select_frames(
     number = start.frame if start else 0
     frames_since_point = 0
     resume_point = None
-    for decoded in recording:
+    for decoded in recording if start else schedule.previewed(iter(recording)):
         if decoded.keyframe and frames_since_point >= RESUME_POINT_FRAMES:
             resume_point = ResumePoint(
                 keyframe=decoded.keyframe,

@@ -37,10 +37,11 @@ _MIN_OBJECTIONS = 6
 """How many vectors must seem to span more than one frame before a frame's vectors are distrusted."""
 
 
-def read_vectors(frame: Frame) -> Vectors | None:
+def read_vectors(frame: Frame, fine: bool = False) -> Vectors | None:
     """Returns the codec's motion vectors for a frame, subsampled to about one for each motion field cell.
 
-    Returns None if the frame has none, or if they may not all refer to earlier frames.
+    Returns None if the frame has none, or if they may not all refer to earlier frames. With `fine`, a cell is
+    a single macroblock, however large the picture.
     """
     image = frame.image
     # Among B-frames a vector may span several frames in either direction, and FFmpeg does not say how many.
@@ -50,14 +51,14 @@ def read_vectors(frame: Frame) -> Vectors | None:
     if (side_data := all_side_data.get(Type.MOTION_VECTORS)) is None:
         return None
     # Vectors come row by row, so taking one for each cell's width of macroblocks still reaches every cell.
-    stride = _layout(Size(image.height, image.width)).macroblocks_per_cell
+    stride = _layout(Size(image.height, image.width), fine).macroblocks_per_cell
     return view_buffer(side_data, _VECTOR)[::stride]
 
 
-def to_motion_field(vectors: Vectors, frame: Frame) -> MotionField:
-    """Returns the motion field of the upright picture that a frame's vectors describe."""
+def to_motion_field(vectors: Vectors, frame: Frame, fine: bool = False) -> MotionField:
+    """Returns the motion field of the upright picture that `read_vectors`, with this `fine`, describes."""
     image = frame.image
-    layout = _layout(Size(image.height, image.width))
+    layout = _layout(Size(image.height, image.width), fine)
     cell = layout.row_start.take(vectors["y"], mode="clip") + layout.column.take(vectors["x"], mode="clip")
     # A vector points back to where its block came from. Blocks coded without one stay unknown.
     steps = -STEPS_PER_PICTURE / int(vectors["scale"][0])
@@ -111,7 +112,7 @@ class _Layout(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _layout(picture: Size) -> _Layout:
-    grid, span = grid_for(picture)
+def _layout(picture: Size, fine: bool) -> _Layout:
+    grid, span = grid_for(picture, fine)
     row, column = (np.arange(side) * cells // side for side, cells in zip(picture, grid, strict=True))
     return _Layout(grid, span, row * grid.width, column)

@@ -27,7 +27,7 @@ _MIN_CONTRAST = 2.5
 """An object differs somewhere by this many times the threshold. Shadows and reflections mostly do not."""
 _MAX_CROWD_DEPTH = 2.5
 """How many far objects, one above the other, a single blob may hold."""
-_CROWD_HEIGHT = 0.6
+_CROWD_HEIGHT = 0.8
 """A crowd's objects must seem this much lower than the limit, since gaps make a near one seem low too."""
 _MAX_BLOBS = 16
 

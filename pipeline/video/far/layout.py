@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tracklane.engines.boxes import Floats
-from tracklane.engines.manifest import Placement
+from tracklane.engines.manifest import Size
 
 MAX_CROPS = 3
 """The most crops of one frame."""
-_IDEAL_SHARE = 0.45
+_IDEAL_SHARE = 0.38
 """The height at which a crop shows its objects if it can, as a share of the input's shorter side."""
 _ENOUGH_PIXELS = 56
 """Objects share a crop if it still shows them this high."""
@@ -47,9 +47,10 @@ class _Group(NamedTuple):
 class CropLayout:
     """Chooses crops for one model input. No crop zooms by more than `max_zoom`."""
 
-    def __init__(self, placement: Placement, max_zoom: float) -> None:
-        self._input = np.array(placement.size[::-1], float)
-        self._picture = np.array(placement.content[::-1], float)
+    def __init__(self, model_input: Size, picture: tuple[float, float], max_zoom: float) -> None:
+        """`picture` is the whole view's width and height."""
+        self._input = np.array(model_input[::-1], float)
+        self._picture = np.array(picture, float)
         self._max_zoom = max_zoom
 
     def cover(self, objects: Floats, heights: Floats, previous: Floats) -> Floats:
@@ -58,8 +59,8 @@ class CropLayout:
         groups.sort(key=lambda group: -sum(group.heights))
         crops: list[Floats] = []
         for group in groups:
-            if not any(self._serves(crop, group, _KEEP_RATIO**2) for crop in crops):
-                kept = (crop for crop in previous if self._serves(crop, group, _KEEP_RATIO))
+            if not any(self._serves(crop, group) for crop in crops):
+                kept = (crop for crop in previous if self._serves(crop, group))
                 crops.append(next(kept, self._around(group)))
         return np.array(crops[:MAX_CROPS]).reshape(-1, 4)
 
@@ -93,8 +94,8 @@ class CropLayout:
         corner = np.clip(centre - sides / 2, 0, self._picture - sides)
         return np.concatenate([corner, corner + sides])
 
-    def _serves(self, crop: Floats, group: _Group, tolerance: float) -> bool:
-        """Returns whether a crop holds a group, at a zoom within a factor of `tolerance` of the right one."""
+    def _serves(self, crop: Floats, group: _Group) -> bool:
+        """Returns whether a crop holds a group, at a zoom near the right one."""
         holds = (crop[:2] <= group.bounds[:2] + 1e-6).all() and (crop[2:] >= group.bounds[2:] - 1e-6).all()
         zoom = (self._input / (crop[2:] - crop[:2])).min()
-        return bool(holds and 1 / tolerance < zoom / self._zoom(group) < tolerance)
+        return bool(holds and 1 / _KEEP_RATIO < zoom / self._zoom(group) < _KEEP_RATIO)

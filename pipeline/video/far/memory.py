@@ -17,7 +17,7 @@ MAX_REST_SECONDS = 3600.0
 """How long a spot stays while something rests in it."""
 _MAX_RESTLESS_SECONDS = 4.0
 """A spot that keeps changing for this long without a traveller holds leaves or the like, and is dropped."""
-_RESTLESS_SHARE = 0.5
+_RESTLESS_SHARE = 0.35
 """A spot is restless if as many of its pixels change as this share of those that are not background."""
 _MIN_FILL = 0.04
 """An object differs from the background in at least this share of a square of its own height."""
@@ -47,10 +47,17 @@ class SpotMemory:
 
     def start(self, grey: Grey) -> None:
         """Takes a thumbnail as the background, with whatever is in the spots."""
-        self.spots = [replace(spot, in_background=True) for spot in self.spots]
+        kept: list[Spot] = []
+        for spot in self.spots:
+            # An object's trail must not be taken for more objects.
+            newer = np.reshape([each.box for each in self.spots if each.idle < spot.idle], (-1, 4))
+            is_trail = spot.idle <= _LINGER_SECONDS and shared_area(np.array(spot.box), newer).any()
+            kept.append(replace(spot, in_background=not is_trail))
+        self.spots = kept
         self._background = grey.copy()
 
     def age(self, seconds: float) -> None:
+        """Lets time pass for the spots."""
         self.spots = [
             replace(each, trust=each.trust - seconds, idle=each.idle + seconds) for each in self.spots
         ]

@@ -8,7 +8,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from tracklane.engines.boxes import shared_area
-from tracklane.engines.crops import FAR_PIXELS, Box
+from tracklane.engines.crops import Box, far_height
 from tracklane.engines.manifest import InputSpec, Placement, Size
 from tracklane.pipeline.domain.far import FarState
 from tracklane.pipeline.video.far.blobs import Blob, Grey, compare, find_blobs, is_everywhere
@@ -45,6 +45,8 @@ class CropPlanner:
         """The parts of the upright picture to enlarge, as fractions of it."""
         self.moving = False
         """Whether something moved in the crops at the last look."""
+        self.still = False
+        """Whether nothing of an object's size had changed at the last look."""
         self._memory = SpotMemory(state.spots)
         self._spotter = Spotter(state)
         self._near: deque[list[Blob]] = deque(maxlen=_NEAR_LOOKS)
@@ -62,29 +64,39 @@ class CropPlanner:
             self.crops, tuple(self._memory.spots), self._spotter.trials_used, self._spotter.restless.cells()
         )
 
+    def preview(self, first: Frame, later: Frame, model_input: InputSpec | None) -> None:
+        """Finds what moves between a video's first frame and a later one, before `look` gets the first."""
+        self.look(first, model_input)
+        self.look(later, model_input)
+        self._history.clear()
+
     def look(self, frame: Frame, model_input: InputSpec | None) -> None:
         """Brings the crops up to date, a few times a second. Without a `model_input`, there are none."""
-        self.moving = False
+        self.moving = self.still = False
         placement = model_input.place(frame.display_size) if model_input else None
         # This goes by the decoded pixels, which a GPU has already scaled down.
         pixels = frame.image.width * frame.image.height
         shrink = math.sqrt(pixels / math.prod(placement.content)) if placement else 0.0
         if not placement or shrink < _MIN_SHRINK:
             self.crops = ()
-            self._memory.clear()
-            self._history.clear()
+            self._forget()
             return
         grey = self._thumbnail(frame)
         if self._history and self._history[-1].grey.shape != grey.shape:
-            self._memory.clear()
-            self._history.clear()
+            self._forget()
         self._history.append(Thumbnail(frame.pts, grey))
         if len(self._history) == 1:
             self._memory.start(grey)
         else:
             min_height = _MIN_SOURCE_PIXELS * math.sqrt(grey.size / pixels)
-            self._follow(min_height, FAR_PIXELS * len(grey) / placement.content.height)
-        self._lay_out(placement, shrink)
+            max_height = far_height(placement.content) * math.sqrt(grey.size / math.prod(placement.content))
+            self._follow(min_height, max_height)
+        self._lay_out(placement, frame.display_size, shrink)
+
+    def _forget(self) -> None:
+        self._memory.clear()
+        self._history.clear()
+        self._near.clear()
 
     def _thumbnail(self, frame: Frame) -> Grey:
         scale = min(1.0, math.sqrt(_THUMBNAIL_PIXELS / math.prod(frame.display_size)))
@@ -103,6 +115,7 @@ class CropPlanner:
             return
         self._upheaval_seconds = 0.0
         far, near = find_blobs(change, min_height, max_height)
+        self.still = not (far or near)
         self._near.append(near)
         self._memory.age(seconds)
         new = self._spotter.spot(
@@ -116,13 +129,15 @@ class CropPlanner:
         zones = near[:, :4] + _NEAR_MARGIN * near[:, 4:] * np.array([-1, -1, 1, 1])
         return [blob for blob in blobs if not shared_area(np.array(blob[:4], float), zones).any()]
 
-    def _lay_out(self, placement: Placement, shrink: float) -> None:
+    def _lay_out(self, placement: Placement, display: Size, shrink: float) -> None:
         if not (spots := self._memory.spots):
             self.crops = ()
             return
-        sides = placement.content[::-1] * 2
+        # A model may stretch the whole view, but it gets crops in their true shape.
+        height, width = np.multiply(display, math.sqrt(math.prod(placement.content) / math.prod(display)))
+        sides = width, height, width, height
         boxes = np.array([spot.box for spot in spots]) * sides
-        heights = np.array([spot.object_height for spot in spots]) * placement.content.height
-        layout = CropLayout(placement, max_zoom=shrink * _MAX_ENLARGEMENT)
+        heights = np.array([spot.object_height for spot in spots]) * height
+        layout = CropLayout(placement.size, (width, height), max_zoom=shrink * _MAX_ENLARGEMENT)
         crops = layout.cover(boxes, heights, np.reshape(self.crops, (-1, 4)) * sides)
         self.crops = tuple(map(tuple, (crops / sides).round(9).tolist()))

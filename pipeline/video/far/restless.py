@@ -31,6 +31,11 @@ class RestlessMap:
         """Returns whether most of a box, in fractions of the picture, is restless."""
         return bool((self._seconds[area_of(box, _GRID)] >= _RESTLESS_SECONDS).mean() >= 0.5)
 
+    def add(self, box: Box, seconds: float) -> None:
+        """Makes a box more restless by `seconds`, or calmer if they are negative."""
+        where = area_of(box, _GRID)
+        self._seconds[where] = np.maximum(self._seconds[where] + seconds, 0)
+
     def update(self, boxes: Sequence[Box], seconds: float) -> None:
         """Records that over the last `seconds` these boxes changed, with no traveller in them."""
         changed = np.zeros(_GRID, bool)

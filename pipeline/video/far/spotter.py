@@ -15,11 +15,16 @@ from tracklane.pipeline.video.far.blobs import Blob, Change
 from tracklane.pipeline.video.far.restless import RestlessMap
 from tracklane.pipeline.video.far.travel import Thumbnail, Travel, judge_travel
 
-_TRUST_SECONDS = 4.0
+_TRUST_SECONDS = 5.0
 """For how long change beside a traveller's spot is taken for that traveller."""
 _RECHECK_SECONDS = 1.0
 """How much of that time passes before it is judged again."""
-_TRIAL_SECONDS = 1.5
+_DOUBT_SECONDS = 2.0
+"""After this much of it, change without travel counts as being in vain."""
+_SWAY_SECONDS = 1.0
+"""A sign of swaying counts as this much change in vain, and a traveller makes up for as much."""
+_TRIAL_SECONDS = 2.5
+_SHORT_TRIAL_SECONDS = 1.3
 _MAX_TRIALS = 2
 _TRIAL_EARNED_SECONDS = 120.0
 """The time in which a camera earns another trial, if its last ones came to nothing."""
@@ -50,6 +55,7 @@ class Spotter:
             beside_near: Whether near objects move too.
         """
         height, width = change.mask.shape
+        seconds = history[-1].pts - history[-2].pts
         spots, hopefuls, in_vain = [], [], []
         for blob in blobs:
             box = blob.left / width, blob.top / height, blob.right / width, blob.bottom / height
@@ -58,19 +64,22 @@ class Spotter:
             if parent and not parent.on_trial and parent.trust > _TRUST_SECONDS - _RECHECK_SECONDS:
                 spots.append(replace(spot, trust=parent.trust))
                 continue
-            travel = judge_travel(blob, change, history, strictly=self.restless.covers(box))
+            strictly = self.restless.covers(box)
+            travel = judge_travel(blob, change, history, strictly)
             if travel is Travel.CERTAIN:
                 spots.append(replace(spot, trust=_TRUST_SECONDS))
+                self.restless.add(box, -_SWAY_SECONDS)
                 if parent and parent.on_trial:
                     self.trials_used -= 1
                 continue
-            if parent:
+            if parent and not (strictly and travel is Travel.SWAYS):
                 spots.append(replace(spot, trust=parent.trust, on_trial=parent.on_trial))
             elif travel is Travel.POSSIBLE:
                 hopefuls.append(spot)
-            if not parent or parent.on_trial:
+            if travel is Travel.SWAYS:
+                self.restless.add(box, _SWAY_SECONDS)
+            elif not parent or parent.on_trial or parent.trust < _TRUST_SECONDS - _DOUBT_SECONDS:
                 in_vain.append(box)
-        seconds = history[-1].pts - history[-2].pts
         self.restless.update(in_vain, seconds)
         self.trials_used = max(0.0, self.trials_used - seconds / _TRIAL_EARNED_SECONDS)
         return spots + self._try(hopefuls, beside_near)
@@ -81,8 +90,9 @@ class Spotter:
         if not hopefuls or self.trials_used > (0 if beside_near else _MAX_TRIALS - 1):
             return []
         self.trials_used += 1
-        chosen = hopefuls[:1] if beside_near else hopefuls
-        return [replace(spot, trust=_TRIAL_SECONDS, on_trial=True) for spot in chosen]
+        if beside_near:
+            return [replace(hopefuls[0], trust=_SHORT_TRIAL_SECONDS, on_trial=True)]
+        return [replace(spot, trust=_TRIAL_SECONDS, on_trial=True) for spot in hopefuls]
 
 
 def _most_trusted_near(spot: Spot, known: Sequence[Spot], aspect: float) -> Spot | None:
