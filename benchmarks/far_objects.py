@@ -5,7 +5,7 @@ import functools
 import tempfile
 from pathlib import Path
 
-import numpy as np
+import msgspec
 
 import tracklane
 from benchmarks.far_scenes import (
@@ -18,7 +18,7 @@ from benchmarks.far_scenes import (
     write_scene,
 )
 from benchmarks.peers import DATA
-from tests.support.hota import hota
+from tests.support.hota import hota, tracks_in
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.video.recording import Recording
@@ -29,13 +29,8 @@ LABELLED = "MOT16-09", "MOT16-11-start", "PETS09-S2L1", "TUD-Campus"
 
 def score(video, labels, model):
     """Returns the HOTA of the people in a video."""
-    rows = []
-    for result in tracklane.track(video, model, classes=["person"]):
-        for each in result.objects:
-            left, top, right, bottom = each.box
-            if each.id is not None:
-                rows.append([result.frame + 1, each.id, left, top, right - left, bottom - top])
-    return hota((labels, np.reshape(rows, (-1, 6)))) if rows else 0.0
+    results = tracklane.track(video, model, classes=["person"])
+    return hota((labels, tracks_in(msgspec.to_builtins(result.message) for result in results)))
 
 
 def crops_in(video, model):
@@ -59,7 +54,8 @@ def report_scene(name, data, folder, model):
     scores = ""
     if (labels := labels_of(scene, data)) is not None:
         clean = made(folder / f"{name}.alone.mp4", lambda path: write_scene(alone, data, path))
-        scores = f"HOTA {score(video, labels, model):.1f}, alone {score(clean, labels_of(alone, data), model):.1f}; "
+        alone_hota = score(clean, labels_of(alone, data), model)
+        scores = f"HOTA {score(video, labels, model):.1f}, alone {alone_hota:.1f}; "
     print(f"{name:18}{scores}{crops_in(video, model)}", flush=True)
 
 

@@ -16,6 +16,8 @@ Grey = NDArray[np.uint8]
 # A pixel has changed when it differs by _MIN_LEVELS plus a multiple of the difference in calm parts.
 _MIN_LEVELS = 14
 _NOISE_MULTIPLE = 5
+_MAX_LEVELS = 32
+"""More than this is never noise. Without the limit, a moving camera would pass for a noisy one."""
 _TILE_PIXELS = 48
 _MAX_CHANGED_TILES = 0.7
 """With change in more than this share of the tiles that show anything, the camera moves or it pours."""
@@ -71,7 +73,7 @@ def compare(grey: Grey, earlier: Grey) -> Change:
     lower, drift, upper = sample[[len(sample) * tenths // 10 for tenths in (3, 5, 7)]].tolist()
     expected = cv2.add(earlier, np.array([float(drift)])) if drift else earlier
     levels = np.asarray(cv2.absdiff(grey, expected), np.uint8)
-    threshold = _MIN_LEVELS + _NOISE_MULTIPLE * (upper - lower) / 2
+    threshold = min(_MIN_LEVELS + _NOISE_MULTIPLE * (upper - lower) / 2, _MAX_LEVELS)
     return Change(levels, threshold, np.asarray(cv2.threshold(levels, threshold, 1, cv2.THRESH_BINARY)[1]))
 
 
