@@ -13,6 +13,37 @@ _MIN_SPAN = 0.5
 """The corners that agree must span this share of the picture each way, or they may be on one object."""
 _MIN_SHIFT = 0.8
 """In pixels. The comparison with the background tolerates less than this."""
+_BELT_STEPS = 4
+"""Movement in one direction, in this many pictures in a row, is that of a conveyor belt."""
+_SAME_DIRECTION = 0.97
+"""The least cosine of the angle between two such movements."""
+
+
+class ConveyorWatch:
+    """Tells a belt that fills the picture from a camera that moves: only a belt keeps going one way."""
+
+    def __init__(self) -> None:
+        self._direction = np.zeros(2)
+        self._steps = 0
+
+    @property
+    def has_belt(self) -> bool:
+        return self._steps >= _BELT_STEPS
+
+    def is_belt(self, transform: NDArray[np.float64]) -> bool:
+        """Takes each (2, 3) movement that is measured, and returns whether it is a belt's."""
+        direction = transform[:, 2] / max(float(np.hypot(*transform[:, 2])), 1e-6)
+        if direction @ self._direction > _SAME_DIRECTION:
+            self._steps += 1
+            return self.has_belt
+        if not self.has_belt:
+            self._direction, self._steps = direction, 1
+        return False
+
+    def note_stillness(self) -> None:
+        """Takes a picture without movement. A belt that is known stays so, since belts stop and start."""
+        if not self.has_belt:
+            self._steps = 0
 
 
 def find_corners(background: Levels) -> NDArray[np.float32]:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from tracklane.engines.motion.alignment import camera_movement, find_corners
+from tracklane.engines.motion.alignment import ConveyorWatch, camera_movement, find_corners
 from tracklane.engines.motion.exposure import match_exposure, match_light
 from tracklane.engines.motion.images import Bytes, Levels, Mask, brightness, despeckle, dilate, erode
 
@@ -59,6 +60,7 @@ class Background:
         """Where the last picture showed objects or their shadows."""
         self._corners = np.zeros((0, 2), np.float32)
         self._corners_age = math.inf
+        self._conveyor = ConveyorWatch()
         self._noise: Levels = np.zeros(picture.shape[1:], np.float32)
         """A running median of each pixel's change between pictures. Leaves and water have a high one."""
         self._last_difference = np.zeros_like(self._noise)
@@ -101,10 +103,7 @@ class Background:
     def _compare(self, picture: Bytes, planes: Levels) -> Comparison:
         background = np.stack([cv2.convertScaleAbs(plane) for plane in planes])
         background_grey = brightness(planes)
-        # The whole picture's noise is known at once, whereas a pixel's own takes seconds to learn.
-        # Subtracting nearby samples from each other cancels any change of light.
-        sample = np.sort(np.abs(np.diff(picture[:, ::23, ::5] - planes[:, ::23, ::5])), axis=None)
-        noise = np.maximum(self._noise, min(float(sample[len(sample) // 3]), _MAX_NOISE))
+        noise = np.maximum(self._noise, self._overall_noise(picture, planes))
         threshold = cv2.addWeighted(background_grey, _BRIGHTNESS_SHARE, noise, _NOISE_MULTIPLE, _MIN_LEVELS)
         # A pixel must be unlike all the background within a pixel of it, which allows for vibration.
         excess = np.maximum.reduce(
@@ -124,8 +123,30 @@ class Background:
             proven_seconds=self._proven_seconds,
         )
 
+    def _overall_noise(self, picture: Bytes, planes: Levels) -> float:
+        """Returns the whole picture's noise, which is known at once, whereas a pixel's own takes seconds."""
+        differences = picture[:, ::23, ::5] - planes[:, ::23, ::5]
+        # Subtracting nearby samples from each other cancels any change of light.
+        sample = np.sort(np.abs(np.diff(differences, prepend=0)), axis=None)
+        if self._conveyor.has_belt:  # Its moving texture is noise too, though it fills only a part.
+            return min(float(sample[len(sample) * 2 // 3]), 1.5 * _MAX_NOISE)
+        return min(float(sample[len(sample) // 3]), _MAX_NOISE)
+
     def _follow_camera(self, comparison: Comparison, seconds: float) -> Levels | None:
         """Returns the background's planes as they would be if the camera has moved, or None if it has not."""
+        transform = self._measure_movement(comparison, seconds)
+        if transform is None:
+            self._conveyor.note_stillness()
+        if transform is None or self._conveyor.is_belt(transform):
+            return None
+        moved = comparison.picture.astype(np.float32)  # This stays where new ground has come into view.
+        for old, new in zip(self._planes, moved, strict=True):
+            # Interpolating would blur the background a little more with every shake.
+            cv2.warpAffine(old, transform, old.shape[::-1], new, cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
+        return moved
+
+    def _measure_movement(self, comparison: Comparison, seconds: float) -> NDArray[np.float64] | None:
+        """Returns `camera_movement`, but spares the work unless the background's corners have changed."""
         self._corners_age += seconds
         if not comparison.changed.any():
             return None
@@ -135,14 +156,7 @@ class Background:
         differences = dilate(np.abs(comparison.grey - comparison.background_grey))[y, x]
         if np.count_nonzero(differences > comparison.threshold[y, x]) <= _SUSPECT_SHARE * len(x):
             return None
-        transform = camera_movement(comparison.background_grey, comparison.grey, self._corners)
-        if transform is None:
-            return None
-        moved = comparison.picture.astype(np.float32)  # This stays where new ground has come into view.
-        for old, new in zip(self._planes, moved, strict=True):
-            # Interpolating would blur the background a little more with every shake.
-            cv2.warpAffine(old, transform, old.shape[::-1], new, cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
-        return moved
+        return camera_movement(comparison.background_grey, comparison.grey, self._corners)
 
     def _time_changes(self, comparison: Comparison, seconds: float) -> None:
         """Updates each pixel's noise and stillness, in place."""

@@ -13,6 +13,8 @@ from tracklane.engines.motion.grouping import Blob, find_pieces, join_pieces
 from tracklane.engines.motion.images import Bytes, Regions, dilate
 from tracklane.engines.motion.memory import Memory, Sighting
 
+TRAVELLED_SCORE = 0.9
+"""The least score of an object that has travelled, and that has a blob of its own."""
 MAX_STOP_SECONDS = 120.0
 """An object that has stood still for this long becomes a part of the background."""
 _MAX_IDLE_SECONDS = 2.0
@@ -73,7 +75,7 @@ class MotionDetector:
         memory = Memory(self._sightings, seconds)
         pieces = find_pieces(foreground.solid, regions)
         blobs = join_pieces(pieces, memory.recognise(_boxes_of(pieces)))
-        objects_by_blob = memory.follow(_boxes_of(blobs))
+        objects_by_blob = memory.follow(_boxes_of(blobs), foreground.solid)
 
         # The parts of an object that look like the background must not be learned either.
         hulls = np.zeros(planes.shape[1:], bool)
@@ -107,7 +109,9 @@ def _interval_for(sighting: Sighting) -> float:
 
 
 def _score(sighting: Sighting) -> float:
-    """Returns a score on the scale of the model's thresholds, by which 0.5 can start a track."""
+    """Returns a score on the scale of the model's thresholds: 0.5 can start a track, and 0.95 is certain."""
     if sighting.beside_larger and not sighting.is_established:  # It may be a part of its neighbour.
         return 0.3
-    return 0.9 if sighting.travelled and not sighting.merged else 0.6
+    if sighting.merged or not sighting.travelled:
+        return 0.6
+    return 0.97 if sighting.is_established else TRAVELLED_SCORE

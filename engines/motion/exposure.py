@@ -13,7 +13,7 @@ _DARKEST, _BRIGHTEST = 4, 250
 _MAX_CONTRAST_CHANGE = 2.0
 _MIN_IMPROVEMENT = 0.8
 """A change of contrast is believed if it brings the error below this share of that of a gain alone."""
-_MIN_LOCAL_CHANGE, _MAX_LOCAL_CHANGE = 0.02, 0.15
+_MIN_LOCAL_CHANGE, _MAX_LOCAL_CHANGE = 0.02, 0.22
 """The range of a local change of light between two pictures. Less is noise, and more is an object."""
 _LIGHT_SAMPLES = 2.5
 """The width over which a local change of light is averaged, as a standard deviation in samples."""

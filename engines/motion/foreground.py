@@ -36,9 +36,12 @@ _MIN_PROVEN_SECONDS = 1.0
 
 _SOFT_EDGE = 0.5
 """The strongest edge that light or the inside of a shadow may have, as a multiple of the noise threshold."""
+_MIN_OUTLINE = 0.7
+"""The least mean strength of an object's outline, in the same unit."""
 _MAX_LIGHT_TINT = 1.5
 _MIN_FADING_OUTLINE = 0.2
 """The share of its outline along which a patch of light must fade into the background."""
+_MIN_CORRELATION = 0.85
 
 _DARKEST_SHADOW = 0.42
 """The least share of the background's brightness that a shadow with a sharp edge leaves."""
@@ -111,9 +114,15 @@ def _sort_pixels(comparison: Comparison) -> Foreground:
     shading = _Shading.of(comparison)
     light = _find_light(shading, changed)
     sharp = despeckle(changed & ~light)
+    sharp &= ~_find_relit(comparison, sharp)
+
+    regions, outline = Regions(sharp), sharp & ~erode(sharp)
+    # Noise leaves shreds of light. They have no more of an outline or a colour than it has.
+    has_outline = regions.mean(dilate(shading.edges), outline) > _MIN_OUTLINE
+    sharp = regions.mask(has_outline | (regions.mean(shading.tint) > _MAX_LIGHT_TINT))
 
     solid = despeckle(sharp & ~_find_shadows(shading, sharp))
-    solid = close(solid | _find_grey_objects(shading, sharp, solid))
+    solid = close(solid | regions.mask(_are_grey_objects(regions, shading, sharp, solid)))
     return Foreground(solid, sharp | solid, ghosts)
 
 
@@ -142,6 +151,19 @@ def _find_light(shading: _Shading, changed: Mask) -> Mask:
     return regions.mask(regions.total(dilate(~changed)) > _MIN_FADING_OUTLINE * outline)
 
 
+def _find_relit(comparison: Comparison, changed: Mask) -> Mask:
+    """Returns the regions that show the background's own pattern, with another contrast.
+
+    A camera's response is not linear, so a change of exposure leaves such regions on the road's markings.
+    """
+    regions = Regions(dilate(changed, 2))
+    new, old = comparison.grey, comparison.background_grey
+    new_mean, old_mean = regions.mean(new), regions.mean(old)
+    covariance = regions.mean(new * old) - new_mean * old_mean
+    variances = (regions.mean(new * new) - new_mean**2) * (regions.mean(old * old) - old_mean**2)
+    return regions.mask((covariance > 0) & (covariance**2 > _MIN_CORRELATION**2 * (variances + 1)))
+
+
 def _find_shadows(shading: _Shading, sharp: Mask) -> Mask:
     """Returns the shadows that have an edge: patches that are evenly darker, with the background's colour.
 
@@ -154,9 +176,9 @@ def _find_shadows(shading: _Shading, sharp: Mask) -> Mask:
     return shade & dilate(patches.mask(is_shadow), _SHADOW_RIM)
 
 
-def _find_grey_objects(shading: _Shading, sharp: Mask, solid: Mask) -> Mask:
-    """Returns the regions that have a shadow's colour, but no object beside them that could cast it."""
-    regions, outline, inside = Regions(sharp), sharp & ~erode(sharp), erode(sharp, 3)
+def _are_grey_objects(regions: Regions, shading: _Shading, sharp: Mask, solid: Mask) -> Mask:
+    """Returns for each region whether it has a shadow's colour, but no object that could cast it."""
+    outline, inside = sharp & ~erode(sharp), erode(sharp, 3)
     is_alone = regions.mean(dilate(solid, 2), outline) < _MIN_SOLID_OUTLINE
     is_alone |= regions.total(solid) < MIN_OBJECT_PIXELS
     has_outline = regions.mean(shading.edges, outline) > 1.5 * _SOFT_EDGE
@@ -164,4 +186,4 @@ def _find_grey_objects(shading: _Shading, sharp: Mask, solid: Mask) -> Mask:
     texture = regions.mean(shading.texture, inside)
     texture_lost = regions.mean(shading.steps / shading.ratio, inside)
     is_clear = (texture > _MIN_TEXTURE) & (texture_lost < _MAX_TEXTURE_LOST * texture)
-    return regions.mask(is_alone & has_outline & ~is_clear)
+    return is_alone & has_outline & ~is_clear

@@ -11,6 +11,8 @@ from tracklane.engines.boxes import Floats, shared_area
 from tracklane.engines.motion.images import Mask, Regions
 
 MIN_OBJECT_PIXELS = 24
+_MIN_SIDE = 4
+"""Anything thinner is taken for a seam, a wire or an edge that trembles."""
 _MIN_PIECE_PIXELS = 6
 _MAX_PIECES = 300
 """Only this many of the largest pieces are kept, which bounds the work on a picture of snow or static."""
@@ -18,6 +20,8 @@ _MIN_FILL = 0.5
 """The pieces of one object fill at least this share of their convex hull."""
 _MINOR_SHARE = 0.2
 """A piece with less than this share of a larger one's pixels may be its mirror, hand or foot."""
+_MAX_MINOR_GROWTH = 0.15
+"""By what share such a piece may enlarge the hull, beyond a few times its own pixels."""
 _TWIN_SHARE = 0.85
 """Pieces that are more alike in size than this are taken for a row of like things, as on a conveyor."""
 
@@ -103,40 +107,50 @@ def join_pieces(pieces: list[Blob], pasts: list[Past]) -> list[Blob]:
                     whole, free[index], grown = whole.joined(pieces[index]), False, True
                     past = past if past.owner is not None or pasts[index].owner is None else pasts[index]
         blobs.append(whole)
-    return [blob for blob in blobs if blob.pixels >= MIN_OBJECT_PIXELS]
+    return [
+        blob
+        for blob in blobs
+        if blob.pixels >= MIN_OBJECT_PIXELS and min(blob.box[2:] - blob.box[:2]) >= _MIN_SIDE
+    ]
 
 
 def _belong_together(whole: Blob, past: Past, part: Blob, part_past: Past) -> bool:
+    has_same_owner = past.owner is not None and past.owner == part_past.owner
+    if not (has_same_owner or past.owner is None or part_past.owner is None):
+        return False
     is_linked = whole.region == part.region
-    if past.owner is not None and part_past.owner is not None:
-        if past.owner != part_past.owner:
-            return False
-        # Two like pieces that come apart are two objects that came in together.
-        may_be_part = is_linked or part.pixels < 0.5 * whole.pixels
-        if may_be_part and _gap(whole, part) < _OWN_PART_GAP * part_past.owner_width:
-            return True
-
     slack = _LINKED_GAP if is_linked else 1.0
     joint_area = _pixels_within(whole.joined(part).hull)
-    added_area = joint_area - _pixels_within(whole.hull)
-    if added_area < 0.5 * part.pixels:  # It lies within the other.
-        return True
-    is_minor = part.pixels < _MINOR_SHARE * whole.pixels and added_area < 2 * _MINOR_SHARE * whole.pixels
-    if is_minor and _gap(whole, part) < slack * _MINOR_GAP * math.sqrt(whole.pixels):
-        return True
-    if slack * (whole.pixels + part.pixels) < _MIN_FILL * joint_area:
+    fill = (whole.pixels + part.pixels) / joint_area
+    if slack * fill < _MIN_FILL:
         return False
+    # Without the test of fill, a blob in dense traffic would swallow one neighbour after another.
+    if fill >= _MIN_FILL:
+        added_area, gap = joint_area - _pixels_within(whole.hull), _gap(whole, part)
+        if added_area < 0.5 * part.pixels:  # It lies within the other.
+            return True
+        is_minor = part.pixels < _MINOR_SHARE * whole.pixels
+        is_minor &= added_area < 3 * part.pixels + _MAX_MINOR_GROWTH * whole.pixels
+        if is_minor and gap < slack * _MINOR_GAP * math.sqrt(whole.pixels):
+            return True
+        # Two like pieces that come apart are two objects that came in together.
+        may_be_part = has_same_owner and (is_linked or part.pixels < 0.5 * whole.pixels)
+        if may_be_part and gap < _OWN_PART_GAP * part_past.owner_width:
+            return True
     if not is_linked and part.pixels > _TWIN_SHARE * whole.pixels:
         return False
     heading = part_past.heading if past.heading is None else past.heading
-    return _are_slices(whole, part, heading, slack) or _are_stacked(whole, part, slack)
+    goes_up_or_down = heading is not None and abs(heading[1]) > abs(heading[0])
+    return _are_slices(whole, part, heading, slack) or (
+        not goes_up_or_down and _are_stacked(whole, part, slack)
+    )
 
 
 def _are_slices(whole: Blob, part: Blob, heading: Floats | None, slack: float) -> bool:
     """Returns whether two blobs look like a vehicle that its windscreen cuts in two, across its heading."""
     if heading is None or not (row := _Row.of(whole, part, heading)):
         return False
-    has_slice = (row.lengths < 0.85 * row.widths).any() and row.widths.min() > 0.6 * row.width
+    has_slice = (row.lengths < 0.85 * row.widths).any() and row.widths.min() > 0.7 * row.width
     is_long = row.length > 1.2 * row.width or whole.is_cut_off or part.is_cut_off
     return bool(has_slice and is_long and row.gap < slack * _SLICE_GAP * row.width)
 

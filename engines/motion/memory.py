@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats, area, iou, shared_area, to_centred
 from tracklane.engines.motion.grouping import Past
+from tracklane.engines.motion.images import Mask
 
 _MIN_STEP, _MIN_STEP_SHARE = 2.0, 0.1
 """A blob has moved when its centre has shifted by this many pixels, and by this share of its shorter side."""
@@ -26,6 +27,8 @@ _MIN_WITHIN = 0.7
 """A box lies within another if this share of it does."""
 _MAX_HIDDEN_SECONDS = 1.5
 """An object whose box lies within another's for this long is taken for a part of it."""
+_MIN_FILLED = 0.3
+"""An object is gone from a blob if less than this share of its estimated box is foreground."""
 _MAX_LEAP = 3.0
 """How many times its own size an object may be from where it was expected."""
 _MAX_PREDICTION_SECONDS = 1.0
@@ -89,8 +92,11 @@ class Memory:
             for piece, overlaps in zip(pieces, iou(pieces, self._expected), strict=True)
         ]
 
-    def follow(self, blobs: Floats) -> list[list[Sighting]]:
-        """Returns the objects that each of (N, 4) blobs holds. That is one, unless several have met."""
+    def follow(self, blobs: Floats, solid: Mask) -> list[list[Sighting]]:
+        """Returns the objects that each of (N, 4) blobs holds. That is one, unless several have met.
+
+        `solid` marks the pixels of all the blobs.
+        """
         overlaps = iou(blobs, self._expected)
         # A small object may move more than its own size before its speed is known.
         strays = np.ix_(~overlaps.any(axis=1), ~overlaps.any(axis=0))
@@ -100,7 +106,8 @@ class Memory:
         holds = is_heir & covers & np.array([each.is_established for each in self._sightings], bool)
         found = []
         for row, (box, beside_larger) in enumerate(zip(blobs, _beside_larger(blobs).tolist(), strict=True)):
-            if holds[row].sum() > 1 and len(members := self._share_out(box, np.flatnonzero(holds[row]))) > 1:
+            members = self._share_out(box, np.flatnonzero(holds[row]), solid) if holds[row].sum() > 1 else []
+            if len(members) > 1:
                 found.append(members)
             elif overlaps[row].any():
                 index = int(overlaps[row].argmax())
@@ -125,8 +132,8 @@ class Memory:
             return replace(sighting, alone=0.0, velocity=last.velocity)
         return sighting if beside_larger else replace(sighting, alone=last.alone + self._seconds)
 
-    def _share_out(self, blob: Floats, members: NDArray[np.intp]) -> list[Sighting]:
-        """Returns the sightings of the objects that have formed a blob, less those that are long hidden."""
+    def _share_out(self, blob: Floats, members: NDArray[np.intp], solid: Mask) -> list[Sighting]:
+        """Returns the sightings of the objects that have formed a blob, less any that are hidden or gone."""
         boxes = _fit_within(self._expected[members], blob)
         areas = area(boxes)
         ranks = areas.argsort(kind="stable").argsort()
@@ -137,7 +144,9 @@ class Memory:
         for index, box, within_others in zip(members, boxes, within, strict=True):
             last = self._sightings[index]
             hidden = last.hidden + self._seconds if within_others.any() else 0.0
-            if hidden <= _MAX_HIDDEN_SECONDS:
+            left, top, right, bottom = box.astype(int)
+            filled = np.count_nonzero(solid[top:bottom, left:right]) / area(box)
+            if hidden <= _MAX_HIDDEN_SECONDS and filled >= _MIN_FILLED:
                 sightings.append(replace(last.moved_to(box, self._seconds, merged=True), hidden=hidden))
         return sightings
 

@@ -49,6 +49,8 @@ class Road:
     camera: Callable = lambda seconds: (0, 0, 0)
     """Gives the camera's shift in x and y, and its turn in degrees."""
     texture: float = 5.0
+    belt_speed: float = 0.0
+    """How fast the ground itself moves to the right, in pixels a second."""
 
     def boxes(self, seconds):
         """Returns the visible part of each thing that is in the picture, (N, 4)."""
@@ -57,7 +59,7 @@ class Road:
         return boxes[boxes[:, 2] > boxes[:, 0]]
 
     def picture(self, seconds):
-        ground = _ground(self.texture)
+        ground = np.roll(_ground(self.texture), round(self.belt_speed * seconds), axis=1)
         scene = ground.copy()
         for thing in self.things if self.shadow else ():
             area = _area(thing.box(seconds) + self.shadow * 2)

@@ -10,6 +10,7 @@ from tracklane.pipeline.stages.decoder.camera_worker import CameraWorker
 from tracklane.pipeline.stages.decoder.publisher import FramePublisher
 from tracklane.pipeline.stages.decoder.requests import Route
 from tracklane.pipeline.transport.request_queues import ServedModel
+from tracklane.pipeline.video.errors import VideoError
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.selection import SelectedFrame, open_recording, select_frames, time_of
 
@@ -43,13 +44,15 @@ class RecordingWorker(CameraWorker):
         """
         if not (route := self._await_route(publisher, math.inf)):
             return None
-        if route.motion_model:  # Its background depends on all that came before, which no resume point holds.
-            start = None
+        # The background of `motion` depends on all that came before, so it replays the whole recording.
+        start, replayed_to = (None, start) if route.motion_model else (start, None)
         threads, model_input = self._decoder.threads_per_recording(), self._router.largest_input()
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
         crop_input, deadline = self._router.crop_input, publisher.maker.deadline
         frames = map(self._with_current_aspect, recording)
         for selected in select_frames(frames, self.camera.options, start, crop_input, deadline):
+            if replayed_to and selected.number == replayed_to.frame:
+                _check_same_place(selected, replayed_to)
             if selected.number > publisher.position.frame:
                 self._send(publisher, selected)
             elif selected.detect:
@@ -104,3 +107,10 @@ class RecordingWorker(CameraWorker):
             return False
         status = self._read_status()
         return not publisher.audits.take_verdict(status.guard, status.published.position.frame)
+
+
+def _check_same_place(selected: SelectedFrame, point: ResumePoint) -> None:
+    """Refuses to go on if a frame's number is not what it was, as when a folder has lost earlier files."""
+    keyframe = selected.resume_point.keyframe if selected.resume_point else None
+    if not keyframe or (keyframe.file, keyframe.packet) != (point.keyframe.file, point.keyframe.packet):
+        raise VideoError(f"the video before {point.keyframe.file}, in which it had stopped, has changed")
