@@ -125,13 +125,15 @@ class Build(Struct, frozen=True, kw_only=True):
     """Whether the engines could be checked where they were built. If not, their first load checks them."""
 
 
-class Teacher(Struct, frozen=True):
+class Teacher(Struct, frozen=True, omit_defaults=True):
     """The model that labelled a student's footage. The student's bundle holds a copy of it."""
 
     digest: str
     """The `Bundle.digest` of the teacher."""
     agreement: float
     """How well the student agreed with the teacher on the held-out footage, from 0 to 1."""
+    sees_only_motion: bool = False
+    """Whether the teacher is the `motion` model, which misses objects that the student rightly sees."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -32,6 +32,7 @@ from tracklane.pipeline.video.frames import (
 )
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.receiver import Receiver
+from tracklane.pipeline.video.recording import Recording
 from tracklane.training.progress import Clock
 
 log = logging.getLogger(__name__)
@@ -105,6 +106,22 @@ def sample(
         raise UserError(f"Cannot read {redact(source)}: {errors[0]}.")
     if errors:
         log.warning("%d of the files cannot be read to their end: %s.", len(errors), errors[0])
+
+
+def play(source: str, seconds: float, clock: Clock, aspect: float | None = None) -> Iterator[Frame]:
+    """Yields every frame of a recording from its start, until it ends or `seconds` have passed on `clock`."""
+    recording, began, frame = Recording(expand(source), aspect=aspect), clock(), None
+    for frame in recording:
+        yield frame
+        if clock() - began > seconds:
+            log.info("There was time to read the first %.0f s of the footage.", frame.pts)
+            break
+    if frame is None:
+        raise UserError(
+            f"Cannot read {redact(source)}: {'; '.join(recording.faults) or 'it holds no frames'}."
+        )
+    for fault in recording.faults:
+        log.warning("In the footage, %s.", fault)
 
 
 def watch(source: str, seconds: float, interval: float, aspect: float | None = None) -> Iterator[Frame]:

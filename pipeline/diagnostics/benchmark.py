@@ -29,6 +29,7 @@ def benchmark(
     if prove_gpu and not gpus.gpu_names():
         raise UserError("--gpu needs an NVIDIA GPU, and none was found.")
     bundle = model.bundle()
+    bundle.manifest.require_network("there is no back end to measure")
     hardware = nvdec.Nvdec(device or 0, lambda: bundle.manifest.input) if nvdec.is_wanted(decoder) else None
     # This comes first, while no back end has started CUDA here: in a pipeline, a decoder has its own process.
     decoding = capacity.decoding_rate(bundle.manifest.input, hardware)
@@ -54,7 +55,7 @@ def benchmark(
         for batch in sorted(batch_sizes):  # The estimate uses the last, which is the largest.
             detection = capacity.detection_rate(detector, batch)
             yield Finding("detector", f"{detection.per_second:.1f} pictures/s in batches of {batch}")
-    if bundle.manifest.teacher:
+    if bundle.manifest.teacher and not bundle.manifest.teacher.sees_only_motion:
         audits = _teacher_rate(bundle.teacher(), backend, device)
         yield Finding("teacher", f"{audits.per_second:.1f} pictures/s")
         detection = capacity.with_audits(detection, audits)

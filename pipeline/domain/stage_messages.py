@@ -161,6 +161,7 @@ class Audit(Struct, array_like=True):
     """True if the frame's first request went to the teacher, and this one to the student."""
     expected_agreement: float
     """How well the two models agreed on held-out footage when the student was trained, from 0 to 1."""
+    teacher_sees_only_motion: bool = False
 
 
 class FrameMeta(Struct, array_like=True):

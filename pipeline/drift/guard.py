@@ -19,6 +19,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tracklane.engines.comparison import compare
+from tracklane.engines.detections import Detections
 from tracklane.engines.manifest import InputSpec, Manifest, Teacher
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.stage_messages import Audit, FrameMeta, InferenceResult, QueueEntry, RequestId
@@ -56,17 +57,27 @@ def largest_input(models: Iterable[Manifest]) -> InputSpec:
 
 
 def judge(
-    state: GuardState, student: InferenceResult, teacher: InferenceResult, expected_agreement: float
+    state: GuardState,
+    student: InferenceResult,
+    teacher: InferenceResult,
+    expected_agreement: float,
+    teacher_sees_only_motion: bool = False,
 ) -> GuardState:
-    """Returns the guard's next state, given both models' results for one frame."""
+    """Returns the guard's next state, given both models' results for one frame.
+
+    A teacher that sees only motion cannot say that a standing object is not there. Its student is therefore
+    judged only by whether it finds the moving objects of which that teacher is certain.
+    """
     if student.set_aside or teacher.set_aside:
         return state
     comparison = compare(
         student.detections.only(student.classes),
         student.thresholds.confident,
         teacher.detections.only(teacher.classes),
-        teacher.thresholds.confident,
+        teacher.thresholds.certain if teacher_sees_only_motion else teacher.thresholds.confident,
     )
+    if teacher_sees_only_motion:
+        comparison = comparison._replace(invented=Detections.of())
     if not comparison.objects:  # An empty scene proves nothing.
         return replace(state, audits=state.audits + 1, doubtful_audits=0)
 
@@ -138,7 +149,9 @@ class Guard:
         assert self._audit and self._served and self.state
         student, teacher = (result, self._served) if self._audit.teacher_serving else (self._served, result)
         was_suspended = self.state.suspended
-        self.state = judge(self.state, student, teacher, self._audit.expected_agreement)
+        self.state = judge(
+            self.state, student, teacher, self._audit.expected_agreement, self._audit.teacher_sees_only_motion
+        )
         self.cancel_audit()
         if self.state.suspended == was_suspended:
             return None
@@ -191,7 +204,9 @@ class AuditSchedule:
     ) -> Audit:
         """Records that a frame's audit request was made, and returns the `Audit` to send to `Guard`."""
         self._unjudged_frame, self._audited_pts = request_id.frame, pts
-        return Audit(request_id, entry, self.teacher_serves(student), teacher.agreement)
+        return Audit(
+            request_id, entry, self.teacher_serves(student), teacher.agreement, teacher.sees_only_motion
+        )
 
     def restart(self) -> None:
         """Makes an audit due at once, since a live stream that is opened again counts its time from 0."""

@@ -87,6 +87,11 @@ def predict(detector: Detector, images: Sequence[LabelledImage]) -> Predictions:
     return Predictions(detections, detector.manifest.thresholds.confident, seconds)
 
 
+def labels_as_predictions(images: Sequence[LabelledImage]) -> Predictions:
+    """Returns the images' labels as if a model had found them."""
+    return Predictions([_labels_as_detections(image) for image in images], confident=1)
+
+
 class Evaluation:
     """A student's predictions for the held-out frames, beside its teacher's and the labels."""
 
@@ -94,7 +99,7 @@ class Evaluation:
         self._images = images
         self._student = student
         self._teacher = teacher
-        self._labels = Predictions([_labels_as_detections(image) for image in images], confident=1)
+        self._labels = labels_as_predictions(images)
 
     def metrics(self, classes: Sequence[str]) -> Metrics:
         """Returns the metrics of these classes together."""

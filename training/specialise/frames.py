@@ -70,6 +70,16 @@ def most_varied_first(files: list[Path]) -> Iterator[Path]:
         distance_to_chosen[chosen] = -np.inf
 
 
+def stored_pixels(frame: Frame, scaler: VideoReformatter) -> Pixels:
+    """Returns a frame as BGR, at the size in which it is kept."""
+    return frame.scaled(scaler, frame.display_size_within(_MAX_SIDE, 8), "bgr24")
+
+
+def write_jpeg(path: Path, bgr: Pixels) -> None:
+    _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+    write_atomically(path, jpeg.tobytes())
+
+
 def _store_changed(frames: Iterable[Frame], folder: Path, directory: RunDirectory) -> None:
     """Adds the frames that show something new to `folder`, numbered after those that are there."""
     scaler = VideoReformatter()
@@ -77,11 +87,10 @@ def _store_changed(frames: Iterable[Frame], folder: Path, directory: RunDirector
     saved_at = directory.seconds
     last_thumbnail: Pixels | None = None
     for frame in frames:
-        pixels = frame.scaled(scaler, frame.display_size_within(_MAX_SIDE, 8), "bgr24")
+        pixels = stored_pixels(frame, scaler)
         thumbnail = scale(pixels, _THUMBNAIL)
         if last_thumbnail is None or cv2.absdiff(thumbnail, last_thumbnail).max() > _MIN_CHANGE:
-            _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
-            write_atomically(folder / f"{number:06}.jpg", jpeg.tobytes())
+            write_jpeg(folder / f"{number:06}.jpg", pixels)
             last_thumbnail = thumbnail
             number += 1
         if directory.seconds - saved_at > _SAVE_INTERVAL_SECONDS:

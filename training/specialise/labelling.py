@@ -90,21 +90,22 @@ def label_picture(teacher: Detector, picture: Pixels, classes: Sequence[str]) ->
         (first.scores[first_rows] + second.scores[second_rows]) / 2,
         first.labels[first_rows],
     )
-    confident = teacher.manifest.thresholds.confident
-
-    def annotations(found: Detections, crowd: bool) -> list[Annotation]:
-        boxes = (found.boxes * np.tile(picture.shape[1::-1], 2)).round(1)
-        return [
-            Annotation(label, tuple(box), crowd=crowd)
-            for label, box in zip(found.labels.tolist(), boxes.tolist(), strict=True)
-        ]
-
-    labels = annotations(both[both.scores >= confident], crowd=False)
-    labels += annotations(both[both.scores < confident], crowd=True)
+    confident, size = teacher.manifest.thresholds.confident, Size(*picture.shape[:2])
+    labels = annotations_of(both[both.scores >= confident], size, crowd=False)
+    labels += annotations_of(both[both.scores < confident], size, crowd=True)
     for view, paired_rows in ((first, first_rows), (second, second_rows)):
         unpaired = view[np.delete(np.arange(len(view)), paired_rows)]
-        labels += annotations(unpaired[unpaired.scores >= confident], crowd=True)
+        labels += annotations_of(unpaired[unpaired.scores >= confident], size, crowd=True)
     return labels
+
+
+def annotations_of(found: Detections, size: Size, crowd: bool) -> list[Annotation]:
+    """Returns detections as labels, in the pixels of a picture of `size`."""
+    boxes = (found.boxes * np.tile(size[::-1], 2)).round(1)
+    return [
+        Annotation(label, tuple(box), crowd=crowd)
+        for label, box in zip(found.labels.tolist(), boxes.tolist(), strict=True)
+    ]
 
 
 def _read_journal(path: Path) -> dict[str, _JournalEntry]:

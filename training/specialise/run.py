@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from tracklane.training.specialise import label_set
 from tracklane.training.specialise.evaluation import Evaluation, Report, accepted_classes, predict
 from tracklane.training.specialise.frames import gather
 from tracklane.training.specialise.labelling import label_frames
+from tracklane.training.specialise.motion_teacher import label_by_motion, predict_from_labels
 from tracklane.training.specialise.run_directory import (
     DISAGREEMENTS_FILE,
     REPORT_FILE,
@@ -100,8 +101,13 @@ def specialise(
     )
     with open_run_directory(config.out, key, began, clock) as directory:
         # All the teacher's work comes first, so that the training has its memory and knows the time left.
-        with closing(open_runner(config.teacher, config.backend, config.device)) as runner:
-            detector = Detector(teacher, runner, blend=True)
+        with ExitStack() as stack:
+            detector = None
+            if not teacher.is_motion:
+                runner = stack.enter_context(
+                    closing(open_runner(config.teacher, config.backend, config.device))
+                )
+                detector = Detector(teacher, runner, blend=True)
             if directory.labels.exists():
                 log.info("Using the labels in %s.", directory.labels)
             else:
@@ -109,7 +115,7 @@ def specialise(
                 _label_footage(config, detector, directory)
             training, validation = _read_labels(config, directory)
             held_out = _in_teachers_spelling(validation, teacher)
-            expected = predict(detector, held_out)
+            expected = predict(detector, held_out) if detector else predict_from_labels(teacher, held_out)
 
         _train_student(config, prepare_splits(training, validation), directory)
         student = _build_student(config, directory)
@@ -120,20 +126,32 @@ def specialise(
         report = evaluation.report(teacher.name, student.manifest.labels)
         evaluation.draw_disagreements(student.manifest.labels, config.out / DISAGREEMENTS_FILE)
         on_report(report, config.out / DISAGREEMENTS_FILE)
+        if (
+            report.speed_up < _WORTHWHILE_SPEED_UP and not teacher.is_motion
+        ):  # That one is not left for speed.
+            log.warning(
+                "%s is about as fast as its student. Use it as it is, or try a smaller --size.", teacher.name
+            )
         _accept_or_refuse(report, directory)
         _write_student(config, student, report.accepted, evaluation.metrics(report.accepted).agreement)
         directory.clear()
 
 
-def _label_footage(config: DistillConfig, teacher: Detector, directory: RunDirectory) -> None:
-    """Gathers frames, has the teacher label them, and writes them as the run's data set."""
-    live = footage.is_live(config.source)
+def _label_footage(config: DistillConfig, network: Detector | None, directory: RunDirectory) -> None:
+    """Gathers frames, has the teacher label them, and writes them as the run's data set.
+
+    `network` is None if the teacher is the `motion` model.
+    """
+    teacher, live = config.teacher.manifest, footage.is_live(config.source)
     run_seconds = 60 * config.minutes
     required = directory.state.key.classes
-    files = gather(config.source, live, directory, run_seconds)
-    log.info("Gathered %d frames that differ. %s labels them.", len(files), teacher.manifest.name)
     deadline = run_seconds * (_LIVE_LABELLING_DEADLINE if live else _LABELLING_DEADLINE)
-    images = label_frames(teacher, required, files, directory, deadline) if files else []
+    if network:
+        files = gather(config.source, live, directory, run_seconds)
+        log.info("Gathered %d frames that differ. %s labels them.", len(files), teacher.name)
+        images = label_frames(network, required, files, directory, deadline) if files else []
+    else:
+        images = label_by_motion(teacher, config.source, live, directory, deadline)
     training, held_out = label_set.split_by_time(images)
     try:
         classes = label_set.learnable_classes(training, held_out, required, live)
@@ -141,7 +159,7 @@ def _label_footage(config: DistillConfig, teacher: Detector, directory: RunDirec
         directory.clear()
         raise
     scratch = directory.work / "labels"
-    label_set.write(directory.labels, scratch, training, held_out, classes, teacher.manifest.name)
+    label_set.write(directory.labels, scratch, training, held_out, classes, teacher.name)
 
 
 def _read_labels(
@@ -212,10 +230,6 @@ def _build_student(config: DistillConfig, directory: RunDirectory) -> Bundle:
 
 def _accept_or_refuse(report: Report, directory: RunDirectory) -> None:
     """Fills in the report's accepted classes, or raises `UserError`. Either way, it writes the report."""
-    if report.speed_up < _WORTHWHILE_SPEED_UP:
-        log.warning(
-            "%s is about as fast as its student. Use it as it is, or try a smaller --size.", report.teacher
-        )
     try:
         report.accepted = accepted_classes(report, directory.state.key.classes, directory.labels)
     except UserError:
@@ -235,7 +249,7 @@ def _write_student(config: DistillConfig, student: Bundle, accepted: Sequence[st
         name=config.out.resolve().name,
         origin=f"{student.manifest.origin}, taught by {teacher.manifest.name}",
         labels=tuple(name if name in accepted else "" for name in student.manifest.labels),
-        teacher=Teacher(teacher.digest, agreement),
+        teacher=Teacher(teacher.digest, agreement, sees_only_motion=teacher.manifest.is_motion),
     )
     with staging(config.out) as folder:
         copy_files(student, student.manifest.checksums, folder)

@@ -42,6 +42,14 @@ def test_a_day_of_the_usual_mistakes_suspends_nobody(objects):
     assert not any(state.suspended for state in audited((each, objects) for each in found))
 
 
+@pytest.mark.parametrize(("student", "teacher", "suspended"), [(9, 0, False), (9, 1, False), (0, 2, True)])
+def test_a_teacher_that_sees_only_motion_objects_only_to_what_is_missed(student, teacher, suspended):
+    state = FRESH
+    for _ in range(20):
+        state = judge(state, crowd(student), crowd(teacher), USUAL, teacher_sees_only_motion=True)
+    assert state.suspended == suspended
+
+
 def test_it_is_resumed_by_agreement_and_not_by_an_empty_scene():
     suspended = audited([(0, 5)] * 3)[-1]
     assert suspended.suspended and audited([(0, 0)] * 50, suspended)[-1].suspended
@@ -69,7 +77,7 @@ def test_the_tracker_hears_audits_early_or_late(live, delay):
             messages.append(sent)
     frames, events, inbox = play(messages, live, crashes=() if live else range(100))
     assert [each.frame for each in frames] == list(range(30)) and not inbox
-    assert [kind for kind, _ in events].count("student_suspended") == 1
+    assert [event.type for event in events].count("student_suspended") == 1
 
 
 def test_a_recording_waits_for_a_verdict_only_once_that_could_matter():
