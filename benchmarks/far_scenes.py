@@ -118,6 +118,11 @@ def leaves(picture, seconds, _):
     _bush(picture, seconds, (1500, 700), radius=150, sway=12, hertz=0.7)
 
 
+def hedge(picture, seconds, _):
+    for index in range(6):
+        _bush(picture, seconds + index / 5, (400 + 150 * index, 500), radius=80 + index, sway=10, hertz=0.5)
+
+
 def branch(picture, seconds, _):
     """Draws a bush that swings slowly by three quarters of its own size, which is much like a traveller."""
     _bush(picture, seconds, (700, 800), radius=35, sway=20, hertz=0.25)
@@ -145,7 +150,9 @@ def shake(picture, _, random):
     picture[:] = np.roll(picture, random.integers(-2, 3, 2), axis=(0, 1))
 
 
-DISTRACTIONS = {each.__name__: each for each in (noise, clock, rain, drizzle, leaves, branch, pan, shake)}
+DISTRACTIONS = {
+    each.__name__: each for each in (noise, clock, rain, drizzle, leaves, hedge, branch, pan, shake)
+}
 
 
 def write_distraction(name, data, path, seconds=30, rate=10):

@@ -28,7 +28,10 @@ _GAP_PIXELS = 3
 _MIN_CONTRAST = 2.5
 """An object differs somewhere by this many times the threshold. Shadows and reflections mostly do not."""
 _MAX_CROWD_DEPTH = 2.5
-"""How many far objects, one above the other, a single blob may hold."""
+"""How many times as high as the limit for far objects a blob of several may be."""
+_MIN_CROWD_ASPECT = 1.2
+_MAX_CROWD_ROWS = 4
+"""Its objects are taken to be at least its height over this. Leaves break up into far smaller pieces."""
 _CROWD_HEIGHT = 0.8
 """A crowd's objects must seem this much lower than the limit, since gaps make a near one seem low too."""
 _MAX_BLOBS = 16
@@ -106,10 +109,10 @@ def find_blobs(change: Change, min_height: float, max_height: float) -> tuple[li
         if height < min_height or width < 2:
             continue
         blob = Blob(x, y, x + width, y + height, height)
-        if max_height < height < min(width, _MAX_CROWD_DEPTH * max_height):
+        if max_height < height < min(width / _MIN_CROWD_ASPECT, _MAX_CROWD_DEPTH * max_height):
             run = _typical_run(spread[blob.area]) - 2 * _GAP_PIXELS
             if run < _CROWD_HEIGHT * max_height:
-                blob = blob._replace(object_height=max(run, round(min_height)))
+                blob = blob._replace(object_height=max(run, height // _MAX_CROWD_ROWS))
         if blob.object_height > max_height:
             near.append(blob)
         elif change.levels[blob.area].max() > _MIN_CONTRAST * change.threshold:

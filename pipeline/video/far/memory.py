@@ -41,6 +41,14 @@ class SpotMemory:
         """Whether an object in any spot has moved lately."""
         return any(spot.idle <= _LINGER_SECONDS for spot in self.spots)
 
+    def has_change(self, change: Change) -> bool:
+        """Returns whether anything stirs in the spots."""
+        size = Size(*change.mask.shape)
+        return any(
+            np.count_nonzero(change.mask[area_of(spot.box, size)]) > _least_pixels(spot, size)
+            for spot in self.spots
+        )
+
     def clear(self) -> None:
         """Forgets the spots and the background, as when the camera has moved."""
         self.spots, self._background = [], None
@@ -85,13 +93,17 @@ class SpotMemory:
         where = area_of(spot.box, Size(*grey.shape))
         picture, background = grey[where], self._background[where]
         foreground = (cv2.absdiff(picture, background) > change.threshold).view(np.uint8)
-        filled, least = np.count_nonzero(foreground), _MIN_FILL * (spot.object_height * len(grey)) ** 2
+        filled, least = np.count_nonzero(foreground), _least_pixels(spot, Size(*grey.shape))
         is_occupied = not _is_ghost(picture, background, foreground) if filled > least else spot.in_background
         is_restless = np.count_nonzero(change.mask[where]) > max(_RESTLESS_SHARE * filled, least)
         restless = max(0.0, spot.restless + (seconds if is_restless else -seconds / 2))
         if not is_occupied or restless > _MAX_RESTLESS_SECONDS or spot.idle > MAX_REST_SECONDS:
             return None
         return replace(spot, restless=restless)
+
+
+def _least_pixels(spot: Spot, thumbnail: Size) -> float:
+    return _MIN_FILL * (spot.object_height * thumbnail.height) ** 2
 
 
 def _is_covered(spot: Spot, boxes: Floats) -> bool:

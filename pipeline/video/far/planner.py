@@ -122,7 +122,7 @@ class CropPlanner:
             self._clear_of_near(far), change, self._history, self._memory.spots, any(self._near)
         )
         self._memory.update(grey, change, new, seconds)
-        self.moving = bool(new)
+        self.moving = bool(new) or self._memory.has_change(change)
 
     def _clear_of_near(self, blobs: list[Blob]) -> list[Blob]:
         near = np.reshape([blob for look in self._near for blob in look], (-1, 5))

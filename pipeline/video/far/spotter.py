@@ -23,6 +23,13 @@ _DOUBT_SECONDS = 2.0
 """After this much of it, change without travel counts as being in vain."""
 _SWAY_SECONDS = 1.0
 """A sign of swaying counts as this much change in vain, and a traveller makes up for as much."""
+_BESIDE_HEIGHTS = 0.5
+"""How near a blob is to the spot that it goes on from, in the heights of its object."""
+_COMPANY_HEIGHTS = 8.0
+"""Something that is this near to a known far object gets a trial beyond the ration."""
+# The way that a traveller must come is shorter in such company, and longer where things sway or flicker.
+_COMPANY_DEMAND = 0.7
+_RESTLESS_DEMAND = 3.0
 _TRIAL_SECONDS = 2.5
 _SHORT_TRIAL_SECONDS = 1.3
 _MAX_TRIALS = 2
@@ -56,24 +63,31 @@ class Spotter:
         """
         height, width = change.mask.shape
         seconds = history[-1].pts - history[-2].pts
+        trusted = [each for each in known if each.trust > 0]
+        proven = [each for each in known if not each.on_trial]
         spots, hopefuls, in_vain = [], [], []
         for blob in blobs:
             box = blob.left / width, blob.top / height, blob.right / width, blob.bottom / height
             spot = Spot(box, blob.object_height / height)
-            parent = _most_trusted_near(spot, known, width / height)
+            beside = _near(spot, trusted, width / height, _BESIDE_HEIGHTS)
+            parent = max(beside, key=lambda each: (not each.on_trial, each.trust), default=None)
             if parent and not parent.on_trial and parent.trust > _TRUST_SECONDS - _RECHECK_SECONDS:
                 spots.append(replace(spot, trust=parent.trust))
                 continue
-            strictly = self.restless.covers(box)
-            travel = judge_travel(blob, change, history, strictly)
+            is_restless = self.restless.covers(box)
+            has_company = bool(_near(spot, proven, width / height, _COMPANY_HEIGHTS))
+            demand = _RESTLESS_DEMAND if is_restless else _COMPANY_DEMAND if has_company else 1.0
+            travel = judge_travel(blob, change, history, demand)
             if travel is Travel.CERTAIN:
                 spots.append(replace(spot, trust=_TRUST_SECONDS))
                 self.restless.add(box, -_SWAY_SECONDS)
                 if parent and parent.on_trial:
                     self.trials_used -= 1
                 continue
-            if parent and not (strictly and travel is Travel.SWAYS):
+            if parent and not (is_restless and travel is Travel.SWAYS):
                 spots.append(replace(spot, trust=parent.trust, on_trial=parent.on_trial))
+            elif travel is Travel.POSSIBLE and has_company:
+                spots.append(replace(spot, trust=_TRIAL_SECONDS, on_trial=True))
             elif travel is Travel.POSSIBLE:
                 hopefuls.append(spot)
             if travel is Travel.SWAYS:
@@ -95,9 +109,8 @@ class Spotter:
         return [replace(spot, trust=_TRIAL_SECONDS, on_trial=True) for spot in hopefuls]
 
 
-def _most_trusted_near(spot: Spot, known: Sequence[Spot], aspect: float) -> Spot | None:
-    """Returns the trusted spot that a new one most likely goes on from, if there is any."""
-    trusted = [each for each in known if each.trust > 0]
-    around = spot.box + spot.object_height / 2 * np.array([-1 / aspect, -1, 1 / aspect, 1])
-    rows = np.flatnonzero(shared_area(around, np.reshape([each.box for each in trusted], (-1, 4))))
-    return max((trusted[row] for row in rows), key=lambda each: (not each.on_trial, each.trust), default=None)
+def _near(spot: Spot, others: Sequence[Spot], aspect: float, heights: float) -> list[Spot]:
+    """Returns those of `others` that are within so many of a spot's object heights from it."""
+    around = spot.box + heights * spot.object_height * np.array([-1 / aspect, -1, 1 / aspect, 1])
+    overlaps = shared_area(around, np.reshape([each.box for each in others], (-1, 4)))
+    return [others[row] for row in np.flatnonzero(overlaps).tolist()]

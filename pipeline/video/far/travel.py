@@ -35,8 +35,6 @@ _MIN_STEPS = 3
 _MIN_TRAVEL = 0.6
 """How far a traveller has come, in its own heights."""
 _MIN_TRAVEL_PIXELS = 12
-_STRICT_FACTOR = 2.5
-"""How many times as far it must come where things are known to sway."""
 
 
 class Thumbnail(NamedTuple):
@@ -57,15 +55,13 @@ class Travel(Enum):
     CERTAIN = auto()
 
 
-def judge_travel(blob: Blob, change: Change, history: Sequence[Thumbnail], strictly: bool) -> Travel:
+def judge_travel(blob: Blob, change: Change, history: Sequence[Thumbnail], demand: float) -> Travel:
     """Judges a blob of the `change` between the last two thumbnails of `history`.
 
-    `strictly` asks for a longer way, and gives nothing the benefit of the doubt.
+    `demand` multiplies the way that it must have come. Above 1, nothing gets the benefit of the doubt.
     """
     verdict = Travel.NONE
-    far_enough = max(_MIN_TRAVEL * blob.object_height, _MIN_TRAVEL_PIXELS) * (
-        _STRICT_FACTOR if strictly else 1
-    )
+    far_enough = demand * max(_MIN_TRAVEL * blob.object_height, _MIN_TRAVEL_PIXELS)
     steady_steps = 1 if _is_new(blob, change, history) else 2
     moved = returned = 0
     for point in _patch_centres(blob, change, history[-1].grey):
@@ -76,7 +72,7 @@ def judge_travel(blob: Blob, change: Change, history: Sequence[Thumbnail], stric
             enough_steps = _MIN_STEPS + 1 if distance > steps * blob.object_height else _MIN_STEPS
             if steps >= enough_steps and distance >= far_enough:
                 return Travel.CERTAIN
-            if steps >= steady_steps and not strictly:
+            if steps >= steady_steps and demand <= 1:
                 verdict = Travel.POSSIBLE
         if steps:
             moved += 1
