@@ -4,6 +4,7 @@ A few patches of the blob are traced back through earlier thumbnails. An object'
 velocity, and a long way.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
@@ -90,12 +91,13 @@ def _has_returned(point: Point, object_height: int, history: Sequence[Thumbnail]
 
 
 def _is_new(blob: Blob, change: Change, history: Sequence[Thumbnail]) -> bool:
-    """Returns whether nothing is known to have changed in a blob's place before it did."""
-    if len(history) < 3:
-        return True
-    return bool(
-        cv2.absdiff(history[-2].grey[blob.area], history[-3].grey[blob.area]).max() < change.threshold
-    )
+    """Returns whether a blob's place was calm until just now, so that it has had time for one step only.
+
+    An object that comes into sight takes one thumbnail to appear, and shows its first step in the next.
+    """
+    before = [each.grey[blob.area] for each in history][-4:-1]
+    calm = (cv2.absdiff(*pair).max() < change.threshold for pair in itertools.pairwise(before))
+    return len(history) < 3 or any(calm)
 
 
 def _patch_radius(object_height: int) -> int:
