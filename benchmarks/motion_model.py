@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import cv2
 import msgspec
 
 import tracklane
@@ -41,6 +42,7 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--model", default="yolox-nano", help="the network to compare with")
     arguments = parser.parse_args()
+    cv2.setNumThreads(0)  # As in a decoder worker.
     folder = arguments.data / "video"
     for model, classes in ("motion", None), (arguments.model, ["person"]):
         print(f"{Path(model).name}: {quality(folder / 'PETS09-S2L1.mp4', model, classes)}", flush=True)

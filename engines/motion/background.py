@@ -106,12 +106,10 @@ class Background:
         noise = np.maximum(self._noise, self._overall_noise(picture, planes))
         threshold = cv2.addWeighted(background_grey, _BRIGHTNESS_SHARE, noise, _NOISE_MULTIPLE, _MIN_LEVELS)
         # A pixel must be unlike all the background within a pixel of it, which allows for vibration.
-        excess = np.maximum.reduce(
-            [
-                np.maximum(cv2.subtract(new, dilate(old)), cv2.subtract(erode(old), new))
-                for new, old in zip(picture, background, strict=True)
-            ]
-        )
+        excess = np.zeros_like(picture[0])
+        for new, old in zip(picture, background, strict=True):
+            np.maximum(excess, cv2.subtract(new, dilate(old)), out=excess)
+            np.maximum(excess, cv2.subtract(erode(old), new), out=excess)
         return Comparison(
             picture=picture,
             background=background,

@@ -21,11 +21,16 @@ _MAX_IDLE_SECONDS = 2.0
 """The same for something that has appeared without travelling, such as a patch of sun or a clock's digit."""
 _SETTLED_SECONDS, _SETTLED_SHARE = 1.0, 0.9
 """A region that holds no object joins the background once this share of it has been still for this long."""
+_LEAVING_SHARE = 0.25
 _MAX_NEWCOMERS = 8
 """If more blobs than this appear at once, beyond the number that there were, they must travel to be shown."""
 
 # The seconds between pictures: at most, while anything moves briskly, and after something has appeared.
 _MAX_INTERVAL, _BRISK_INTERVAL, _NEWCOMER_INTERVAL = 1 / 3, 0.22, 1 / 15
+_QUIET_SECONDS, _QUIET_INTERVAL = 3.0, 1.5
+"""After this long without movement, pictures may be this far apart. The decoder notices a change itself."""
+_YOUNG_SECONDS = 0.3
+"""An object is looked at more often for this long, since its box grows fast as it enters."""
 # The share of its own size that an object should move between pictures, and the most that it may.
 _STRIDE, _MAX_STRIDE = 0.12, 0.6
 
@@ -38,13 +43,17 @@ class MotionDetector:
 
     def __init__(self) -> None:
         self._background: Background | None = None
-        self._time = 0.0
+        self._time = self._last_movement = 0.0
         self._sightings: list[Sighting] = []
 
     @property
     def deadline(self) -> float:
         """The time by which the next picture should come, which is sooner for small and fast objects."""
-        return self._time + min([_MAX_INTERVAL, *map(_interval_for, self._sightings)])
+        if self._time - self._last_movement > _QUIET_SECONDS:
+            return self._time + _QUIET_INTERVAL
+        intervals = sorted(min(_interval_for(each), _MAX_INTERVAL) for each in self._sightings)
+        # Among many objects there is always a speck in a hurry, so the lower quartile sets the pace.
+        return self._time + (intervals[len(intervals) // 4] if intervals else _MAX_INTERVAL)
 
     def detect(self, picture: Pixels, time: float, label: str) -> Detections:
         """Returns the objects in the camera's next RGB picture, which was taken at `time`, in seconds."""
@@ -57,12 +66,15 @@ class MotionDetector:
             return Detections.of()
         known = len(self._sightings)
         self._sightings = self._find_objects(self._background, planes, seconds)
+        if any(not each.rested for each in self._sightings):
+            self._last_movement = time
         is_flood = sum(each.is_new for each in self._sightings) > known + _MAX_NEWCOMERS
         # A newcomer is shown once, so that the tracker can confirm it as soon as it is seen to travel.
         shown = [each for each in self._sightings if each.travelled or (each.is_new and not is_flood)]
         boxes = np.array([each.box for each in shown]).reshape(-1, 4) / np.tile(picture.shape[1::-1], 2)
         colours = colour_signatures(picture, boxes).tobytes()
-        return Detections.of(boxes, [_score(each) for each in shown], [label] * len(shown), colours)
+        scores = [_score(each, box) for each, box in zip(shown, boxes, strict=True)]
+        return Detections.of(boxes, scores, [label] * len(shown), colours)
 
     def _find_objects(self, background: Background, planes: Bytes, seconds: float) -> list[Sighting]:
         """Returns the objects in a picture, and has the background learn the rest of it."""
@@ -103,15 +115,27 @@ def _interval_for(sighting: Sighting) -> float:
     """Returns the seconds after which an object should be looked at again."""
     if sighting.is_new:
         return _NEWCOMER_INTERVAL
+    is_young = sighting.alone < _YOUNG_SECONDS and not (sighting.rested or sighting.beside_larger)
     sizes_a_second = np.abs(sighting.velocity) / (sighting.box[2:] - sighting.box[:2])
     seconds_a_size = 1 / max(float(sizes_a_second.max()), 1e-6)
-    return min(max(_STRIDE * seconds_a_size, _BRISK_INTERVAL), _MAX_STRIDE * seconds_a_size)
+    usual = 2 * _NEWCOMER_INTERVAL if is_young else max(_STRIDE * seconds_a_size, _BRISK_INTERVAL)
+    return min(usual, _MAX_STRIDE * seconds_a_size)
 
 
-def _score(sighting: Sighting) -> float:
+def _score(sighting: Sighting, box: Floats) -> float:
     """Returns a score on the scale of the model's thresholds: 0.5 can start a track, and 0.95 is certain."""
     if sighting.beside_larger and not sighting.is_established:  # It may be a part of its neighbour.
+        return 0.3
+    if _is_leaving(sighting.velocity, box):  # Its last sliver must not be taken for another object.
         return 0.3
     if sighting.merged or not sighting.travelled:
         return 0.6
     return 0.97 if sighting.is_established else TRAVELLED_SCORE
+
+
+def _is_leaving(velocity: Floats, box: Floats) -> bool:
+    """Returns whether a box, in fractions of the picture, is going out by an edge, and is mostly gone."""
+    axis = int(np.abs(velocity).argmax())
+    start, end = box[axis], box[2 + axis]
+    is_at_start, is_at_end = start <= 0 and end < _LEAVING_SHARE, end >= 1 and start > 1 - _LEAVING_SHARE
+    return bool((is_at_start and velocity[axis] < 0) or (is_at_end and velocity[axis] > 0))

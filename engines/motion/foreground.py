@@ -81,6 +81,8 @@ class _Shading(NamedTuple):
     """How abruptly the ratio changes, in grey levels."""
     edges: Levels
     """The steps that the background's own edges cannot have caused, as multiples of the noise threshold."""
+    near_edges: Levels
+    """The strongest of those within a pixel."""
     texture: Levels
     """The strength of the background's edges."""
 
@@ -93,7 +95,8 @@ class _Shading(NamedTuple):
             np.maximum(tint, np.abs(new - ratio * old), out=tint)
         tint /= 0.4 * threshold + _TINT_SHARE * old_grey
         steps, texture = edge_strength(ratio) * old_grey, edge_strength(old_grey)
-        return cls(ratio, tint, steps, (steps - 0.5 * texture) / threshold, texture)
+        edges = (steps - 0.5 * texture) / threshold
+        return cls(ratio, tint, steps, edges, dilate(edges), texture)
 
 
 def find_foreground(comparison: Comparison) -> Foreground:
@@ -118,11 +121,14 @@ def _sort_pixels(comparison: Comparison) -> Foreground:
 
     regions, outline = Regions(sharp), sharp & ~erode(sharp)
     # Noise leaves shreds of light. They have no more of an outline or a colour than it has.
-    has_outline = regions.mean(dilate(shading.edges), outline) > _MIN_OUTLINE
+    has_outline = regions.mean(shading.near_edges, outline) > _MIN_OUTLINE
     sharp = regions.mask(has_outline | (regions.mean(shading.tint) > _MAX_LIGHT_TINT))
 
-    solid = despeckle(sharp & ~_find_shadows(shading, sharp))
-    solid = close(solid | regions.mask(_are_grey_objects(regions, shading, sharp, solid)))
+    shadows = _find_shadows(shading, sharp)
+    solid = despeckle(sharp & ~shadows)
+    if shadows.any():
+        solid |= regions.mask(_are_grey_objects(regions, shading, sharp, solid))
+    solid = close(solid)
     return Foreground(solid, sharp | solid, ghosts)
 
 
@@ -145,7 +151,7 @@ def _find_ghosts(comparison: Comparison, changed: Mask) -> Mask:
 
 def _find_light(shading: _Shading, changed: Mask) -> Mask:
     """Returns the changes that fade into the background without an edge: clouds, glow and soft shadows."""
-    smooth = changed & (dilate(shading.edges) < _SOFT_EDGE) & (shading.tint < _MAX_LIGHT_TINT)
+    smooth = changed & (shading.near_edges < _SOFT_EDGE) & (shading.tint < _MAX_LIGHT_TINT)
     regions = Regions(smooth, connectivity=4)
     outline = 4 * np.sqrt(regions.areas)  # Its true outline would include that of every hole.
     return regions.mask(regions.total(dilate(~changed)) > _MIN_FADING_OUTLINE * outline)
@@ -170,7 +176,10 @@ def _find_shadows(shading: _Shading, sharp: Mask) -> Mask:
     Grey clothes have that colour too, but are seldom as even, so only the patches and their rims are taken.
     """
     shade = sharp & (shading.tint < 1) & (shading.ratio > _DARKEST_SHADOW) & (shading.ratio < 1)
-    patches = Regions(erode(shade & (shading.edges < _SOFT_EDGE)))
+    even = erode(shade & (shading.edges < _SOFT_EDGE))
+    if np.count_nonzero(even) < _MIN_SHADOW_PIXELS:
+        return np.zeros_like(shade)
+    patches = Regions(even)
     variance = patches.mean(shading.ratio**2) - patches.mean(shading.ratio) ** 2
     is_shadow = (patches.areas >= _MIN_SHADOW_PIXELS) & (variance < _MAX_SHADOW_SPREAD**2)
     return shade & dilate(patches.mask(is_shadow), _SHADOW_RIM)

@@ -1,13 +1,13 @@
 """Joins the pieces into which an object falls where a part of it looks like the background."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.engines.boxes import Floats, shared_area
+from tracklane.engines.boxes import Floats
 from tracklane.engines.motion.images import Mask, Regions
 
 MIN_OBJECT_PIXELS = 24
@@ -90,7 +90,13 @@ def join_pieces(pieces: list[Blob], pasts: list[Past]) -> list[Blob]:
 
     Returns the blobs that are large enough to be objects.
     """
-    boxes = np.array([piece.box for piece in pieces])
+    boxes = np.array([piece.box for piece in pieces]).reshape(-1, 4)
+    regions = np.array([piece.region for piece in pieces])
+    # No rule joins a piece across a wider gap than this, or than a small share of the whole.
+    reaches = np.maximum(
+        _SLICE_GAP * (boxes[:, 2:] - boxes[:, :2]).max(axis=1),
+        [_OWN_PART_GAP * past.owner_width for past in pasts],
+    )
     free = np.ones(len(pieces), bool)
     blobs = []
     for first, (whole, past) in enumerate(zip(pieces, pasts, strict=True)):
@@ -98,11 +104,11 @@ def join_pieces(pieces: list[Blob], pasts: list[Past]) -> list[Blob]:
             continue
         free[first], grown = False, True
         while grown:
-            reach = (
-                _LINKED_GAP * _SLICE_GAP * (whole.box[2:] - whole.box[:2]).max() * np.array([-1, -1, 1, 1])
-            )
+            gaps = np.maximum(whole.box[:2] - boxes[:, 2:], boxes[:, :2] - whole.box[2:]).max(axis=1)
+            slack = np.where(regions == whole.region, _LINKED_GAP, 1)
+            is_near = gaps < slack * np.maximum(reaches, _MINOR_GAP * math.sqrt(whole.pixels))
             grown = False
-            for index in np.flatnonzero(free & (shared_area(whole.box + reach, boxes) > 0)).tolist():
+            for index in np.flatnonzero(free & is_near).tolist():
                 if _belong_together(whole, past, pieces[index], pasts[index]):
                     whole, free[index], grown = whole.joined(pieces[index]), False, True
                     past = past if past.owner is not None or pasts[index].owner is None else pasts[index]
@@ -120,7 +126,7 @@ def _belong_together(whole: Blob, past: Past, part: Blob, part_past: Past) -> bo
         return False
     is_linked = whole.region == part.region
     slack = _LINKED_GAP if is_linked else 1.0
-    joint_area = _pixels_within(whole.joined(part).hull)
+    joint_area = _pixels_within(cv2.convexHull(np.concatenate([whole.hull, part.hull])))
     fill = (whole.pixels + part.pixels) / joint_area
     if slack * fill < _MIN_FILL:
         return False
@@ -191,6 +197,6 @@ def _gap(whole: Blob, part: Blob) -> float:
     return -max(cv2.pointPolygonTest(whole.hull, point, True) for point in part.hull.tolist())
 
 
-def _pixels_within(contour: NDArray[np.float32]) -> float:
+def _pixels_within(contour: NDArray[Any]) -> float:
     """Returns the area of a contour through the centres of its outermost pixels, with those pixels."""
     return cv2.contourArea(contour) + cv2.arcLength(contour, True) / 2 + 1

@@ -70,25 +70,24 @@ class Regions:
         self.count, labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=connectivity)
         self.labels = np.asarray(labels, np.int32)
         self._pixels = np.flatnonzero(mask)
-        self._owners = self.labels.ravel()[self._pixels]
+        self._owners = self.labels.ravel()[self._pixels].astype(np.intp)
         self.areas = np.bincount(self._owners, minlength=self.count)
 
     def total(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """Returns the sum of (height, width) values over each region."""
-        return self._sum(values.ravel()[self._pixels])
+        return np.asarray(np.bincount(self._owners, values.take(self._pixels), self.count), np.float64)
 
     def mean(self, values: NDArray[Any], where: Mask | None = None) -> NDArray[np.float64]:
         """Returns the mean of (height, width) values over each region, or over its part in `where`."""
         if where is None:
             return self.total(values) / np.maximum(self.areas, 1)
-        chosen = where.ravel()[self._pixels]
-        return self._sum(values.ravel()[self._pixels] * chosen) / np.maximum(self._sum(chosen), 1)
+        chosen = where.take(self._pixels)
+        pixels, owners = self._pixels[chosen], self._owners[chosen]
+        totals = np.bincount(owners, values.take(pixels), self.count)
+        return totals / np.maximum(np.bincount(owners, minlength=self.count), 1)
 
     def mask(self, chosen: NDArray[np.bool_]) -> Mask:
         """Returns the pixels of the chosen regions."""
         mask = np.zeros(self.labels.shape, bool)
         mask.ravel()[self._pixels] = chosen[self._owners]
         return mask
-
-    def _sum(self, weights: NDArray[Any]) -> NDArray[np.float64]:
-        return np.asarray(np.bincount(self._owners, weights, self.count), np.float64)

@@ -15,7 +15,7 @@ from tracklane.engines.motion.images import Mask
 
 _MIN_STEP, _MIN_STEP_SHARE = 2.0, 0.1
 """A blob has moved when its centre has shifted by this many pixels, and by this share of its shorter side."""
-_MIN_JOURNEY, _MIN_JOURNEY_SHARE = 3.0, 0.3
+_MIN_JOURNEY, _MIN_JOURNEY_SHARE = 8.0, 0.3
 """Likewise for having travelled, which a flickering light or a clock's digit never does."""
 _ESTABLISHED_SECONDS = 0.6
 """A blob that has travelled, and been on its own for this long, stays one object when it touches another."""

@@ -89,9 +89,9 @@ def test_a_vehicle_is_followed_through_a_knock():
 
 def test_an_object_that_stops_is_kept_until_it_joins_the_background_and_leaves_no_ghost(monkeypatch):
     monkeypatch.setattr(detector, "MAX_STOP_SECONDS", 5)
-    road = Road([Thing(90, 0.2, stop=(1.5, 8))], light=lambda time: 1 - time / 40)
-    seen = dict(watch(road, 13.5))
-    for start, end, count in (1, 6, 1), (7.5, 9.4, 0), (10.8, 11.3, 1), (12.5, 13.5, 0):
+    road = Road([Thing(90, 0.2, stop=(1.5, 11))], light=lambda time: 1 - time / 40)
+    seen = dict(watch(road, 17))
+    for start, end, count in (1, 6, 1), (10, 12.4, 0), (13.8, 14.3, 1), (15.5, 17, 0):
         assert {len(boxes) for time, boxes in seen.items() if start < time < end} == {count}
 
 
