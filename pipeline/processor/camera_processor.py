@@ -37,13 +37,7 @@ class CameraProcessor:
     """
 
     def __init__(
-        self,
-        camera: str,
-        shapes: Shapes,
-        options: CameraOptions,
-        status: Status,
-        checkpoint: Checkpoint,
-        min_track_id: int = 1,
+        self, camera: str, shapes: Shapes, options: CameraOptions, status: Status, checkpoint: Checkpoint
     ) -> None:
         self.status = status
         self._options = options
@@ -55,7 +49,7 @@ class CameraProcessor:
         self._class_ids = dict(checkpoint.class_ids)
         self._filter = DetectionFilter(options, shapes.ignore)
         self._applied_filter = checkpoint.filter
-        self._tracker = Tracker.restore(checkpoint.tracker, min_track_id)
+        self._tracker = Tracker.restore(checkpoint.tracker)
         centre, labels = options.anchor == "centre", self._tracker.confirmed_labels()
         self._speedometer = Speedometer(options.ground, centre, checkpoint.speeds) if options.ground else None
         self._sightings = Sightings(checkpoint.sightings, self._speedometer)

@@ -1,7 +1,8 @@
 """The tracking algorithm: predict, associate, correct, start tracks and end them.
 
 A confident detection starts a *tentative* track, which is *confirmed*, and given an ID, when it is detected
-again. A track that the latest detections miss is *lost*, and ends unless it is matched again soon.
+again. A track that the latest detections miss is *lost*, and ends unless it is matched again soon. Its label
+is a vote. One that is a rider, or whose class was not asked for, is *hidden*: tracked, but not reported.
 
 Boxes are in fractions of the picture, and times in seconds. The loops over tracks are compiled, in `steps`.
 """
@@ -44,7 +45,7 @@ class TrackChange(NamedTuple):
     id: int
     label: str
     first_box: Sequence[float] = ()
-    """For a start, the centred box of the track's first detection, when it may still have been tentative."""
+    """For a start, the centred box where the track began: at its first detection, or at the edge."""
 
 
 class Tracker:
@@ -84,9 +85,9 @@ class Tracker:
         )
 
     @classmethod
-    def restore(cls, state: TrackerState, min_id: int = 1) -> "Tracker":
-        """Returns a tracker that continues from a saved state, and gives no new ID below `min_id`."""
-        tracker = cls(max(state.next_id, min_id))
+    def restore(cls, state: TrackerState) -> "Tracker":
+        """Returns a tracker that continues from a saved state."""
+        tracker = cls(state.next_id)
         tracker._classes = ClassTable(state.classes, state.proven)
         tracker._tracks = from_columns(state.columns, tracker._classes.indices_of(state.labels))
         tracker._has_updated = state.has_updated
@@ -171,9 +172,8 @@ class Tracker:
     def confirmed_labels(self) -> dict[int, str]:
         """Returns the label of every track that has an ID, by that ID, including lost tracks."""
         confirmed = self._tracks[self._tracks["id"] > TENTATIVE_ID]
-        return dict(
-            zip(confirmed["id"].tolist(), self._classes.labels_of(confirmed["class_index"]), strict=True)
-        )
+        labels = self._classes.labels_of(confirmed["class_index"])
+        return dict(zip(confirmed["id"].tolist(), labels, strict=True))
 
     def end_all(self) -> None:
         """Ends every track, as when the video ends."""
@@ -188,7 +188,7 @@ class Tracker:
         self._remove_tracks(predicate(np.ascontiguousarray(self._tracks["box"])))
 
     def take_changes(self) -> list[TrackChange]:
-        """Returns the starts and ends of tracks since the last call."""
+        """Returns the changes to tracks since the last call."""
         changes, self._changes = self._changes, []
         return changes
 
@@ -203,11 +203,8 @@ class Tracker:
         duplicates = int(np.count_nonzero(is_duplicate))
         if duplicates:
             order = np.argsort(is_duplicate, kind="stable")
-            detections, confident, leaders = (
-                detections[order],
-                confident[order],
-                np.argsort(order)[leaders[order]],
-            )
+            detections, confident = detections[order], confident[order]
+            leaders = np.argsort(order)[leaders[order]]  # The leaders' rows have moved too.
         class_indices = self._classes.indices_of(detections.labels.tolist())
         records = np.empty(len(detections), DETECTION)
         steps.fill_detections(

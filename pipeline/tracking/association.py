@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 from tracklane.engines.boxes import Floats
 from tracklane.pipeline.tracking.box_math import box_scale, containment, iou
 from tracklane.pipeline.tracking.classes import UNRELATED, Family
-from tracklane.pipeline.tracking.edges import is_truncated
+from tracklane.pipeline.tracking.edges import is_entering
 from tracklane.pipeline.tracking.following import STATIONARY_SECONDS, is_moving, supports_alternative
 from tracklane.pipeline.tracking.jit import inlined
-from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, Record, Records
+from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, VEHICLE, Record, Records
 from tracklane.pipeline.tracking.voting import has_votes_for
 
 _GATE_SIGMAS = 2.9
 """The widest gap between the boxes of a pair that is scored, in the track's standard deviations."""
 
-# The terms of the affinity.
-_BASE_AFFINITY = (2.2, 2.2)
-_CONFIDENCE_WEIGHT = (13.0, 8.0)
-_IOU_WEIGHT = 6.5
-_RESIDUAL_WEIGHTS = (0.43, 0.43, 0.7, 1.1)
+# The terms of the affinity. A pair has one for each motion model: see `records.WALKER`.
+_BASE_AFFINITY = (2.6, 2.6)
+_CONFIDENCE_WEIGHT = (13.0, 7.9)
+_IOU_WEIGHT = 5.5
+_RESIDUAL_WEIGHTS = (0.43, 0.4, 0.66, 0.73)
 """The cost of each squared standard deviation of x, y, width and height. Detectors are surest of height."""
 _DEGREES_OF_FREEDOM = 4.0
 """Residuals are costed as under Student's t, whose heavy tails forgive an outlier."""
@@ -34,39 +34,43 @@ _UNCERTAINTY_WEIGHT = 0.42
 """The cost of an uncertain position. A track that could be anywhere must not outbid a well-located one."""
 _REFERENCE_SIGMA = 0.05
 """The standard deviation of position, in box sizes, at which uncertainty costs nothing."""
-_TENTATIVE_COST = (5.5, 2.0)
-_ALTERNATIVE_COST = 5.5
+_TENTATIVE_COST = (6.3, 1.3)
+_ALTERNATIVE_COST = 5.4
 """The cost of matching at a track's alternative position (see `following`) instead of its predicted box."""
-_COST_PER_SECOND_LOST = (0.6, 2.0)
-_UNKNOWN_COLOURS_BONUS = (0.0, 5.0)
-_SAME_COLOURS_BONUS = 10.0
-_COLOUR_DISTANCE_WEIGHT = 60.0
-_MAX_COLOUR_COST = 12.0
+_COST_PER_SECOND_LOST = (0.47, 4.0)
+_UNKNOWN_COLOURS_BONUS = (0.64, 3.5)
+"""What stands in for the colours' term where they are unknown, as in stored detections."""
+_SAME_COLOURS_BONUS = 12.0
+_COLOUR_DISTANCE_WEIGHT = 64.0
+_MAX_COLOUR_COST = 22.0
 """The cap on the cost of a colour mismatch for a track in view, whose lighting may have changed.
 
 A lost track has no cap, since another object may well have taken its place.
 """
-_TRUNCATED_COLOUR_WEIGHT = 0.4
-"""The weight of a colour mismatch for a truncated track, of which another part comes into view."""
-_LOST_COST = (0.1, 2.0)
-_VELOCITY_WEIGHT = (0.3, 1.0)
+_TRUNCATED_COLOUR_WEIGHT = 0.49
+"""The weight of a colour mismatch for an entering track, of which another part comes into view."""
+_GIVE_WAY_SECONDS = 1.0
+"""A track that has been lost for longer than this never outbids a vehicle that is in view."""
+_VELOCITY_WEIGHT = (0.29, 0.6)
 """The cost of each squared standard deviation between a track's velocity and the motion under a detection."""
-_VELOCITY_JITTER = 0.3
+_VELOCITY_JITTER = 0.24
 """The standard deviation of that motion, in units of `box_scale` a second."""
 
-_RELATED_CLASS_COST = 1.0
+_RELATED_CLASS_COST = 0.76
+"""The cost of another class of the track's family, or of one that the track has been taken for before."""
 _UNRELATED_CLASS_COST = 4.0
 _UNRELATED_CLASS_IOU = 0.45
-"""A detection of a class outside the track's family must overlap it by more than this."""
+"""A detection of any other class must overlap it by more than this."""
 _PERSON_CLASS_IOU = 0.8
 """The same, if one of the two is a person. People overlap what they carry and sit on."""
 
 # A track in view takes a confident detection that nothing else wants, if one box is mostly inside the other.
-# A box that suddenly grows or shrinks is far more often a better view of an object than a new object.
-_LAST_RESORT_AFFINITY = 0.5
-_LAST_RESORT_CONTAINMENT = 0.6
-_LAST_RESORT_IOU = 0.25
-_LAST_RESORT_HITS = (1.5, 100.0)
+# A box that suddenly grows or shrinks is far more often a better view of an object than a new object. An
+# entering track needs no IoU, since a head becomes a body, and it may have been lost for a moment.
+_LAST_RESORT_AFFINITY = 0.74
+_LAST_RESORT_CONTAINMENT = 0.51
+_LAST_RESORT_IOU = (0.44, 0.25)
+_ENTERING_LOST_SECONDS = 0.63
 
 
 def assign(affinity: Floats) -> NDArray[np.int32]:
@@ -105,7 +109,25 @@ def affinity_matrix(tracks: Records, detections: Records, classes: Records, aspe
             if class_cost < math.inf:
                 pair_affinity = _affinity(track, detection, scratch_box, aspect) - class_cost
                 affinity[row, column] = max(pair_affinity, _min_affinity(track, detection))
+    _give_way_to_vehicles_in_view(affinity, tracks)
     return affinity
+
+
+@inlined
+def _give_way_to_vehicles_in_view(affinity: Floats, tracks: Records) -> None:
+    """Keeps long-lost tracks from the detection that suits a confirmed vehicle in view best.
+
+    Vehicles look alike and stop in the same places, so a lost one often fits the next one better than that
+    one's own track does.
+    """
+    for row, track in enumerate(tracks):
+        if track.model != VEHICLE or track.lost or track.id == TENTATIVE_ID:
+            continue
+        best = np.argmax(affinity[row])
+        if affinity[row, best] > 0:
+            for other_row, other in enumerate(tracks):
+                if other.time_lost > _GIVE_WAY_SECONDS:
+                    affinity[other_row, best] = min(affinity[other_row, best], affinity[row, best] / 2)
 
 
 @inlined
@@ -131,12 +153,12 @@ def _class_cost(track: Record, detection: Record, classes: Records, aspect: floa
 @inlined
 def _min_affinity(track: Record, detection: Record) -> float:
     """Returns the affinity that a pair has as a last resort, however badly it fits otherwise."""
-    if track.lost or detection.confidence < CONFIDENT:
-        return 0.0
-    if not is_truncated(track) and track.hits > _LAST_RESORT_HITS[track.model]:
+    if detection.confidence < CONFIDENT or containment(track.box, detection.box) < _LAST_RESORT_CONTAINMENT:
         return 0.0
     overlap = iou(track.box, detection.box)
-    if overlap > _LAST_RESORT_IOU and containment(track.box, detection.box) > _LAST_RESORT_CONTAINMENT:
+    if is_entering(track) and track.time_lost < _ENTERING_LOST_SECONDS:
+        return _LAST_RESORT_AFFINITY * overlap
+    if not track.lost and overlap > _LAST_RESORT_IOU[track.model]:
         return _LAST_RESORT_AFFINITY * overlap
     return 0.0
 
@@ -163,16 +185,13 @@ def _affinity(track: Record, detection: Record, box: Floats, aspect: float) -> f
     affinity += _IOU_WEIGHT * iou(track.box, box)
     if track.id == TENTATIVE_ID:
         affinity -= _TENTATIVE_COST[track.model]
-    if track.lost:
-        affinity -= _LOST_COST[track.model]
     if track.time_stationary < STATIONARY_SECONDS:
         affinity -= _COST_PER_SECOND_LOST[track.model] * track.time_lost
     uncertainty = 1.0
     for axis in range(4):
         variance = track.variance[axis] + detection.variance[axis]
         squared_sigmas = (box[axis] - track.box[axis]) ** 2 / variance
-        weight = _RESIDUAL_WEIGHTS[axis] * _DEGREES_OF_FREEDOM
-        affinity -= weight * math.log(1 + squared_sigmas / _DEGREES_OF_FREEDOM)
+        affinity -= _RESIDUAL_WEIGHTS[axis] * _robust(squared_sigmas)
         if axis < 2:
             uncertainty *= variance / (_REFERENCE_SIGMA * box[2 + axis]) ** 2
     affinity -= _UNCERTAINTY_WEIGHT * math.log(uncertainty)
@@ -189,28 +208,38 @@ def _velocity_cost(track: Record, detection: Record, aspect: float) -> float:
         jitter = _VELOCITY_JITTER * box_scale(detection.box, axis, aspect)
         variance = track.velocity_variance[axis] + jitter**2
         squared_sigmas += (detection.velocity[axis] - track.velocity[axis]) ** 2 / variance
-    return (
-        _VELOCITY_WEIGHT[track.model]
-        * _DEGREES_OF_FREEDOM
-        * math.log(1 + squared_sigmas / _DEGREES_OF_FREEDOM)
-    )
+    return float(_VELOCITY_WEIGHT[track.model] * _robust(squared_sigmas))
+
+
+@inlined
+def _robust(squared_sigmas: float) -> float:
+    """Returns a squared residual as Student's t costs it: unchanged if small, and far less if large."""
+    return _DEGREES_OF_FREEDOM * math.log(1 + squared_sigmas / _DEGREES_OF_FREEDOM)
 
 
 @inlined
 def _colour_affinity(track: Record, detection: Record) -> float:
     """Returns the appearance term of a pair's affinity, from the cosine distance of its colour signatures."""
-    dot_product = track_norm = detection_norm = np.int64(0)
-    for index in range(len(track.colours)):
-        track_bin, detection_bin = np.int64(track.colours[index]), np.int64(detection.colours[index])
-        dot_product += track_bin * detection_bin
-        track_norm += track_bin**2
-        detection_norm += detection_bin**2
-    if track_norm == 0 or detection_norm == 0:  # A signature of zeros stands for unknown colours.
+    distance = _colour_distance(track.colours, detection.colours)
+    if math.isnan(distance):
         return float(_UNKNOWN_COLOURS_BONUS[track.model])
-    cosine = float(dot_product / math.sqrt(track_norm * detection_norm))
-    cost = _COLOUR_DISTANCE_WEIGHT * (1 - cosine)
-    if not track.lost and is_truncated(track):
+    cost = _COLOUR_DISTANCE_WEIGHT * distance
+    if not track.lost and is_entering(track):
         cost *= _TRUNCATED_COLOUR_WEIGHT
     if not track.lost:
         cost = min(cost, _MAX_COLOUR_COST)
     return _SAME_COLOURS_BONUS - cost
+
+
+@inlined
+def _colour_distance(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
+    """Returns the cosine distance of two signatures, or NaN if one is all zeros, which stands for unknown."""
+    dot_product = first_norm = second_norm = np.int64(0)
+    for index in range(len(first)):
+        first_bin, second_bin = np.int64(first[index]), np.int64(second[index])
+        dot_product += first_bin * second_bin
+        first_norm += first_bin**2
+        second_norm += second_bin**2
+    if first_norm == 0 or second_norm == 0:
+        return math.nan
+    return float(1 - dot_product / math.sqrt(first_norm * second_norm))

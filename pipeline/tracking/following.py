@@ -14,30 +14,37 @@ from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
 from tracklane.pipeline.tracking.records import Pair, Record
 from tracklane.pipeline.tracking.sampling import CELL_ARRAY, Cells, box_growth, box_shift
 
-_GATE_SIGMAS = (2.2, 2.2)
+_GATE_SIGMAS = 1.7
 """A track follows a measured velocity that is within this many standard deviations of its recent one."""
 _RESIDUAL_AVERAGING_SECONDS = 0.1
 """The time constant of the moving average `velocity_residual`.
 
 That average shifts the velocity gate, so that a gradually turning track stays within it.
 """
-_VELOCITY_JITTER = 0.23
+_VELOCITY_JITTER = 0.17
 """The standard deviation of one frame's measured velocity, in units of `box_scale` a second."""
-_GROWTH_GAIN = (0.4, 0.4)
+_RELATIVE_JITTER = 0.061
+"""A further standard deviation, as a share of the velocity."""
+_GROWTH_GAIN = 0.64
 """The share of a box's measured growth that is applied. Moving limbs look like growth too."""
-_MAX_GROWTH_PER_SECOND = 0.6
+_MAX_GROWTH_PER_SECOND = 0.47
 
 # A detection supports the alternative if its distance from there, plus the margin, is under this share of
 # its distance from the predicted box. Distances are in box sizes.
-_ALTERNATIVE_RATIO = 0.55
-_ALTERNATIVE_MARGIN = 0.09
+_ALTERNATIVE_RATIO = 0.33
+_ALTERNATIVE_MARGIN = 0.095
+
+_STEADY_SECONDS = 0.44
+"""The time constant of the moving average `steady_velocity`."""
+_STEADY_SHARE = (0.68, 0.0)
+"""The weight of that in a lost track's velocity, by motion model. A vehicle's speed changes too quickly."""
 
 STATIONARY_SECONDS = 2.0
 """An object that has stood still this long is assumed to stay where it is while it is lost."""
 _MAX_STATIONARY_SECONDS = 120.0
-_STATIONARY_SPEED = 0.15
+_STATIONARY_SPEED = 0.12
 """The speed, in units of `box_scale` a second, below which an object is standing still."""
-_STATIONARY_DECAY_SECONDS = 0.3
+_STATIONARY_DECAY_SECONDS = 0.33
 """The time constant with which `time_stationary` decays once an object moves."""
 
 
@@ -56,7 +63,17 @@ def move(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect
     for axis in range(first_axis, 4):
         kalman.coast(track, axis, seconds, aspect)
     if not track.lost:
+        _update_steady_velocity(track, seconds)
         _update_time_stationary(track, seconds, aspect)
+
+
+@inlined
+def resume_steady_velocity(track: Record) -> None:
+    """Steadies the velocity of a track that has just been lost. Whatever hid it also disturbed its motion."""
+    for axis in range(2):
+        track.velocity[axis] += _STEADY_SHARE[track.model] * (
+            track.steady_velocity[axis] - track.velocity[axis]
+        )
 
 
 @inlined
@@ -148,7 +165,7 @@ def _follow(track: Record, seconds: float, cells: Cells, camera_shift: Pair, asp
 def _grow(track: Record, seconds: float, cells: Cells) -> None:
     """Scales a track's box by part of the expansion that the motion field shows under it."""
     limit = _MAX_GROWTH_PER_SECOND * min(seconds, 1.0)
-    factor = 1 + _GROWTH_GAIN[track.model] * min(max(box_growth(cells, track.box), -limit), limit)
+    factor = 1 + _GROWTH_GAIN * min(max(box_growth(cells, track.box), -limit), limit)
     track.box[2] *= factor
     track.box[3] *= factor
 
@@ -172,11 +189,18 @@ def _is_within_gate(track: Record, velocity: Pair, aspect: float) -> bool:
     """Returns whether a measured velocity is near enough to the track's recent one to be its own."""
     for axis in range(2):
         jitter = _VELOCITY_JITTER * box_scale(track.box, axis, aspect)
-        variance = track.velocity_variance[axis] + jitter**2
+        variance = track.velocity_variance[axis] + jitter**2 + (_RELATIVE_JITTER * track.velocity[axis]) ** 2
         residual = velocity[axis] - track.velocity[axis] - track.velocity_residual[axis]
-        if residual**2 > _GATE_SIGMAS[track.model] ** 2 * variance:
+        if residual**2 > _GATE_SIGMAS**2 * variance:
             return False
     return True
+
+
+@inlined
+def _update_steady_velocity(track: Record, seconds: float) -> None:
+    rate = 1.0 if track.hits == 1 else 1 - math.exp(-seconds / _STEADY_SECONDS)
+    for axis in range(2):
+        track.steady_velocity[axis] += rate * (track.velocity[axis] - track.steady_velocity[axis])
 
 
 @inlined

@@ -3,29 +3,27 @@
 import math
 
 from tracklane.pipeline.tracking import kalman
-from tracklane.pipeline.tracking.box_math import containment, intersection_area, iou
-from tracklane.pipeline.tracking.classes import Family
+from tracklane.pipeline.tracking.box_math import intersection_area, iou
 from tracklane.pipeline.tracking.following import (
     STATIONARY_SECONDS,
     resolve_alternative,
+    resume_steady_velocity,
     supports_alternative,
 )
 from tracklane.pipeline.tracking.jit import inlined
 from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, Record, Records
-from tracklane.pipeline.tracking.voting import is_mount_of
 
-_COLOUR_UPDATE_RATE = 0.2
-"""The weight of a perfect detection in a track's running average of colours."""
-_DUPLICATE_CONTAINMENT = 0.5
-"""A new track that overlaps another of its kind this much may be a part of it, so it needs more hits."""
-_DUPLICATE_HITS = 3
-_UNPROVEN_HITS = 3
-"""The detections that the first track of a class needs, unless the user named it. Wrong classes flicker."""
-_INSTANT_CONFIDENCE = 0.5
-_MAX_TENTATIVE_LOST_SECONDS = (0.0, 0.4)
+_COLOUR_UPDATE_RATE = 0.23
+"""The weight of a perfect detection in a track's running average of colours. The first few have more."""
+_CROWDED_COLOUR_DECAY = 2.3
+"""That weight falls by `exp(-this * IoU)` where another detection overlaps, whose colours are mixed in."""
+# Pairs are by motion model: see `records.WALKER`.
+_MAX_TENTATIVE_LOST_SECONDS = (0.0, 0.75)
+"""How long a tentative track survives being missed. A vehicle is in view for only a few detections."""
 _MISSED_VISIBLE_SECONDS = (0.0, 0.4)
-_MISSED_MIN_HITS = 2.5
-_MAX_LOST_SECONDS = (3.0, 2.0)
+"""How long a missed track is still reported. A vehicle may cross its last line, and leave, in that time."""
+_MISSED_MIN_HITS = 3
+_MAX_LOST_SECONDS = 3.0
 """The grace period in which a lost track can be matched again and keep its ID.
 
 For a stationary object, the time that it had stood still is added.
@@ -34,12 +32,12 @@ _MAX_UNDETECTED_SECONDS = 30.0
 """How long objects are followed by motion alone, should the detector stop."""
 _MAX_TRACKS = 2000
 """With more tracks than this, lost ones expire at once. That bounds the cost of matching."""
-_OCCLUDED_SHARE = 0.4
+_OCCLUDED_SHARE = 0.32
 """A lost track is occluded if another track covers more than this share of its box."""
 # An occluded track is still reported for a moment, if it had been detected often enough.
 _OCCLUDED_MIN_HITS = 4
 _OCCLUDED_VISIBLE_SECONDS = 0.5
-_EXIT_DISTANCE = 0.4
+_EXIT_DISTANCE = 0.27
 """An object has left when its centre is this many box sizes beyond the picture's edge."""
 
 
@@ -57,44 +55,6 @@ def start_track(track: Record, detection: Record, aspect: float) -> None:
 
 
 @inlined
-def earns_confirmation(
-    row: int, tracks: Records, detection: Record, classes: Records, certain: float, first_update: bool
-) -> bool:
-    """Returns whether the tentative track in `row`, which `detection` has just started or matched, is real.
-
-    A score of `certain` needs no second detection, unless there is reason for doubt. With `first_update`,
-    an unproven class is no such reason, since nothing has had the time to be proven.
-    """
-    track = tracks[row]
-    if detection.confidence < CONFIDENT:
-        return False
-    needed = (
-        1
-        if detection.score >= certain and (first_update or detection.confidence >= _INSTANT_CONFIDENCE)
-        else 2
-    )
-    if not (first_update or classes[track.class_index].proven):
-        needed = 2 if detection.score >= certain else _UNPROVEN_HITS
-    family = classes[track.class_index].family
-    for index, other in enumerate(tracks):
-        if family == Family.PERSON and is_mount_of(other, track, classes):
-            needed = max(needed, 2)
-        same_family = family != Family.NONE and family == classes[other.class_index].family
-        same_kind = same_family or other.class_index == track.class_index
-        rival = index != row and other.id != TENTATIVE_ID and same_kind
-        if rival and containment(track.box, other.box) > _DUPLICATE_CONTAINMENT:
-            needed = max(needed, 2 if first_update else _DUPLICATE_HITS)
-    return bool(track.hits >= needed)
-
-
-@inlined
-def prove_class(track: Record, classes: Records) -> None:
-    """Marks a track's class as one that is really in the scene, once the track has shown so."""
-    if track.id != TENTATIVE_ID and track.hits >= _UNPROVEN_HITS:
-        classes[track.class_index].proven = True
-
-
-@inlined
 def mark_matched(track: Record, detections: Records, matched_index: int) -> None:
     """Updates a track with the one of a frame's detections that was assigned to it."""
     detection = detections[matched_index]
@@ -104,7 +64,8 @@ def mark_matched(track: Record, detections: Records, matched_index: int) -> None
             crowding = max(crowding, iou(detection.box, other.box))
     resolve_alternative(track, supports_alternative(track, detection.box))
     kalman.correct(track, detection, crowding)
-    _blend_colours(track, detection, _COLOUR_UPDATE_RATE * detection.confidence)
+    rate = max(_COLOUR_UPDATE_RATE, 1 / (track.hits + 1)) * math.exp(-_CROWDED_COLOUR_DECAY * crowding)
+    _blend_colours(track, detection, rate * detection.confidence)
     track.model = detection.model
     track.score = detection.score
     track.hits += 1
@@ -116,6 +77,8 @@ def mark_matched(track: Record, detections: Records, matched_index: int) -> None
 @inlined
 def mark_lost(track: Record) -> None:
     """Records that no detection matched a track."""
+    if not track.lost:
+        resume_steady_velocity(track)
     track.lost = True
     resolve_alternative(track, False)
 
@@ -141,12 +104,12 @@ def has_expired(track: Record, track_count: int) -> bool:
     """Returns whether a track should end. `track_count` is the number of tracks in all."""
     if not track.lost:
         return bool(track.time_since_hit > _MAX_UNDETECTED_SECONDS)
-    max_time_lost = _MAX_LOST_SECONDS[track.model]
+    max_time_lost = _MAX_LOST_SECONDS
     if track.time_stationary >= STATIONARY_SECONDS:
         max_time_lost += track.time_stationary
     if track.id == TENTATIVE_ID:
-        return bool(track.time_lost >= _MAX_TENTATIVE_LOST_SECONDS[track.model] or track_count > _MAX_TRACKS)
-    return bool(track.time_lost > max_time_lost or track_count > _MAX_TRACKS)
+        max_time_lost = _MAX_TENTATIVE_LOST_SECONDS[track.model]
+    return bool(track.time_lost >= max_time_lost or track_count > _MAX_TRACKS)
 
 
 @inlined

@@ -54,6 +54,7 @@ TRACK = np.dtype(
         ("velocity_variance", "<f8", 4),
         ("velocity_unknown", "?"),  # neither image motion nor a second detection has measured it yet
         ("velocity_residual", "<f8", 2),  # a short running average of measured less estimated velocity
+        ("steady_velocity", "<f4", 2),  # a longer running average of its velocity
         ("truncation", "i1", 2),  # along x and y: -1 or 1 if the picture's edge on that side cuts it off
         # The alternative hypothesis, that it went with all the motion under it. See `following`.
         ("alt_offset", "<f8", 2),  # from the box's centre; zeros while there is no alternative

@@ -3,6 +3,8 @@
 Boxes are centred. Boxes and displacements are in fractions of the picture.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,6 +33,9 @@ _WHOLE = (0.45, -0.45, 0.45)
 _BOX_SAMPLES = 5
 _PICTURE_SAMPLES = 11
 _MIN_KNOWN_SAMPLES = 5
+# The picture's parts agree if their interquartile range is within this, plus a share of their median.
+_MAX_SPREAD = 0.02
+_MAX_RELATIVE_SPREAD = 0.4
 
 
 @inlined
@@ -51,8 +56,19 @@ def box_growth(cells: Cells, box: Floats) -> float:
 
 @inlined
 def picture_shift(cells: Cells) -> Shift:
-    """Returns the displacement of the picture as a whole."""
-    return _median_shift(cells, 0.5, 0.5, 1.0, 1.0, _WHOLE, _PICTURE_SAMPLES)
+    """Returns the displacement of the picture as a whole. It is unknown unless the picture's parts agree.
+
+    When the exposure changes, a codec's vectors over a plain road point anywhere.
+    """
+    ordered, count = _sorted_samples(cells, 0.5, 0.5, 1.0, 1.0, _WHOLE, _PICTURE_SAMPLES)
+    known, x, y = _median(ordered, count)
+    if not known:
+        return False, 0.0, 0.0
+    for axis in range(2):
+        quartile_range = int(ordered[axis, 3 * count // 4]) - int(ordered[axis, count // 4])
+        if quartile_range / STEPS_PER_PICTURE > _MAX_SPREAD + _MAX_RELATIVE_SPREAD * math.hypot(x, y):
+            return False, 0.0, 0.0
+    return True, x, y
 
 
 @inlined
@@ -60,6 +76,15 @@ def _median_shift(
     cells: Cells, x: float, y: float, width: float, height: float, region: Region, samples: int
 ) -> Shift:
     """Returns the median displacement over a grid of `samples` by `samples` points in a region of a box."""
+    ordered, count = _sorted_samples(cells, x, y, width, height, region, samples)
+    return _median(ordered, count)
+
+
+@inlined
+def _sorted_samples(
+    cells: Cells, x: float, y: float, width: float, height: float, region: Region, samples: int
+) -> tuple[NDArray[np.int16], int]:
+    """Returns a region's known x and y displacements, each sorted, as (2, samples²), and their number."""
     rows, columns, _ = cells.shape
     half_width, top, bottom = region
     ordered = np.empty((2, samples**2), np.int16)
@@ -78,6 +103,11 @@ def _median_shift(
                         index -= 1
                     ordered[axis, index] = value
                 count += 1
+    return ordered, count
+
+
+@inlined
+def _median(ordered: NDArray[np.int16], count: int) -> Shift:
     if count < _MIN_KNOWN_SAMPLES:
         return False, 0.0, 0.0
     low, high = (count - 1) // 2, count // 2

@@ -42,7 +42,9 @@ class TrackerState(Struct):
     classes: list[str] = []
     """The label of each class index, as the tracks' votes use them."""
     proven: list[str] = []
+    """The labels that have been shown to be really in the scene. See `confirmation`."""
     has_updated: bool = False
+    """Whether the tracker has had any detections."""
 
 
 def to_columns(tracks: Records) -> dict[str, bytes]:
@@ -62,6 +64,7 @@ def from_columns(columns: dict[str, bytes], class_indices: NDArray[np.int64]) ->
     if "votes" not in columns:  # Before format 5, all of a track's detections were of its class.
         tracks["candidates"][:, 0] = class_indices
         tracks["votes"][:, 0] = 1
+        tracks["steady_velocity"] = tracks["velocity"][:, :2]
     return tracks
 
 

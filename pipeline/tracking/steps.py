@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats
-from tracklane.pipeline.tracking import edges, kalman, lifecycle, voting
+from tracklane.pipeline.tracking import confirmation, edges, kalman, lifecycle, voting
 from tracklane.pipeline.tracking.association import affinity_matrix
 from tracklane.pipeline.tracking.camera_motion import correct_shift, predict_shift
 from tracklane.pipeline.tracking.classes import UNRELATED, Family
@@ -232,11 +232,11 @@ def judge(
         track.was_present |= first_update
         if track.id == TENTATIVE_ID and not track.lost:
             detection = detections[matches[row]]
-            if lifecycle.earns_confirmation(row, tracks, detection, classes, certain, first_update):
+            if confirmation.has_earned_id(track, detection, tracks, classes, certain, first_update):
                 track.id = UNREPORTED_ID
                 if bounded and not track.was_present:
                     edges.trace_back_to_edge(track, detection)
-        lifecycle.prove_class(track, classes)
+        confirmation.prove_class(track, classes)
         is_due = track.id == UNREPORTED_ID and not track.hidden
         if is_due or (track.id > TENTATIVE_ID and (track.hidden or track.class_index != former_class)):
             changed.append((row, former_class))

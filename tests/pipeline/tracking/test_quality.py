@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support import traffic
 from tests.support.hota import hota, read_labels
 from tracklane.pipeline.outputs.mot_text import read_detections
 from tracklane.pipeline.tracking.replay import replay
@@ -65,7 +66,7 @@ def test_hota_on_mot17(shared_data):
         (read_labels(folder / "gt.txt"), replay(read_detections(folder / "det.txt"), FPS, ScoreScale()))
         for folder in folders
     ]
-    assert hota(*videos) > 70.8
+    assert hota(*videos) > 71.1
 
 
 def test_the_metric_itself_on_cases_worked_by_hand():
@@ -76,3 +77,10 @@ def test_the_metric_itself_on_cases_worked_by_hand():
     assert hota((labels, switched)) == pytest.approx(100 * np.sqrt(1 / 2))  # Association is 1/2.
     assert hota((labels, labels[:2])) == pytest.approx(50)  # Detection and association are both 1/2.
     assert hota((labels, labels[:0])) == 0
+
+
+def test_counts_and_routes_of_real_traffic_from_a_poor_detector(shared_data, tmp_path):
+    vehicles = traffic.read_vehicles(shared_data)
+    rendered = traffic.render(vehicles, shared_data, tmp_path / "road.mp4")
+    counts, routes = traffic.error_shares(vehicles, rendered, seeds=range(16))
+    assert counts < 0.02 and routes < 0.02

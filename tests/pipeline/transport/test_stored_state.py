@@ -104,7 +104,7 @@ def test_format_4():
 
 def assert_is_written_back(status, stored):
     """Every field that was stored is written again, under its name and with its value."""
-    assert json.loads(status.to_json()).items() >= (stored | {"format": 4}).items()
+    assert json.loads(status.to_json()).items() >= (stored | {"format": 5}).items()
 
 
 def assert_goes_on(tracker):
