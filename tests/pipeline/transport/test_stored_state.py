@@ -5,13 +5,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.pipeline.processor.test_camera_processor import frame
+from tests.pipeline.tracking.test_algorithm import seen
 from tests.support.patches import THRESHOLDS
 from tracklane.engines.detections import Detections
 from tracklane.pipeline.analytics.counter import Counter
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import TrackedObject
-from tracklane.pipeline.domain.stage_messages import RequestId
+from tracklane.pipeline.domain.stage_messages import Ended, InboxEntry, InferenceResult, RequestId
 from tracklane.pipeline.domain.status import Keyframe, ResumePoint
+from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.tracking.algorithm import Tracker
 from tracklane.pipeline.transport.registry import Registry
@@ -100,6 +104,24 @@ def test_format_4():
         True,
         0.75,
     )
+
+
+def test_format_5():
+    stored = json.loads(Path(__file__).with_name("state_format_5.json").read_text())
+    camera = decode_stored(json.dumps(stored["camera"]).encode(), Camera)
+    status = decode_status(json.dumps(stored["status"]).encode())
+    checkpoint = decode_stored(json.dumps(stored["checkpoint"]).encode(), Checkpoint)
+    assert_is_written_back(status, stored["status"])
+    assert (camera.options.anchor, camera.options.min_score) == ("centre", {"truck": 0.6})
+
+    # The car has enough votes to stay one when it is next taken for a truck, and it keeps its speed.
+    processor = CameraProcessor(camera.name, camera.all_shapes, camera.options, status, checkpoint)
+    truck = InferenceResult.of(RequestId(1, 25), "m", THRESHOLDS, seen(0.35, label="truck"))
+    messages = [truck, *map(frame, range(21, 30)), Ended(30, [], failed=False)]
+    processor.receive([InboxEntry(StreamId(number), each) for number, each in enumerate(messages, 100)], 0)
+    processor.process(0)
+    (crossing,) = (event for event in processor.output.events if event.type == "line_crossed")
+    assert (crossing.id, crossing.label, crossing.speed) == (1, "car", pytest.approx(10, rel=0.05))
 
 
 def assert_is_written_back(status, stored):
