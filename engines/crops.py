@@ -3,40 +3,21 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import Floats, iou
 from tracklane.engines.detections import Detections
-from tracklane.engines.detector import Detector, Pixels
-from tracklane.engines.manifest import Size
-
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom."""
+from tracklane.engines.detector import Detector
+from tracklane.engines.manifest import Box, Size
+from tracklane.engines.views import Views
 
 _FAR_SHARE = 0.1
 _MAX_FAR_PIXELS = 64
 _BORDER = 0.01
 """A box that comes within this share of a crop's border is taken to be cut by it."""
 _SAME_OBJECT_IOU = 0.5
-
-
-class Crop(NamedTuple):
-    """A part of a picture, scaled to fill a model's input."""
-
-    box: Box
-    """Where it lies, as fractions of the picture's width and height."""
-    pixels: Pixels
-
-
-class Views(NamedTuple):
-    """All that a model is shown of one picture."""
-
-    whole: Pixels
-    """The picture, scaled as `InputSpec.place` says."""
-    crops: Sequence[Crop] = ()
 
 
 def far_height(whole: Size) -> float:

@@ -17,6 +17,9 @@ MIN_SIDE, MAX_SIDE = 32, 4096
 MAX_PIXELS = 70_000_000
 """The most pixels that a video frame may have, which is twice 8K."""
 
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+
 
 class Size(NamedTuple):
     """A picture's size in pixels, height first."""

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tracklane.engines.crops import Box
+from tracklane.engines.manifest import Box
 
 
 class Spot(Struct, frozen=True, array_like=True):

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from tracklane.engines.crops import Box, Crop
 from tracklane.engines.detections import Detections
-from tracklane.engines.manifest import Manifest, Size, Thresholds
+from tracklane.engines.manifest import Box, Manifest, Size, Thresholds
+from tracklane.engines.views import Crop
 from tracklane.pipeline.domain.motion import Detail, MotionField
 from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.domain.stream_ids import StreamId

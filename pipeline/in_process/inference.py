@@ -6,9 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.crops import Box, detect_views
+from tracklane.engines.crops import detect_views
 from tracklane.engines.detector import Detector
-from tracklane.engines.manifest import InputSpec
+from tracklane.engines.manifest import Box, InputSpec
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.stage_messages import FrameMeta, InferenceResult, RequestId
 from tracklane.pipeline.drift.guard import AuditSchedule, is_guarded, largest_input, reported_classes

@@ -36,6 +36,8 @@ _ALTERNATIVE_MARGIN = 0.095
 
 _STEADY_SECONDS = 0.44
 """The time constant of the moving average `steady_velocity`."""
+_STEADY_HITS = 6
+"""That average begins at this many detections. Before, the velocity is still being found."""
 _STEADY_SHARE = (0.68, 0.0)
 """The weight of that in a lost track's velocity, by motion model. A vehicle's speed changes too quickly."""
 
@@ -198,7 +200,7 @@ def _is_within_gate(track: Record, velocity: Pair, aspect: float) -> bool:
 
 @inlined
 def _update_steady_velocity(track: Record, seconds: float) -> None:
-    rate = 1.0 if track.hits == 1 else 1 - math.exp(-seconds / _STEADY_SECONDS)
+    rate = 1.0 if track.hits < _STEADY_HITS else 1 - math.exp(-seconds / _STEADY_SECONDS)
     for axis in range(2):
         track.steady_velocity[axis] += rate * (track.velocity[axis] - track.steady_velocity[axis])
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tracklane.engines.crops import Box
+from tracklane.engines.manifest import Box
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.video.far.detail import CropFlow, details_from_vectors
 from tracklane.pipeline.video.flow import OpticalFlow

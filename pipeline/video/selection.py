@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from tracklane.engines.crops import Box
-from tracklane.engines.manifest import InputSpec
+from tracklane.engines.manifest import Box, InputSpec
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.sources import expand

@@ -29,7 +29,10 @@ def test_it_is_reported_in_time_keeps_its_id_and_leaves_nothing_behind(patch_mod
         present = [frame for frame, found in enumerate(reds) if found]
         assert ENTERS < present[0] <= ENTERS + RATE / 2 and GONE - 10 <= present[-1] <= GONE, name
         assert present == list(range(present[0], present[-1] + 1)), name
-        assert len({item["id"] for found in reds for item in found}) == 1, name
+        # The first of its class in this scene has no ID until it is detected a second time.
+        ids = [item["id"] for found in reds for item in found]
+        waited = ids.count(None)
+        assert waited <= RATE / 2 and set(ids[waited:]) == {ids[-1]}, name
         overlaps = [overlap(reds[frame][0]["box"], red_box(frame)) for frame in range(ENTERS + 30, GONE - 20)]
         assert np.mean(overlaps) > 0.93, name
         assert len({message["detected_frame"] for message in messages[STOPS + RATE : STARTS]}) <= 2, name

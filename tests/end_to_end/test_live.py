@@ -189,8 +189,8 @@ def test_pictures_that_are_set_aside_are_reported(pipeline_with, patch_model, cl
 def test_an_error_in_one_camera_spares_its_decoder_and_a_missing_decoder_shows(
     pipeline_with, patch_model, client, monkeypatch
 ):
-    def request(publisher, frame, route, real=FramePublisher.request_detection):
-        return real(publisher, frame, route) if publisher._camera.name == "good" else 1 / 0
+    def request(publisher, *arguments, real=FramePublisher.request_detection):
+        return real(publisher, *arguments) if publisher._camera.name == "good" else 1 / 0
 
     monkeypatch.setattr(FramePublisher, "request_detection", request)
     monkeypatch.setattr("tracklane.pipeline.stages.tracker.session.UNFED_SECONDS", 2)

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from tests.support.commands import MeddledRunner
 from tracklane.engines.backends import open_runner
 from tracklane.engines.colours import SIGNATURE_LENGTH
-from tracklane.engines.crops import Crop, Views, detect_views, merge_views
+from tracklane.engines.crops import detect_views, merge_views
 from tracklane.engines.detections import Detections
 from tracklane.engines.detector import Detector
 from tracklane.engines.manifest import Size
+from tracklane.engines.views import Crop, Views
 
 SIZE = Size(144, 256)
 CROP = 0.5, 0.5, 0.7, 0.7

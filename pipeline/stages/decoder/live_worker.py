@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tracklane.engines.crops import Box
 from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import Box
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.status import Position
 from tracklane.pipeline.stages.decoder.camera_worker import CameraWorker, DecoderContext

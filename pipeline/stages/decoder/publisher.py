@@ -3,9 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from tracklane.engines.crops import Box
 from tracklane.engines.detector import Pixels
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Box, Size
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.motion import MotionField

@@ -9,9 +9,9 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from av.video.reformatter import VideoReformatter
 
-from tracklane.engines.crops import Box, Views
-from tracklane.engines.manifest import InputSpec, Manifest, Placement, Size
+from tracklane.engines.manifest import Box, InputSpec, Manifest, Placement, Size
 from tracklane.engines.motion.detector import MotionDetector
+from tracklane.engines.views import Views
 from tracklane.pipeline.domain.stage_messages import Audit, InferenceResult, QueueEntry, RequestId
 from tracklane.pipeline.drift.guard import AuditSchedule
 from tracklane.pipeline.video.far.cutting import cut_crop

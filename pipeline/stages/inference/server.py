@@ -11,11 +11,12 @@ import numpy as np
 
 from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.crops import Views, detect_views
+from tracklane.engines.crops import detect_views
 from tracklane.engines.detections import Detections
 from tracklane.engines.detector import Detector
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
+from tracklane.engines.views import Views
 from tracklane.pipeline.domain.stage_messages import InferenceResult
 from tracklane.pipeline.stages.inference.compiler import BackgroundCompiler
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, RedisClient

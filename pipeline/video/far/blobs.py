@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.engines.crops import Box
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Box, Size
 
 Grey = NDArray[np.uint8]
 """A (height, width) picture or mask."""

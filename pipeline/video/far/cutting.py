@@ -7,8 +7,8 @@ import av
 import av.filter
 from av.video.reformatter import VideoReformatter
 
-from tracklane.engines.crops import Box, Crop
-from tracklane.engines.manifest import InputSpec, Size
+from tracklane.engines.manifest import Box, InputSpec, Size
+from tracklane.engines.views import Crop
 from tracklane.pipeline.video.frames import Frame
 
 

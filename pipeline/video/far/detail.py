@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.boxes import area
-from tracklane.engines.crops import Box
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Box, Size
 from tracklane.pipeline.domain.motion import DETAIL_FACTOR, UNKNOWN, Detail, MotionField
 from tracklane.pipeline.video.far.blobs import area_of
 from tracklane.pipeline.video.far.cutting import part_of

@@ -8,8 +8,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from tracklane.engines.boxes import shared_area
-from tracklane.engines.crops import Box, far_height
-from tracklane.engines.manifest import InputSpec, Placement, Size
+from tracklane.engines.crops import far_height
+from tracklane.engines.manifest import Box, InputSpec, Placement, Size
 from tracklane.pipeline.domain.far import FarState
 from tracklane.pipeline.video.far.blobs import Blob, Grey, compare, find_blobs, is_everywhere
 from tracklane.pipeline.video.far.layout import CropLayout

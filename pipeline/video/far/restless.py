@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracklane.engines.crops import Box
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Box, Size
 from tracklane.pipeline.video.far.blobs import area_of
 
 _GRID = Size(32, 32)
