@@ -20,8 +20,8 @@ _CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
 _MIN_LOOK_SECONDS = 0.07
 """The least time between two looks for far objects, in which one moves enough to show."""
-_STILL_LOOK_SECONDS = 2 / 3
-"""The time between those looks while nothing changes."""
+_SLOW_LOOK_SECONDS = 2 / 3
+"""The time between those looks while nothing changes, or nothing but what is near."""
 _NEAREST_STEP = 0.45
 """Just under half a step picks the frame nearest to a deadline, and the later of two that are as near."""
 _SPIKE_SHARE = 0.15
@@ -117,7 +117,8 @@ class DetectionSchedule:
         """Returns whether to look for far objects in this frame. Looks keep in step with detections."""
         waited = frame.pts - self._looked_pts
         in_step = newly_due and self._detect_every == "auto" and waited > _MIN_LOOK_SECONDS
-        interval = _STILL_LOOK_SECONDS if self.far.still else AUTO_INTERVAL_SECONDS
+        in_step = in_step and not self.far.only_near
+        interval = _SLOW_LOOK_SECONDS if self.far.still or self.far.only_near else AUTO_INTERVAL_SECONDS
         if in_step or waited + _NEAREST_STEP * step > interval:
             self._looked_pts = frame.pts
             return True

@@ -33,6 +33,8 @@ _NEAR_LOOKS = 6
 """For how many looks that still holds where a near object was, which may have stopped there."""
 _MAX_UPHEAVAL_SECONDS = 1.0
 """When all of the picture changes for longer, the camera has moved, and its spots are void."""
+_PATIENT_LOOKS = 9
+"""After so many looks that found only near objects or a moving camera, looks may be fewer."""
 
 
 class CropPlanner:
@@ -51,6 +53,7 @@ class CropPlanner:
         self._spotter = Spotter(state)
         self._near: deque[list[Blob]] = deque(maxlen=_NEAR_LOOKS)
         self._upheaval_seconds = 0.0
+        self._fruitless_looks = 0
         self._history: deque[Thumbnail] = deque(maxlen=_HISTORY)
         self._scaler = VideoReformatter()
 
@@ -58,6 +61,11 @@ class CropPlanner:
     def busy_crops(self) -> tuple[Box, ...]:
         """The crops, or none while all that is in them rests."""
         return self.crops if self._memory.is_active else ()
+
+    @property
+    def only_near(self) -> bool:
+        """Whether the picture has kept changing for a while, and shown nothing far."""
+        return self._fruitless_looks >= _PATIENT_LOOKS
 
     def save(self) -> FarState:
         return FarState(
@@ -91,6 +99,8 @@ class CropPlanner:
             min_height = _MIN_SOURCE_PIXELS * math.sqrt(grey.size / pixels)
             max_height = far_height(placement.content) * math.sqrt(grey.size / math.prod(placement.content))
             self._follow(min_height, max_height)
+            is_fruitless = not self._memory.spots and (any(self._near) or self._upheaval_seconds > 0)
+            self._fruitless_looks = self._fruitless_looks + 1 if is_fruitless else 0
         self._lay_out(placement, frame.display_size, shrink)
 
     def _forget(self) -> None:
