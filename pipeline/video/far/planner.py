@@ -34,7 +34,7 @@ _NEAR_LOOKS = 6
 _MAX_UPHEAVAL_SECONDS = 1.0
 """When all of the picture changes for longer, the camera has moved, and its spots are void."""
 _PATIENT_LOOKS = 9
-"""After so many looks that found only near objects or a moving camera, looks may be fewer."""
+"""After so many looks that found only near objects, looks may be fewer."""
 
 
 class CropPlanner:
@@ -99,7 +99,7 @@ class CropPlanner:
             min_height = _MIN_SOURCE_PIXELS * math.sqrt(grey.size / pixels)
             max_height = far_height(placement.content) * math.sqrt(grey.size / math.prod(placement.content))
             self._follow(min_height, max_height)
-            is_fruitless = not self._memory.spots and (any(self._near) or self._upheaval_seconds > 0)
+            is_fruitless = any(self._near) and not (self._memory.spots or self._upheaval_seconds)
             self._fruitless_looks = self._fruitless_looks + 1 if is_fruitless else 0
         self._lay_out(placement, frame.display_size, shrink)
 
