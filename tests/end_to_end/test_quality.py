@@ -15,5 +15,5 @@ def test_hota_with_yolox_nano(shared_data, yolox):
         (read_labels(folder / f"{name}.gt.txt"), tracks_in(read_lines(f"out/{name}.jsonl")))
         for name in VIDEOS
     ]
-    # It scores 50.3 on a CPU that computes in bf16, and about 50.7 on others.
+    # The bar leaves room for CPUs that compute in another precision.
     assert hota(*videos) > 49.4
