@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.report import Cell, Report
+from tracklane.pipeline.domain.ground import KM_H_PER_M_S
 from tracklane.pipeline.domain.messages import EventMessage
 
-_KM_H_PER_M_S = 3.6
 _LATER_SPEED_SECONDS = 3.0
 """A crossing that came before its track had a speed takes the first one within this time."""
 
@@ -165,7 +165,7 @@ class Speeds(Study):
         if not values:
             return 0, None, None, None, None
         median, p85 = statistics.median(values), _85th_percentile(values)
-        return len(values), median, p85, median * _KM_H_PER_M_S, p85 * _KM_H_PER_M_S
+        return len(values), median, p85, median * KM_H_PER_M_S, p85 * KM_H_PER_M_S
 
 
 class Dwell(Study):

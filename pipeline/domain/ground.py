@@ -13,6 +13,8 @@ from tracklane.pipeline.domain.shapes import Point
 if TYPE_CHECKING:
     from tracklane.engines.boxes import Floats
 
+KM_H_PER_M_S = 3.6
+"""Converts a speed from metres a second, as messages give it, to what people read."""
 MIN_POINTS, MAX_POINTS = 4, 20
 _MIN_FLATNESS = 0.005
 """Three points lie on one line if their triangle's height is less than this share of its longest side."""

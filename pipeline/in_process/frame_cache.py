@@ -11,11 +11,11 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.sources import expand
 from tracklane.pipeline.domain.status import Keyframe
+from tracklane.pipeline.outputs.source_frames import SAME_FRAME_SECONDS
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.recording import Recording
 
 _RECENT_FRAMES = 4
-_SAME_FRAME_SECONDS = 1e-5
 _MAX_SKIPPED_SECONDS = 5.0
 """If the wanted frame's keyframe is further ahead than this, reopening there is faster than decoding on."""
 
@@ -57,7 +57,7 @@ class FrameCache:
         """Decodes the frame at `pts` again, continuing from the last such frame or else from `keyframe`."""
         camera, frame = self._camera, self._replayed
         earliest = (keyframe.pts if keyframe else 0.0) - _MAX_SKIPPED_SECONDS
-        if not frame or not earliest <= frame.pts <= pts + _SAME_FRAME_SECONDS:
+        if not frame or not earliest <= frame.pts <= pts + SAME_FRAME_SECONDS:
             recording = Recording(
                 expand(camera.source),
                 model_input=self._model_input,
@@ -67,9 +67,9 @@ class FrameCache:
             )
             self._replay = iter(recording)
             frame = next(self._replay, None)
-        while frame and frame.pts < pts - _SAME_FRAME_SECONDS:
+        while frame and frame.pts < pts - SAME_FRAME_SECONDS:
             frame = next(self._replay, None)
         self._replayed = frame
-        if not frame or frame.pts > pts + _SAME_FRAME_SECONDS:
+        if not frame or frame.pts > pts + SAME_FRAME_SECONDS:
             raise UserError(f"{redact(camera.source)} has changed, and holds no frame at {pts:.3f} s.")
         return frame

@@ -12,6 +12,7 @@ import numpy as np
 from tracklane.engines.detector import Pixels
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import Anchor
+from tracklane.pipeline.domain.ground import KM_H_PER_M_S
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.track_ids import short_id
@@ -30,7 +31,6 @@ _REJECTED_COLOUR = 190, 190, 190
 _TRAIL_SECONDS = 2.0
 _TRAIL_STEP_SECONDS = 0.1
 """The least time between a trail's corners. Each costs as much to draw as a box."""
-_KMH_PER_METRE_PER_SECOND = 3.6
 _BASELINE = 0.75
 """How far down a label its text stands."""
 
@@ -147,7 +147,7 @@ def _wordings(item: TrackedObject) -> list[str]:
     number = str(short_id(item.id))
     if item.speed is None:
         return [f"{item.label} {number}", number]
-    with_speed = f"{number}, {item.speed * _KMH_PER_METRE_PER_SECOND:.0f} km/h"
+    with_speed = f"{number}, {item.speed * KM_H_PER_M_S:.0f} km/h"
     return [f"{item.label} {with_speed}", with_speed, number]
 
 

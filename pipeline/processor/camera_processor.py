@@ -40,7 +40,6 @@ class CameraProcessor:
         self, camera: str, shapes: Shapes, options: CameraOptions, status: Status, checkpoint: Checkpoint
     ) -> None:
         self.status = status
-        self._options = options
         self.output = ResultBuilder(camera, status)
         self.synchronizer = FrameSynchronizer(
             status.live, status.published.position, checkpoint.handled, checkpoint.awaited
@@ -151,8 +150,9 @@ class CameraProcessor:
 
     def _reported_tracks(self, size: Size) -> tuple[list[TrackedObject], Integers, Floats]:
         """Returns the visible tracks that pass the filter: as objects, (N,) IDs and (N, 4) centred boxes."""
-        objects = self._tracker.objects(size.width, size.height)
-        ids, _, _, boxes = self._tracker.visible_tracks()
+        visible = self._tracker.visible_tracks()
+        objects = self._tracker.to_objects(visible, size.width, size.height)
+        ids, _, _, boxes = visible
         if not (self._filter.is_active and objects):
             return objects, ids, boxes
         scores = np.array([each.score for each in objects])  # As they are published, which is rounded.

@@ -37,6 +37,8 @@ from tracklane.pipeline.tracking.state import TrackerState, from_columns, to_col
 
 _NO_MOTION = np.zeros((0, 0, 2), np.int16)
 
+VisibleTracks = tuple[steps.Integers, steps.Integers, Floats, Floats]
+
 
 class TrackChange(NamedTuple):
     """The start or the end of a confirmed track, or a change of its label."""
@@ -155,14 +157,18 @@ class Tracker:
 
     def objects(self, width: int, height: int) -> list[TrackedObject]:
         """Returns the visible tracks, with corner boxes in the pixels of a picture of this size."""
-        ids, class_indices, scores, centred = self.visible_tracks()
+        return self.to_objects(self.visible_tracks(), width, height)
+
+    def to_objects(self, visible: VisibleTracks, width: int, height: int) -> list[TrackedObject]:
+        """Returns the same as `objects`, for a caller that already has the `visible_tracks`."""
+        ids, class_indices, scores, centred = visible
         boxes = steps.to_pixels(centred, width, height)
         public_ids = ids.astype(object)
         public_ids[ids == TENTATIVE_ID] = None
         labels = self._classes.labels_of(class_indices)
         return list(map(TrackedObject, public_ids.tolist(), labels, scores.round(3).tolist(), boxes.tolist()))
 
-    def visible_tracks(self) -> tuple[steps.Integers, steps.Integers, Floats, Floats]:
+    def visible_tracks(self) -> VisibleTracks:
         """Returns the visible tracks as arrays: IDs, class indices and scores (N,), and centred boxes (N, 4).
 
         A tentative track has `TENTATIVE_ID`. Class indices are the tracker's own, not the model's.

@@ -23,7 +23,7 @@ _GATE_SIGMAS = 2.9
 """The widest gap between the boxes of a pair that is scored, in the track's standard deviations."""
 
 # The terms of the affinity. A pair has one for each motion model: see `records.WALKER`.
-_BASE_AFFINITY = (2.6, 2.6)
+_BASE_AFFINITY = 2.6
 _CONFIDENCE_WEIGHT = (13.0, 7.9)
 _IOU_WEIGHT = 5.5
 _RESIDUAL_WEIGHTS = (0.43, 0.4, 0.66, 0.73)
@@ -174,7 +174,7 @@ def _gate_radius(track: Record, axis: int) -> float:
 @inlined
 def _affinity(track: Record, detection: Record, box: Floats, aspect: float) -> float:
     """Returns the affinity of one pair. `box` is (4,) scratch space, which saves an allocation."""
-    affinity = _BASE_AFFINITY[track.model]
+    affinity = _BASE_AFFINITY
     for axis in range(4):
         box[axis] = detection.box[axis]
     if supports_alternative(track, detection.box):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.manifest import Box, Size
+from tracklane.engines.motion.images import edge_strength
 
 Grey = NDArray[np.uint8]
 """A (height, width) picture or mask."""
@@ -86,13 +87,8 @@ def is_everywhere(change: Change, grey: Grey) -> bool:
     changed = _tile_peaks(change.mask) > 0
     if changed.mean() < _MIN_CHANGED_TILES:
         return False
-    showing = changed | (_tile_peaks(edges_of(grey)) > 2 * change.threshold)
+    showing = changed | (_tile_peaks(edge_strength(grey)) > 2 * change.threshold)
     return bool(changed.sum() > _MAX_CHANGED_TILES * showing.sum())
-
-
-def edges_of(grey: Grey) -> Grey:
-    """Returns the range of levels around each pixel."""
-    return np.asarray(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)))
 
 
 def find_blobs(change: Change, min_height: float, max_height: float) -> tuple[list[Blob], list[Blob]]:

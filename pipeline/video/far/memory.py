@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from tracklane.engines.boxes import Floats, area, shared_area
 from tracklane.engines.manifest import Size
+from tracklane.engines.motion.images import edge_strength
 from tracklane.pipeline.domain.far import Spot
-from tracklane.pipeline.video.far.blobs import Change, Grey, area_of, edges_of
+from tracklane.pipeline.video.far.blobs import Change, Grey, area_of
 
 _LINGER_SECONDS = 1.0
 """How long a spot stays in any case after it last changed."""
@@ -113,7 +114,8 @@ def _is_covered(spot: Spot, boxes: Floats) -> bool:
 
 def _is_ghost(picture: Grey, background: Grey, foreground: Grey) -> bool:
     """Returns whether a picture differs from its background because something has gone, not come."""
-    outline = edges_of(foreground)
+    outline = edge_strength(foreground)
     return bool(
-        cv2.mean(edges_of(picture), outline)[0] < _GHOST_RATIO * cv2.mean(edges_of(background), outline)[0]
+        cv2.mean(edge_strength(picture), outline)[0]
+        < _GHOST_RATIO * cv2.mean(edge_strength(background), outline)[0]
     )

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from tracklane.pipeline.video.far.blobs import Blob, Change, Grey, edges_of
+from tracklane.engines.motion.images import edge_strength
+from tracklane.pipeline.video.far.blobs import Blob, Change, Grey
 
 Point = tuple[int, int]
 """x and y, in a thumbnail's pixels."""
@@ -107,7 +108,7 @@ def _patch_radius(object_height: int) -> int:
 def _patch_centres(blob: Blob, change: Change, grey: Grey) -> Iterator[Point]:
     """Yields the points of a blob around which the picture has both changed and has detail, best first."""
     radius = _patch_radius(blob.object_height)
-    detail = np.minimum(change.levels[blob.area], edges_of(grey[blob.area])).astype(np.float32)
+    detail = np.minimum(change.levels[blob.area], edge_strength(grey[blob.area])).astype(np.float32)
     strength = cv2.blur(detail, (radius + 1, 2 * radius + 1), borderType=cv2.BORDER_CONSTANT)
     for _ in range(_PATCHES * (2 if blob.right - blob.left > blob.object_height else 1)):
         _, peak, _, (x, y) = cv2.minMaxLoc(strength)
