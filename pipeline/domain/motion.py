@@ -39,6 +39,11 @@ class MotionField:
     details: tuple[Detail, ...] = ()
 
     @property
+    def is_still(self) -> bool:
+        """Whether the field is `STILL`, or a copy of it."""
+        return self.cells.size == 2 and not self.cells.any()
+
+    @property
     def unexplained(self) -> float:
         """The share of the picture that is `UNKNOWN`."""
         return np.count_nonzero(self.cells == UNKNOWN) / self.cells.size
@@ -53,6 +58,10 @@ class MotionField:
             rows, columns, _ = part.cells.shape
             cells[row : row + rows, column : column + columns] = part.cells
         return MotionField(cells)
+
+
+STILL = MotionField(np.zeros((1, 1, 2), np.int16))
+"""The field of a frame in which nothing at all has changed: a single cell, without motion."""
 
 
 def grid_for(picture: Size, fine: bool = False) -> tuple[Size, int]:

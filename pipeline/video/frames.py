@@ -138,6 +138,8 @@ class Frame:
     """How to resume a recording at this frame. None unless decoding can start here."""
     stated_aspect: float | None = None
     """The camera's `aspect` setting, which overrides the video's own tag."""
+    still: bool = False
+    """Whether nothing has changed since the frame before. `image` may then be an earlier frame's."""
 
     @property
     def image(self) -> av.VideoFrame:

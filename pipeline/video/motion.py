@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tracklane.engines.manifest import Box
-from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.domain.motion import STILL, MotionField
 from tracklane.pipeline.video.far.detail import CropFlow, details_from_vectors
 from tracklane.pipeline.video.flow import OpticalFlow
 from tracklane.pipeline.video.frames import Frame
@@ -39,6 +39,10 @@ class MotionMeter:
             self._flow.reset()
             self._crop_flow.reset()
             return None
+        if frame.still:
+            self._flow.reset()
+            self._crop_flow.reset()
+            return STILL
         if (vectors := read_vectors(frame)) is not None:
             check_due = self._frames_with_vectors % _CHECK_EVERY == 0
             if check_due and not point_to_previous_frame(vectors, previous.image, frame.image):
