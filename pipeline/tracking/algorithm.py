@@ -96,14 +96,21 @@ class Tracker:
         tracker._ego_motion = np.frombuffer(state.camera, EGO_MOTION).copy()
         return tracker
 
-    def advance(self, seconds: float, motion: MotionField | None, aspect: float = 1.0) -> None:
-        """Predicts the tracks in a frame that is `seconds` later, and `aspect` times as wide as high."""
+    def advance(self, seconds: float, motion: MotionField | None, aspect: float = 1.0) -> bool:
+        """Predicts the tracks in a frame that is `seconds` later, and `aspect` times as wide as high.
+
+        Returns False if no track has ended and the visible ones are just as they were, as in a still scene.
+        """
         self._aspect = aspect
         cells = _NO_MOTION if motion is None else motion.cells
         self._step = cells, seconds
-        any_expired = steps.predict(self._tracks, self._ego_motion, seconds, cells, aspect, self._bounded)
+        still = motion is not None and motion.is_still
+        any_expired, any_moved = steps.predict(
+            self._tracks, self._ego_motion, seconds, cells, still, aspect, self._bounded
+        )
         if any_expired:
             self._remove_tracks()
+        return any_expired or any_moved
 
     def update(
         self,

@@ -70,6 +70,16 @@ def move(track: Record, seconds: float, cells: Cells, camera_shift: Pair, aspect
 
 
 @inlined
+def stand(track: Record, seconds: float) -> None:
+    """Holds a track in view where it is, in a frame in which nothing has changed."""
+    for axis in range(4):
+        track.velocity[axis] = 0
+    for axis in range(2):
+        track.steady_velocity[axis] = track.velocity_residual[axis] = track.alt_velocity[axis] = 0
+    track.time_stationary = min(track.time_stationary + seconds, _MAX_STATIONARY_SECONDS)
+
+
+@inlined
 def resume_steady_velocity(track: Record) -> None:
     """Steadies the velocity of a track that has just been lost. Whatever hid it also disturbed its motion."""
     for axis in range(2):

@@ -29,7 +29,7 @@ _MAX_LOST_SECONDS = 3.0
 For a stationary object, the time that it had stood still is added.
 """
 _MAX_UNDETECTED_SECONDS = 30.0
-"""How long objects are followed by motion alone, should the detector stop."""
+"""How long objects are followed by motion alone, should the detector stop. Still frames do not count."""
 _MAX_TRACKS = 2000
 """With more tracks than this, lost ones expire at once. That bounds the cost of matching."""
 _OCCLUDED_SHARE = 0.32
@@ -133,6 +133,12 @@ def is_visible(track: Record, bounded: bool) -> bool:
     return bool(
         track.occluded and track.hits >= _OCCLUDED_MIN_HITS and track.time_lost < _OCCLUDED_VISIBLE_SECONDS
     )
+
+
+@inlined
+def may_be_visible(track: Record) -> bool:
+    """Returns whether a lost track was seen so lately that it may still be reported."""
+    return bool(track.time_lost < max(_OCCLUDED_VISIBLE_SECONDS, max(_MISSED_VISIBLE_SECONDS)))
 
 
 @inlined

@@ -60,6 +60,8 @@ def picture_shift(cells: Cells) -> Shift:
 
     When the exposure changes, a codec's vectors over a plain road point anywhere.
     """
+    if cells.size == 2 and cells[0, 0, 0] == cells[0, 0, 1] == 0:  # A still frame's field.
+        return True, 0.0, 0.0
     ordered, count = _sorted_samples(cells, 0.5, 0.5, 1.0, 1.0, _WHOLE, _PICTURE_SAMPLES)
     known, x, y = _median(ordered, count)
     if not known:

@@ -12,7 +12,7 @@ from tracklane.pipeline.tracking import confirmation, edges, kalman, lifecycle, 
 from tracklane.pipeline.tracking.association import affinity_matrix
 from tracklane.pipeline.tracking.camera_motion import correct_shift, predict_shift
 from tracklane.pipeline.tracking.classes import UNRELATED, Family
-from tracklane.pipeline.tracking.following import move
+from tracklane.pipeline.tracking.following import move, stand
 from tracklane.pipeline.tracking.jit import array_type, inlined, kernel
 from tracklane.pipeline.tracking.records import (
     CLASS_ARRAY,
@@ -38,19 +38,30 @@ _MAX_WALKER_WIDTH = 0.8
 """The widest that a walker's box gets, as a share of its height."""
 
 
-@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, float, CELL_ARRAY, float, bool)
+@kernel(TRACK_ARRAY, EGO_MOTION_ARRAY, float, CELL_ARRAY, bool, float, bool)
 def predict(
-    tracks: Records, ego_motion: Records, seconds: float, cells: Cells, aspect: float, bounded: bool
-) -> bool:
+    tracks: Records,
+    ego_motion: Records,
+    seconds: float,
+    cells: Cells,
+    still: bool,
+    aspect: float,
+    bounded: bool,
+) -> tuple[bool, bool]:
     """The prediction step: moves the tracks, in place, to a frame `seconds` later, and advances their timers.
 
     Boxes move by the motion field `cells`, or at their own velocity where that is empty or implausible.
-    Returns whether any track has now expired. It removes none: `remove_expired` does that.
+    In a `still` frame, only lost tracks move. Returns whether any track has now expired, and whether any that
+    may be visible has moved. It removes none: `remove_expired` does that.
     """
     step = max(seconds, _MIN_STEP_SECONDS)
     camera_shift = predict_shift(ego_motion[0], step, cells)
-    any_expired = False
+    any_expired = any_moved = False
     for track in tracks:
+        if still and not track.lost:
+            stand(track, seconds)
+            continue
+        any_moved |= not track.lost or lifecycle.may_be_visible(track)
         if seconds > _MAX_GAP_SECONDS and cells.size == 0 and not track.lost:
             lifecycle.mark_lost(track)
             track.occluded = False
@@ -66,7 +77,7 @@ def predict(
             lifecycle.mark_gone(track)
         if lifecycle.has_expired(track, len(tracks)):
             any_expired = True
-    return any_expired
+    return any_expired, any_moved
 
 
 @inlined

@@ -15,7 +15,9 @@ from tracklane.pipeline.video.frames import Frame
 AUTO_INTERVAL_SECONDS = 1 / 3
 """The time between detections while the picture changes, with `detect_every: auto`."""
 MAX_INTERVAL_SECONDS = 5.0
-"""The time between detections in a still scene."""
+"""The time between detections while no change is noticed. Something too small to notice waits this long."""
+_MAX_STILL_SECONDS = 60.0
+"""While frames are `still`, and so known to hold nothing new, that time doubles until it reaches this."""
 _CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
 _MIN_LOOK_SECONDS = 0.07
@@ -61,6 +63,7 @@ class DetectionSchedule:
         self._unconfirmed = False
         """Whether the last detections may hold something new, which another detection must confirm."""
         self._pts = self._detected_pts = self._checked_pts = start.keyframe.pts if start else 0.0
+        self._still_since = self._pts
         self._baseline_unexplained: float | None = None
 
     @property
@@ -88,6 +91,8 @@ class DetectionSchedule:
         step = frame.pts - self._pts
         self._pts = frame.pts
         self.frames_undetected += 1
+        if not frame.still:
+            self._still_since = frame.pts
         was_due = self._due
         self._due |= frame.first
         if self._detect_every != "auto":
@@ -95,10 +100,10 @@ class DetectionSchedule:
         elif motion is None:
             self._due = True
         elif not self._due:
-            self._due = self._needs_detecting(frame, step, self._has_spike(motion, step))
+            self._due = self._needs_detecting(frame, step, self._has_spike(frame, motion, step))
         if frame.decoded.damaged:
             return False
-        if self._should_look(frame, step, newly_due=self._due and not was_due):
+        if not frame.still and self._should_look(frame, step, newly_due=self._due and not was_due):
             self.far.look(frame, self._crop_input())
             # Far objects may be too small for `watch` to notice, or so small that it takes them for a clock.
             self._due |= self.far.moving and self._detect_every == "auto"
@@ -133,17 +138,24 @@ class DetectionSchedule:
         if nearest > self._deadline():
             return True
         waited = nearest - self._detected_pts
-        if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else MAX_INTERVAL_SECONDS):
+        if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else self._quiet_interval()):
             return True
+        if frame.still:
+            return False
         since_check = nearest - max(self._checked_pts, self._detected_pts)
         if spike or (not self._unconfirmed and since_check > _CHECK_SECONDS):
             self._checked_pts = frame.pts
             return self.watch.has_changed(frame)
         return False
 
-    def _has_spike(self, motion: MotionField, step: float) -> bool:
+    def _quiet_interval(self) -> float:
+        """Returns the seconds between detections while nothing changes."""
+        still_for = self._detected_pts - self._still_since
+        return min(max(still_for, MAX_INTERVAL_SECONDS), _MAX_STILL_SECONDS)
+
+    def _has_spike(self, frame: Frame, motion: MotionField, step: float) -> bool:
         """Returns whether the share of this frame with unknown motion is well above its recent peak."""
-        unexplained = motion.unexplained
+        unexplained = 0.0 if frame.still else motion.unexplained
         baseline = unexplained if self._baseline_unexplained is None else self._baseline_unexplained
         self._baseline_unexplained = max(unexplained, baseline * math.exp(-step / _BASELINE_SECONDS))
         return unexplained - baseline > _SPIKE_SHARE

@@ -12,7 +12,7 @@ from tests.support.patches import THRESHOLDS
 from tracklane.engines.boxes import to_centred
 from tracklane.engines.colours import colour_signatures
 from tracklane.engines.detections import Detections
-from tracklane.pipeline.domain.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField
+from tracklane.pipeline.domain.motion import STEPS_PER_PICTURE, STILL, UNKNOWN, MotionField
 from tracklane.pipeline.tracking.algorithm import Tracker, carry_forward
 from tracklane.pipeline.tracking.state import TrackerState
 
@@ -65,6 +65,31 @@ def test_motion_moves_a_track_between_detections():
     assert step(tracker, motion=MotionField(np.full((36, 64, 2), UNKNOWN, np.int16))) == {
         1: pytest.approx(210, abs=2)
     }
+
+
+def test_a_track_stays_exactly_where_it_is_for_as_long_as_frames_are_still():
+    tracker = Tracker()
+    for frame in range(10):
+        before = step(tracker, seen(0.1 + 0.01 * frame), moving(0.01))
+    assert not any(tracker.advance(1.0, STILL) for _ in range(300))
+    assert step(tracker, motion=STILL) == before
+    assert step(tracker, seen(0.19), moving()) == {1: pytest.approx(190, abs=2)}
+
+
+def test_a_lost_track_ends_in_a_still_scene_and_advance_tells_of_every_change():
+    tracker = Tracker()
+    for _ in range(5):
+        step(tracker, seen(0.1, 0.5, label="car"), moving(), classes=())
+    found = [step(tracker, seen(0.1, label="car"), moving(), classes=())]
+    tracker.take_changes()
+    ended, told = [], []
+    for _ in range(100):
+        told.append(tracker.advance(FRAME, STILL))
+        found.append({item.id: item.box[0] for item in tracker.objects(1000, 1000)})
+        ended += (changes := tracker.take_changes())
+        assert told[-1] or (found[-1] == found[-2] and not changes)
+    assert (list(found[0]), list(found[-1])) == ([1, 2], [1])
+    assert [change[:2] for change in ended] == [("ended", 2)] and sum(told) < 20
 
 
 def test_something_rushing_past_does_not_drag_a_track_along():

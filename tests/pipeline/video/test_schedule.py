@@ -1,5 +1,6 @@
 """Which frames are chosen for the detector, in busy and in still scenes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -42,6 +43,20 @@ def test_a_still_scene_is_detected_rarely_despite_noise_and_keyframes():
     noise = np.random.default_rng(0).normal(0, 6, (7, HEIGHT, WIDTH, 1))
     noisy = (STILL + noise).clip(0, 255).astype(np.uint8)
     assert chosen(frames=320, draw=lambda frame: noisy[frame % 7], b="500k") == [0, 10, 160, 310]
+
+
+def test_still_frames_are_detected_ever_more_rarely_and_their_pixels_are_left_alone():
+    clip = write_clip(Path("clip.mkv"), 2, draw=lambda frame: busy(20 * frame))
+    same, other = Recording(str(clip))
+    meter, schedule, times = MotionMeter(), DetectionSchedule("auto"), []
+    for tick in range(2501):
+        frame = replace(same, pts=tick / 10, first=tick == 0, still=0 < tick < 2500)
+        # Had the schedule looked at this other picture, it would have seen a change.
+        shown = replace(frame, decoded=other.decoded) if frame.still else frame
+        if schedule.is_due(shown, meter.measure(shown)):
+            schedule.detected(frame)
+            times.append(frame.pts)
+    assert times == pytest.approx([0, 0.3, 5.3, 10.6, 21.2, 42.4, 84.8, 144.8, 204.8, 250])
 
 
 def test_something_large_and_faint_shows_through_noise_and_drifting_exposure():
