@@ -39,6 +39,13 @@ class DecodedPicture(NamedTuple):
     """Whether the picture failed to decode cleanly, or is predicted from one that did so."""
     pixel_aspect: float = 1.0
     """A stored pixel's width over its height, as the video's tag states it (the sample aspect ratio)."""
+    ahead: float = 0.0
+    """For a picture that was not decoded, how many seconds later the `image` that stands in for it is."""
+
+    @property
+    def skipped(self) -> bool:
+        """Whether the picture was not decoded, so that its `image` is that of the next one that was."""
+        return self.ahead > 0
 
     def display_size(self, aspect: float | None = None) -> Size:
         """Returns the size of the upright picture, with one side stretched so that its pixels are square.
