@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from tracklane.engines.store import cache_folder
 from tracklane.pipeline.domain import motion
@@ -52,11 +54,30 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         function.__qualname__ += f"_{_SHARED_CHECKSUM:08x}"  # Numba names the cache file after this.
         dispatcher = numba.njit(function, error_model="numpy")
         _enable_caching(dispatcher)
-        dispatcher.compile(signature)
+        with global_compiler_lock:
+            if not _load_cached(dispatcher, signature):
+                dispatcher.compile(signature)
         dispatcher.disable_compile()
         return cast(Function, dispatcher)
 
     return decorate
+
+
+def _load_cached(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """Loads a kernel's machine code from the cache. Returns False if that does not hold it.
+
+    `dispatcher.compile` would load it too, but only after importing all of Numba's compiler and SciPy. That
+    takes longer than the rest of the tracker's start. Machine code needs only Numba's run-time library.
+    """
+    try:
+        rtsys.initialize(dispatcher.targetctx)
+        compiled = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+    except (AttributeError, OSError, TypeError):  # These are Numba's internals, which may change.
+        return False
+    if compiled:
+        dispatcher.targetctx.insert_user_function(compiled.entry_point, compiled.fndesc, [compiled.library])
+        dispatcher.add_overload(compiled)
+    return compiled is not None
 
 
 def _enable_caching(dispatcher: Any) -> None:

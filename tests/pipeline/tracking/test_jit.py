@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
@@ -36,3 +38,12 @@ def test_a_kernel_is_cached_wherever_it_can_be(unwritable, cached_in, tmp_path, 
     assert [path.parts[0] for path in Path().rglob("*.nbi")] == cached_in
     assert (numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES) == ("", "")
     assert dict(os.environ) == environment
+
+
+def test_a_cached_kernel_is_loaded_without_the_compiler():
+    Path("cached_kernel.py").write_text(SOURCE)
+    script = (
+        "import sys, cached_kernel; print(cached_kernel.double(2.0), 'numba.typed.dictimpl' in sys.modules)"
+    )
+    outputs = [subprocess.check_output([sys.executable, "-c", script], text=True).split() for _ in range(2)]
+    assert outputs == [["4.0", "True"], ["4.0", "False"]]
