@@ -20,7 +20,7 @@ class Cost(NamedTuple):
 
 
 def stage_of(process):
-    words = process.cmdline()
+    words = " ".join(process.cmdline()).split()
     if "stage" in words:
         return words[words.index("stage") + 1]
     return "redis" if process.name().endswith("-server") else "main"

@@ -1,7 +1,7 @@
 """A model as the user gives it: a name or path, and hints on how to import it.
 
-Every command and worker imports this module, but few open a model. So the model store, which would double
-the time before `run` can start its first worker, is imported on first use.
+Every command and worker imports this module, but few open a model. So the model store, which is slow to
+import, is imported on first use.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple

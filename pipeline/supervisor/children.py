@@ -8,9 +8,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from tracklane.engines.errors import UserError
+from tracklane.pipeline.supervisor.forking import ForkedProcess
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
+    """Has this process sent SIGTERM when its parent ends."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
@@ -32,8 +34,18 @@ def _die_with_parent() -> None:
 class Child:
     """A child process whose output is logged, and which can be started again when it dies."""
 
-    def __init__(self, name: str, command: Sequence[str], quiet: bool = False, umask: int = -1) -> None:
-        """The output of a `quiet` child is not logged. A `umask` of -1 leaves it as it is."""
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        quiet: bool = False,
+        umask: int = -1,
+        process: ForkedProcess | None = None,
+    ) -> None:
+        """The output of a `quiet` child is not logged. A `umask` of -1 leaves it as it is.
+
+        `process` is already doing the work of `command`, which is then needed only for a restart.
+        """
         self.name = name
         self.stdin_text = ""
         """What the child gets on standard input after a restart."""
@@ -41,13 +53,7 @@ class Child:
         self._quiet = quiet
         self._umask = umask
         self.failures = 0
-        self._start()
-
-    @classmethod
-    def stage(cls, role: str, options: Sequence[str] = ()) -> "Child":
-        """Starts a stage's worker, which loads its code and then waits for its assignment from `send`."""
-        # -P keeps the user's folder off the module path.
-        return cls(role, [sys.executable, "-P", "-m", "tracklane", "stage", role, "--supervised", *options])
+        self._start(process)
 
     def send(self, text: str) -> None:
         """Writes the child's whole standard input, now and after each restart."""
@@ -85,10 +91,10 @@ class Child:
         self._start()
         self.send(self.stdin_text)
 
-    def _start(self) -> None:
+    def _start(self, process: ForkedProcess | None = None) -> None:
         self._last_line = ""
         self._started = time.monotonic()
-        self._process = subprocess.Popen(
+        self._process = process or subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -96,7 +102,7 @@ class Child:
             errors="replace",
             start_new_session=True,  # Ctrl-C reaches only the supervisor, which stops its children in order.
             umask=self._umask,
-            preexec_fn=_die_with_parent,
+            preexec_fn=die_with_parent,
         )
         self._relay = threading.Thread(target=self._log_output, daemon=True)
         self._relay.start()
@@ -109,25 +115,15 @@ class Child:
                     log.info("%s", line)
 
 
-@contextlib.contextmanager
-def early_tracker() -> Iterator[Child]:
-    """Starts a run's first tracker. It is the slowest to load, which it can do while the run is prepared."""
-    tracker = Child.stage("tracker")
-    try:
-        yield tracker
-    finally:
-        stop_all([tracker], 0)
-
-
 def stop_all(children: Iterable[Child], seconds: float) -> None:
     """Stops children with SIGTERM, and with SIGKILL those that take longer than `seconds`."""
     processes = [child._process for child in children]
     deadline = time.monotonic() + seconds
     for process in processes:
-        process.terminate()
+        process.send_signal(signal.SIGTERM if seconds else signal.SIGKILL)
     for process in processes:
         try:
-            process.wait(max(0, deadline - time.monotonic()))
+            process.wait(max(0, deadline - time.monotonic()) if seconds else None)
         except subprocess.TimeoutExpired:
-            process.kill()
+            process.send_signal(signal.SIGKILL)
             process.wait()

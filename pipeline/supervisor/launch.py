@@ -11,11 +11,11 @@ from tracklane.pipeline.config.reconcile import check_models
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import State
 from tracklane.pipeline.outputs.result_files import make_folder
-from tracklane.pipeline.supervisor.children import Child
 from tracklane.pipeline.supervisor.private_redis import RedisServers, private_redis
 from tracklane.pipeline.supervisor.run_folder import new_run_folder
 from tracklane.pipeline.supervisor.run_inputs import read_inputs, with_demo_classes
 from tracklane.pipeline.supervisor.settings import RunSettings
+from tracklane.pipeline.supervisor.spare_workers import SpareWorkers
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.supervisor.state_folder import StateFolder
 from tracklane.pipeline.supervisor.supervisor import RunPlan, Supervisor
@@ -39,11 +39,11 @@ class Progress(Protocol):
 
 
 def launch(
-    settings: RunSettings, first_tracker: Child, progress: Progress, say: Callable[[str], None]
+    settings: RunSettings, spares: SpareWorkers, progress: Progress, say: Callable[[str], None]
 ) -> int | None:
     """Runs the whole pipeline on this machine. The steps are ordered to find a user's mistake soonest.
 
-    `first_tracker` is a tracker process that is already loading, and `say` prints a line for the user.
+    `spares` are workers that are already loading, and `say` prints a line for the user.
     Returns the number of the signal that cut a run of recordings short, if one did.
     """
     cameras, model, defaults, config = read_inputs(settings)
@@ -89,7 +89,7 @@ def launch(
             standalone=standalone,
             finite=finite,
         )
-        supervisor = Supervisor(plan, redis, stop, first_tracker)
+        supervisor = Supervisor(plan, redis, stop, spares)
         if monitor:
             monitor.servers = supervisor.servers
             monitor.snapshot = lambda: supervisor.latest

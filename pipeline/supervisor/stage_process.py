@@ -43,6 +43,7 @@ class Assignment(msgspec.Struct):
 
 def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
     """Runs one worker until a stop signal, and ends the process. `say` prints a line for the user."""
+    import_stage(settings.role)
     assignment = _read_assignment(settings)
     if settings.device is not None:
         gpu_name(settings.device)  # Refuses a GPU that is not there.
@@ -80,10 +81,16 @@ def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
     os._exit(status)
 
 
+def import_stage(role: str) -> None:
+    """Loads a stage's code into a process that will run nothing else."""
+    if role == "tracker":
+        # No kernel uses SciPy's BLAS, but Numba imports it if it can. That takes as long as Numba itself.
+        sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
+    importlib.import_module(f"tracklane.pipeline.stages.{role}.stage")
+
+
 def _read_assignment(settings: StageSettings) -> Assignment:
     if settings.supervised:
-        if settings.role == "tracker":  # A run starts it before the assignment is ready, to get this done.
-            importlib.import_module("tracklane.pipeline.stages.tracker.stage")
         return msgspec.json.decode(sys.stdin.buffer.read(), type=Assignment)
     if not settings.redis_url:
         raise UserError("A stage needs --redis URL, or the variable TRACKLANE_REDIS.")

@@ -23,6 +23,7 @@ from tracklane.pipeline.outputs.result_files import ResultFiles, remove_dead_gro
 from tracklane.pipeline.supervisor.children import Child, stop_all
 from tracklane.pipeline.supervisor.config_watch import ConfigFile, ConfigWatch
 from tracklane.pipeline.supervisor.private_redis import RedisServers
+from tracklane.pipeline.supervisor.spare_workers import SpareWorkers
 from tracklane.pipeline.supervisor.stage_process import Assignment
 from tracklane.pipeline.supervisor.worker_plan import PlannedWorker
 from tracklane.pipeline.transport import admin, heartbeats
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 _STEP_SECONDS = 0.1
 _LAST_FRAMES = 100
 _LAST_STEP_SECONDS = 0.02
-"""The time between steps within `_LAST_FRAMES` of the recordings' end, so that the run exits promptly."""
+"""The time between steps near the recordings' end, so that the run exits promptly."""
 _BEAT_SECONDS = 1.0
 _DRAIN_SECONDS = 10.0
 
@@ -62,15 +63,14 @@ class RunPlan:
 class Supervisor:
     """Registers a run's cameras, keeps its processes alive, and copies its results to files."""
 
-    def __init__(self, plan: RunPlan, redis: RedisServers, stop: StopSignal, first_tracker: Child) -> None:
-        """`first_tracker` has been started, and waits for its assignment."""
+    def __init__(self, plan: RunPlan, redis: RedisServers, stop: StopSignal, spares: SpareWorkers) -> None:
         self.latest = FleetStatus()
         """The run's cameras and workers at the last step."""
         self.servers = Servers.connect(redis.results_url, redis.queue_url)
         self._plan = plan
         self._redis = redis
         self._stop = stop
-        self._first_tracker = first_tracker
+        self._spares = spares
         self._children: list[Child] = []
         self._registry = Registry(self.servers.results, restores=True)
         self._heartbeat = RunHeartbeat(defaults=plan.defaults, default_model=plan.default_model)
@@ -85,6 +85,7 @@ class Supervisor:
             self._watch = ConfigWatch(plan.config, self.servers, self._heartbeat)
         self._times_emptied = 0
         self._frames_detected = 0
+        self._frames_left = math.inf
         self._in_outage = False
 
     def trouble(self) -> str | None:
@@ -168,9 +169,8 @@ class Supervisor:
                 return living
 
     def _start_workers(self) -> None:
-        already_started = {"tracker": self._first_tracker}
         for role, options in self._plan.workers:
-            child = already_started.pop(role, None) or Child.stage(role, options)
+            child = self._spares.start(role, options)
             self._children.append(child)
             child.send(self._assignment(role))
 
@@ -248,11 +248,13 @@ class Supervisor:
         return self._plan.finite and not self._in_outage and done
 
     def _nearly_finished(self) -> bool:
+        """Whether few frames are left, or fewer than were published since the last call."""
         left = sum(
             (camera.expected_frames or math.inf) - status.published.frames
             for camera, status in self.latest.cameras
         )
-        return self._plan.finite and 0 <= left < _LAST_FRAMES
+        published, self._frames_left = self._frames_left - left, left
+        return self._plan.finite and (0 <= left < _LAST_FRAMES or 0 <= left < published < math.inf)
 
     def _drain(self) -> None:
         """Stops decoding, and waits until what was decoded is published. A second signal cuts that short."""

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from natsort import natsorted, ns
-
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.redaction import redact
 
@@ -69,6 +67,8 @@ def list_files(location: str) -> FileListing:
             stills.add(file)
     if not (videos or stills):
         raise UserError(f"{location} holds no video files, and no pictures.")
+    from natsort import natsorted, ns  # noqa: PLC0415  (slow to import, and only folders need it)
+
     return FileListing(root, natsorted(videos or stills, alg=ns.PATH | ns.IGNORECASE), are_stills=not videos)
 
 

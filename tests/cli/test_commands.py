@@ -33,7 +33,7 @@ def test_help_lists_every_command_and_loads_nothing_heavy():
     assert not modules_loaded_by("--help") & HEAVY_LIBRARIES
 
 
-def test_run_loads_nothing_heavy_before_it_starts_its_tracker():
+def test_the_help_of_run_loads_nothing_heavy():
     assert not modules_loaded_by("run", "--help") & HEAVY_LIBRARIES
 
 

@@ -66,7 +66,8 @@ class Background(contextlib.AbstractContextManager):
 
     def stage(self, role):
         """The process of one of this run's workers."""
-        return wait_for(lambda: [child for child in self.children() if role in child.cmdline()])[0]
+        title = f"stage {role}"
+        return wait_for(lambda: [each for each in self.children() if title in " ".join(each.cmdline())])[0]
 
     def stop(self, signal=15):
         if self.process.poll() is None:

@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from tracklane.cli import options
+from tracklane.cli import main, options
 from tracklane.pipeline.domain.cameras import CameraOptions
-from tracklane.pipeline.supervisor.children import early_tracker
 from tracklane.pipeline.supervisor.settings import CameraSettings, RunSettings
 
 _out = click.option(
@@ -27,13 +26,14 @@ _redis_port = click.option(
 
 
 def _run_pipeline(settings: RunSettings, max_seconds: float = math.inf) -> None:
-    with early_tracker() as tracker:
-        # These take a while to import, which the tracker's process uses to load its own libraries.
-        from tracklane.cli.display import Display  # noqa: PLC0415
-        from tracklane.pipeline.supervisor.launch import launch  # noqa: PLC0415
+    # `--help` should not wait for these. The workers are forked after them, and so share them.
+    from tracklane.cli.display import Display  # noqa: PLC0415
+    from tracklane.pipeline.supervisor.launch import launch  # noqa: PLC0415
+    from tracklane.pipeline.supervisor.spare_workers import spare_workers  # noqa: PLC0415
 
+    with spare_workers(main) as spares:
         display = Display(narrate=settings.demo, max_seconds=max_seconds)
-        stop_signal = launch(settings, tracker, display, say=click.echo)
+        stop_signal = launch(settings, spares, display, say=click.echo)
     if stop_signal:
         sys.exit(128 + stop_signal)
 
