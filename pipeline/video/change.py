@@ -9,7 +9,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from tracklane.pipeline.video.frames import Frame, pixels_of
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.pixels import pixels_of
 
 _CELLS = 80
 """How many cells the longer side of the picture is divided into."""

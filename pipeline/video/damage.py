@@ -7,13 +7,8 @@ import av
 from av.video.frame import PictureType
 
 from tracklane.pipeline.video.frame_gaps import FrameGapDetector
-from tracklane.pipeline.video.frames import (
-    DecodedPicture,
-    SoftwareDecoder,
-    VideoPacket,
-    create_codec,
-    pixels_of,
-)
+from tracklane.pipeline.video.frames import DecodedPicture, SoftwareDecoder, VideoPacket, create_codec
+from tracklane.pipeline.video.pixels import pixels_of
 
 _SUSPICIOUS_PACKETS = 3
 """This many packets in a row without a picture mean that the codec lacks a frame that they refer to."""

@@ -9,10 +9,11 @@ import numpy as np
 from av.container import InputContainer
 from av.rational import AVRational
 from av.video.reformatter import VideoReformatter
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tracklane.engines.manifest import MAX_PIXELS, Size
 from tracklane.pipeline.domain.status import FilePosition, Keyframe
+from tracklane.pipeline.video.pixels import scale
 from tracklane.pipeline.video.timestamps import BestEffortTimestamps
 
 VideoPacket: TypeAlias = "av.Packet[av.VideoStream]"
@@ -153,6 +154,11 @@ class Frame:
         return self.decoded.image
 
     @property
+    def image_pts(self) -> float:
+        """The time that `image` shows. It is later than `pts` if the frame was skipped."""
+        return self.pts + self.decoded.ahead
+
+    @property
     def quarter_turns(self) -> int:
         return self.decoded.quarter_turns
 
@@ -172,34 +178,14 @@ class Frame:
         scale = min(1.0, longer_side / max(size))
         return Size(*(max(min_side, round(side * scale)) for side in size))
 
-    def scaled(
-        self, scaler: VideoReformatter, size: Size, pixel_format: str, rough: bool = False
-    ) -> NDArray[np.uint8]:
-        """Returns the upright picture at `size`: (height, width, 3) for `rgb24`, (height, width) for `gray`.
-
-        Scaling and colour conversion are one pass.
-        `rough` is twice as fast, but puts the right of the picture up to two of its pixels too far left.
-        """
-        height, width = size.turned(self.quarter_turns)
-        method = "FAST_BILINEAR" if rough else "AREA"
-        small = scaler.reformat(self.image, width, height, pixel_format, interpolation=method, threads=1)
-        return np.ascontiguousarray(self.upright(small.to_ndarray()), np.uint8)
+    def scaled(self, scaler: VideoReformatter, size: Size, pixel_format: str) -> NDArray[np.uint8]:
+        """Returns the upright picture at `size`, as `pixels.scale` does the stored one."""
+        small = scale(scaler, self.image, size.turned(self.quarter_turns), pixel_format)
+        return np.ascontiguousarray(self.upright(small), np.uint8)
 
     def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
         """Rotates an array whose first two axes are the stored picture's rows and columns."""
         return np.rot90(stored, self.quarter_turns) if self.quarter_turns else stored
-
-
-def view_buffer(buffer: Any, dtype: DTypeLike) -> NDArray[Any]:
-    """Returns one of PyAV's buffers as a flat array, without a copy. NumPy's annotations reject them."""
-    return np.frombuffer(buffer, dtype)
-
-
-def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
-    """Returns one plane of a planar picture without a copy: (height, width) of uint8, or uint16 if deeper."""
-    plane = image.planes[index]
-    depth = np.uint8 if image.format.components[0].bits <= 8 else np.uint16
-    return view_buffer(plane, depth).reshape(plane.height, -1)[:, : plane.width]
 
 
 def frame_rate(stream: av.VideoStream) -> float | None:

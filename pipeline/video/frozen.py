@@ -5,7 +5,8 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from tracklane.pipeline.video.frames import Frame, view_buffer
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.pixels import view_buffer
 
 _SAMPLES = 2000
 """About how many pixels of each keyframe are compared."""

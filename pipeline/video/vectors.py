@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.motion import STEPS_PER_PICTURE, UNKNOWN, MotionField, grid_for
-from tracklane.pipeline.video.frames import Frame, pixels_of, view_buffer
+from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.pixels import pixels_of, view_buffer
 
 Vectors = NDArray[np.void]
 """(N,) of `_VECTOR`. The block at pixel (x, y) of the stored picture came from (dx, dy) / scale away."""

@@ -17,7 +17,7 @@ from tracklane.pipeline.video.vectors import read_vectors, to_motion_field
 
 _MAX_AREA = 0.2
 """A crop that covers more than this share of the picture enlarges too little to need finer motion."""
-_FLOW_PIXELS = 448
+_FLOW_PIXELS = 288
 """The longer side at which a crop's optical flow is computed."""
 
 

@@ -111,7 +111,7 @@ class CropPlanner:
     def _thumbnail(self, frame: Frame) -> Grey:
         scale = min(1.0, math.sqrt(_THUMBNAIL_PIXELS / math.prod(frame.display_size)))
         size = Size(*(max(2, round(side * scale)) for side in frame.display_size))
-        return np.asarray(cv2.GaussianBlur(frame.scaled(self._scaler, size, "gray", rough=True), (3, 3), 0))
+        return np.asarray(cv2.GaussianBlur(frame.scaled(self._scaler, size, "gray"), (3, 3), 0))
 
     def _follow(self, min_height: float, max_height: float) -> None:
         """Updates the spots from the newest thumbnail, in which far objects have heights in this range."""
