@@ -18,6 +18,7 @@ from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.status import State
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.outputs.annotated_video import annotate_recording
+from tracklane.pipeline.outputs.canvas import BgrCanvas
 from tracklane.pipeline.outputs.drawing import Annotator
 from tracklane.pipeline.outputs.json_lines import set_aside
 from tracklane.pipeline.outputs.mot_text import write_tracks
@@ -123,7 +124,7 @@ class Saver:
         """Saves the preview that is nearest to an event, if there is one."""
         if preview := previews.fetch(self._servers, camera, near=event.frame):
             image = np.asarray(cv2.imdecode(np.frombuffer(preview.jpeg, np.uint8), cv2.IMREAD_COLOR))
-            Annotator(camera.all_shapes).paint(image, preview.message)
+            Annotator(camera.all_shapes).paint(BgrCanvas(image), preview.message)
             try:
                 folder.save(image, [event])
             except OSError as error:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from tracklane.engines.detector import Pixels
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.outputs.canvas import BgrCanvas
 from tracklane.pipeline.outputs.drawing import DrawnDetection, draw_detections
 
 
@@ -35,7 +36,7 @@ def save_drawn(
     boxes = [
         DrawnDetection(each.label, each.score, (scale * each.box).tolist(), each.reason) for each in findings
     ]
-    draw_detections(image, boxes, shapes)
+    draw_detections(BgrCanvas(image), boxes, shapes)
     path.write_bytes(cv2.imencode(path.suffix, image)[1].tobytes())
 
 

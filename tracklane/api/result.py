@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from tracklane.pipeline.domain.cameras import Anchor
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Shapes
+from tracklane.pipeline.outputs.canvas import RgbCanvas
 from tracklane.pipeline.outputs.drawing import Annotator, Captions, CountCaptions
 from tracklane.pipeline.video.frames import Frame
 
@@ -73,9 +73,8 @@ class Result:
 
         It has the shape of `image`, unless the video is squeezed: it is then stretched to its true shape.
         """
-        picture = self._convert("bgr24", square_pixels=True)
+        picture = self._convert("rgb24", square_pixels=True)
         self._annotate(picture)
-        cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, dst=picture)
         return picture
 
     def to_supervision(self) -> "supervision.Detections":
@@ -132,4 +131,4 @@ class ResultFactory:
         if message.frame < self._annotated_frame:  # The trails are of later frames.
             self._annotator = Annotator(self._shapes, self._anchor)
         self._annotated_frame = message.frame
-        self._annotator.paint(picture, message, captions)
+        self._annotator.paint(RgbCanvas(picture), message, captions)

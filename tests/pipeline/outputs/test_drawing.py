@@ -10,6 +10,7 @@ from tracklane.engines.boxes import shared_area
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.messages import FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Line, Shapes
+from tracklane.pipeline.outputs.canvas import BgrCanvas
 from tracklane.pipeline.outputs.drawing import Annotator
 from tracklane.pipeline.outputs.label_layout import LabelLayout
 
@@ -24,7 +25,7 @@ def painted(objects, shapes=None, size=SIZE):
     """Returns the objects of a picture of `SIZE`, drawn on a black image of `size`."""
     image = np.zeros((*size, 3), np.uint8)
     message = FrameMessage(1, "a", "r", 0, 0.0, 0.0, SIZE.width, SIZE.height, "m", 0, objects)
-    Annotator(shapes or Shapes()).paint(image, message)
+    Annotator(shapes or Shapes()).paint(BgrCanvas(image), message)
     return image
 
 
