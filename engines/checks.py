@@ -11,7 +11,7 @@ from tracklane.engines.agreement import agreement
 from tracklane.engines.bundle import GRAPH_FILE, Bundle
 from tracklane.engines.detector import Pixels, fit_batch
 from tracklane.engines.errors import CheckFailed, ModelError
-from tracklane.engines.graphs.int8 import read_ranges, to_int8
+from tracklane.engines.graphs.int8 import RANGES_FILE, read_ranges, to_int8
 from tracklane.engines.importers import load_torch_module
 from tracklane.engines.manifest import Size
 from tracklane.engines.reference import Reference
@@ -47,11 +47,11 @@ class Checker:
     def on_samples(cls, bundle: Bundle, runner: Runner) -> "Checker":
         """Makes a checker that uses the sample pictures, for when the user's own are not at hand.
 
-        INT8 ranges may suit only the user's pictures, and their accuracy was judged when they were set. So
-        here an INT8 engine has to agree with the quantised graph.
+        A bundle's own INT8 ranges may suit only the user's pictures, and their accuracy was judged when they
+        were set. So here an engine that uses them has to agree with the quantised graph.
         """
         graph = None
-        if runner.precision == "int8":
+        if runner.precision == "int8" and RANGES_FILE in bundle.manifest.checksums:
             graph = onnx.load(bundle.graph)
             to_int8(graph, read_ranges(bundle), signed=bundle.manifest.build_for("tensorrt") is not None)
         return cls(bundle, sample_pictures(), graph)

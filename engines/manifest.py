@@ -121,7 +121,7 @@ class Build(Struct, frozen=True, kw_only=True):
 
     backend: str
     precision: str | None
-    """None stands for the fastest floating point of the machine that runs the bundle."""
+    """None leaves the choice to the machine that runs the bundle."""
     target: str = ""
     """The library version and GPU that the engines are tied to, if any."""
     checked: bool = True

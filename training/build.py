@@ -102,6 +102,8 @@ def _list_plans(source: Bundle, backend: str, precision: str | None, device: int
     plans: list[_Plan] = []
     refusals: list[UserError] = []
     for candidate in list_candidates(unbuilt, backend, device):
+        if candidate.precision == "int8":
+            continue  # A preset is applied where the bundle runs, since its weights depend on the CPU.
         if precision and candidate.precision:
             continue  # It only falls back to another precision, and the user has chosen one.
         try:
@@ -163,7 +165,7 @@ def _build_engines(folder: Path, manifest: Manifest, plan: _Plan, pictures: Sequ
     if not bundle.has_graph:
         log.info("%s runs on torch as it is, so there is nothing to compile.", manifest.name)
     elif build.checked:
-        as_built = candidate._replace(precision=None)
+        as_built = list_candidates(bundle, candidate.backend, candidate.gpu)[0]
         stride = max(1, len(pictures) // _CHECKED_PICTURES)
         _check(bundle, as_built, pictures[1::stride][:_CHECKED_PICTURES])
     else:

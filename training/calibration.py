@@ -1,4 +1,7 @@
-"""INT8 calibration: chooses which layers are quantised, and their ranges, from the user's own pictures."""
+"""INT8 calibration: chooses which layers are quantised, and their ranges, from the user's own pictures.
+
+Only convolutions are considered. They are most of a detector's work, and attention loses the most accuracy.
+"""
 
 import copy
 import logging
@@ -15,7 +18,7 @@ from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import Pixels
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs import edit
-from tracklane.engines.graphs.int8 import Range, Ranges, activation_steps, convolutions_by_input, to_int8
+from tracklane.engines.graphs.int8 import Range, Ranges, activation_steps, layers_by_input, to_int8
 from tracklane.engines.reference import Reference
 from tracklane.training.progress import progress
 
@@ -56,7 +59,7 @@ def calibrate(bundle: Bundle, pictures: Pixels, signed: bool) -> Ranges:
     """
     model = onnx.load(bundle.graph)
     min_score = bundle.manifest.thresholds.weak
-    if not convolutions_by_input(model.graph):
+    if not layers_by_input(model.graph):
         raise UserError(f"{bundle.manifest.name} has no floating-point convolutions to put into INT8.")
     every_third = np.s_[1::3]
     held_out, expected = _busiest_pictures(model, pictures[every_third], min_score)
@@ -100,14 +103,19 @@ def _busiest_pictures(
     return pictures[busiest], outputs[busiest]
 
 
-def _measure_ranges(model: onnx.ModelProto, pictures: Pixels, signed: bool) -> Ranges:
-    """Runs the model on the pictures, and returns the best range for each convolution's input."""
-    names = list(convolutions_by_input(model.graph))
+def open_probe(model: onnx.ModelProto, names: Iterable[str]) -> Reference:
+    """Loads a copy of a graph whose outputs are the named tensors."""
     probe = copy.deepcopy(model)
     del probe.graph.output[:]
     probe.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     edit.set_nodes(probe.graph, probe.graph.node)
-    reference = Reference(probe)
+    return Reference(probe)
+
+
+def _measure_ranges(model: onnx.ModelProto, pictures: Pixels, signed: bool) -> Ranges:
+    """Runs the model on the pictures, and returns the best range for each convolution's input."""
+    names = list(layers_by_input(model.graph))
+    reference = open_probe(model, names)
     random = np.random.default_rng(0)
     statistics: dict[str, list[_Statistics]] = {name: [] for name in names}
     for picture in progress(pictures, "Measuring ranges"):

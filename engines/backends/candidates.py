@@ -1,13 +1,21 @@
 """The back ends, devices and precisions that could run a model on this machine, in order of preference."""
 
 import importlib.util
+import os
+import platform
 from typing import NamedTuple
 
 from tracklane.engines import gpus
 from tracklane.engines.backends.tensorrt import tensorrt_module
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import MissingLibrary, UserError
+from tracklane.engines.preset import preset_file
 from tracklane.engines.runner import Runner
+
+PRECISION_VARIABLE = "TRACKLANE_CPU_PRECISION"
+_CPU_PRECISIONS = ("auto", "int8", "float", "fp32")
+_FASTER_IN_INT8 = ("x86_64", "AMD64")
+"""The architectures on which OpenVINO has INT8 kernels for every layer that a preset quantises."""
 
 
 class Candidate(NamedTuple):
@@ -17,7 +25,7 @@ class Candidate(NamedTuple):
     gpu: int | None
     """The GPU's number, or None for the CPU."""
     precision: str | None = None
-    """None stands for the precision that the bundle was built in, or else the back end's default."""
+    """None stands for the precision that the bundle was built in, or else the back end's floating point."""
 
     def __str__(self) -> str:
         device = "the CPU" if self.gpu is None else f"GPU {self.gpu}"
@@ -72,7 +80,8 @@ def installed_backends(device: int | None = None) -> list[Candidate]:
 def list_candidates(bundle: Bundle, backend: str, device: int | None) -> list[Candidate]:
     """Lists the ways to run a model that `--backend` and `--device` allow, in the order to try them.
 
-    Each back end comes in its preferred precision, and then in fp32. Raises `UserError` if there is no way.
+    Each back end comes in each of its precisions, from the fastest to fp32.
+    Raises `UserError` if there is no way.
     """
     if device is not None:
         gpus.gpu_name(device)  # Refuses a GPU that does not exist.
@@ -83,12 +92,27 @@ def list_candidates(bundle: Bundle, backend: str, device: int | None) -> list[Ca
     if backend == "torch" and not has_torch():
         raise MissingLibrary("--backend torch", "torch")
 
-    candidates = []
-    for candidate in _allowed_backends(bundle, backend, device):
-        candidates.append(candidate)
-        if candidate != _TORCH_ON_CPU:  # That one computes only in fp32.
-            candidates.append(candidate._replace(precision="fp32"))
-    return candidates
+    return [
+        candidate._replace(precision=precision)
+        for candidate in _allowed_backends(bundle, backend, device)
+        for precision in _precisions(bundle, candidate)
+    ]
+
+
+def _precisions(bundle: Bundle, candidate: Candidate) -> list[str | None]:
+    """Lists the precisions to try on a back end. No timing decides, so that every run chooses alike."""
+    if candidate == _TORCH_ON_CPU:  # That one computes only in fp32.
+        return [None]
+    build = bundle.manifest.build_for("openvino")
+    if candidate.backend != "openvino" or (build and build.precision):
+        return [None, "fp32"]
+    wanted = os.environ.get(PRECISION_VARIABLE, "").lower() or "auto"
+    if wanted not in _CPU_PRECISIONS:
+        raise UserError(f"{PRECISION_VARIABLE} is {wanted!r}. Give one of {', '.join(_CPU_PRECISIONS)}.")
+    if wanted == "fp32":
+        return ["fp32"]
+    wants_int8 = wanted == "int8" or (wanted == "auto" and platform.machine() in _FASTER_IN_INT8)
+    return ["int8", None, "fp32"] if wants_int8 and preset_file(bundle.manifest) else [None, "fp32"]
 
 
 def _allowed_backends(bundle: Bundle, backend: str, device: int | None) -> list[Candidate]:

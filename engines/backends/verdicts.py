@@ -6,10 +6,8 @@ libraries. Reading one imports none of those libraries.
 
 import contextlib
 import faulthandler
-import functools
 import hashlib
 import importlib.util
-import itertools
 import sys
 import threading
 import time
@@ -22,6 +20,7 @@ from msgspec.structs import replace
 
 from tracklane.engines import gpus
 from tracklane.engines.backends.candidates import Candidate
+from tracklane.engines.backends.cpu import cpu_identity
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
 from tracklane.engines.files import cache_lock, check_format, write_to_cache
@@ -163,7 +162,7 @@ def _restore_fault_handler(was_enabled: bool) -> None:
 
 def _environment(backend: str, gpu: str | None) -> str:
     """Returns a digest of the hardware, the driver, and the installed Tracklane and back end."""
-    hardware = _cpu() if gpu is None else (gpu, gpus.driver_version())
+    hardware = cpu_identity() if gpu is None else (gpu, gpus.driver_version())
     libraries = [_installation(name) for name in ("tracklane.engines", *_LIBRARIES[backend])]
     return hashlib.sha256(repr((hardware, libraries)).encode()).hexdigest()[:20]
 
@@ -179,12 +178,3 @@ def _installation(module: str) -> tuple[str, int] | None:
         return None
     file = Path(spec.origin).resolve()
     return str(file), int(file.stat().st_mtime)
-
-
-@functools.cache
-def _cpu() -> tuple[str, ...]:
-    """Returns the first core's model and instruction sets, where Linux tells them."""
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as file:
-        first_core = itertools.takewhile(str.strip, file)
-        return tuple(line for line in first_core if line.startswith(("model name", "flags", "Features")))
-    return ()

@@ -41,7 +41,7 @@ def test_detr_matches_transformers(detr, size):
 
     (exact,) = Detector(detr.manifest, TorchCpuRunner(detr)).detect([picture], size)
     assert_agree(exact, reference, sure=0.98, min_iou=0.999, score_margin=1e-3)
-    # OpenVINO computes in bfloat16 where the CPU has it.
+    # OpenVINO computes in INT8 on x86.
     (fast,) = Detector(detr.manifest, open_runner(detr, "openvino")).detect([picture], size)
     assert_agree(fast, reference, sure=0.98, min_iou=0.9, score_margin=0.05)
 

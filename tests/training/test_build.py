@@ -17,7 +17,7 @@ from tracklane.engines.backends import open_runner
 from tracklane.engines.backends.tensorrt import compiler as tensorrt
 from tracklane.engines.bundle import Bundle, write_manifest
 from tracklane.engines.detector import fit_batch
-from tracklane.engines.graphs.int8 import RANGES_FILE, convolutions_by_input, read_ranges
+from tracklane.engines.graphs.int8 import RANGES_FILE, layers_by_input, read_ranges
 from tracklane.engines.manifest import Size
 from tracklane.engines.reference import Reference
 from tracklane.engines.samples import demo_video, sample_pictures
@@ -77,7 +77,7 @@ def test_a_sensitive_layer_stays_in_floating_point(tiny_yolo):
     # One channel becomes huge and its weights tiny: the same in FP32, but it crushes the others in INT8.
     folder = Path(shutil.copytree(tiny_yolo.folder, "skewed"))
     model = onnx.load(folder / "graph.onnx")
-    name, (layer,) = list(convolutions_by_input(model.graph).items())[1]
+    name, (layer,) = list(layers_by_input(model.graph).items())[1]
     factors = np.array([3000] + [1] * 15, np.float32).reshape(16, 1, 1)
     weights = next(tensor for tensor in model.graph.initializer if tensor.name == layer.input[1])
     weights.CopyFrom(
