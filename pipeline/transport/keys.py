@@ -1,7 +1,11 @@
 """Builds the name of every Redis key. Keys that one command touches share a Redis Cluster hash tag."""
 
+from typing import TYPE_CHECKING
+
 from tracklane.engines.manifest import Size
-from tracklane.pipeline.domain.stage_messages import InferenceRequest
+
+if TYPE_CHECKING:  # It would load NumPy into every consumer.
+    from tracklane.pipeline.domain.stage_messages import InferenceRequest
 
 # On the server for results.
 
@@ -89,7 +93,7 @@ def request_queue(digest: str, size: Size, shard: int) -> str:
     return f"tracklane:pictures:{{{digest}.{shard}}}:{size}"
 
 
-def pixels(queue: str, request: InferenceRequest) -> str:
+def pixels(queue: str, request: "InferenceRequest") -> str:
     """Holds the image of one inference request. It shares its queue's hash tag."""
     suffix = ".audit" if request.audit else ""
     token, frame = request.request_id

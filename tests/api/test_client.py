@@ -157,7 +157,7 @@ def test_a_killed_consumer_goes_on_in_order_at_the_message_it_was_handling(clien
     program = f"""
 import os, sys
 from tracklane.api.client import Client
-assert not {{"cv2", "av", "numba", "torch"}} & sys.modules.keys()
+assert not {{"cv2", "av", "numba", "numpy", "torch"}} & sys.modules.keys()
 for event in Client({redis_url!r}).events(group="g", consumer={name!r}):
     if event.frame == 5:
         os.kill(os.getpid(), 9)
