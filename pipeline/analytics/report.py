@@ -1,5 +1,6 @@
 """What all reports share, and the plain one, which sums crossings, entries and exits for each interval."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
@@ -30,6 +31,7 @@ class Report(ABC):
 
     def __init__(self, intervals: Intervals, since: float = -math.inf, until: float = math.inf) -> None:
         self._intervals = intervals
+        self._cached_start_of = functools.lru_cache(intervals.start_of)
         self._since = since
         self._until = until
         # For each camera, the times of its first and last events of any type.
@@ -38,8 +40,9 @@ class Report(ABC):
     def add(self, events: Iterable[EventMessage]) -> None:
         """Takes events, which may be of any cameras and types, and in any order."""
         for event in events:
+            time = event.time
             first, last = self._periods.get(event.camera, (math.inf, -math.inf))
-            self._periods[event.camera] = min(first, event.time), max(last, event.time)
+            self._periods[event.camera] = time if time < first else first, time if time > last else last
             self._add(event)
 
     def drop_first_interval(self, camera: str) -> datetime:
@@ -52,6 +55,10 @@ class Report(ABC):
         later_starts = (start for start in self._intervals.starts(first, max(first, last)) if start > dropped)
         self._periods[camera] = next(later_starts, math.inf), last
         return self._intervals.local(dropped)
+
+    def _start_of(self, time: float) -> int:
+        """Returns the start of a time's interval. Clocks change on the minute, so it is cached by that."""
+        return self._cached_start_of(time - time % math.gcd(self._intervals.seconds, 60))
 
     @abstractmethod
     def rows(self) -> Iterator[tuple[Cell, ...]]:
@@ -122,7 +129,7 @@ class Tally(Report):
         if event.type in _SHAPE_KIND_OF_EVENT and self._since <= event.time < self._until:
             inward = event.direction == "in" or event.type == "zone_entered"
             series = _SHAPE_KIND_OF_EVENT[event.type], event.name or "", event.label or ""
-            self._counts[event.camera][self._intervals.start_of(event.time), series, inward] += 1
+            self._counts[event.camera][self._start_of(event.time), series, inward] += 1
 
     def _reported_periods(self) -> dict[str, tuple[float, float]]:
         """Returns the first and last time to report for each camera that has counts, in order of name."""

@@ -45,7 +45,7 @@ class Study(Report):
         groups = defaultdict[tuple[str, int, tuple[str, ...]], list[float | None]](list)
         for camera, time, series, value in self._samples():
             if self._covers(camera, time):
-                start = int(self._first_time(camera)) if self._whole else self._intervals.start_of(time)
+                start = int(self._first_time(camera)) if self._whole else self._start_of(time)
                 groups[camera, start, series].append(value)
         for camera, start, series in sorted(groups):
             values = groups[camera, start, series]
