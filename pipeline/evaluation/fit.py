@@ -52,6 +52,11 @@ def frames_to_read(truth: GroundTruth) -> int:
     return int(truth.rows[:, 0].max() / (1 - _MAX_UNLABELLED_SHARE)) + 2
 
 
+def reach_end(truth: GroundTruth, frames: int) -> bool:
+    """Returns whether the labels end about where a video of so many `frames` does."""
+    return bool(-_EXTRA_FRAMES <= frames - truth.rows[:, 0].max() <= _MAX_UNLABELLED_SHARE * frames)
+
+
 def check_length(truth: GroundTruth, frames: int) -> None:
     """Raises `UserError` if the labels go on after a video of so many `frames` has ended."""
     last = truth.rows[:, 0].max()

@@ -63,7 +63,7 @@ class _Run(NamedTuple):
 
 
 class _Video:
-    """A recording and its labels, which are checked against each other before any model is loaded."""
+    """A recording and its labels, checked against each other as far as can be before a model is loaded."""
 
     def __init__(self, camera: Camera, labels: Path) -> None:
         wanted = [plain_label(name) for name in camera.options.classes or [PERSON]]
@@ -74,19 +74,32 @@ class _Video:
         if not (first := next(frames, None)):
             raise UserError(f"Cannot read {redact(camera.source)}: it holds no frames.")
         self.size, self.display_size = first.size, first.display_size
+        self._labels = labels
         with _explaining_misfit(labels):
             truth = fit.in_source_pixels(truth, self.size, self.display_size)
-            # Headers often misstate the length, and decoding costs little beside detecting.
-            later = itertools.islice(frames, fit.frames_to_read(truth))
-            self.times = np.array([first.pts, *(frame.pts for frame in later)])
-            fit.check_length(truth, len(self.times))
-        self.labelled_frames = fit.labelled_frames(truth, len(self.times))
         self.truth = without_masked(truth, camera, self.size)
+        self.times: Floats = np.zeros(0)
+        """When each frame is shown, in seconds. Empty until they are known."""
+        self.labelled_frames = range(1, fit.frames_to_read(truth) + 2)
+        """Until the times are known, all the frames that may be labelled."""
+        # Headers often misstate the length, so it is counted: here, unless tracking will see every frame.
+        if camera.options.max_fps or not fit.reach_end(truth, camera.expected_frames or 0):
+            later = itertools.islice(frames, fit.frames_to_read(truth))
+            self.set_times([first.pts, *(frame.pts for frame in later)])
         if not self.truth.scored.any():
             raise UserError(f"Every box in {labels} is in a region of --ignore.")
 
+    def set_times(self, times: Sequence[float]) -> None:
+        """Takes the times of the video's frames, and works out which of those are labelled."""
+        with _explaining_misfit(self._labels):
+            fit.check_length(self.truth, len(times))
+        self.times = np.array(times)
+        self.labelled_frames = fit.labelled_frames(self.truth, len(times))
+
     def number_of(self, message: FrameMessage) -> int:
         """Returns the number of a message's frame in the source, from 1. `max_fps` may skip some."""
+        if not len(self.times):
+            return message.frame + 1
         return int(self.times.searchsorted(message.pts - SAME_FRAME_SECONDS)) + 1
 
 
@@ -137,28 +150,30 @@ def evaluate_video(
 
 def _track(video: _Video, camera: Camera, bundle: Bundle, backend: str, device: int | None) -> _Run:
     """Runs the pipeline up to the last labelled frame. Events count from the first labelled frame on."""
-    labelled = video.labelled_frames
-    frames: list[int] = []
+    times: dict[int, float] = {}
     classes: list[str] = []
-    events: list[EventMessage] = []
+    events: list[tuple[int, EventMessage]] = []
 
-    def labelled_messages() -> Iterator[tuple[int, FrameMessage]]:
+    def numbered_messages() -> Iterator[tuple[int, FrameMessage]]:
         with contextlib.closing(track_camera(camera, bundle, backend, device)) as tracked:
             for message, frame_events, _ in tracked:
                 number = video.number_of(message)
-                if number >= labelled.stop:
+                if number >= video.labelled_frames.stop:
                     return
-                if number >= labelled.start:
-                    events.extend(frame_events)
-                if number in labelled:
-                    frames.append(number)
-                    classes.extend(item.label for item in message.objects if item.id is not None)
-                    yield number, message
+                times[number] = message.pts
+                events.extend((number, event) for event in frame_events)
+                classes.extend(item.label for item in message.objects if item.id is not None)
+                yield number, message
 
-    tracks = mot_rows(labelled_messages())
-    if not frames:
+    tracks = mot_rows(numbered_messages())
+    if not len(video.times):
+        video.set_times(list(times.values()))
+    labelled = video.labelled_frames
+    if not (frames := [number for number in times if number in labelled]):
         raise UserError("--max-fps leaves out every frame that is labelled.")
-    return _Run(frames, tracks, np.array(classes, np.str_), events)
+    kept = np.isin(tracks[:, 0], frames)
+    counted = [event for number, event in events if labelled.start <= number < labelled.stop]
+    return _Run(frames, tracks[kept], np.array(classes, np.str_)[kept], counted)
 
 
 def _choose_classes(

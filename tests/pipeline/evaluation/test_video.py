@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from tests.support.patches import BLUE_BOX, FRAMES, red_box
 from tests.support.servers import ffmpeg
 from tracklane.cli import main
+from tracklane.pipeline.outputs.source_frames import source_frames
 
 LINE = "--line=gate=0.5,0,0.5,1"
 WITHOUT_TORCH = """
@@ -140,3 +141,19 @@ def test_labels_that_match_nothing_bring_a_warning(evaluate):
 )
 def test_what_does_not_fit_is_named(evaluate, labels, options, cause):
     assert cause in evaluate(labels, *options, status=1)
+
+
+def test_a_wholly_labelled_video_is_decoded_only_for_tracking(evaluate, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(
+        "tracklane.pipeline.evaluation.video.source_frames",
+        lambda camera: (decoded.append(frame) or frame for frame in source_frames(camera)),
+    )
+    assert evaluate(red("1,red"))["frames"] == FRAMES and len(decoded) == 1
+
+
+def test_a_file_that_is_shorter_than_its_header_says_does_not_fit(evaluate, clip):
+    ffmpeg("-i", clip, "-c", "copy", "-movflags", "+faststart", "whole.mp4")
+    whole = Path("whole.mp4").read_bytes()
+    Path("cut.mp4").write_bytes(whole[: len(whole) // 2])
+    assert "go on to frame 100, but the video has" in evaluate(red("1,red"), video="cut.mp4", status=1)
