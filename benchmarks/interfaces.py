@@ -6,12 +6,10 @@ peers are the programs in `interface_peers.py`, and FFmpeg.
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +30,14 @@ _CLIENT = """
 import itertools, sys, tracklane
 for _ in itertools.islice(tracklane.Client(sys.argv[1]).tracks(start="oldest"), int(sys.argv[2])): pass
 """
+# A child's peak memory starts at its parent's, so a small process of its own starts each command.
+_TIMER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 
 
 class Cost(NamedTuple):
@@ -41,15 +47,10 @@ class Cost(NamedTuple):
 
 
 def cost_of(command):
-    began = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            errors.seek(0)
-            raise SystemExit(f"{command} failed:\n{errors.read()}")
-    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    done = subprocess.run([*PYTHON, "-S", "-c", _TIMER, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{command} failed:\n{done.stderr}")
+    return Cost(*map(float, done.stdout.split()))
 
 
 class Suite:
