@@ -98,9 +98,13 @@ def find_blobs(change: Change, min_height: float, max_height: float) -> tuple[li
     spread = np.asarray(cv2.dilate(change.mask, np.ones((2 * _GAP_PIXELS + 1,) * 2, np.uint8)), np.uint8)
     far, near = [], []
     for contour in cv2.findContours(spread, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        x, y, width, height = np.add(
-            cv2.boundingRect(contour), _GAP_PIXELS * np.array([1, 1, -2, -2])
-        ).tolist()
+        x, y, width, height = cv2.boundingRect(contour)
+        x, y, width, height = (
+            x + _GAP_PIXELS,
+            y + _GAP_PIXELS,
+            width - 2 * _GAP_PIXELS,
+            height - 2 * _GAP_PIXELS,
+        )
         if height < min_height or width < 2:
             continue
         blob = Blob(x, y, x + width, y + height, height)
@@ -119,7 +123,8 @@ def find_blobs(change: Change, min_height: float, max_height: float) -> tuple[li
 def _typical_run(mask: Grey) -> int:
     """Returns a typical height of the unbroken columns of ones in a mask."""
     steps = np.flatnonzero(np.diff(np.pad(mask.T, ((0, 0), (1, 1))).ravel()))
-    return int(np.quantile(steps[1::2] - steps[::2], 0.6))
+    runs = np.sort(steps[1::2] - steps[::2])
+    return int(runs[int(0.6 * (len(runs) - 1))])
 
 
 def _tile_peaks(picture: Grey) -> Grey:

@@ -77,7 +77,9 @@ class Spotter:
             is_restless = self.restless.covers(box)
             has_company = bool(_near(spot, proven, width / height, _COMPANY_HEIGHTS))
             demand = _RESTLESS_DEMAND if is_restless else _COMPANY_DEMAND if has_company else 1.0
-            travel = judge_travel(blob, change, history, demand)
+            # A near object's reflections and shadows break into pieces, of which one may seem to go far.
+            quorum = 2 if beside_near and not has_company else 1
+            travel = judge_travel(blob, change, history, demand, quorum)
             if travel is Travel.CERTAIN:
                 spots.append(replace(spot, trust=_TRUST_SECONDS))
                 self.restless.add(box, -_SWAY_SECONDS)

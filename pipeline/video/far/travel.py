@@ -57,15 +57,18 @@ class Travel(Enum):
     CERTAIN = auto()
 
 
-def judge_travel(blob: Blob, change: Change, history: Sequence[Thumbnail], demand: float) -> Travel:
+def judge_travel(
+    blob: Blob, change: Change, history: Sequence[Thumbnail], demand: float, quorum: int
+) -> Travel:
     """Judges a blob of the `change` between the last two thumbnails of `history`.
 
     `demand` multiplies the way that it must have come. Above 1, nothing gets the benefit of the doubt.
+    `quorum` is how many of its patches must have come that far.
     """
     verdict = Travel.NONE
     far_enough = demand * max(_MIN_TRAVEL * blob.object_height, _MIN_TRAVEL_PIXELS)
     steady_steps = 1 if _is_new(blob, change, history) else 2
-    moved = returned = 0
+    moved = returned = travelled = 0
     for point in _patch_centres(blob, change, history[-1].grey):
         steps = 0
         for steps, origin in enumerate(_trace(point, blob.object_height, history), 1):
@@ -73,9 +76,12 @@ def judge_travel(blob: Blob, change: Change, history: Sequence[Thumbnail], deman
             # Long steps leave room for chance matches, as of one raindrop with another.
             enough_steps = _MIN_STEPS + 1 if distance > steps * blob.object_height else _MIN_STEPS
             if steps >= enough_steps and distance >= far_enough:
-                return Travel.CERTAIN
+                travelled += 1
+                break
             if steps >= steady_steps and demand <= 1:
                 verdict = Travel.POSSIBLE
+        if travelled >= quorum:
+            return Travel.CERTAIN
         if steps:
             moved += 1
             returned += _has_returned(point, blob.object_height, history, steps)
