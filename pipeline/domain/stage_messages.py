@@ -15,6 +15,7 @@ from tracklane.engines.manifest import Box, Manifest, Size, Thresholds
 from tracklane.engines.views import Crop
 from tracklane.pipeline.domain.motion import Detail, MotionField
 from tracklane.pipeline.domain.status import ResumePoint
+from tracklane.pipeline.domain.stillness import StillDecoding
 from tracklane.pipeline.domain.stream_ids import StreamId
 
 
@@ -190,6 +191,8 @@ class FrameMeta(Struct, array_like=True):
     audit: Audit | None = None
     display_size: Size | None = None
     """The size of the upright picture in square pixels. None means that it is `size`."""
+    still_decoding: StillDecoding = StillDecoding.UNKNOWN
+    """Whether the decoder skips the camera's still frames, if it has found that out."""
 
     @property
     def aspect(self) -> float:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tracklane.pipeline.domain.cameras import STATE_FORMAT, Camera
 from tracklane.pipeline.domain.far import FarState
+from tracklane.pipeline.domain.stillness import StillDecoding
 
 FilePosition = tuple[str, float]
 """A file's name, and a timestamp within that file in seconds."""
@@ -75,6 +76,8 @@ class ResumePoint(Struct, frozen=True, omit_defaults=True):
     restless_cells: list[int]
     """The cells of the change detector's grid that never stop changing, such as those of a clock."""
     far: FarState = FarState()
+    changes_owed: int = 0
+    """How many changes the packets must show, after missing one, before any is left undecoded again."""
 
 
 class Health(Struct):
@@ -88,6 +91,7 @@ class Health(Struct):
     reconnects: int = 0
     frozen_seconds: float = 0.0
     """For how long the camera has been sending one and the same picture."""
+    still_decoding: StillDecoding = StillDecoding.UNKNOWN
 
 
 class Published(Struct):

@@ -19,7 +19,13 @@ from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.receiver import Receiver
 from tracklane.pipeline.video.schedule import DetectionSchedule
-from tracklane.pipeline.video.selection import MAX_DECODING_THREADS, open_recording, select_frames, time_of
+from tracklane.pipeline.video.selection import (
+    MAX_DECODING_THREADS,
+    open_recording,
+    scene_for,
+    select_frames,
+    time_of,
+)
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
 _LIVE_FRAMES_AHEAD = 4
@@ -85,7 +91,8 @@ class LocalDecoder(threading.Thread):
         recording = open_recording(self._camera, threads, self._inference.largest_input)
         audits = self._inference.audits
         crop_input, deadline = self._inference.crop_input, self._inference.maker.deadline
-        for selected in select_frames(recording, self._camera.options, None, crop_input, deadline):
+        options = self._camera.options
+        for selected in select_frames(recording, options, None, crop_input, deadline, recording.scene):
             frame = selected.frame
             motion = PackedMotion.pack(selected.motion)
             meta = FrameMeta(
@@ -114,6 +121,7 @@ class LocalDecoder(threading.Thread):
             None,
             lambda: inference.largest_input,
             aspect=lambda: options.aspect,
+            scene=scene_for(options, None),
         )
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
         schedule = DetectionSchedule(

@@ -42,6 +42,7 @@ class ResultBuilder:
         if frame.resume_point:
             self._published.resume_point = frame.resume_point
         self._health.frozen_seconds = frame.frozen_seconds
+        self._health.still_decoding = frame.still_decoding or self._health.still_decoding
         if self._health.state is State.OFFLINE:
             self._health.reconnects += 1
         self.set_state(State.DEGRADED if degradation else State.ONLINE, degradation, at=frame.time)

@@ -87,7 +87,7 @@ class ChangeDetector:
         if self._latest is None or self._latest.pts != frame.pts:
             cells = self._to_cells(frame)
             if cells.shape == self._reference.shape:
-                changed = _changed_cells(cells, self._reference)
+                changed = changed_cells(cells, self._reference)
                 self._ever_changed |= changed
             else:
                 changed = self._ever_changed = np.ones(cells.shape[1:], bool)
@@ -104,7 +104,7 @@ class ChangeDetector:
         return np.array([cv2.resize(each, (columns, rows), interpolation=cv2.INTER_AREA) for each in planes])
 
 
-def _changed_cells(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def changed_cells(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Returns a (rows, columns) mask of where two (3, rows, columns) grids differ by more than noise."""
     signed = cells.astype(np.int16) - reference
     # Subtracting each plane's median cancels a drift of exposure or white balance.

@@ -42,6 +42,8 @@ class DecodedPicture(NamedTuple):
     """A stored pixel's width over its height, as the video's tag states it (the sample aspect ratio)."""
     ahead: float = 0.0
     """For a picture that was not decoded, how many seconds later the `image` that stands in for it is."""
+    repeated: bool = False
+    """Whether the picture was not decoded as its scene is still, so that its `image` is an earlier one's."""
 
     @property
     def skipped(self) -> bool:

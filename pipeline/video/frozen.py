@@ -29,7 +29,7 @@ class FreezeDetector:
 
     def seconds(self, frame: Frame) -> float:
         """Takes a camera's frames in order, and returns for how long its keyframes have only repeated."""
-        if frame.image.key_frame:
+        if frame.image.key_frame and not frame.decoded.repeated:
             plane = frame.image.planes[0]
             rows = view_buffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
             step = max(1, round((rows.size / _SAMPLES) ** 0.5))

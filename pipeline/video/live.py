@@ -14,6 +14,8 @@ from tracklane.pipeline.video.deblocking import AdaptiveDeblockingDecoder
 from tracklane.pipeline.video.frames import Frame, SoftwareDecoder
 from tracklane.pipeline.video.nvdec import Nvdec, open_decoder
 from tracklane.pipeline.video.receiver import Receiver
+from tracklane.pipeline.video.still.scene import StillScene
+from tracklane.pipeline.video.still.skipping import SkippingDecoder
 from tracklane.pipeline.video.timeline import Timeline
 
 MAX_DELAY_SECONDS = 2.0
@@ -39,6 +41,7 @@ class LiveStream:
         *,
         aspect: Callable[[], float | None] = lambda: None,
         clock: Callable[[], float] = time.time,
+        scene: StillScene | None = None,
     ) -> None:
         """Prepares to decode. Nothing is opened until the iteration begins.
 
@@ -48,6 +51,7 @@ class LiveStream:
             model_input: If given, frames need only be right once scaled to it, which can be faster.
             aspect: Returns the camera's current `aspect` setting.
             clock: Returns the Unix seconds by which a packet's delay is judged.
+            scene: If given, frames are marked `still`, and those that it allows are not decoded.
         """
         self.frames = 0
         """How many frames the source has sent, whether they were decoded or not."""
@@ -58,9 +62,10 @@ class LiveStream:
         self._model_input = model_input
         self._aspect = aspect
         self._clock = clock
+        self._scene = scene
         self._timeline = Timeline()
         self._connection: Connection | None = None
-        self._decoder: ResilientDecoder | None = None
+        self._decoder: SkippingDecoder | None = None
         self._synchronised = False
         """Whether the decoder has had every packet since a keyframe."""
         self._first = True
@@ -93,7 +98,7 @@ class LiveStream:
         if not (decoder := self._synchronise(received)):
             return
         errors_before = decoder.damaged_packets
-        decoded = decoder.decode(packet)
+        decoded = list(decoder.decode(packet))
         if not decoded:
             if decoder.damaged_packets > errors_before:
                 self.dropped += 1
@@ -102,7 +107,7 @@ class LiveStream:
         self._last_progress_time = arrived
         self._errors_at_progress = decoder.damaged_packets
         fingerprint = zlib.crc32(memoryview(packet)[-_FINGERPRINT_BYTES:]) if packet.size else 0
-        for each in decoded:
+        for each, still in decoded:
             if connection.after is not None and each.stamp is not None and each.stamp <= connection.after:
                 continue
             elapsed = None if connection.paced else arrived - self._last_frame_time
@@ -122,9 +127,10 @@ class LiveStream:
                 file_position=file_position,
                 fingerprint=fingerprint,
                 stated_aspect=self._aspect(),
+                still=still,
             )
 
-    def _disconnect_if_undecodable(self, received: ReceivedPacket, decoder: ResilientDecoder) -> None:
+    def _disconnect_if_undecodable(self, received: ReceivedPacket, decoder: SkippingDecoder) -> None:
         """Ends a connection whose packets have given no picture for too long."""
         if received.connection.is_stills:  # Starting again would never get past the broken pictures.
             return
@@ -132,7 +138,7 @@ class LiveStream:
         if received.time - self._last_progress_time > (UNDECODABLE_SECONDS if failing else KEYFRAME_SECONDS):
             self._receiver.disconnect(received.connection, "its pictures cannot be decoded")
 
-    def _synchronise(self, received: ReceivedPacket) -> ResilientDecoder | None:
+    def _synchronise(self, received: ReceivedPacket) -> SkippingDecoder | None:
         """Returns the decoder for a packet, or None to drop the packet.
 
         Late packets are dropped. So is everything before the first keyframe, and from a loss up to the next
@@ -154,7 +160,8 @@ class LiveStream:
         if self._decoder:
             self._decoder.reset()
         else:
-            self._decoder = ResilientDecoder(connection.stream, self._open_decoder(connection.stream))
+            decoder = ResilientDecoder(connection.stream, self._open_decoder(connection.stream))
+            self._decoder = SkippingDecoder(connection.stream, decoder, self._scene, live=True)
         self._first = True
         self._last_progress_time = arrived
         self._errors_at_progress = self._decoder.damaged_packets

@@ -96,6 +96,11 @@ class Receiver:
             for connection in self._open:
                 connection.closed.set()
 
+    @property
+    def is_drained(self) -> bool:
+        """Whether every packet that has arrived has been yielded."""
+        return self._queue.empty()
+
     def disconnect(self, connection: Connection, reason: str) -> None:
         """Ends a connection as if it had failed for `reason`. Another is then opened."""
         self._queue.put(ConnectionEnded(connection, VideoError(reason)))

@@ -18,6 +18,8 @@ from tracklane.pipeline.video.errors import VideoError
 from tracklane.pipeline.video.frames import Frame, declared_seconds, frame_rate
 from tracklane.pipeline.video.nvdec import Nvdec, open_decoder
 from tracklane.pipeline.video.opening import is_snapshot
+from tracklane.pipeline.video.still.scene import StillScene
+from tracklane.pipeline.video.still.skipping import SkippingDecoder
 from tracklane.pipeline.video.timeline import Timeline, may_jump
 
 _MISSING_SECONDS_TOLERATED = 0.5
@@ -82,6 +84,7 @@ class Recording:
         start: Keyframe | None = None,
         fps: float | None = None,
         aspect: float | None = None,
+        scene: StillScene | None = None,
     ) -> None:
         """Lists the source's files, without decoding any.
 
@@ -93,7 +96,9 @@ class Recording:
             start: The keyframe at which to resume.
             fps: The rate of a folder of still frames.
             aspect: The upright picture's true width over its height, if the video's tag is not to be used.
+            scene: If given, frames are marked `still`, and those that it allows are not decoded.
         """
+        self.scene = scene
         self.faults = list(start.faults if start else ())
         """A sentence for each file so far that was unreadable, truncated or damaged."""
         self._clips = clips_of(location, fps)
@@ -134,6 +139,7 @@ class Recording:
         """Yields one clip's frames, from the keyframe `start` if there is one, and records its faults."""
         self._timeline.restart(frame_rate(stream), may_jump(container))
         decoder = ResilientDecoder(stream, open_decoder(stream, self._nvdec, aspect=self._aspect))
+        skipping = SkippingDecoder(stream, decoder, self.scene, live=False)
         # Counting packets is exact in every format, which seeking is not, and costs little beside decoding.
         skipped = start.packet if start else 0
         keyframe_packets: dict[int | None, int] = {}  # The number of each keyframe's packet, by its PTS.
@@ -144,7 +150,7 @@ class Recording:
                 packets = number + 1
             if packet.is_keyframe and packet.pts is not None:
                 keyframe_packets[packet.pts] = number
-            for each in decoder.decode(packet):
+            for each, still in skipping.decode(packet):
                 key_packet = keyframe_packets.pop(each.image.pts, None)
                 if start and skipped and not frames and key_packet != skipped:
                     continue  # It is shown before the keyframe.
@@ -170,6 +176,7 @@ class Recording:
                     reordered=decoder.has_b_frames,
                     keyframe=keyframe,
                     stated_aspect=self._aspect,
+                    still=still,
                 )
                 frames += 1
 

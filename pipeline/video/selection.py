@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tracklane.engines.manifest import Box, InputSpec
@@ -9,18 +10,22 @@ from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.sources import expand
 from tracklane.pipeline.domain.status import ResumePoint
+from tracklane.pipeline.domain.stillness import StillDecoding
 from tracklane.pipeline.video.clips import warn_of_assumed_rate
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.nvdec import Nvdec
 from tracklane.pipeline.video.recording import Recording
 from tracklane.pipeline.video.schedule import DetectionSchedule
+from tracklane.pipeline.video.still.scene import StillScene
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
 MAX_DECODING_THREADS = 4
 """The most threads that decode one recording."""
 RESUME_POINT_FRAMES = 1000
 """A resume point is made at the first keyframe after this many frames."""
+_REPEAT_WEIGHT = 0.1
+"""What a frame that is not decoded counts for among those, since it is that much quicker to do again."""
 
 
 class SelectedFrame(NamedTuple):
@@ -34,6 +39,15 @@ class SelectedFrame(NamedTuple):
     resume_point: ResumePoint | None
     crops: tuple[Box, ...]
     """The parts of the frame that the detector is also to see enlarged."""
+    still_decoding: StillDecoding
+
+
+def scene_for(options: CameraOptions, nvdec: Nvdec | None) -> StillScene | None:
+    """Returns the judge of a camera's stillness, or None if it is to be detected whatever it shows.
+
+    A GPU decodes every frame, since that costs the CPU less than starting its decoder again.
+    """
+    return StillScene(may_skip=not nvdec) if (options.detect_every or "auto") == "auto" else None
 
 
 def open_recording(
@@ -53,6 +67,7 @@ def open_recording(
         keyframe,
         camera.options.fps,
         aspect=camera.options.aspect,
+        scene=scene_for(camera.options, nvdec),
     )
     if recording.rate_is_assumed:
         warn_of_assumed_rate(camera.name)
@@ -71,13 +86,14 @@ def select_frames(
     start: ResumePoint | None = None,
     crop_input: Callable[[], InputSpec | None] = lambda: None,
     deadline: Callable[[], float] = lambda: math.inf,
+    scene: StillScene | None = None,
 ) -> Iterator[SelectedFrame]:
     """Yields a recording's frames. Only the video decides which are detected, so every run chooses the same.
 
     At each resume point, all state that the point does not hold is dropped. Starting from a resume point
     therefore gives the same frames as playing up to it and on.
 
-    `crop_input` and `deadline` are as for `DetectionSchedule`.
+    `crop_input` and `deadline` are as for `DetectionSchedule`. `scene` is the recording's.
     """
 
     def fresh_state(point: ResumePoint | None) -> tuple[MotionMeter, DetectionSchedule, FrameRateLimiter]:
@@ -87,7 +103,7 @@ def select_frames(
 
     meter, schedule, limiter = fresh_state(start)
     number = start.frame if start else 0
-    frames_since_point = 0
+    frames_since_point = 0.0
     resume_point = None
     for decoded in recording if start else schedule.previewed(iter(recording)):
         if decoded.keyframe and frames_since_point >= RESUME_POINT_FRAMES:
@@ -98,16 +114,21 @@ def select_frames(
                 frames_undetected=schedule.frames_undetected,
                 restless_cells=schedule.watch.restless_cells(),
                 far=schedule.far.save(),
+                changes_owed=scene.trust.changes_owed if scene else 0,
             )
             meter, schedule, limiter = fresh_state(resume_point)
             frames_since_point = 0
-        frames_since_point += 1
+        if scene and not frames_since_point and (point := resume_point or start):
+            scene.restart(decoded.decoded, point.changes_owed)
+            decoded = replace(decoded, still=False)
+        frames_since_point += _REPEAT_WEIGHT if decoded.decoded.repeated else 1
         if not (frame := limiter.keep(decoded)):
             continue
         motion = meter.measure(frame, schedule.far.busy_crops)
         detect = schedule.is_due(frame, motion)
         if detect:
             schedule.detected(frame)
-        yield SelectedFrame(number, frame, motion, detect, resume_point, schedule.far.crops)
+        decoding = scene.decoding if scene else StillDecoding.UNKNOWN
+        yield SelectedFrame(number, frame, motion, detect, resume_point, schedule.far.crops, decoding)
         number += 1
         resume_point = None

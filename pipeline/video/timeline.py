@@ -84,7 +84,7 @@ class FrameRateLimiter:
         self.next_pts = next_pts
         """The time from which the next frame is let through, in seconds."""
         self._interval = 1 / max_fps if max_fps else 0.0
-        self._skipped = self._skipped_first = False
+        self._skipped = self._skipped_first = self._skipped_change = False
 
     def keep(self, frame: Frame) -> Frame | None:
         """Returns the frame if the rate limit lets it through, or None to skip it.
@@ -97,9 +97,11 @@ class FrameRateLimiter:
         if frame.pts < self.next_pts - min(self._interval / 4, 0.01):  # Timestamps jitter.
             self._skipped = True
             self._skipped_first |= frame.first
+            self._skipped_change |= not frame.still
             return None
         self.next_pts = max(self.next_pts, frame.pts - self._interval / 2) + self._interval
         if self._skipped:
-            frame = replace(frame, first=self._skipped_first or frame.first, reordered=True)
-        self._skipped = self._skipped_first = False
+            first, still = self._skipped_first or frame.first, frame.still and not self._skipped_change
+            frame = replace(frame, first=first, reordered=True, still=still)
+        self._skipped = self._skipped_first = self._skipped_change = False
         return frame

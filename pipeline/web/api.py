@@ -130,6 +130,7 @@ def _describe(camera: Camera, status: Status) -> dict[str, Any]:
         "frames_dropped": status.published.frames_dropped,
         "reconnects": status.health.reconnects,
         "frozen_seconds": status.health.frozen_seconds,
+        "still_decoding": status.health.still_decoding,
         "in_view": status.published.in_view,
         "lines": status.counts.lines,
         "zones": _zone_totals(status),

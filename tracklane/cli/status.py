@@ -20,4 +20,7 @@ def status(**where: Any) -> None:
     screen.print(totals_table(cameras, with_state=True) if cameras else "No cameras.", "", sep="\n")
     if (counts := counts_table(cameras)).rows:
         screen.print(counts, "", sep="\n")
+    for camera, each in cameras:
+        if advice := each.health.still_decoding.advice:
+            screen.print(f"{camera.name} is decoded even while it is still, because {advice}.", "", sep="\n")
     screen.print(workers_table(heartbeats.all_workers(servers.queues)))

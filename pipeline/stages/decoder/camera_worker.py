@@ -38,6 +38,8 @@ class DecoderContext(NamedTuple):
     threads_per_recording: Callable[[], int]
     work_seconds: Histogram
     """The CPU time that each frame has taken."""
+    cameras: Callable[[], int]
+    """How many cameras the process decodes."""
 
     def lease(self, camera: Camera, take_over: bool = False) -> Lease | None:
         """Acquires a camera's decoder lease. Returns None if another holds it, unless we `take_over`."""

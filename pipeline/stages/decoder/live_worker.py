@@ -23,11 +23,18 @@ from tracklane.pipeline.video.live import MAX_DELAY_SECONDS, LiveStream
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.receiver import RECONNECT_SECONDS, Receiver
 from tracklane.pipeline.video.schedule import DetectionSchedule
+from tracklane.pipeline.video.selection import scene_for
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
 RENEW_REQUEST_SECONDS = 2.0
 """An inference request that is still queued after this long is replaced by one for a newer frame."""
 _STALE_ACK_SECONDS = 0.1
+_STILL_BATCH_SECONDS = 0.15
+"""How long a still camera's packets gather before they are looked at."""
+_BATCH_SECONDS_PER_CAMERA = 0.002
+"""A busy camera's frames gather too, but only where the decoder has so many cameras that this pays."""
+_MAX_BATCH_SECONDS = 0.07
+_MAX_BATCH_FRAMES = 16
 _CATCH_UP_SECONDS = 1.2
 """In a takeover, how long the new decoder waits for the old one to reach the new one's first frame."""
 _POLL_SECONDS = 0.05
@@ -57,7 +64,8 @@ class LiveWorker(CameraWorker):
         self._degradation = DegradationWatch()
         self._pixels = self._video_seconds = self._frozen_seconds = 0.0
         self._offline_reason: str | None = None
-        self._last_request = self._last_send = 0.0
+        self._last_request = self._last_send = self._last_pts = 0.0
+        self._refused_frames = 0
 
     def progress(self) -> tuple[float, float]:
         """Returns the megapixels that the camera has sent, and the seconds of video that they made."""
@@ -78,8 +86,13 @@ class LiveWorker(CameraWorker):
         self._router.route()  # A model that cannot be loaded is refused before the camera is dialled.
         file_position = self.publisher.position.file_position if self.publisher else None
         receiver = Receiver(self.camera, self._halted, file_position)
+        scene = scene_for(self.camera.options, self._nvdec)
         stream = LiveStream(
-            receiver, self._nvdec, self._router.largest_input, aspect=lambda: self._router.options.aspect
+            receiver,
+            self._nvdec,
+            self._router.largest_input,
+            aspect=lambda: self._router.options.aspect,
+            scene=scene,
         )
         frames = self._frames(stream)
         if not (splice := self._splice(frames)):
@@ -100,10 +113,30 @@ class LiveWorker(CameraWorker):
                 schedule.detected(frame)
             meta = publisher.add(frame, motion, frame.pts + splice.pts_offset, frame.arrived)
             meta.degradation = self._degradation.reason(frame, schedule.overdue)
-            meta.dropped_before = stream.dropped
+            meta.dropped_before = stream.dropped + self._refused_frames
+            stream.dropped = self._refused_frames = 0
             meta.frozen_seconds = self._frozen_seconds
-            stream.dropped = 0 if self._send(publisher) else stream.dropped + 1
             self._offline_reason = None
+            if scene:
+                meta.still_decoding = scene.decoding
+                scene.is_viewed = publisher.is_viewed_closely
+            self._send_in_batches(publisher, frame, more_have_come=not receiver.is_drained)
+        self._send(publisher)
+
+    def _send_in_batches(self, publisher: FramePublisher, frame: Frame, more_have_come: bool) -> None:
+        """Sends the frames up to this one, unless they can share their trip to Redis with the next."""
+        unsent = publisher.unsent
+        step, self._last_pts = frame.pts - self._last_pts, frame.pts
+        if unsent[-1].request_id or len(unsent) >= _MAX_BATCH_FRAMES:
+            self._send(publisher)
+        elif frame.still:
+            if not more_have_come:
+                self._send(publisher)
+                self._halted.wait(_STILL_BATCH_SECONDS)  # Waking costs more than a still frame does.
+        else:
+            patience = min(_MAX_BATCH_SECONDS, _BATCH_SECONDS_PER_CAMERA * self._decoder.cameras())
+            if not 0 < len(unsent) * step <= patience:
+                self._send(publisher)
 
     def _frames(self, stream: LiveStream) -> Iterator[Frame]:
         """Yields a stream's frames, reporting its outages and measuring its load on the way."""
@@ -119,11 +152,13 @@ class LiveWorker(CameraWorker):
             self._frozen_seconds = frozen.seconds(item)
             yield item
 
-    def _send(self, publisher: FramePublisher) -> bool:
-        accepted = publisher.send()
+    def _send(self, publisher: FramePublisher) -> None:
+        """Passes on the added frames. If the inbox is full, they count as dropped before the next."""
+        frames = sum(1 + meta.dropped_before for meta in publisher.unsent)
+        if not publisher.send():
+            self._refused_frames += frames
         self._last_send = time.monotonic()
         self._degradation.note_progress(bool(publisher.unanswered))
-        return accepted
 
     def _request_detection(self, publisher: FramePublisher, frame: Frame, crops: Sequence[Box]) -> bool:
         """Queues an inference request for a frame, if one can be made now. Returns whether it was queued."""

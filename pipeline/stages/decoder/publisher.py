@@ -61,6 +61,11 @@ class FramePublisher:
         self._work_seconds, self._thread_time = work_seconds, time.thread_time()
         self.send()  # This opens the inbox to results.
 
+    @property
+    def is_viewed_closely(self) -> bool:
+        """Whether someone has this one camera open in the web view."""
+        return self._interest is Interest.CLOSE
+
     def request_detection(self, frame: Frame, route: Route[ServedModel], crops: Sequence[Box] = ()) -> bool:
         """Queues a request for the frame that is added next, and a second one if an audit is due.
 

@@ -18,6 +18,7 @@ from tracklane.pipeline.video.selection import SelectedFrame, open_recording, se
 _MAX_UNANSWERED_REQUESTS = 8
 _MAX_INBOX_ENTRIES = 64
 _FRAMES_PER_ENTRY = 16
+_STILL_FRAMES_PER_ENTRY = 128
 _POLL_SECONDS = 0.02
 
 
@@ -50,7 +51,8 @@ class RecordingWorker(CameraWorker):
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
         crop_input, deadline = self._router.crop_input, publisher.maker.deadline
         frames = map(self._with_current_aspect, recording)
-        for selected in select_frames(frames, self.camera.options, start, crop_input, deadline):
+        options = self.camera.options
+        for selected in select_frames(frames, options, start, crop_input, deadline, recording.scene):
             if replayed_to and selected.number == replayed_to.frame:
                 _check_same_place(selected, replayed_to)
             if selected.number > publisher.position.frame:
@@ -74,12 +76,10 @@ class RecordingWorker(CameraWorker):
                 return
             publisher.request_detection(frame, route, selected.crops)
         meta = publisher.add(frame, selected.motion, frame.pts, time_of(self.camera, frame))
-        meta.resume_point = selected.resume_point
+        meta.resume_point, meta.still_decoding = selected.resume_point, selected.still_decoding
 
-        if (
-            len(publisher.unsent) >= _FRAMES_PER_ENTRY
-            or len(publisher.unanswered) >= _MAX_UNANSWERED_REQUESTS
-        ):
+        batch = _STILL_FRAMES_PER_ENTRY if frame.still else _FRAMES_PER_ENTRY
+        if len(publisher.unsent) >= batch or len(publisher.unanswered) >= _MAX_UNANSWERED_REQUESTS:
             publisher.send()
         while (
             len(publisher.unanswered) >= _MAX_UNANSWERED_REQUESTS or publisher.backlog >= _MAX_INBOX_ENTRIES
@@ -111,6 +111,6 @@ class RecordingWorker(CameraWorker):
 
 def _check_same_place(selected: SelectedFrame, point: ResumePoint) -> None:
     """Refuses to go on if a frame's number is not what it was, as when a folder has lost earlier files."""
-    keyframe = selected.resume_point.keyframe if selected.resume_point else None
+    keyframe = selected.frame.keyframe
     if not keyframe or (keyframe.file, keyframe.packet) != (point.keyframe.file, point.keyframe.packet):
         raise VideoError(f"the video before {point.keyframe.file}, in which it had stopped, has changed")

@@ -47,7 +47,12 @@ class DecoderStage:
         backend = "software" if gpu is None else "nvdec"
         self.heartbeat = DecoderHeartbeat(owner=scope.owner, backend=backend, accepting=False)
         self._context = DecoderContext(
-            servers, self.catalogue, gpu, self._threads_per_recording, self.heartbeat.work_seconds
+            servers,
+            self.catalogue,
+            gpu,
+            self._threads_per_recording,
+            self.heartbeat.work_seconds,
+            lambda: len(self._ownership.sessions),
         )
         self._wanted_model = model
         self._catalogue: Catalogue | None = None
