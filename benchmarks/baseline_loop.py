@@ -43,7 +43,7 @@ class Yolox:
 
 
 class Detr:
-    """The graph of Tracklane's bundle, at the sizes that Tracklane uses."""
+    """The graph of Tracklane's bundle, in floating point or quantised, at the sizes that Tracklane uses."""
 
     weak, confident, activation, overlap = 0.5, 0.9, 0.95, 0.6
 
