@@ -26,12 +26,16 @@ _redis_port = click.option(
 
 
 def _run_pipeline(settings: RunSettings, max_seconds: float = math.inf) -> None:
-    # `--help` should not wait for these. The workers are forked after them, and so share them.
-    from tracklane.cli.display import Display  # noqa: PLC0415
-    from tracklane.pipeline.supervisor.launch import launch  # noqa: PLC0415
-    from tracklane.pipeline.supervisor.spare_workers import spare_workers  # noqa: PLC0415
+    # `--help` should not wait for these imports. A worker shares those that come before it is forked.
+    from tracklane.pipeline.supervisor.spare_workers import SpareWorkers  # noqa: PLC0415
 
-    with spare_workers(main) as spares:
+    with SpareWorkers(main) as spares:
+        spares.fork("tracker")  # It has Numba to load, and needs no video library.
+        from tracklane.cli.display import Display  # noqa: PLC0415
+        from tracklane.pipeline.supervisor.launch import launch  # noqa: PLC0415
+
+        spares.fork("inference")
+        spares.fork("decoder")
         display = Display(narrate=settings.demo, max_seconds=max_seconds)
         stop_signal = launch(settings, spares, display, say=click.echo)
     if stop_signal:
