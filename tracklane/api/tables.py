@@ -1,5 +1,6 @@
 """`tracklane.to_dataframe`: results as a pandas table."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
     from tracklane.api.result import Result
 
+_ROWS_AT_ONCE = 10_000
+"""As Python objects, rows take five times the memory that they do in a table."""
 # "Int64" holds whole numbers beside missing ones, where pandas would turn the whole column into floats.
 _OBJECT_COLUMNS = {
     "camera": "string",
@@ -59,14 +62,17 @@ def to_dataframe(
 
     types = _EVENT_COLUMNS if events else _OBJECT_COLUMNS
     rows_of = _event_rows if events else _object_rows
-    rows = [row for result in results for row in rows_of(result)]
-    columns = zip(*rows, strict=True) if rows else [()] * len(types)
-    return pandas.DataFrame(
-        {
-            name: pandas.Series(values, dtype=dtype)
-            for (name, dtype), values in zip(types.items(), columns, strict=True)
-        }
-    )
+    rows = itertools.chain.from_iterable(map(rows_of, results))
+
+    def table_of(chunk: list[tuple[Any, ...]]) -> "pandas.DataFrame":
+        columns = zip(*chunk, strict=True) if chunk else [()] * len(types)
+        typed = zip(types.items(), columns, strict=True)
+        return pandas.DataFrame({name: pandas.Series(values, dtype=dtype) for (name, dtype), values in typed})
+
+    tables = [table_of(list(itertools.islice(rows, _ROWS_AT_ONCE)))]
+    while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        tables.append(table_of(chunk))
+    return pandas.concat(tables, ignore_index=True)
 
 
 def _object_rows(frame: "Result | FrameMessage | EventMessage") -> Iterator[tuple[Any, ...]]:
