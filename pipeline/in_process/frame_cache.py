@@ -11,7 +11,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.sources import expand
 from tracklane.pipeline.domain.status import Keyframe
-from tracklane.pipeline.outputs.source_frames import SAME_FRAME_SECONDS
+from tracklane.pipeline.outputs.source_frames import DECODE_THREADS, SAME_FRAME_SECONDS
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.recording import Recording
 
@@ -21,7 +21,7 @@ _MAX_SKIPPED_SECONDS = 5.0
 
 
 class FrameCache:
-    """Keeps a recording's last few frames, and decodes any other again when it is asked for.
+    """Keeps a recording's last few frames, and decodes any other when it is asked for.
 
     Asking for frames in order costs one more pass over the recording. Safe to use from several threads.
     """
@@ -42,7 +42,8 @@ class FrameCache:
         """Takes the camera's next frame, and returns a function that gives it back."""
         if self._camera.live:  # It cannot be decoded again, so the function holds on to it.
             return lambda: frame
-        self._recent.append(frame)
+        if not (frame.decoded.repeated or frame.decoded.skipped):  # Those carry another frame's picture.
+            self._recent.append(frame)
         self._keyframe = frame.keyframe or self._keyframe
         return functools.partial(self._get, frame.pts, self._keyframe)
 
@@ -60,6 +61,7 @@ class FrameCache:
         if not frame or not earliest <= frame.pts <= pts + SAME_FRAME_SECONDS:
             recording = Recording(
                 expand(camera.source),
+                DECODE_THREADS,
                 model_input=self._model_input,
                 start=keyframe,
                 fps=camera.options.fps,

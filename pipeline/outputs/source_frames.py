@@ -12,7 +12,7 @@ from tracklane.pipeline.domain.sources import expand
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.recording import Recording
 
-_DECODE_THREADS = 2
+DECODE_THREADS = 2
 SAME_FRAME_SECONDS = 1e-5
 """Messages round their times, so a frame's own may differ by up to this."""
 
@@ -20,7 +20,7 @@ SAME_FRAME_SECONDS = 1e-5
 def source_frames(camera: Camera) -> Iterator[Frame]:
     """Yields every frame of a camera's recording."""
     options = camera.options
-    return iter(Recording(expand(camera.source), _DECODE_THREADS, fps=options.fps, aspect=options.aspect))
+    return iter(Recording(expand(camera.source), DECODE_THREADS, fps=options.fps, aspect=options.aspect))
 
 
 def with_source_frames(

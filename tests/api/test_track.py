@@ -9,6 +9,7 @@ import threading
 import weakref
 from pathlib import Path
 
+import av
 import msgspec
 import numpy as np
 import pytest
@@ -27,8 +28,10 @@ from tests.support.patches import (
     write_clip,
     write_turned,
 )
+from tests.support.quiet import CONSTANT_QUALITY, write_quiet
 from tests.support.servers import free_port, wait_for
 from tests.support.students import write_moved_clip, write_short_sighted
+from tracklane.pipeline.in_process.frame_cache import FrameCache
 from tracklane.pipeline.video.frames import Frame
 
 START = 1_767_218_400
@@ -120,7 +123,24 @@ def test_kept_results_hold_no_frames_but_still_give_their_pictures(clip, patch_m
     assert all(each.image.any() for each in results[4:20]) and first() is None
 
 
-def test_supervision_and_pandas(clip, patch_model):
+@pytest.mark.parametrize("b_frames", ["0", "3"])
+def test_a_frame_that_the_pipeline_did_not_decode_still_has_its_own_image(patch_model, b_frames, monkeypatch):
+    video = write_quiet(Path("quiet.mp4"), 200, [(10, 30, 40)], **CONSTANT_QUALITY | {"bf": b_frames})
+    stand_ins, add = [], FrameCache.add
+
+    def note(cache, frame):
+        stand_ins.append(frame.decoded.repeated or frame.decoded.skipped)
+        return add(cache, frame)
+
+    monkeypatch.setattr(FrameCache, "add", note)
+    with av.open(video) as container:
+        for result, frame in zip(tracklane.track(video, patch_model.folder), container.decode(), strict=True):
+            assert (result.image == frame.to_ndarray(format="rgb24", interpolation="AREA")).all()
+    assert sum(stand_ins) > 20
+
+
+def test_supervision_and_pandas(clip, patch_model, monkeypatch):
+    monkeypatch.setattr("tracklane.api.tables._ROWS_AT_ONCE", 64)
     results = list(tracklane.track(clip, patch_model.folder, lines=GATE))
     detections = results[50].to_supervision()
     blue = detections[detections.data["class_name"] == "blue"]
@@ -130,6 +150,7 @@ def test_supervision_and_pandas(clip, patch_model):
     results[0].objects[0].id, results[1].objects[0].id = None, 2**53 + 1
     table = tracklane.to_dataframe(results)
     assert len(table) == 2 * FRAMES and table["id"].isna().sum() == 1 and table["id"].max() == 2**53 + 1
+    assert table.index.is_unique and table["id"].dtype == "Int64" and table["left"].dtype == "float64"
     assert results[0].to_supervision().tracker_id[0] == -1
     events = tracklane.to_dataframe(results, events=True)
     assert events[events["type"] == "line_crossed"]["direction"].tolist() == ["out", "in"]
