@@ -19,6 +19,7 @@ Point = tuple[int, int]
 """X and y, in pixels."""
 
 _BLACK = 0, 0, 0
+_DIAGONALS = np.array([[[-1, -1]], [[-1, 1]], [[1, -1]], [[1, 1]]], np.int32)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _BASELINE = 0.75
 """How far down a label its text stands."""
@@ -54,9 +55,11 @@ class Canvas:
         """Joins `points`, of shape (N, 2), with a smooth, bold line."""
         corners = points.round().astype(np.int32)
         for (pixels, shift), ink in zip(self._planes, self._inks(colour), strict=True):
-            # Smoothing is most of the cost, and the eye does not miss it in the colour planes.
-            style = cv2.LINE_8 if shift else cv2.LINE_AA
-            cv2.polylines(pixels, [corners >> shift], closed, ink, _shrunk(self.bold + shift, shift), style)
+            if shift:  # OpenCV has no line two pixels wide, and the eye does not miss smoothing in colours.
+                strokes = list((corners + _DIAGONALS) >> shift)
+                cv2.polylines(pixels, strokes, closed, ink, self.bold >> shift)
+            else:
+                cv2.polylines(pixels, [corners], closed, ink, self.bold, cv2.LINE_AA)
 
     def line(self, start: Point, end: Point, colour: Colour) -> None:
         """Draws a fine line."""
