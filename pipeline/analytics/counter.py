@@ -1,5 +1,6 @@
 """Counts one camera's tracks across its lines and in its zones."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -155,6 +156,14 @@ class Counter:
             pts,
         )
         return self._count_in_order(events) if events else []
+
+    def next_dwell_due(self, after: float) -> float:
+        """Returns the first time from `after` on at which a present visit reaches its `dwell_seconds`."""
+        if not (self._zones and len(self._ids)):
+            return math.inf
+        visits = self._pair_states[:, len(self._lines) :]
+        due = visits[..., ENTERED_AT] + self._packed.shapes["dwell_seconds"][len(self._lines) :]
+        return float(due.min(initial=math.inf, where=(visits[..., VISIT] == rules.INSIDE) & (due >= after)))
 
     def end(self, track_id: int) -> list[CountEvent]:
         """Forgets a track that has ended, and returns its last events.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracklane.engines.boxes import Floats
 from tracklane.engines.manifest import Size
@@ -14,18 +15,30 @@ from tracklane.pipeline.analytics.geometry import Integers
 from tracklane.pipeline.analytics.speed import Speedometer
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.messages import TrackedObject
-from tracklane.pipeline.domain.motion import MotionField
+from tracklane.pipeline.domain.motion import STILL, MotionField
 from tracklane.pipeline.domain.shapes import Shapes
-from tracklane.pipeline.domain.stage_messages import Ended, Frames, InboxEntry, InferenceResult, Offline
+from tracklane.pipeline.domain.stage_messages import (
+    Ended,
+    FrameMeta,
+    Frames,
+    InboxEntry,
+    InferenceResult,
+    Offline,
+    PackedMotion,
+)
 from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.drift.guard import Guard
-from tracklane.pipeline.processor.checkpoint import Checkpoint
+from tracklane.pipeline.processor.checkpoint import Checkpoint, Pause
 from tracklane.pipeline.processor.result_builder import ResultBuilder
 from tracklane.pipeline.processor.sightings import Sightings
 from tracklane.pipeline.processor.synchronizer import FrameSynchronizer, SyncedFrame
 from tracklane.pipeline.tracking.algorithm import Tracker, carry_forward
 
 _DETECTOR_FAILING = "the detector failed on its newest picture, which was set aside"
+_PACKED_STILL = PackedMotion.pack(STILL)
+_ROUNDING_SECONDS = 1e-6
+_MAX_PAUSE_SECONDS = 1.0
+"""In a still scene the tracker takes one step in this time, so a lost track may end that much later."""
 
 
 class CameraProcessor:
@@ -37,10 +50,21 @@ class CameraProcessor:
     """
 
     def __init__(
-        self, camera: str, shapes: Shapes, options: CameraOptions, status: Status, checkpoint: Checkpoint
+        self,
+        camera: str,
+        shapes: Shapes,
+        options: CameraOptions,
+        status: Status,
+        checkpoint: Checkpoint,
+        shares_objects: bool = False,
     ) -> None:
+        """`shares_objects` gives all frames of a pause one list of objects, which nobody may then change."""
+        self._own_objects = (lambda objects: objects) if shares_objects else _copies
         self.status = status
         self.output = ResultBuilder(camera, status)
+        self.revision = 0
+        """Rises with each change that needs a new `checkpoint`. A frame that repeats another needs none."""
+        self._pts = status.published.position.pts if checkpoint.pts is None else checkpoint.pts
         self.synchronizer = FrameSynchronizer(
             status.live, status.published.position, checkpoint.handled, checkpoint.awaited
         )
@@ -48,6 +72,7 @@ class CameraProcessor:
         self._class_ids = dict(checkpoint.class_ids)
         self._filter = DetectionFilter(options, shapes.ignore)
         self._applied_filter = checkpoint.filter
+        self._pause = checkpoint.pause
         self._tracker = Tracker.restore(checkpoint.tracker)
         centre, labels = options.anchor == "centre", self._tracker.confirmed_labels()
         self._speedometer = Speedometer(options.ground, centre, checkpoint.speeds) if options.ground else None
@@ -66,6 +91,10 @@ class CameraProcessor:
     def process(self, now: float) -> None:
         """Tracks every frame that is ready. Raises `FramesMissing` if a recording has a gap."""
         for item in self.synchronizer.take_ready(now):
+            if isinstance(item, SyncedFrame) and self._repeat(item):
+                continue
+            self._end_pause()
+            self.revision += 1
             if isinstance(item, SyncedFrame):
                 self._track(item)
             elif isinstance(item, Offline):
@@ -77,6 +106,8 @@ class CameraProcessor:
 
     def end(self, state: State, detail: str) -> None:
         """Ends all tracks, and leaves the camera in `state` for the reason `detail`."""
+        self._end_pause()
+        self.revision += 1
         self._tracker.end_all()
         self.synchronizer.stop_awaiting()
         self._guard.cancel_audit()
@@ -93,13 +124,50 @@ class CameraProcessor:
             filter=self._applied_filter,
             sightings=self._sightings.save(),
             speeds=self._speedometer.state if self._speedometer else None,
+            pts=self._pts,
+            pause=self._pause,
         )
+
+    def _repeat(self, synced: SyncedFrame) -> bool:
+        """Publishes a still frame with the objects of the one before. Returns False if it must be tracked."""
+        frame, pause = synced.meta, self._pause
+        if pause is None or frame.pts >= pause.until or frame.packed_motion != _PACKED_STILL:
+            return False
+        if frame.request_id or synced.late or (frame.size, frame.aspect) != (pause.size, pause.aspect):
+            return False
+        self._begin_frame(frame)
+        self.output.finish_frame(frame, self._own_objects(pause.objects), self.status.detector)
+        return True
+
+    def _pause_end(self, pts: float) -> float:
+        """Returns the time until which the frame at `pts` may be repeated without delaying a dwell event."""
+        dwell_due = self._counter.next_dwell_due(after=pts) - _ROUNDING_SECONDS
+        return min(pts + _MAX_PAUSE_SECONDS, dwell_due)
+
+    def _end_pause(self) -> None:
+        """Brings the counter and the tracker up to the newest frame that was repeated."""
+        pause, self._pause = self._pause, None
+        pts = self.status.published.position.pts
+        if pause is None or pts <= self._pts:
+            return
+        if self._counter.has_shapes:
+            _, ids, boxes = self._reported_tracks(pause.size)
+            self._add_count_events(self._counter.observe(ids, boxes, pause.aspect, pts))
+        self._tracker.advance(pts - self._pts, STILL, pause.aspect)
+        self._pts = pts
+
+    def _begin_frame(self, frame: FrameMeta) -> None:
+        failing = self.status.detector.failing
+        self.output.begin_frame(frame, _DETECTOR_FAILING if failing else frame.degradation)
 
     def _track(self, synced: SyncedFrame) -> None:
         """Moves the tracks on to a frame, corrects them with any detections, counts and publishes them."""
         frame, detector = synced.meta, self.status.detector
-        aspect = frame.aspect
-        self._tracker.advance(frame.pts - self.status.published.position.pts, frame.motion, aspect)
+        aspect, last_pts = frame.aspect, self.status.published.position.pts
+        if self._pts < last_pts:  # The checkpoint is from Redis's log, which lags behind the results.
+            self._tracker.advance(last_pts - self._pts, None, aspect)
+        changed = self._tracker.advance(frame.pts - last_pts, frame.motion, aspect)
+        self._pts = frame.pts
         if self._applied_filter != self._filter.checksum:
             self._apply_new_filter(frame.size)
         if synced.late:
@@ -112,9 +180,10 @@ class CameraProcessor:
             self._tracker.end_where(self._filter.is_deep_in_mask)
 
         was_offline = self.status.health.state.is_blind
-        self.output.begin_frame(frame, _DETECTOR_FAILING if detector.failing else frame.degradation)
+        self._begin_frame(frame)
         objects, ids, boxes = self._reported_tracks(frame.size)
-        self._sightings.add(objects, frame, detected=bool(synced.result or synced.late))
+        detected = bool(synced.result or synced.late)
+        self._sightings.add(objects, frame, detected)
         self._add_track_events()
         if self._counter.has_shapes:
             self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts, was_offline))
@@ -122,6 +191,9 @@ class CameraProcessor:
             each.class_id = self._class_ids.get(each.label)
         self.output.finish_frame(frame, objects, detector)
         self._judge_audit()
+        if frame.packed_motion == _PACKED_STILL and not (changed or detected):
+            until = self._pause_end(frame.pts)
+            self._pause = Pause(self._own_objects(objects), frame.size, aspect, until)
 
     def _apply(self, result: InferenceResult, motions: Sequence[MotionField | None]) -> None:
         """Corrects the tracks with detections, after moving those through the `motions` since their frame."""
@@ -194,3 +266,7 @@ class CameraProcessor:
             faults = [*faults, f"the detector failed on {detector.pictures_set_aside} of its pictures"]
             failed = failed or not detector.frames_detected
         self.end(State.FAILED if failed else State.ENDED, "; ".join(faults))
+
+
+def _copies(objects: list[TrackedObject]) -> list[TrackedObject]:
+    return [replace(each, box=each.box.copy()) for each in objects]

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import CounterState
 from tracklane.pipeline.analytics.speed import SpeedState
 from tracklane.pipeline.domain.cameras import STATE_FORMAT
@@ -10,6 +11,16 @@ from tracklane.pipeline.domain.stage_messages import RequestId
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.tracking.algorithm import Tracker
 from tracklane.pipeline.tracking.state import TrackerState
+
+
+class Pause(Struct, frozen=True):
+    """A stretch of still frames that repeat one frame's objects, while the tracker and the counter wait."""
+
+    objects: list[TrackedObject]
+    size: Size
+    aspect: float
+    until: float
+    """The timestamp from which a frame is tracked again, even if it is still."""
 
 
 class Checkpoint(Struct, kw_only=True):
@@ -29,3 +40,6 @@ class Checkpoint(Struct, kw_only=True):
     sightings: list[TrackedObject] = []
     """Each track as it was last published."""
     speeds: SpeedState | None = None
+    pts: float | None = None
+    """The timestamp that the tracks have reached. None means that of the newest published frame."""
+    pause: Pause | None = None

@@ -1,8 +1,10 @@
 """Builds one camera's public messages, and keeps account of what has been published."""
 
-import collections
 import time
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from tracklane.pipeline.domain.messages import SCHEMA, EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.stage_messages import FrameMeta
@@ -28,6 +30,19 @@ class ResultBuilder:
         self.events: list[EventMessage] = []
         self._camera, self._run, self._live = camera, status.run, status.live
         self._health, self._published = status.health, status.published
+        self._counted: list[TrackedObject] | None = None
+        self._encoded_objects: list[TrackedObject] | None = None
+        self._objects_json = msgspec.Raw()
+
+    def frames_as_json(self) -> list[bytes]:
+        """Returns the encoded `frames`. Objects that several frames share are encoded once."""
+        texts = []
+        for message in self.frames:
+            if message.objects is not self._encoded_objects:
+                self._encoded_objects = message.objects
+                self._objects_json = msgspec.Raw(msgspec.json.encode(message.objects))
+            texts.append(msgspec.json.encode(replace(message, objects=self._objects_json)))
+        return texts
 
     def clear(self) -> None:
         self.frames, self.events = [], []
@@ -49,7 +64,11 @@ class ResultBuilder:
 
     def finish_frame(self, frame: FrameMeta, objects: list[TrackedObject], detector: DetectorStats) -> None:
         """Adds the `FrameMessage` of a frame's tracked objects, and updates the counts of those in view."""
-        self._published.in_view = collections.Counter([each.label for each in objects])
+        if objects is not self._counted or not self._published.in_view:
+            in_view: dict[str, int] = {}
+            for each in objects:  # A `collections.Counter` takes longer to make than the message does.
+                in_view[each.label] = in_view.get(each.label, 0) + 1
+            self._published.in_view, self._counted = in_view, objects
         message = FrameMessage(
             schema=SCHEMA,
             camera=self._camera,

@@ -83,6 +83,11 @@ class FrameSynchronizer:
         self._since_awaited: dict[int, tuple[StreamId, FrameMeta]] = {}
 
     @property
+    def has_waiting(self) -> bool:
+        """Whether any frame or notice has been received, but not yet taken."""
+        return bool(self._waiting)
+
+    @property
     def end_in_sight(self) -> bool:
         """Whether a recording's last frame has been received."""
         return bool(self._waiting) and isinstance(self._waiting[-1].item, Ended)
