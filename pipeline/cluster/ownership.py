@@ -26,6 +26,7 @@ _LOAD_MEMORY = 0.8
 
 So one camera's outage does not make other cameras move between workers.
 """
+_REFRESH_SECONDS, _SETTLED_REFRESH_SECONDS = 0.05, 0.5
 _MAX_STARTS = 128
 """The most cameras that are started in one step, so that the held leases are renewed in time."""
 
@@ -157,6 +158,21 @@ class Ownership(Generic[S]):
     def handing_over(self) -> bool:
         """Whether this worker has live cameras that another could take over without a gap."""
         return bool(self._peers()) and any(each.camera.live for each in self.sessions.values())
+
+    @property
+    def refresh_seconds(self) -> float:
+        """How soon `refresh` and `claim` should be called again.
+
+        A worker has little to look out for while it holds its share of the live cameras, and there is no
+        recording whose start or end it could delay.
+        """
+        is_settled = (
+            self._heartbeat.accepting
+            and self._share == self.sessions.keys()
+            and all(each.lease for each in self.sessions.values())
+            and all(camera.live for camera in self.cameras.values())
+        )
+        return _SETTLED_REFRESH_SECONDS if is_settled else _REFRESH_SECONDS
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
         """Renews the leases and updates the heartbeat. `others` are the stage's other workers."""

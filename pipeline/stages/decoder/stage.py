@@ -24,7 +24,6 @@ from tracklane.pipeline.video.selection import MAX_DECODING_THREADS
 
 log = logging.getLogger(__name__)
 
-_STEP_SECONDS = 0.05
 _START_THREADS = 32
 _BEATS_BEFORE_WARNING = 10
 _SWITCH_SECONDS = 0.1
@@ -96,7 +95,7 @@ class DecoderStage:
         max_recordings = self._cores + 1 if self._context.gpu is None else 2 * self._cores
         decoding = sum(1 for worker in workers if not worker.camera.live and worker.is_alive())
         self._ownership.claim(recordings=max_recordings / self._ownership.workers - decoding)
-        return _STEP_SECONDS
+        return self._ownership.refresh_seconds
 
     def drain(self) -> None:
         self._ownership.release_all()
