@@ -1,4 +1,4 @@
-"""Protects and repairs the private Redis's append-only file (AOF), or "log".
+"""Protects, unpacks and repairs the private Redis's append-only file (AOF), or "log".
 
 It holds the results, and the camera list with its passwords.
 """
@@ -7,6 +7,10 @@ import logging
 import shutil
 import subprocess
 from pathlib import Path
+
+from tracklane.engines.errors import UserError
+from tracklane.engines.files import move_durably
+from tracklane.pipeline.transport import packed_log
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +26,21 @@ def make_private(state: Path) -> None:
     """
     (state / _FOLDER).mkdir(exist_ok=True)
     (state / _FOLDER).chmod(0o700)
+
+
+def unpack(state: Path) -> None:
+    """Turns the log's packed messages into commands that Redis replays. Call it before each start."""
+    partial = state / _FOLDER / "unpacked.partial"
+    try:
+        for part in (state / _FOLDER).glob("*.incr.aof"):
+            if packed_log.has_packed_messages(part):
+                partial.touch(0o600)
+                packed_log.unpack(part, partial)
+                move_durably({partial: part})
+    except OSError as error:
+        raise UserError(f"Cannot prepare Redis's log in {partial.parent}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def repair(state: Path, server_program: str) -> None:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.supervisor.append_only_file import make_private, repair
+from tracklane.pipeline.supervisor.append_only_file import make_private, repair, unpack
 from tracklane.pipeline.supervisor.children import Child, stop_all
+from tracklane.pipeline.supervisor.forking import ForkedProcess
 from tracklane.pipeline.supervisor.state_folder import Address, StateFolder
 from tracklane.pipeline.transport import admin
 
@@ -37,6 +38,8 @@ class RedisServers(NamedTuple):
     queue_url: str | None
     processes: list[Child]
     """The private servers, if the run started any."""
+    packs_log: bool = False
+    """Whether trackers may compress what they write to the log. See `transport.packed_log`."""
 
 
 class _Server(Child):
@@ -47,7 +50,7 @@ class _Server(Child):
     ) -> None:
         """With a `password` for the owner user, logins without one are refused until the data is loaded."""
         self.socket = scratch / role
-        self._password = password
+        self._folder, self._password = folder, password
         self._ready_pid = 0
         if password:
             (scratch / "users.acl").write_text(admin.startup_acl(password))
@@ -66,6 +69,10 @@ class _Server(Child):
                 return True
             time.sleep(0.005)
         return False
+
+    def _start(self, process: ForkedProcess | None = None) -> None:
+        unpack(self._folder)
+        super()._start(process)
 
     def _is_ready(self) -> bool:
         """Whether the current process has loaded its data. The first time, it also lets consumers in."""
@@ -138,7 +145,7 @@ def private_redis(
                 owner_url=owner_url,
             )
             state.publish(address)
-        yield RedisServers(public_url, owner_url, queue_url, servers)
+        yield RedisServers(public_url, owner_url, queue_url, servers, packs_log=durable)
 
 
 def server_on_path() -> str | None:

@@ -39,6 +39,8 @@ class Assignment(msgspec.Struct):
     scope: Scope
     default_model: str | None = None
     """The folder of the run's default model."""
+    packs_log: bool = False
+    """See `RedisServers.packs_log`."""
 
 
 def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
@@ -57,7 +59,7 @@ def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
     elif settings.role == "inference":
         stage = _open_inference(servers, assignment, settings, say)
     else:
-        stage = _open_tracker(servers, assignment.scope)
+        stage = _open_tracker(servers, assignment)
 
     worker = Worker(stage, servers)
     if monitor:
@@ -138,7 +140,7 @@ def _open_inference(
     return stage
 
 
-def _open_tracker(servers: Servers, scope: Scope) -> Stage:
+def _open_tracker(servers: Servers, assignment: Assignment) -> Stage:
     from tracklane.pipeline.stages.tracker.stage import TrackerStage  # noqa: PLC0415
 
-    return TrackerStage(servers, scope)
+    return TrackerStage(servers, assignment.scope, assignment.packs_log)

@@ -36,6 +36,8 @@ from tracklane.pipeline.transport.statuses import with_statuses
 log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.1
+_LIVE_STEP_SECONDS, _LIVE_COPY_SECONDS = 0.5, 0.25
+"""The time between steps of a run that has only live cameras, without and with result files."""
 _LAST_FRAMES = 100
 _LAST_STEP_SECONDS = 0.02
 """The time between steps near the recordings' end, so that the run exits promptly."""
@@ -116,7 +118,7 @@ class Supervisor:
                     return
                 if not on_status(self.latest):
                     break
-                self._stop.wait(_LAST_STEP_SECONDS if self._nearly_finished() else _STEP_SECONDS)
+                self._stop.wait(self._step_seconds())
             self._drain()
         finally:
             self._shut_down()
@@ -182,6 +184,7 @@ class Supervisor:
             queue_url=self._redis.queue_url,
             scope=replace(self._scope, workers=sum(1 for each in self._plan.workers if each.role == role)),
             default_model=model.folder if model else None,
+            packs_log=self._redis.packs_log,
         )
         return msgspec.json.encode(assignment).decode()
 
@@ -246,6 +249,14 @@ class Supervisor:
     def _finished(self) -> bool:
         done = all(camera.ended or camera.live for camera, _ in self.latest.cameras)
         return self._plan.finite and not self._in_outage and done
+
+    def _step_seconds(self) -> float:
+        if self._nearly_finished():
+            return _LAST_STEP_SECONDS
+        is_starting = len(self.latest.workers) < len(self._plan.workers)
+        if is_starting or any(not (camera.live or camera.ended) for camera, _ in self.latest.cameras):
+            return _STEP_SECONDS
+        return _LIVE_COPY_SECONDS if self._files else _LIVE_STEP_SECONDS
 
     def _nearly_finished(self) -> bool:
         """Whether few frames are left, or fewer than were published since the last call."""

@@ -18,15 +18,16 @@ from tracklane.pipeline.domain.stage_messages import (
 from tracklane.pipeline.domain.status import Position
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.batching import Command, call_all, checked, execute_all
+from tracklane.pipeline.transport.connection import RedisClient, is_cluster
 from tracklane.pipeline.transport.leases import FENCE, Lease, LeaseLost
-from tracklane.pipeline.transport.reader import after
+from tracklane.pipeline.transport.reader import after, block_milliseconds
 
 CAPACITY = 2000
 """The most entries in an inbox. Without a tracker, a live camera fills it in a minute and drops frames."""
 ENTRIES_PER_READ = 32
 # Workers delete a camera's queues when it goes. This clears up after a camera that went while none ran.
-_EXPIRE = "for n = 2, 4 do redis.call('EXPIRE', KEYS[n], 86400) end"
+_KEEP_SECONDS = 86400
 
 # KEYS are `_Keys`, then the two keys of preview interest. ARGV is the token, the message and the position.
 _SEND = f"""{FENCE}
@@ -34,15 +35,19 @@ local length = redis.call('XLEN', KEYS[2])
 local accepted = ARGV[2] ~= '' and length < {CAPACITY}
 if accepted then
     redis.call('XADD', KEYS[2], '*', 'm', ARGV[2])
-    redis.call('SET', KEYS[3], ARGV[3])
+    redis.call('SET', KEYS[3], ARGV[3], 'EX', '{_KEEP_SECONDS}')
     length = length + 1
 else
     redis.call('SET', KEYS[3], '', 'NX')
+    redis.call('EXPIRE', KEYS[3], '{_KEEP_SECONDS}')
 end
-local answered = redis.call('LRANGE', KEYS[4], 0, -1)
-redis.call('DEL', KEYS[4])
-{_EXPIRE}
-local interest = math.max(redis.call('EXISTS', KEYS[5]), 2 * redis.call('EXISTS', KEYS[6]))
+redis.call('EXPIRE', KEYS[2], '{_KEEP_SECONDS}')
+local answered, interest = {{}}, 0
+if redis.call('EXISTS', KEYS[4], KEYS[5], KEYS[6]) > 0 then
+    answered = redis.call('LRANGE', KEYS[4], 0, -1)
+    redis.call('DEL', KEYS[4])
+    interest = math.max(redis.call('EXISTS', KEYS[5]), 2 * redis.call('EXISTS', KEYS[6]))
+end
 return {{accepted and 1 or 0, length, answered, interest}}
 """
 
@@ -51,7 +56,7 @@ _SEND_RESULT = f"""
 if redis.call('EXISTS', KEYS[3]) == 0 then return end
 redis.call('XADD', KEYS[2], '*', 'm', ARGV[1])
 if ARGV[2] ~= '' then redis.call('RPUSH', KEYS[4], ARGV[2]) end
-{_EXPIRE}
+for n = 2, 4 do redis.call('EXPIRE', KEYS[n], '{_KEEP_SECONDS}') end
 """
 
 
@@ -90,7 +95,8 @@ class Inbox:
         self._client = client
         self._keys = _Keys.of(camera.name, camera.added)
         self.key = self._keys.inbox
-        self._watch_keys = [key(camera.name, camera.added) for key in (keys.watched, keys.watched_closely)]
+        watch_keys = (key(camera.name, camera.added) for key in (keys.watched, keys.watched_closely))
+        self._send_keys = [*self._keys, *watch_keys]
         self._send = client.register_script(_SEND)
 
     def send(self, lease: Lease, message: InboxMessage | None, position: Position) -> Ack:
@@ -98,10 +104,8 @@ class Inbox:
 
         If `message` is None or the inbox is full, it only returns the `Ack`.
         """
-        reply = self._send(
-            [*self._keys, *self._watch_keys],
-            [lease.token, encode(message) if message else b"", encode(position)],
-        )
+        arguments = lease.token, encode(message) if message else b"", encode(position)
+        (reply,) = checked(call_all(self._client, self._send, [(self._send_keys, arguments)]))
         if reply is None:
             raise LeaseLost
         accepted, backlog, answered, interest = reply
@@ -126,8 +130,38 @@ class Inbox:
         self._client.delete(*self._keys)
 
 
-def read_inboxes(client: RedisClient, cursors: Sequence[tuple[Inbox, StreamId]]) -> list[list[InboxEntry]]:
-    """Returns the next entries after each inbox's cursor, in one round trip."""
+def can_wait_for_inboxes(client: RedisClient) -> bool:
+    """Whether one command reads all inboxes, and can wait for entries. On a cluster none may span cameras."""
+    return not is_cluster(client)
+
+
+def read_inboxes(
+    client: RedisClient, cursors: Sequence[tuple[Inbox, StreamId]], wait_seconds: float = 0
+) -> list[list[InboxEntry]]:
+    """Returns the next entries after each inbox's cursor, in one round trip.
+
+    If `can_wait_for_inboxes`, it waits about `wait_seconds` for any inbox to have some.
+    """
+    if not (cursors and can_wait_for_inboxes(client)):
+        return _read_one_by_one(client, cursors)
+    milliseconds = block_milliseconds(wait_seconds)
+    block: Command = ("BLOCK", milliseconds) if milliseconds else ()
+    streams = [inbox.key for inbox, _ in cursors]
+    ids = [b"%d-%d" % cursor for _, cursor in cursors]
+    command = "XREAD", "COUNT", ENTRIES_PER_READ, *block, "STREAMS", *streams, *ids
+    (reply,) = checked(execute_all(client, [command]))
+    found = {
+        key.decode(): [
+            InboxEntry(StreamId.parse(entry_id), decode_inbox(message)) for entry_id, (_, message) in entries
+        ]
+        for key, entries in reply or ()
+    }
+    return [found.get(key, []) for key in streams]
+
+
+def _read_one_by_one(
+    client: RedisClient, cursors: Sequence[tuple[Inbox, StreamId]]
+) -> list[list[InboxEntry]]:
     pipeline = client.pipeline(transaction=False)
     for inbox, cursor in cursors:
         pipeline.xrange(inbox.key, after(bytes(cursor)), count=ENTRIES_PER_READ)
@@ -139,10 +173,7 @@ def read_inboxes(client: RedisClient, cursors: Sequence[tuple[Inbox, StreamId]])
 
 def discard_before(client: RedisClient, entries: Sequence[tuple[Inbox, StreamId]]) -> None:
     """Trims each inbox up to the given entry, which stays, in one round trip."""
-    pipeline = client.pipeline(transaction=False)
-    for inbox, entry in entries:
-        pipeline.xtrim(inbox.key, minid=bytes(entry), approximate=False)
-    pipeline.execute()
+    checked(execute_all(client, [("XTRIM", inbox.key, "MINID", bytes(entry)) for inbox, entry in entries]))
 
 
 class ResultSender:

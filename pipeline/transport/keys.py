@@ -42,6 +42,11 @@ def state(camera: str) -> str:
     return _of_camera(camera, "state")
 
 
+def tracks_beside(state_key: bytes) -> bytes:
+    """The `tracks` key of the camera that has this `state` key."""
+    return state_key.removesuffix(b"state") + b"tracks"
+
+
 def tracker_lease(camera: str) -> str:
     """Names the tracker worker that may publish the camera's results."""
     return _of_camera(camera, "tracker-lease")

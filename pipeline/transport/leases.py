@@ -6,6 +6,7 @@ Every write by an owner checks the lease's fencing token, so a worker that lost 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracklane.pipeline.transport.batching import checked, execute_all
 from tracklane.pipeline.transport.connection import RedisClient
 
 LEASE_MILLISECONDS = 5000
@@ -60,7 +61,5 @@ def renew_all(leases: Sequence[Lease]) -> list[bool]:
     """Renews leases of one server in one round trip. Returns for each whether it was still held."""
     if not leases:
         return []
-    pipeline = leases[0].client.pipeline(transaction=False)
-    for lease in leases:
-        pipeline.execute_command("EVAL", FENCE + "return 1", 1, lease.key, lease.token)
-    return list(map(bool, pipeline.execute()))
+    renewals = [("EVAL", FENCE + "return 1", 1, lease.key, lease.token) for lease in leases]
+    return list(map(bool, checked(execute_all(leases[0].client, renewals))))

@@ -1,16 +1,19 @@
-"""Commits a camera's public messages and its saved state, which change together or not at all."""
+"""Commits a camera's public messages and its saved state, which change together or not at all.
 
-import contextlib
+Redis and its replicas get all of each commit. To spare the disk, its log (the append-only file) gets the
+messages and the camera's progress, and the rest of the state only from a commit that `logs_state`.
+"""
+
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
-
-from redis.exceptions import NoScriptError, ResponseError
+from typing import NamedTuple
 
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.batching import ScriptCall, call_all
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.leases import FENCE, Lease
+from tracklane.pipeline.transport.packed_log import pack_messages
 from tracklane.pipeline.transport.statuses import decode_status
 
 KEEP_FRAMES = 10_000
@@ -20,11 +23,14 @@ KEEP_UNREAD = 1_000_000
 
 # JSON passes through as text: Lua would round its numbers.
 _COMMIT = (
-    FENCE
+    "redis.set_repl(redis.REPL_REPLICA)"
+    + FENCE
     + """
 local state, tracks, events = KEYS[2], KEYS[3], KEYS[4]
-local serial, is_recording, frame_count = tonumber(ARGV[2]), ARGV[7] == '1', tonumber(ARGV[10])
+local serial, is_recording, is_logged = tonumber(ARGV[2]), ARGV[7] == '1', ARGV[8] == '1'
 local keep_frames, keep_events, keep_unread_frames, keep_unread_events = unpack(ARGV, 3, 6)
+local status, checkpoint, progress, packed = unpack(ARGV, 9, 12)
+local frame_count = tonumber(ARGV[13])
 
 local function earlier(a, b)
     local a_time, a_count = a:match('(%d+)-(%d+)')
@@ -35,9 +41,13 @@ end
 
 -- Trims a stream. A recording's is left alone if a consumer group stands in the way, whose name is returned.
 local function trim(stream, keep, keep_unread)
+    if not is_recording then
+        redis.call('XTRIM', stream, 'MAXLEN', keep)
+        return nil
+    end
     local excess = redis.call('XLEN', stream) - tonumber(keep)
     if excess <= 0 then return nil end
-    local groups = is_recording and redis.call('XINFO', 'GROUPS', stream) or {}
+    local groups = redis.call('XINFO', 'GROUPS', stream)
     if #groups > 0 then
         local last_trimmed = redis.call('XRANGE', stream, '-', '+', 'COUNT', excess)[excess][1]
         for _, fields in ipairs(groups) do
@@ -45,7 +55,7 @@ local function trim(stream, keep, keep_unread)
             for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
             if earlier(group['last-delivered-id'], last_trimmed) then return group['name'] end
         end
-    elseif is_recording then
+    else
         keep = keep_unread
     end
     redis.call('XTRIM', stream, 'MAXLEN', keep)
@@ -53,30 +63,53 @@ end
 
 -- Another serial means that this commit was applied already, or that Redis lost earlier ones.
 if tonumber(redis.call('HGET', state, 'serial') or 0) ~= serial then return false end
-local group = trim(tracks, keep_frames, keep_unread_frames) or trim(events, keep_events, keep_unread_events)
-if group then
-    redis.call('HSET', state, 'waiting_for', group)
-    return 0
+if is_recording then
+    redis.set_repl(redis.REPL_ALL)
+    local group = trim(tracks, keep_frames, keep_unread_frames)
+        or trim(events, keep_events, keep_unread_events)
+    if group then
+        redis.call('HSET', state, 'waiting_for', group)
+        return 0
+    end
 end
-for n = 11, #ARGV do
-    redis.call('XADD', n < 11 + frame_count and tracks or events, '*', 'data', ARGV[n])
+
+-- The frames' IDs follow from the first one's, which is all that the log needs to know.
+redis.set_repl(packed == '' and redis.REPL_ALL or redis.REPL_REPLICA)
+local first_id = frame_count > 0 and redis.call('XADD', tracks, '*', 'data', ARGV[14])
+local next_id = first_id and first_id:match('%d+%-') .. '*'
+for n = 15, 13 + frame_count do redis.call('XADD', tracks, next_id, 'data', ARGV[n]) end
+
+redis.set_repl(redis.REPL_ALL)
+for n = 14 + frame_count, #ARGV do redis.call('XADD', events, '*', 'data', ARGV[n]) end
+if packed == '' then
+    redis.call('HSET', state, 'progress', progress)
+else
+    redis.call('HSET', state, 'progress', progress, 'packed', first_id .. ' ' .. packed)
 end
-redis.call('HSET', state, 'serial', serial + 1, 'status', ARGV[8], 'checkpoint', ARGV[9], 'waiting_for', '',
+
+redis.set_repl(is_logged and redis.REPL_ALL or redis.REPL_REPLICA)
+redis.call('HSET', state, 'serial', tostring(serial + 1), 'status', status, 'waiting_for', '',
     'committed', redis.call('TIME')[1])
+if checkpoint ~= '' then redis.call('HSET', state, 'checkpoint', checkpoint) end
 trim(tracks, keep_frames, keep_unread_frames)
-trim(events, keep_events, keep_unread_events)
+if is_logged then trim(events, keep_events, keep_unread_events) end
 return 1
 """
 )
 
 
 class Commit(NamedTuple):
-    """One atomic write for a camera: new messages, and the status and checkpoint after them. All are JSON."""
+    """One atomic write for a camera: new messages, and the status and checkpoint after them."""
 
     frames: Sequence[bytes]
     events: Sequence[bytes]
     status: bytes
     checkpoint: bytes
+    """Empty if the stored one still holds."""
+    progress: bytes = b""
+    """From `statuses.encode_progress`."""
+    logs_state: bool = True
+    """Whether the status and the checkpoint go to Redis's log. They must if there are events."""
 
 
 class Outcome(Enum):
@@ -114,29 +147,36 @@ def exceeds_retention(camera: Camera) -> bool:
 class ResultStore:
     """A camera's streams and saved state, for the tracker that holds its lease to commit to."""
 
-    def __init__(self, camera: Camera, lease: Lease) -> None:
-        self._camera, self._lease = camera, lease
+    def __init__(self, camera: Camera, lease: Lease, packs_log: bool = False) -> None:
+        """`packs_log` is only for a server whose log is unpacked before each start. See `packed_log`."""
+        self._camera, self._lease, self._packs_log = camera, lease, packs_log
+        self._retention = [*retention(camera).values(), *retention(camera, unread=True).values()]
         state = keys.state(camera.name)
         self._keys = [lease.key, state, keys.tracks(camera.name), keys.events(camera.name)]
         self._script = lease.client.register_script(_COMMIT)
-        serial, status, checkpoint = lease.client.hmget(state, "serial", "status", "checkpoint")
+        serial, status, progress, checkpoint = lease.client.hmget(
+            state, "serial", "status", "progress", "checkpoint"
+        )
         self._serial = int(serial or 0)
         self.lost = serial is None
         """True if Redis has lost the camera's state."""
-        self.status = decode_status(status)
+        self.status = decode_status(status, progress)
         """The last status that was committed under the camera's name, if any was."""
         self.checkpoint: bytes = checkpoint or b""
 
-    def _arguments(self, commit: Commit) -> list[Any]:
-        """Returns the ARGV of the commit script."""
-        return [
+    def _call(self, commit: Commit) -> ScriptCall:
+        """Returns the KEYS and ARGV of the commit script."""
+        packs = self._packs_log and commit.frames
+        return self._keys, [
             self._lease.token,
             self._serial,
-            *retention(self._camera).values(),
-            *retention(self._camera, unread=True).values(),
+            *self._retention,
             int(not self._camera.live),
+            int(commit.logs_state),
             commit.status,
             commit.checkpoint,
+            commit.progress,
+            pack_messages(commit.frames) if packs else b"",
             len(commit.frames),
             *commit.frames,
             *commit.events,
@@ -145,16 +185,11 @@ class ResultStore:
 
 def commit_all(client: RedisClient, commits: Sequence[tuple[ResultStore, Commit]]) -> list[Outcome]:
     """Applies several cameras' commits in one round trip. Each is atomic, and stands or falls alone."""
-    pipeline = client.pipeline(transaction=False)
-    for store, commit in commits:
-        pipeline.execute_command(
-            "EVALSHA", store._script.sha, len(store._keys), *store._keys, *store._arguments(commit)
-        )
+    if not commits:
+        return []
+    replies = call_all(client, commits[0][0]._script, [store._call(commit) for store, commit in commits])
     outcomes = []
-    for (store, commit), reply in zip(commits, pipeline.execute(raise_on_error=False), strict=True):
-        if isinstance(reply, NoScriptError):  # This call teaches it to the server.
-            with contextlib.suppress(ResponseError):
-                reply = store._script(store._keys, store._arguments(commit))
+    for (store, _), reply in zip(commits, replies, strict=True):
         if reply == 1:
             store._serial += 1
             outcomes.append(Outcome.DONE)

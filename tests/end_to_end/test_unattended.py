@@ -26,6 +26,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.stage_messages import Offline, encode
 from tracklane.pipeline.domain.status import State
 from tracklane.pipeline.stages.tracker.stage import TrackerStage
+from tracklane.pipeline.supervisor.append_only_file import unpack
 from tracklane.pipeline.transport import keys, results
 from tracklane.pipeline.transport.connection import Servers, connect
 from tracklane.pipeline.transport.leases import Lease
@@ -58,6 +59,7 @@ def test_a_power_cut_that_leaves_zeros_in_the_log_and_the_clock_an_hour_behind(p
             process.kill()
     state = tmp_path / "state"
     # To Redis, a clock that is behind is a lease that ends later. The last frames never reached the disk.
+    unpack(state)
     (log,) = state.glob("appendonlydir/*.incr.aof")
     os.truncate(log, log.read_bytes().index(b'"frame":20,'))
     with redis_server(state, "--appendonly", "yes") as url:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -15,40 +16,57 @@ from tracklane.pipeline.domain.track_ids import first_id
 from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.processor.synchronizer import FramesMissing
+from tracklane.pipeline.stages.tracker.recent_checkpoints import RecentCheckpoints
 from tracklane.pipeline.transport import heartbeats, request_queues
 from tracklane.pipeline.transport.connection import Servers
-from tracklane.pipeline.transport.inbox import ENTRIES_PER_READ, Inbox, discard_before
+from tracklane.pipeline.transport.inbox import ENTRIES_PER_READ, Inbox, can_wait_for_inboxes, discard_before
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.results import Commit, Outcome, ResultStore, commit_all
-from tracklane.pipeline.transport.statuses import decode_stored
+from tracklane.pipeline.transport.statuses import decode_stored, encode_progress, encode_stored
 
 _RECORDING_POLL_SECONDS = 0.06
 _SLOWEST_POLL_SECONDS = 0.25
 _SILENCE_CHECK_SECONDS = 1.0
 """How often a camera whose inbox is silent looks for the cause."""
+_LOG_SECONDS = 1.0
+"""How often a live camera's state goes to Redis's log, while it changes without any event."""
 UNFED_SECONDS = 20.0
 """A live camera whose inbox is silent for this long is reported as having no decoder."""
+
+
+@dataclass(frozen=True)
+class TrackerContext:
+    """What the sessions of one tracker worker share."""
+
+    servers: Servers
+    registry: Registry
+    delays: Histogram = field(default_factory=Histogram.of_seconds)
+    """The seconds from each live frame's arrival until its commit."""
+    packs_log: bool = False
+    """See `ResultStore`."""
+    recent: RecentCheckpoints = field(default_factory=RecentCheckpoints)
 
 
 class TrackedCamera:
     """A tracker's work on one camera, resumed from its last commit. It is a `cluster.ownership.Session`."""
 
-    def __init__(
-        self, servers: Servers, registry: Registry, camera: Camera, lease: Lease, delays: Histogram
-    ) -> None:
-        """`delays` is a histogram of latency: the seconds from each live frame's arrival until its commit."""
+    def __init__(self, context: TrackerContext, camera: Camera, lease: Lease) -> None:
+        servers = context.servers
         self.camera, self.lease = camera, lease
         self.inbox = Inbox(servers.queues, camera)
-        self.store = ResultStore(camera, lease)
+        self.store = ResultStore(camera, lease, context.packs_log)
         self.blocked = False
         """True while a commit must wait, as it would trim results that a consumer group has not read."""
         self.next_poll = 0.0
         """When the inbox is to be read next, on the monotonic clock."""
-        self._servers, self._registry, self._delays = servers, registry, delays
+        self._servers, self._context = servers, context
         self._last_entry_time = self._last_silence_check = time.monotonic()
         self._suspected_lost: QueueEntry | None = None
         self._committed_status = b""
+        self._committed_revision = -1
+        self._next_log = -math.inf
+        self._polls = not can_wait_for_inboxes(servers.queues)
         last = self.store.status
         # A worker that was paused may come with a camera that has since been replaced.
         self.broken = last is not None and last.added > camera.added
@@ -61,15 +79,32 @@ class TrackedCamera:
         """The newest inbox entry that has been read."""
         return self._processor.synchronizer.cursor
 
+    @property
+    def frames_tracked(self) -> int:
+        return self._status.published.frames
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether time alone may let it publish: a live frame awaits detections, or a commit is blocked."""
+        return self.blocked or (self.camera.live and self._processor.synchronizer.has_waiting)
+
+    def has_chores(self, now: float) -> bool:
+        """Whether `handle` and a commit are due even if the inbox has nothing new."""
+        is_silent = now - self._last_silence_check > _SILENCE_CHECK_SECONDS
+        return is_silent or self.is_waiting or not self._committed_status
+
     def suits(self, camera: Camera) -> bool:
-        return camera == self.camera
+        return camera is self.camera or camera == self.camera
 
     def progress(self) -> tuple[float, float]:
         """Returns the frames that have been tracked, and the seconds of video that they made."""
-        return self._status.published.frames, self._status.published.position.pts
+        return self.frames_tracked, self._status.published.position.pts
 
-    def handle(self, entries: list[InboxEntry], now: float) -> None:
-        """Processes the inbox's new entries, if any, and sets `next_poll`."""
+    def handle(self, entries: list[InboxEntry], now: float, gather_seconds: float = 0) -> None:
+        """Processes the inbox's new entries, if any, and sets `next_poll`.
+
+        A live camera's next frames are left to gather for `gather_seconds`, so that they share a commit.
+        """
         synchronizer = self._processor.synchronizer
         if entries:
             self._last_entry_time = self._last_silence_check = now
@@ -83,9 +118,12 @@ class TrackedCamera:
             self.broken = True
             self.inbox.delete()
             request_queues.withdraw(self._servers.queues, synchronizer.unanswered())
-        # A camera that is silent need not be asked often, and a recording gains from larger commits.
-        pause = min((now - self._last_entry_time) / 10, _SLOWEST_POLL_SECONDS)
-        if not (self.camera.live or synchronizer.end_in_sight or len(entries) == ENTRIES_PER_READ):
+        # Where each inbox takes a command of its own, one that is silent is not asked often.
+        pause = min((now - self._last_entry_time) / 10, _SLOWEST_POLL_SECONDS) if self._polls else 0
+        if self.camera.live:
+            if 0 < len(entries) < ENTRIES_PER_READ and not self.is_waiting:
+                pause = gather_seconds
+        elif not (synchronizer.end_in_sight or len(entries) == ENTRIES_PER_READ):
             pause = max(pause, _RECORDING_POLL_SECONDS)
         self.next_poll = now + pause
 
@@ -112,24 +150,39 @@ class TrackedCamera:
         """Returns all that has changed since the last commit, or None if nothing has."""
         if (status := self._status.to_json()) == self._committed_status:
             return None
-        output = self._processor.output
+        output, live = self._processor.output, self.camera.live
+        has_changed = self._processor.revision != self._committed_revision
+        # Without events, a checkpoint differs from the logged one only in where the objects have got to.
+        # A live camera can do without that, as after any gap. A recording's results must never differ.
+        is_due = has_changed and time.monotonic() >= self._next_log
+        logs_state = bool(not live or output.events or not output.frames or is_due)
+        checkpoint = b""
+        if has_changed or logs_state:
+            checkpoint = encode_stored(self._processor.checkpoint(), compress=live and logs_state)
+        if live:
+            self._context.recent.add(self.camera.name, self._status, checkpoint)
         return Commit(
-            frames=list(map(msgspec.json.encode, output.frames)),
+            frames=output.frames_as_json(),
             events=list(map(msgspec.json.encode, output.events)),
             status=status,
-            checkpoint=msgspec.json.encode(self._processor.checkpoint()),
+            checkpoint=checkpoint,
+            progress=encode_progress(self._status),
+            logs_state=logs_state,
         )
 
     def finish_commit(self, commit: Commit, outcome: Outcome) -> None:
         """Takes note of how a commit went."""
         if outcome is Outcome.DONE:
             if self.camera.live:
+                now = time.time()
                 for frame in self._processor.output.frames:
-                    self._delays.add(time.time() - frame.time)
+                    self._context.delays.add(now - frame.time)
             self._processor.output.clear()
-            self._committed_status = commit.status
+            self._committed_status, self._committed_revision = commit.status, self._processor.revision
+            if commit.logs_state:
+                self._next_log = time.monotonic() + _LOG_SECONDS
             if self._status.health.state.is_final:
-                self._registry.mark_ended(self.camera)
+                self._context.registry.mark_ended(self.camera)
         self.broken = outcome is Outcome.FAILED
         self.blocked = outcome is Outcome.BLOCKED
 
@@ -143,7 +196,10 @@ class TrackedCamera:
 
     def _resume(self, last: Status | None) -> CameraProcessor:
         """Returns a processor that carries on from the last commit, or starts afresh in a new run."""
-        checkpoint = decode_stored(self.store.checkpoint, Checkpoint) if last else Checkpoint()
+        checkpoint = Checkpoint()
+        if last:
+            stored = self._context.recent.find(self.camera.name, last) or self.store.checkpoint
+            checkpoint = decode_stored(stored, Checkpoint)
         # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
         clock = self.lease.token // 1000 * 1000 + 1000
         saved_next_id = checkpoint.tracker.next_id if last else None
@@ -156,7 +212,9 @@ class TrackedCamera:
         status = Status.of(self.camera, last)
         status.published.event_number = max(status.published.event_number, clock)
         camera = self.camera
-        return CameraProcessor(camera.name, camera.all_shapes, camera.options, status, checkpoint)
+        return CameraProcessor(
+            camera.name, camera.all_shapes, camera.options, status, checkpoint, shares_objects=True
+        )
 
     def _explain_silence(self, now: float) -> None:
         """Handles an inbox that has had no new entries for a while, according to the cause.

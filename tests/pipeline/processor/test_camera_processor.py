@@ -11,6 +11,7 @@ from tests.support.patches import THRESHOLDS
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.ground import Ground
+from tracklane.pipeline.domain.motion import STILL
 from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.domain.stage_messages import (
     Ended,
@@ -24,9 +25,11 @@ from tracklane.pipeline.domain.stage_messages import (
 )
 from tracklane.pipeline.domain.status import Status
 from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.processor import camera_processor
 from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.processor.synchronizer import WAIT_SECONDS, FramesMissing
+from tracklane.pipeline.transport.statuses import decode_stored, encode_stored
 
 SHAPES = Shapes(
     {"gate": ((0.25, 0), (0.25, 1))}, {"lane": Zone([(0.2, 0), (0.3, 0), (0.3, 1), (0.2, 1)], 0.2)}
@@ -48,12 +51,13 @@ def result(number, token=1):
     return detected
 
 
-def play(messages, live, crashes=(), options=OPTIONS):
+def play(messages, live, crashes=(), options=OPTIONS, shapes=SHAPES):
     """Commits after each message, and at `crashes` starts again from only what Redis would hold.
 
     Returns the frame messages, the events, and what is left in the inbox.
     """
-    processor = CameraProcessor("c", SHAPES, options, Status(added=1, run="r", live=live), Checkpoint())
+    processor = CameraProcessor("c", shapes, options, Status(added=1, run="r", live=live), Checkpoint())
+    revision = checkpoint = None
     inbox, frames, events = [], [], []
     for number, message in enumerate(messages, 1):
         inbox.append(InboxEntry(StreamId(number), message))
@@ -63,11 +67,12 @@ def play(messages, live, crashes=(), options=OPTIONS):
         events += [replace(event, time=0) for event in processor.output.events]
         processor.output.clear()
         inbox = [entry for entry in inbox if entry.id >= processor.synchronizer.oldest_needed()]
+        if processor.revision != revision:
+            revision, checkpoint = processor.revision, encode_stored(processor.checkpoint(), compress=False)
         if number in crashes:
-            checkpoint = msgspec.json.decode(msgspec.json.encode(processor.checkpoint()), type=Checkpoint)
-            processor = CameraProcessor(
-                "c", SHAPES, options, Status.from_json(processor.status.to_json()), checkpoint
-            )
+            status = Status.from_json(processor.status.to_json())
+            processor = CameraProcessor("c", shapes, options, status, decode_stored(checkpoint, Checkpoint))
+            revision = processor.revision
     return frames, events, inbox
 
 
@@ -144,3 +149,39 @@ def test_a_new_decoder_supersedes_frames_whose_request_was_lost():
 def test_a_gap_in_a_recording_is_never_published(after_gap):
     with pytest.raises(FramesMissing):
         play([frame(0), result(0), after_gap], False)
+
+
+def still(number):
+    return Frames(
+        "m", [FrameMeta(number, number / 25, number / 25, Size(1000, 1000), PackedMotion.pack(STILL))]
+    )
+
+
+def standing_in_a_zone(dwell_seconds, frames=150):
+    """Returns the messages and the shapes of an object that comes into a zone and stands there."""
+    zone = Zone([(0.2, 0), (0.9, 0), (0.9, 1), (0.2, 1)], dwell_seconds)
+    messages = [*with_results_delayed(0), *map(still, range(20, frames)), Ended(frames, [], False)]
+    return messages, Shapes(SHAPES.lines, {"yard": zone})
+
+
+@given(st.integers(10, 50), st.sets(st.integers(1, 160)))
+def test_repeating_still_frames_gives_what_tracking_each_does_even_across_crashes(tenths, crashes):
+    messages, shapes = standing_in_a_zone(tenths / 10)
+    repeated = play(messages, False, crashes, CameraOptions(), shapes)[:2]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(camera_processor, "_MAX_PAUSE_SECONDS", 0)
+        assert repeated == play(messages, False, (), CameraOptions(), shapes)[:2]
+    assert {"dwell_exceeded", "zone_left"} <= {each.type for each in repeated[1]}
+
+
+def test_a_still_scene_is_tracked_once_a_second_and_each_frame_has_its_own_objects():
+    messages, shapes = standing_in_a_zone(60, frames=20 + 10 * 25)
+    processor = CameraProcessor("c", shapes, OPTIONS, Status(added=1, run="r", live=False), Checkpoint())
+    for number, message in enumerate(messages[:-1], 1):
+        processor.receive([InboxEntry(StreamId(number), message)], 0)
+        processor.process(0)
+        for item in (item for each in processor.output.frames for item in each.objects):
+            assert item.label and any(item.box)
+            item.label, item.box[:] = "", [0] * 4
+        processor.output.clear()
+    assert processor.revision <= 20 + 11 and sum(processor.status.published.in_view.values()) == 1

@@ -1,16 +1,16 @@
 """A tracker's session with one camera, against a real Redis."""
 
-import json
+import msgspec
 
 from tracklane.pipeline.domain.cameras import Camera
-from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.track_ids import short_id
-from tracklane.pipeline.stages.tracker.session import TrackedCamera, commit_sessions
+from tracklane.pipeline.processor.checkpoint import Checkpoint
+from tracklane.pipeline.stages.tracker.session import TrackedCamera, TrackerContext, commit_sessions
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.statuses import last_status
+from tracklane.pipeline.transport.statuses import decode_stored, last_status
 
 
 def test_a_camera_that_was_replaced_cannot_overwrite_its_successor(client):
@@ -18,7 +18,7 @@ def test_a_camera_that_was_replaced_cannot_overwrite_its_successor(client):
     old, new = (registry.add(Camera(name="a", source="x", live=False), lambda _: True) for _ in range(2))
     for camera in (new, old):
         lease = Lease.acquire(client, keys.tracker_lease("a"), take_over=True)
-        commit_sessions(servers, [TrackedCamera(servers, registry, camera, lease, Histogram.of_seconds())])
+        commit_sessions(servers, [TrackedCamera(TrackerContext(servers, registry), camera, lease)])
     assert last_status(client, "a").run == new.run != old.run
 
 
@@ -26,14 +26,17 @@ def test_ids_of_sixteen_digits_give_way_to_shorter_ones_that_count_on(client):
     servers, registry = Servers(client, client), Registry(client)
     camera = registry.add(Camera(name="a", source="x", live=False), lambda _: True)
 
+    def stored_checkpoint():
+        return decode_stored(client.hget(keys.state("a"), "checkpoint"), Checkpoint)
+
     def next_id_after_a_restart():
         lease = Lease.acquire(client, keys.tracker_lease("a"), take_over=True)
-        commit_sessions(servers, [TrackedCamera(servers, registry, camera, lease, Histogram.of_seconds())])
-        return json.loads(client.hget(keys.state("a"), "checkpoint"))["tracker"]["next_id"]
+        commit_sessions(servers, [TrackedCamera(TrackerContext(servers, registry), camera, lease)])
+        return stored_checkpoint().tracker.next_id
 
     assert short_id(next_id_after_a_restart()) == 1
-    stored = json.loads(client.hget(keys.state("a"), "checkpoint"))
-    stored["tracker"]["next_id"] = 1_767_218_388_001_057
-    client.hset(keys.state("a"), "checkpoint", json.dumps(stored))
+    stored = stored_checkpoint()
+    stored.tracker.next_id = 1_767_218_388_001_057
+    client.hset(keys.state("a"), "checkpoint", msgspec.json.encode(stored))
     upgraded = next_id_after_a_restart()
     assert upgraded < 10**15 and short_id(upgraded) == 1057
