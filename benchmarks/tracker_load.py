@@ -1,16 +1,19 @@
-"""The frames a second that one tracker process and one Redis carry, and the tracker's memory over time.
+"""The CPU time that many live cameras cost in one tracker process and in Redis.
 
 A video is decoded and detected once. Its messages and pictures are then replayed for many live cameras,
-as decoders and inference workers would send and take them.
+as decoders and inference workers would send and take them. To measure another release, run this file
+in that release's folder, with PYTHONPATH set to the folder.
 """
 
 import argparse
 import contextlib
+import json
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 from av.video.reformatter import VideoReformatter
 from msgspec.structs import replace
@@ -21,6 +24,7 @@ from tracklane.engines.backends import open_runner
 from tracklane.engines.detector import Detector
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.domain.stage_messages import (
     FrameMeta,
     Frames,
@@ -30,6 +34,7 @@ from tracklane.pipeline.domain.stage_messages import (
     RequestId,
 )
 from tracklane.pipeline.domain.status import Position
+from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys, request_queues
 from tracklane.pipeline.transport.connection import connect
 from tracklane.pipeline.transport.inbox import Inbox, ResultSender
@@ -41,7 +46,8 @@ from tracklane.pipeline.video.recording import Recording
 from tracklane.pipeline.video.schedule import DetectionSchedule
 
 RATE = 30
-REPORTS = 10
+BUSY_BATCH, STILL_BATCH = 3, 4
+SHAPES = Shapes({"gate": ((0.5, 0), (0.5, 1))}, {"square": Zone([(0, 0.3), (1, 0.3), (1, 1), (0, 1)], 60)})
 
 
 def record(video, bundle):
@@ -68,9 +74,17 @@ def record(video, bundle):
         yield FrameMeta(0, 0, 0, frame.size, PackedMotion.pack(motion)), detection
 
 
+def stilled(script):
+    """The script of a scene that has stopped at the last detection, and is detected every 10 s."""
+    meta, detection = next(each for each in reversed(script) if each[1])
+    still = replace(meta, packed_motion=PackedMotion(1, bytes(4)))
+    return [(still, detection)] + [(still, None)] * (10 * RATE - 1)
+
+
 class Sender:
-    def __init__(self, client, bundle, cameras, script):
-        self._client, self._script = client, script
+    def __init__(self, client, bundle, cameras, script, batch):
+        """Each camera sends `batch` frames at a time."""
+        self._client, self._script, self._batch = client, script, batch
         self._model = request_queues.ServedModel(bundle.digest, bundle.manifest)
         self._queues, self._results = (
             request_queues.RequestQueues(client, self._model, "load"),
@@ -78,16 +92,19 @@ class Sender:
         )
         self._queues.create_groups()
         self._cameras = [
-            (each, Inbox(client, each), Lease.acquire(client, keys.decoder_lease(each.name, each.added)))
+            (each, Inbox(client, each), Lease.acquire(client, keys.decoder_lease(each.name, each.added)), [])
             for each in cameras
         ]
 
-    def send(self, number):
-        for offset, (camera, inbox, lease) in enumerate(self._cameras):
-            meta, detection = self._script[(number + offset) % len(self._script)]
+    def send(self, number, flush=False):
+        for offset, (camera, inbox, lease, unsent) in enumerate(self._cameras):
+            meta, detection = self._script[(number + offset if number else 0) % len(self._script)]
             request_id = RequestId(lease.token, number) if detection else None
             meta = replace(meta, number=number, pts=number / RATE, time=time.time(), request_id=request_id)
-            inbox.send(lease, Frames("load", [meta]), Position(number, meta.pts, meta.time))
+            unsent.append(meta)
+            if flush or detection or (number + offset) % self._batch == 0:
+                inbox.send(lease, Frames("load", unsent), Position(number, meta.pts, meta.time))
+                unsent.clear()
             if detection:
                 size, pixels, result = detection
                 request = InferenceRequest(
@@ -101,59 +118,84 @@ class Sender:
                 self._queues.finish(batch)
 
 
-def measure(sender, parts, published, cameras, frames):
-    def cpu():
-        return [sum(process.cpu_times()[:2]) for process in parts.values()]
+def cpu_seconds(process):
+    """More exact than psutil's figure, which counts in clock ticks."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
-    sender.send(0)
+
+def measure(sender, parts, published, cameras, steps):
+    sender.send(0, flush=True)
     wait_for(lambda: published() == cameras)
-    began, before, steps = time.monotonic(), cpu(), frames // cameras
+    began, before = time.monotonic(), list(map(cpu_seconds, parts.values()))
+    memory = parts["tracker"].memory_info().rss
     for number in range(1, steps + 1):
         time.sleep(max(0, began + number / RATE - time.monotonic()))
-        sender.send(number)
-        if number % (steps // REPORTS) == 0:
-            print(
-                f"{published():9} frames: tracker {parts['tracker'].memory_info().rss / 2**20:.1f} MB",
-                flush=True,
-            )
-    wait_for(lambda: published() == cameras * (steps + 1), 10)
-    print(f"{cameras} cameras, {cameras * steps / (time.monotonic() - began):.0f} frames/s")
-    for name, start, end in zip(parts, before, cpu(), strict=True):
-        print(f"{name}: {cameras * steps / (end - start):.0f} frames for each second of CPU time")
+        sender.send(number, flush=number == steps)
+    wait_for(lambda: published() == cameras * (steps + 1), 30)
+    frames, seconds = cameras * steps, time.monotonic() - began
+    costs = [
+        (cpu_seconds(process) - start) / frames for process, start in zip(parts.values(), before, strict=True)
+    ]
+    print(f"{cameras} cameras, {frames / seconds:.0f} of {cameras * RATE} frames/s")
+    for name, cost in zip([*parts, "Together"], [*costs, sum(costs)], strict=True):
+        print(f"{name}: {1000 * cost:.3f} ms of CPU time a frame, {cost * cameras * RATE:.3f} cores")
+    print(
+        f"Tracker's memory: from {memory / 2**20:.0f} to {parts['tracker'].memory_info().rss / 2**20:.0f} MB"
+    )
+
+
+def delays(client, cameras):
+    """The seconds from the arrival of each camera's newest frames until they were published."""
+    return [
+        StreamId.parse(entry).seconds - json.loads(fields[b"data"])["time"]
+        for camera in cameras
+        for entry, fields in client.xrevrange(keys.tracks(camera.name), count=5 * RATE)
+    ]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--video", default=str(DATA / "video/MOT16-09.mp4"))
     parser.add_argument("--model", default=str(DATA / "models/yolox_nano.onnx"))
-    parser.add_argument("--cameras", type=int, default=100)
-    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--cameras", type=int, default=150)
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--still", action="store_true", help="objects stand still, at a line and in a zone")
+    parser.add_argument("--batch", type=int, help="frames in each send, which is 1 for releases up to 0.8.0")
     arguments = parser.parse_args()
     bundle = get_bundle(arguments.model)
-    script = list(record(arguments.video, bundle))
+    script, batch, shapes = list(record(arguments.video, bundle)), BUSY_BATCH, Shapes()
+    if arguments.still:
+        script, batch, shapes = stilled(script), STILL_BATCH, SHAPES
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         urls = [stack.enter_context(redis_server(folder, "--appendonly", kept)) for kept in ("yes", "no")]
         results, queues = map(connect, urls)
+        registry = Registry(results)
+        cameras = [
+            registry.add(Camera(name=f"c{number}", source="", live=True, shapes=shapes))
+            for number in range(arguments.cameras)
+        ]
         command = [sys.executable, "-P", "-m", "tracklane", "stage", "tracker"]
         tracker = stack.enter_context(running(*command, "--redis", urls[0], "--queue-redis", urls[1]))
+        wait_for(lambda: results.exists(*(keys.tracker_lease(each.name) for each in cameras)) == len(cameras))
         parts = {
             "tracker": psutil.Process(tracker.pid),
             "Redis for results": psutil.Process(results.info()["process_id"]),
             "Redis for queues": psutil.Process(queues.info()["process_id"]),
         }
-        registry = Registry(results)
-        cameras = [registry.add(Camera(name=f"c{n}", source="", live=True)) for n in range(arguments.cameras)]
 
         def published():
             return sum(status.published.frames for status in read_statuses(results, cameras))
 
-        measure(Sender(queues, bundle, cameras, script), parts, published, len(cameras), arguments.frames)
+        sender = Sender(queues, bundle, cameras, script, arguments.batch or batch)
+        measure(sender, parts, published, len(cameras), round(arguments.seconds * RATE))
         frames = published()
         for name, client in (("results", results), ("queues", queues)):
             facts = client.info()
             traffic = (facts["total_net_input_bytes"] + facts["total_net_output_bytes"]) / frames
             print(f"Redis for {name}: {traffic / 1000:.1f} kB a frame, {facts['used_memory'] / 2**20:.0f} MB")
+        print(f"95% are published within {1000 * np.percentile(delays(results, cameras), 95):.0f} ms")
 
 
 if __name__ == "__main__":
