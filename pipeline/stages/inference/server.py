@@ -30,7 +30,8 @@ _FILL_SECONDS = 0.005
 """The longest that a request waits for others to join its batch."""
 _BATCH_SECONDS = 0.1
 """The target time to run one batch. It limits the batch size, since a request waits for its whole batch."""
-_IDLE_SECONDS = 0.1
+_IDLE_SECONDS = 0.5
+"""How long a lane waits on empty queues before it looks for other work. A request wakes it at once."""
 _RECLAIM_SECONDS = 1.0
 STUCK_SECONDS = 300.0
 """A batch that takes longer ends the worker, so that another gets its requests."""

@@ -19,7 +19,7 @@ from tracklane.pipeline.transport.connection import RedisClient, Servers
 from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
 from tracklane.pipeline.transport.request_queues import ServedModel
 
-_STEP_SECONDS = 0.1
+_STEP_SECONDS = 0.5
 _SWITCH_SECONDS = 2.0
 """A stopping worker that is idle for this long assumes that the decoders have switched to another model."""
 
