@@ -9,7 +9,6 @@ import itertools
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +18,7 @@ import numpy as np
 import psutil
 
 from benchmarks.peers import DATA, HERE, peer_command
+from benchmarks.releases import tracklane_command
 from tests.support.servers import publishing, rtsp_server, running, wait_for
 from tracklane.cli.options import find_servers
 from tracklane.pipeline.domain.stream_ids import StreamId
@@ -52,7 +52,7 @@ class Measurement(NamedTuple):
         return (
             f"slowest {self.slowest_rate:.1f} frames/s, {self.dropped} dropped, delay {median:.0f} ms "
             f"(95%: {high:.0f}), {self.detections:.1f} detections/s, "
-            f"{self.cores:.2f} cores, {self.megabytes:.0f} MB"
+            f"{self.cores:.3f} cores, {self.megabytes:.0f} MB"
         )
 
 
@@ -65,10 +65,11 @@ def watch(processes, seconds):
     return began, cores, sum(process.memory_info().rss for process in processes) / 2**20
 
 
-def try_tracklane(url, count, scratch, seconds, options):
-    """Measures `tracklane run` on `count` copies of one camera."""
+def try_tracklane(checkout, urls, count, scratch, seconds, options):
+    """Measures `tracklane run` on `count` cameras, which take the `urls` in turn."""
     names = [f"c{number}" for number in range(count)]
-    command = [sys.executable, "-P", "-m", "tracklane", "run", *(f"{name}={url}" for name in names)]
+    cameras = [f"{name}={url}" for name, url in zip(names, itertools.cycle(urls))]
+    command = [*tracklane_command(checkout), "run", *cameras]
     command += ["--classes", "person", "--state-dir", scratch, *options]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
         try:
@@ -137,7 +138,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--video", default=str(DATA / "video/MOT16-09.mp4"))
     parser.add_argument("--model", default=str(DATA / "models/yolox_nano.onnx"))
-    parser.add_argument("--start", type=int, default=2, help="the number of cameras to try after one")
+    parser.add_argument("--start", type=int, default=1, help="the first number of cameras to try")
+    parser.add_argument("--step", type=int, default=1, help="how many cameras each attempt adds")
+    parser.add_argument("--stop", type=int, default=1000, help="the last number of cameras to try")
+    parser.add_argument("--phases", type=int, default=1, help="play the video this often, evenly out of step")
+    parser.add_argument("--checkout", type=Path, default=HERE.parent, help="of the release to measure")
     parser.add_argument(
         "--strides", type=int, nargs="*", default=[1, 2], help="of the loop, which needs YOLOX"
     )
@@ -145,16 +150,17 @@ def main():
     arguments, options = parser.parse_known_args()
     os.environ["PATH"] += f"{os.pathsep}{HERE.parent / '.tools/bin'}"
     facts, model, seconds = probe(arguments.video), arguments.model, arguments.seconds
-    rate = facts.frames / facts.seconds
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        rtsp_server(Path(folder)) as server,
-        publishing(arguments.video, url := f"{server}/camera"),
-    ):
+    rate, options = facts.frames / facts.seconds, ["--model", model, *options]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        server = stack.enter_context(rtsp_server(Path(folder)))
+        urls = [f"{server}/camera{phase}" for phase in range(arguments.phases)]
+        for phase, url in enumerate(urls):
+            time.sleep(facts.seconds / len(urls) if phase else 0)
+            stack.enter_context(publishing(arguments.video, url))
         find_max_cameras(
             "Tracklane",
-            lambda count, scratch: try_tracklane(url, count, scratch, seconds, ["--model", model, *options]),
-            itertools.chain([1], itertools.count(arguments.start)),
+            lambda count, scratch: try_tracklane(arguments.checkout, urls, count, scratch, seconds, options),
+            range(arguments.start, arguments.stop + 1, arguments.step),
             rate,
         )
         for stride in arguments.strides:
