@@ -22,6 +22,8 @@ _CELL_PIXELS = 4
 _MIN_LEVELS = 8
 _NOISE_MULTIPLE = 7
 _MAX_LEVELS = 40
+_SAMPLED_CELLS = 5000
+"""About how many cells of a fine grid are enough to judge its noise."""
 
 _SMALL_SHARE = 0.01
 """A change to no more than this share of the cells is small."""
@@ -106,16 +108,17 @@ class ChangeDetector:
 
 def changed_cells(cells: NDArray[np.uint8], reference: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Returns a (rows, columns) mask of where two (3, rows, columns) grids differ by more than noise."""
-    signed = cells.astype(np.int16) - reference
+    signed = np.subtract(cells, reference, dtype=np.int16)
+    stride = max(1, signed[0].size // _SAMPLED_CELLS) | 1  # Being odd, it does not keep to a few columns.
     # Subtracting each plane's median cancels a drift of exposure or white balance.
-    sample = np.sort(signed.reshape(3, -1)[:, ::7])
+    sample = np.sort(signed.reshape(3, -1)[:, :: 7 * stride])
     signed -= sample[:, sample.shape[1] // 2, None, None]
     # Brightness over a wider patch shows what is large but faint.
-    wider = cv2.boxFilter(signed[0], -1, (4, 4), normalize=False) // 8
+    wider = cv2.boxFilter(signed[0], -1, (4, 4), normalize=False) >> 3
     difference = np.maximum(np.abs(signed).max(axis=0), np.abs(wider))
-    ordered = np.sort(difference, axis=None, kind="stable")
+    ordered = np.sort(difference.ravel()[::stride], kind="stable")
     noise = float(ordered[: len(ordered) // 2].mean())
-    return np.asarray(difference > min(_MIN_LEVELS + _NOISE_MULTIPLE * noise, _MAX_LEVELS))
+    return np.asarray(difference > int(min(_MIN_LEVELS + _NOISE_MULTIPLE * noise, _MAX_LEVELS)))
 
 
 def _is_small(changed: NDArray[np.bool_]) -> bool:

@@ -70,7 +70,7 @@ def seconds_of(ticks: int | None, time_base: Fraction | AVRational | None) -> fl
 
     PyAV 18 gives an unset time base as None, and PyAV 19 as 0.
     """
-    return float(ticks * time_base) if ticks is not None and time_base else None
+    return ticks * time_base.numerator / time_base.denominator if ticks is not None and time_base else None
 
 
 def _pixel_aspect(tag: Fraction | AVRational | None) -> float | None:

@@ -45,6 +45,8 @@ class _UsualSize:
         self.bytes = 0
         self.spread = 0
         """The standard deviation, judged by the smaller half, which holds no objects."""
+        self.reach = 0
+        """The same, judged by the larger half. Still packets scatter further upwards than downwards."""
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -56,6 +58,7 @@ class _UsualSize:
         median = ordered[len(ordered) // 2]
         self.bytes = min(median, sorted(self._recent)[len(self._recent) // 2])
         self.spread = median - ordered[len(ordered) // 6]
+        self.reach = ordered[len(ordered) * 5 // 6] - median
 
 
 class SizeWatch:
@@ -94,7 +97,7 @@ class SizeWatch:
         """
         usual = self._usual[kind]
         is_known, extra = len(usual) >= _MIN_HISTORY, size - usual.bytes
-        spread = max(usual.spread, _MIN_SPREAD)
+        spread = max(usual.spread, usual.reach, _MIN_SPREAD)
         slack = min(_SLACK_SPREADS * spread, _MAX_SLACK * self._scale)
         limit = min(_LIMIT_SPREADS * spread, _MAX_LIMIT * self._scale)
         if is_calm:

@@ -1,0 +1,114 @@
+"""Shows which brief or small visitors to a still 1080p scene are found, and how soon on a live camera.
+
+A real person is pasted into a picture of an empty room, at several heights and times.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import tracklane
+from benchmarks.peers import DATA, HERE
+from benchmarks.releases import tracklane_command
+from benchmarks.still_scene import ENCODINGS
+from tests.support.servers import ffmpeg
+
+RATE = 25
+
+
+class Visit(NamedTuple):
+    first: int
+    frames: int
+    height: int
+    speed: int
+    """Pixels a frame."""
+
+
+VISITS = [  # Keyframes are 50 frames apart.
+    Visit(110, 25, 200, 0),
+    Visit(212, 15, 130, 6),
+    Visit(300, 50, 100, 0),
+    Visit(455, 40, 80, 2),
+    Visit(605, 70, 60, 1),
+    Visit(760, 25, 45, 0),
+]
+FRAMES = 850
+
+
+def write_scene(path, encoding, data):
+    room = f"[0]trim=end_frame=1,scale=1920:1080,fps={RATE},loop=-1:1,setpts=N/{RATE}/TB[v0]"
+    cutouts = "".join(f"[p{number}]" for number in range(len(VISITS)))
+    filters = [room, f"[1]trim=end_frame=1,crop=105:225:405:185,split={len(VISITS)}{cutouts}"]
+    for number, (first, frames, height, speed) in enumerate(VISITS):
+        place = f"x=300+{speed}*(n-{first}):y=700:enable='between(n,{first},{first + frames - 1})'"
+        filters.append(f"[p{number}]scale=-2:{height}[s{number}]")
+        filters.append(f"[v{number}][s{number}]overlay={place}[v{number + 1}]")
+    filters.append(f"[v{len(VISITS)}]noise=alls=4:allf=t")
+    videos = (data / "video" / name for name in ("one-by-one-person-detection.mp4", "TUD-Campus.mp4"))
+    inputs = [word for video in videos for word in ("-i", video)]
+    ffmpeg(*inputs, "-filter_complex", ";".join(filters), "-frames:v", FRAMES, *encoding.split(), path)
+
+
+def first_report(visit, messages):
+    """Returns the first message with an object that came during a visit, or None."""
+    before = {each["id"] for each in messages[visit.first - 1]["objects"]}
+    during = messages[visit.first : visit.first + visit.frames + RATE // 2]
+    return next((each for each in during if {item["id"] for item in each["objects"]} - before), None)
+
+
+def as_recording(run, clip, scratch):
+    subprocess.run([*run, f"c={clip}", "--out", scratch], check=True, stdout=subprocess.DEVNULL)
+    messages = list(map(json.loads, (scratch / "c.jsonl").read_text().splitlines()))
+    return ["found" if first_report(visit, messages) else "-" for visit in VISITS]
+
+
+def as_live(run, clip):
+    """Returns the seconds from each visit's first packet until a client has the object."""
+    messages = []
+    with subprocess.Popen([*run, f"c={clip}", "--loop"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            for message in tracklane.Client(process.stdout.readline().split()[1]).tracks(start="oldest"):
+                objects = [{"id": each.id} for each in message.objects]
+                messages.append({"time": message.time, "read": time.time(), "objects": objects})
+                if len(messages) == FRAMES:
+                    break
+        finally:
+            process.terminate()
+            process.communicate()
+    reports = [(messages[visit.first], first_report(visit, messages)) for visit in VISITS]
+    return [f"{report['read'] - first['time']:.2f} s" if report else "-" for first, report in reports]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DATA, help="see the docs")
+    parser.add_argument("--model", default=DATA / "models/yolox_nano.onnx")
+    parser.add_argument("--clips", type=Path, help="a folder in which to keep the videos, which take minutes")
+    parser.add_argument("--against", type=Path, help="a checkout of another release, to run in turn")
+    parser.add_argument("--live", action="store_true", help="also play each video as a live camera")
+    arguments = parser.parse_args()
+
+    def row(name, cells):
+        print(f"{name:26}", *(f"{cell:>14}" for cell in cells), flush=True)
+
+    row("", (f"{visit.height} px, {visit.frames / RATE:.1f} s" for visit in VISITS))
+    for name, encoding in ENCODINGS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            if not (clip := (arguments.clips or scratch) / f"visits-{name}.mp4").exists():
+                write_scene(clip, encoding, arguments.data)
+            for who, checkout in {"Tracklane": HERE.parent, "the other release": arguments.against}.items():
+                if checkout:
+                    run = [*tracklane_command(checkout), "run", "--model", arguments.model]
+                    run += ["--classes", "person", "--state-dir", scratch / who]
+                    row(f"{name}, {who}", as_recording(run, clip, scratch))
+                    if arguments.live and checkout == HERE.parent:
+                        row(f"{name}, live", as_live(run, clip))
+
+
+if __name__ == "__main__":
+    main()
