@@ -1,8 +1,7 @@
 """Runs the command line of any checkout of Tracklane, so that two releases can be timed in turn."""
 
-import sys
-
 
 def tracklane_command(checkout):
-    """The checkout needs the links that `scripts/setup` makes in its `tracklane` folder."""
-    return ["env", f"PYTHONPATH={checkout.resolve()}", sys.executable, "-P", "-m", "tracklane"]
+    """Returns the command for a checkout in which `scripts/setup` has been run."""
+    checkout = checkout.resolve()
+    return ["env", f"PYTHONPATH={checkout}", checkout / ".venv/bin/python", "-P", "-m", "tracklane"]

@@ -4,12 +4,17 @@ A real person is pasted into a picture of an empty room, at several heights and 
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import av
+import cv2
+import numpy as np
 
 import tracklane
 from benchmarks.peers import DATA, HERE
@@ -29,27 +34,41 @@ class Visit(NamedTuple):
 
 
 VISITS = [  # Keyframes are 50 frames apart.
-    Visit(110, 25, 200, 0),
-    Visit(212, 15, 130, 6),
-    Visit(300, 50, 100, 0),
-    Visit(455, 40, 80, 2),
-    Visit(605, 70, 60, 1),
-    Visit(760, 25, 45, 0),
+    Visit(110, 25, 300, 0),
+    Visit(212, 15, 200, 6),
+    Visit(300, 50, 140, 0),
+    Visit(455, 40, 100, 2),
+    Visit(605, 70, 70, 1),
+    Visit(760, 25, 50, 0),
 ]
 FRAMES = 850
+PERSON_FRAME = 300
+
+
+def cut_out_person(video, path):
+    """Writes a visitor of the room as a picture with a transparent background."""
+    with av.open(video) as container:
+        frames = itertools.islice(container.decode(video=0), 0, PERSON_FRAME + 1, PERSON_FRAME)
+        empty, visited = (frame.to_ndarray(format="bgr24") for frame in frames)
+    changed = np.uint8(cv2.absdiff(empty, visited).max(axis=2) > 30)
+    outline = max(cv2.findContours(changed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0], key=cv2.contourArea)
+    alpha = cv2.drawContours(np.zeros_like(changed), [outline], 0, 255, cv2.FILLED)
+    left, top, width, height = cv2.boundingRect(outline)
+    cv2.imwrite(path, np.dstack([visited, alpha])[top : top + height, left : left + width])
 
 
 def write_scene(path, encoding, data):
+    video, person = data / "video/one-by-one-person-detection.mp4", path.with_name("person.png")
+    cut_out_person(video, person)
     room = f"[0]trim=end_frame=1,scale=1920:1080,fps={RATE},loop=-1:1,setpts=N/{RATE}/TB[v0]"
     cutouts = "".join(f"[p{number}]" for number in range(len(VISITS)))
-    filters = [room, f"[1]trim=end_frame=1,crop=105:225:405:185,split={len(VISITS)}{cutouts}"]
+    filters = [room, f"[1]split={len(VISITS)}{cutouts}"]
     for number, (first, frames, height, speed) in enumerate(VISITS):
-        place = f"x=300+{speed}*(n-{first}):y=700:enable='between(n,{first},{first + frames - 1})'"
+        place = f"x=300+{speed}*(n-{first}):y=600:enable='between(n,{first},{first + frames - 1})'"
         filters.append(f"[p{number}]scale=-2:{height}[s{number}]")
         filters.append(f"[v{number}][s{number}]overlay={place}[v{number + 1}]")
     filters.append(f"[v{len(VISITS)}]noise=alls=4:allf=t")
-    videos = (data / "video" / name for name in ("one-by-one-person-detection.mp4", "TUD-Campus.mp4"))
-    inputs = [word for video in videos for word in ("-i", video)]
+    inputs = "-i", video, "-i", person
     ffmpeg(*inputs, "-filter_complex", ";".join(filters), "-frames:v", FRAMES, *encoding.split(), path)
 
 

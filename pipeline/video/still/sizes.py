@@ -19,8 +19,8 @@ _MIN_PACKETS = 20
 
 # These are bytes at 1080p. A person 50 pixels high takes about 50 a frame to walk, and 250 to appear.
 _MIN_SPREAD = 8
-_MAX_SPREAD = 40
-"""If still packets vary by more, such a person would not stand out."""
+_MAX_SPREAD = 60
+"""If still packets vary by more, such a person could hide in one of their troughs."""
 _MAX_USUAL = 600
 """Larger still packets hold noise or padding, which an encoder may trade for an object."""
 _MAX_SLACK = 35
