@@ -64,7 +64,8 @@ def write_scene(path, encoding, data):
     cutouts = "".join(f"[p{number}]" for number in range(len(VISITS)))
     filters = [room, f"[1]split={len(VISITS)}{cutouts}"]
     for number, (first, frames, height, speed) in enumerate(VISITS):
-        place = f"x=300+{speed}*(n-{first}):y=600:enable='between(n,{first},{first + frames - 1})'"
+        since = f"(t*{RATE}-{first})"
+        place = f"x=300+{speed}*{since}:y=600:enable='between({since},-0.5,{frames - 0.5})'"
         filters.append(f"[p{number}]scale=-2:{height}[s{number}]")
         filters.append(f"[v{number}][s{number}]overlay={place}[v{number + 1}]")
     filters.append(f"[v{len(VISITS)}]noise=alls=4:allf=t")
