@@ -29,7 +29,6 @@ class ForkedProcess:
     def __init__(self, function: Callable[[], object]) -> None:
         child_input, parent_output = os.pipe()
         parent_input, child_output = os.pipe()
-        sys.stdout.flush()
         gc.freeze()  # Collecting writes to every object, which would give each process its own copy of all.
         self.pid = os.fork()
         if not self.pid:
