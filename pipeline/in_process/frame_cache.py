@@ -42,15 +42,15 @@ class FrameCache:
         """Takes the camera's next frame, and returns a function that gives it back."""
         if self._camera.live:  # It cannot be decoded again, so the function holds on to it.
             return lambda: frame
-        if not (frame.decoded.repeated or frame.decoded.skipped):  # Those carry another frame's picture.
+        if not frame.decoded.repeated:  # That carries an earlier frame's picture.
             self._recent.append(frame)
         self._keyframe = frame.keyframe or self._keyframe
         return functools.partial(self._get, frame.pts, self._keyframe)
 
     def _get(self, pts: float, keyframe: Keyframe | None) -> Frame:
         for frame in tuple(self._recent):
-            if frame.pts == pts:
-                return frame
+            if frame.pts == pts and (whole := frame.with_own_image()):
+                return whole
         with self._lock:
             return self._decode_again(pts, keyframe)
 

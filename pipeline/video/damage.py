@@ -57,7 +57,10 @@ class ResilientDecoder:
             decoded, faulty = self._decoder.decode(packet), packet.is_corrupt
         except av.FFmpegError:
             decoded, faulty = [], True
-        self._packets_without_picture = 0 if decoded else self._packets_without_picture + 1
+        if decoded:
+            self._packets_without_picture = 0
+        elif not self._decoder.held_back:
+            self._packets_without_picture += 1
         if faulty or (self._started and self._packets_without_picture >= _SUSPICIOUS_PACKETS):
             self._damaged_frames_left = _MAX_DAMAGED_FRAMES
         for index, each in enumerate(decoded):

@@ -1,8 +1,8 @@
-"""Skips H.264's deblocking filter where the detector cannot tell the difference.
+"""Skips the loop filters of H.264 and HEVC (deblocking, and HEVC's SAO) where the detector cannot tell.
 
-Deblocking is a fifth of H.264's decoding time, and smooths edges too fine for a much smaller picture. Without
-it an error grows until the next keyframe, and faster at low bit rates. So it is skipped only where keyframes
-are frequent and there are enough bits.
+They are a fifth of the decoding time, and smooth edges too fine for a much smaller picture. Without them an
+error grows until the next keyframe, and faster at low bit rates. So they are skipped only where keyframes are
+frequent and there are enough bits.
 """
 
 import contextlib
@@ -18,7 +18,8 @@ NO_DEBLOCKING = {"skip_loop_filter": "all"}
 """The codec option that turns the filter off."""
 _MIN_DOWNSCALE = 4
 """How many times wider than the detector's input the picture must be."""
-_MIN_BITS_PER_PIXEL = 0.05
+MIN_BITS_PER_PIXEL = {"h264": 0.05, "hevc": 0.03}
+"""The codecs that have the filter, and the lowest bit rate at which each can do without it."""
 _MAX_GOP_FRAMES = 64
 """The longest group of pictures (GOP, from one keyframe up to the next) for which deblocking is skipped."""
 
@@ -38,7 +39,7 @@ def can_skip_deblocking(stream: av.VideoStream, model_input: InputSpec) -> bool:
 
 
 class AdaptiveDeblockingDecoder(SoftwareDecoder):
-    """Decodes a live H.264 stream, and turns deblocking off or on at its keyframes.
+    """Decodes a live stream, and turns deblocking off or on at its keyframes.
 
     It goes by the bit rate of the last group of pictures, and by the longest group so far.
     """
@@ -66,6 +67,11 @@ class AdaptiveDeblockingDecoder(SoftwareDecoder):
         self._gop_bytes += packet.size
         return decoded
 
+    def reset(self) -> None:
+        """Also forgets the bit rate, so that the next group of pictures is deblocked."""
+        super().reset()
+        self._gop_frames = self._gop_bytes = 0
+
     def _can_switch_at(self, decoded: list[DecodedPicture]) -> bool:
         """Returns whether a new codec could take over at the keyframe that gave these pictures.
 
@@ -92,9 +98,9 @@ def _is_safe(codec: av.VideoCodecContext, model_input: InputSpec, gop: int, fram
     """Returns whether to skip deblocking, given the longest GOP in frames and a frame's mean size."""
     picture = Size(codec.height, codec.width)
     return (
-        codec.name == "h264"
+        codec.name in MIN_BITS_PER_PIXEL
         and all(picture)
         and picture.width >= _MIN_DOWNSCALE * model_input.place(picture).content.width
         and gop <= _MAX_GOP_FRAMES
-        and 8 * frame_bytes >= _MIN_BITS_PER_PIXEL * picture.height * picture.width
+        and 8 * frame_bytes >= MIN_BITS_PER_PIXEL[codec.name] * picture.height * picture.width
     )

@@ -6,10 +6,10 @@ slice headers, by `frame_num` (ITU-T H.264, 7.3.2.1.1 and 7.4.3), so a loss show
 
 import contextlib
 import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from tracklane.pipeline.video.frames import VideoPacket
+from tracklane.pipeline.video.nal import NalSplitter
 
 # Types of NAL unit.
 _SLICE = 1
@@ -18,11 +18,8 @@ _SPS = 7
 
 _HIGH_PROFILES = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244}
 """The profiles whose sequence parameter set (SPS) has chroma format, bit depths and scaling lists."""
-_HEADER_BYTES = 4096
-"""How much of each packet is searched for its first slice."""
 _AVCC_HEADER_BYTES = 8
 """Where the first SPS starts in the extradata of MP4 and Matroska."""
-_START_CODE = re.compile(b"\0\0\1")
 
 
 class _BitReader:
@@ -53,15 +50,15 @@ class FrameGapDetector:
 
     def __init__(self, extradata: bytes | None) -> None:
         header = extradata or b""
-        is_avcc = len(header) > _AVCC_HEADER_BYTES and header[0] == 1
-        self._length_bytes = (header[4] & 3) + 1 if is_avcc else 0
-        """The size of the length before each NAL unit, as in MP4. 0 if start codes separate the units."""
+        self._splitter = NalSplitter("h264", header)
         self._frame_num_bits = 0
         self._last_reference: int | None = None
         """The number of the latest reference frame."""
         self._last_pts: int | None = None
         self._pts_step = math.inf
-        self._parse([header[_AVCC_HEADER_BYTES:]] if is_avcc else self._nal_units(header))
+        self._parse(
+            [header[_AVCC_HEADER_BYTES:]] if self._splitter.length_bytes else self._splitter.units(header)
+        )
 
     def follows_a_gap(self, packet: VideoPacket, reordered: bool) -> bool:
         """Takes the packets in order, and returns whether a frame is missing before this one.
@@ -73,19 +70,8 @@ class FrameGapDetector:
         if pts is not None and self._last_pts is not None:
             self._pts_step = pts - self._last_pts
         self._last_pts = pts
-        skipped = self._parse(self._nal_units(bytes(memoryview(packet)[:_HEADER_BYTES])))
+        skipped = self._parse(self._splitter.first_units(packet))
         return skipped and (reordered or self._pts_step > 1.5 * usual_step)
-
-    def _nal_units(self, data: bytes) -> Iterator[bytes]:
-        """Yields the data from the start of each NAL unit onwards."""
-        if not self._length_bytes:
-            yield from (data[code.end() :] for code in _START_CODE.finditer(data))
-            return
-        while data:
-            length = int.from_bytes(data[: self._length_bytes])
-            data = data[self._length_bytes :]
-            yield data
-            data = data[length:]
 
     def _parse(self, units: Iterable[bytes]) -> bool:
         """Reads NAL units up to the first slice, and returns whether that skips a frame number."""

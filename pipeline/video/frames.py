@@ -1,6 +1,7 @@
 """Decoded video frames, the software decoder that makes them, and readers of a stream's headers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,6 +43,8 @@ class DecodedPicture(NamedTuple):
     """A stored pixel's width over its height, as the video's tag states it (the sample aspect ratio)."""
     ahead: float = 0.0
     """For a picture that was not decoded, how many seconds later the `image` that stands in for it is."""
+    own_image: Callable[[], av.VideoFrame | None] | None = None
+    """For such a picture, returns its own pixels if they were decoded too, which they are once one asks."""
     repeated: bool = False
     """Whether the picture was not decoded as its scene is still, so that its `image` is an earlier one's."""
 
@@ -102,6 +105,8 @@ class SoftwareDecoder:
         self._stream = stream
         self._timestamps = BestEffortTimestamps()
         self.codec = stream.codec_context
+        self.held_back = False
+        """Whether the last packet's picture was held back on purpose."""
         # The container's tag overrides the codec's. Where they agree we follow the codec, which may change.
         stated = _pixel_aspect(stream.sample_aspect_ratio)
         self._container_aspect = None if stated == _pixel_aspect(self.codec.sample_aspect_ratio) else stated
@@ -173,6 +178,13 @@ class Frame:
     def display_size(self) -> Size:
         """The size of the upright picture in square pixels. Models and people are shown this shape."""
         return self.decoded.display_size(self.stated_aspect)
+
+    def with_own_image(self) -> "Frame | None":
+        """Returns the frame with its own pixels in `image`, or None if it was skipped and has none."""
+        if not self.decoded.own_image:
+            return self
+        image = self.decoded.own_image()
+        return image and replace(self, decoded=self.decoded._replace(image=image, ahead=0.0, own_image=None))
 
     def display_size_within(self, longer_side: int, min_side: int = 1) -> Size:
         """Returns `display_size`, scaled down if need be so that no side exceeds `longer_side`."""

@@ -10,7 +10,7 @@ from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.video.connection import Connection, ReceivedPacket
 from tracklane.pipeline.video.damage import ResilientDecoder
-from tracklane.pipeline.video.deblocking import AdaptiveDeblockingDecoder
+from tracklane.pipeline.video.deblocking import MIN_BITS_PER_PIXEL, AdaptiveDeblockingDecoder
 from tracklane.pipeline.video.frames import Frame, SoftwareDecoder
 from tracklane.pipeline.video.nvdec import Nvdec, open_decoder
 from tracklane.pipeline.video.receiver import Receiver
@@ -168,6 +168,6 @@ class LiveStream:
         return self._decoder
 
     def _open_decoder(self, stream: av.VideoStream) -> SoftwareDecoder:
-        if self._model_input and not self._nvdec and stream.codec_context.name == "h264":
+        if self._model_input and not self._nvdec and stream.codec_context.name in MIN_BITS_PER_PIXEL:
             return AdaptiveDeblockingDecoder(stream, self._model_input)
         return open_decoder(stream, self._nvdec, live=True, aspect=self._aspect())

@@ -15,12 +15,13 @@ from tracklane.pipeline.video.clips import Clip, check_overlaps, clips_of
 from tracklane.pipeline.video.damage import ResilientDecoder
 from tracklane.pipeline.video.deblocking import NO_DEBLOCKING, can_skip_deblocking
 from tracklane.pipeline.video.errors import VideoError
-from tracklane.pipeline.video.frames import Frame, declared_seconds, frame_rate
+from tracklane.pipeline.video.frames import Frame, SoftwareDecoder, declared_seconds, frame_rate
 from tracklane.pipeline.video.nvdec import Nvdec, open_decoder
 from tracklane.pipeline.video.opening import is_snapshot
 from tracklane.pipeline.video.still.scene import StillScene
 from tracklane.pipeline.video.still.skipping import SkippingDecoder
 from tracklane.pipeline.video.timeline import Timeline, may_jump
+from tracklane.pipeline.video.unreferenced import open_thinning_decoder
 
 _MISSING_SECONDS_TOLERATED = 0.5
 """How far a file may fall short of its stated length. Even in intact files the two differ by a few frames."""
@@ -85,6 +86,7 @@ class Recording:
         fps: float | None = None,
         aspect: float | None = None,
         scene: StillScene | None = None,
+        thin: bool = False,
     ) -> None:
         """Lists the source's files, without decoding any.
 
@@ -97,6 +99,7 @@ class Recording:
             fps: The rate of a folder of still frames.
             aspect: The upright picture's true width over its height, if the video's tag is not to be used.
             scene: If given, frames are marked `still`, and those that it allows are not decoded.
+            thin: Whether frames that nothing refers to may be `skipped`.
         """
         self.scene = scene
         self.faults = list(start.faults if start else ())
@@ -109,6 +112,7 @@ class Recording:
         self._nvdec = nvdec
         self._start = start
         self._aspect = aspect
+        self._thin = thin
         self._timeline = Timeline(start.pts if start else 0.0)
 
     def __iter__(self) -> Iterator[Frame]:
@@ -133,12 +137,17 @@ class Recording:
         subject = clip.name if len(self._clips) > 1 or clip.stills else "the file"
         self.faults.append(f"{subject} {fault}")
 
+    def _open_decoder(self, stream: av.VideoStream) -> SoftwareDecoder:
+        if self._thin and not self._nvdec:
+            return open_thinning_decoder(stream)
+        return open_decoder(stream, self._nvdec, aspect=self._aspect)
+
     def _decode(
         self, container: InputContainer, stream: av.VideoStream, clip: Clip, start: Keyframe | None
     ) -> Iterator[Frame]:
         """Yields one clip's frames, from the keyframe `start` if there is one, and records its faults."""
         self._timeline.restart(frame_rate(stream), may_jump(container))
-        decoder = ResilientDecoder(stream, open_decoder(stream, self._nvdec, aspect=self._aspect))
+        decoder = ResilientDecoder(stream, self._open_decoder(stream))
         skipping = SkippingDecoder(stream, decoder, self.scene, live=False)
         # Counting packets is exact in every format, which seeking is not, and costs little beside decoding.
         skipped = start.packet if start else 0
@@ -151,7 +160,7 @@ class Recording:
             if packet.is_keyframe and packet.pts is not None:
                 keyframe_packets[packet.pts] = number
             for each, still in skipping.decode(packet):
-                key_packet = keyframe_packets.pop(each.image.pts, None)
+                key_packet = None if each.skipped else keyframe_packets.pop(each.image.pts, None)
                 if start and skipped and not frames and key_packet != skipped:
                     continue  # It is shown before the keyframe.
                 if start and not frames:

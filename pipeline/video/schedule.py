@@ -76,7 +76,7 @@ class DetectionSchedule:
         ahead: list[Frame] = []
         for frame in frames:
             ahead.append(frame)
-            if frame.pts - ahead[0].pts > _MIN_LOOK_SECONDS:
+            if frame.pts - ahead[0].pts > _MIN_LOOK_SECONDS and not frame.decoded.skipped:
                 self.far.preview(ahead[0], frame, self._crop_input())
                 break
         # Unlike the list itself, its iterator lets go of the frames once it is spent.
@@ -101,7 +101,7 @@ class DetectionSchedule:
             self._due = True
         elif not self._due:
             self._due = self._needs_detecting(frame, step, self._has_spike(frame, motion, step))
-        if frame.decoded.damaged:
+        if frame.decoded.damaged or frame.decoded.skipped:
             return False
         if not frame.still and self._should_look(frame, step, newly_due=self._due and not was_due):
             self.far.look(frame, self._crop_input())

@@ -68,6 +68,8 @@ def open_recording(
         camera.options.fps,
         aspect=camera.options.aspect,
         scene=scene_for(camera.options, nvdec),
+        # With either setting, the frames to detect might all be among those that are skipped.
+        thin=(camera.options.detect_every or "auto") == "auto" and not camera.options.max_fps,
     )
     if recording.rate_is_assumed:
         warn_of_assumed_rate(camera.name)
