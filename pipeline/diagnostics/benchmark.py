@@ -16,6 +16,7 @@ from tracklane.pipeline.diagnostics.doctor import Finding
 from tracklane.pipeline.video import nvdec
 
 _MIDDLE_BATCH = 8
+_TOO_SLOW = "A live camera will be detected less than three times a second. Try a smaller model."
 
 
 def benchmark(
@@ -32,7 +33,8 @@ def benchmark(
     bundle.manifest.require_network("there is no back end to measure")
     hardware = nvdec.Nvdec(device or 0, lambda: bundle.manifest.input) if nvdec.is_wanted(decoder) else None
     # This comes first, while no back end has started CUDA here: in a pipeline, a decoder has its own process.
-    decoding = capacity.decoding_rate(bundle.manifest.input, hardware)
+    scenes = capacity.BUSY, capacity.STILL
+    decodings = [capacity.decoding_rate(scene, bundle.manifest.input, hardware) for scene in scenes]
     for candidate in list_candidates(bundle, backend, device):
         VerdictFile(bundle, candidate).forget_failure()
 
@@ -59,21 +61,22 @@ def benchmark(
         audits = _teacher_rate(bundle.teacher(), backend, device)
         yield Finding("teacher", f"{audits.per_second:.1f} pictures/s")
         detection = capacity.with_audits(detection, audits)
-    milliseconds = 1000 * decoding.cpu_seconds
-    yield Finding("decoder", f"{decoding.per_second:.0f} frames/s, {milliseconds:.2f} ms of CPU each")
 
     gpu_count = len(gpus.gpu_names()) if device is None else 1
-    cameras, limit = capacity.estimate(
-        detection,
-        decoding,
-        detecting_gpus=gpu_count if on_gpu else 0,
-        decoding_gpus=gpu_count if hardware else 0,
-    )
-    digits = 1 if cameras < 10 else 0
-    remedy = "A live camera will be detected less than three times a second. Try a smaller model."
-    yield Finding(
-        "cameras", f"about {cameras:.{digits}f} at 1080p30, limited by {limit}", remedy if cameras < 1 else ""
-    )
+    for scene, decoding in zip(scenes, decodings, strict=True):
+        cost = f"{decoding.per_second:.0f} frames/s, {1000 * decoding.cpu_seconds:.2f} ms of CPU each"
+        yield Finding("decoder", f"{cost}, with a {scene.name} scene")
+    for scene, decoding in zip(scenes, decodings, strict=True):
+        cameras, limit = capacity.estimate(
+            scene,
+            detection,
+            decoding,
+            detecting_gpus=gpu_count if on_gpu else 0,
+            decoding_gpus=gpu_count if hardware else 0,
+        )
+        digits = 1 if cameras < 10 else 0
+        text = f"about {cameras:.{digits}f} at 1080p30 with {scene.name} scenes, limited by {limit}"
+        yield Finding("cameras", text, _TOO_SLOW if cameras < 1 else "")
 
 
 def _teacher_rate(teacher: Bundle, backend: str, device: int | None) -> capacity.Rate:

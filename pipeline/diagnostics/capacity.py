@@ -3,8 +3,10 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,23 +18,38 @@ from av.video.reformatter import VideoReformatter
 from tracklane.engines.detector import Detector, Pixels, scale
 from tracklane.engines.manifest import InputSpec, Size
 from tracklane.engines.samples import demo_video, sample_pictures
+from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.drift.guard import AUDIT_SECONDS
-from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.nvdec import Nvdec
-from tracklane.pipeline.video.recording import Recording
-from tracklane.pipeline.video.schedule import AUTO_INTERVAL_SECONDS
+from tracklane.pipeline.video.schedule import _MAX_STILL_SECONDS, AUTO_INTERVAL_SECONDS
+from tracklane.pipeline.video.selection import open_recording, select_frames
 
 CAMERA_SIZE = Size(1080, 1920)
 _CAMERA_FPS = 30
-_CLIP_FRAMES = range(137, 197)
-"""The frames of the demo's footage that are decoded."""
-_CLIP_REPEATS = 5
 _SECONDS = 2.0
-_OVERHEAD_SECONDS = 0.001
-"""An allowance of CPU time for each frame's tracking and its trips through Redis."""
 _HEADROOM = 0.8
 """The fraction of the measured capacity that is promised."""
 _MAX_STREAMS = 16
+
+
+class Scene(NamedTuple):
+    """A kind of scene for which the number of cameras is estimated."""
+
+    name: str
+    frames: Sequence[int]
+    """The frames of the demo's footage that stand for it."""
+    repeats: int
+    quality: dict[str, str]
+    """The encoder's options for its bit rate."""
+    detection_seconds: float
+    """The time between its detections."""
+    overhead_seconds: float
+    """An allowance of CPU time for receiving each frame, tracking it, and its trips through Redis."""
+    measuring_seconds: float
+
+
+BUSY = Scene("busy", range(137, 197), 5, {"b": "4M"}, AUTO_INTERVAL_SECONDS, 0.0006, _SECONDS)
+STILL = Scene("still", [150] * 60, 30, {"qp": "24"}, _MAX_STILL_SECONDS, 0.0002, _SECONDS / 2)
 
 
 class Rate(NamedTuple):
@@ -68,37 +85,38 @@ def with_audits(student: Rate, teacher: Rate) -> Rate:
     )
 
 
-def decoding_rate(spec: InputSpec, nvdec: Nvdec | None) -> Rate:
-    """Measures decoding in frames a second, including motion measurement and scaling for the detector."""
+def decoding_rate(scene: Scene, spec: InputSpec, nvdec: Nvdec | None) -> Rate:
+    """Measures a decoder's work in frames a second: decoding, motion, and choosing and scaling frames."""
     content = spec.place(CAMERA_SIZE).content
     with tempfile.TemporaryDirectory() as folder:
-        clip = _write_clip(Path(folder, "clip.h264"))
+        camera = Camera(name="doctor", source=str(_write_clip(Path(folder, "clip.mp4"), scene)), live=False)
 
         def decode_clip() -> int:
-            meter, scaler = MotionMeter(), VideoReformatter()
-            for number, frame in enumerate(Recording(str(clip), nvdec=nvdec)):
-                meter.measure(frame)
-                if number % round(_CAMERA_FPS * AUTO_INTERVAL_SECONDS) == 0:
-                    frame.scaled(scaler, content, "rgb24")
-            return number + 1
+            recording, scaler = open_recording(camera, 1, spec, nvdec), VideoReformatter()
+            for selected in select_frames(recording, camera.options, scene=recording.scene):
+                if selected.detect:
+                    selected.frame.scaled(scaler, content, "rgb24")
+            return selected.number + 1
 
-        return measure_rate(decode_clip, min(joblib.cpu_count(), _MAX_STREAMS))
+        return measure_rate(decode_clip, min(joblib.cpu_count(), _MAX_STREAMS), scene.measuring_seconds)
 
 
-def estimate(detection: Rate, decoding: Rate, detecting_gpus: int, decoding_gpus: int) -> Capacity:
+def estimate(
+    scene: Scene, detection: Rate, decoding: Rate, detecting_gpus: int, decoding_gpus: int
+) -> Capacity:
     """The capacity that these rates allow, if each GPU is as fast as the one that was measured.
 
     A count of 0 GPUs means that the CPU does that work.
     """
     cpu_seconds = (
-        _CAMERA_FPS * (decoding.cpu_seconds + _OVERHEAD_SECONDS)
-        + detection.cpu_seconds / AUTO_INTERVAL_SECONDS
+        _CAMERA_FPS * (decoding.cpu_seconds + scene.overhead_seconds)
+        + detection.cpu_seconds / scene.detection_seconds
     )
     detecting = detecting_gpus or math.inf
     decoders = decoding_gpus or math.inf
     cameras, limit = min(
         (joblib.cpu_count() / cpu_seconds, "the CPU"),
-        (detecting * detection.per_second * AUTO_INTERVAL_SECONDS, "the detector"),
+        (detecting * detection.per_second * scene.detection_seconds, "the detector"),
         (decoders * decoding.per_second / _CAMERA_FPS, "the GPU's decoder"),
     )
     return Capacity(_HEADROOM * cameras, limit)
@@ -120,16 +138,27 @@ def measure_rate(work: Callable[[], int], threads: int, seconds: float = _SECOND
     return Rate(done / (time.perf_counter() - began), (time.process_time() - cpu) / done)
 
 
-def _write_clip(path: Path) -> Path:
-    """Writes the demo's footage as a camera would send it: H.264 at 4 Mbit/s, without B-frames."""
-    with av.open(demo_video()) as source, av.open(path, "w") as target:
-        stream = target.add_stream("libx264", _CAMERA_FPS, {"preset": "veryfast", "bf": "0", "b": "4M"})
+def _write_clip(path: Path, scene: Scene) -> Path:
+    """Writes the demo's footage as a camera would send it: H.264 without B-frames, a keyframe every 2 s."""
+    with av.open(demo_video()) as source:
+        wanted = islice(source.decode(video=0), max(scene.frames) + 1)
+        pictures = {number: frame for number, frame in enumerate(wanted) if number in scene.frames}
+    with av.open(path, "w") as target:
+        stream = target.add_stream("libx264", _CAMERA_FPS, {"preset": "veryfast", "bf": "0", **scene.quality})
         stream.codec_context.height, stream.codec_context.width = CAMERA_SIZE
-        for number, frame in enumerate(source.decode(video=0)):
-            if number in _CLIP_FRAMES:
-                pixels = np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
-                target.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
-        target.mux(stream.encode())
-    # A raw stream can be repeated as it is, which spreads the cost of opening a decoder.
-    path.write_bytes(path.read_bytes() * _CLIP_REPEATS)
+        packets = []
+        for number in scene.frames:
+            pixels = np.asarray(pictures[number].to_ndarray(format="rgb24"), np.uint8)
+            packets += stream.encode(av.VideoFrame.from_ndarray(pixels))
+        packets += stream.encode()
+        # Repeating the packets is quicker than encoding more, and spreads the cost of starting.
+        for number, packet in enumerate(packets * scene.repeats):
+            copy = av.Packet(bytes(packet))
+            copy.stream, copy.is_keyframe, copy.time_base = (
+                stream,
+                packet.is_keyframe,
+                Fraction(1, _CAMERA_FPS),
+            )
+            copy.pts = copy.dts = number
+            target.mux(copy)
     return path

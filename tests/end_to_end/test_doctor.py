@@ -26,7 +26,8 @@ def test_it_says_what_would_be_used_and_how_many_cameras_fit(variant):
     assert "skipped    openvino on the CPU, for examined: an old fault" in shown
     assert verdict.read().passed and not verdict.read().failure
     assert re.search(r"^back end +openvino\ndecoder +software$", shown, re.MULTILINE)
-    assert float(re.search(r"about ([\d.]+) at 1080p30", shown)[1]) > 0
+    cameras = re.findall(r"about ([\d.]+) at 1080p30 with (\w+) scenes", shown)
+    assert [scene for count, scene in cameras if float(count) > 0] == ["busy", "still"]
 
 
 @pytest.mark.usefixtures("_no_gpu")

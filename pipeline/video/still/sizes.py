@@ -18,7 +18,7 @@ _MIN_PACKETS = 20
 """How many still packets must be known before sizes are relied on."""
 
 # These are bytes at 1080p. A person 50 pixels high takes about 50 a frame to walk, and 250 to appear.
-_MIN_SPREAD = 8
+_MIN_SPREAD = 12
 _MAX_SPREAD = 60
 """If still packets vary by more, such a person could hide in one of their troughs."""
 _MAX_USUAL = 600
