@@ -14,7 +14,7 @@ from tests.support.quiet import CONSTANT_QUALITY, CONSTANT_RATE, GOP, hevc, outl
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.stillness import StillDecoding
-from tracklane.pipeline.video import selection
+from tracklane.pipeline.video import selection, unreferenced
 from tracklane.pipeline.video.damage import ResilientDecoder
 from tracklane.pipeline.video.frames import Frame, SoftwareDecoder
 from tracklane.pipeline.video.recording import Recording
@@ -47,8 +47,8 @@ def quiet(tmp_path_factory):
     return path_of
 
 
-def as_recording(path, scene, threads=1):
-    return list(Recording(str(path), threads, scene=scene))
+def as_recording(path, scene):
+    return list(Recording(str(path), scene=scene))
 
 
 def as_live(path, scene):
@@ -88,9 +88,16 @@ def test_a_recording_gives_every_frame_and_every_visitor_but_decodes_few(quiet, 
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
-def test_the_number_of_threads_changes_nothing(quiet, name):
-    one, four = (as_recording(quiet(name), StillScene(), threads) for threads in (1, 4))
-    assert outline(one) == outline(four)
+@pytest.mark.parametrize("thin", [False, True])
+def test_the_number_of_threads_changes_nothing(quiet, name, thin, monkeypatch):
+    monkeypatch.setattr(unreferenced, "_MIN_PIXELS", 0)
+    one, four = (
+        list(Recording(str(quiet(name)), threads, scene=StillScene(), thin=thin)) for threads in (1, 4)
+    )
+    assert outline(one) == outline(four) and share_repeated(one) > 0.25
+    assert [(each.pts, each.decoded.skipped) for each in one] == [
+        (each.pts, each.decoded.skipped) for each in four
+    ]
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
@@ -197,9 +204,11 @@ def test_a_camera_that_someone_looks_at_is_decoded(quiet):
 @pytest.mark.parametrize("name", ["h264.mp4", "open-gop.ts", "hevc-open-gop.mkv"])
 def test_going_on_from_a_resume_point_skips_the_same_frames(quiet, name, monkeypatch):
     monkeypatch.setattr(selection, "RESUME_POINT_FRAMES", 60)
+    monkeypatch.setattr(unreferenced, "_MIN_PIXELS", 0)
 
     def play(start, threads):
-        recording = Recording(str(quiet(name)), threads, start=start and start.keyframe, scene=StillScene())
+        keyframe = start and start.keyframe
+        recording = Recording(str(quiet(name)), threads, start=keyframe, scene=StillScene(), thin=True)
         return list(selection.select_frames(recording, CameraOptions(), start, scene=recording.scene))
 
     def summary(selected):
