@@ -65,9 +65,7 @@ class FakeNvdec:
     def decode(self, packet):
         if packet is None or not packet.size:
             return []
-        image = av.VideoFrame.from_ndarray(
-            self._pictures[self._key(packet)], "nv12"
-        )  # A download copies too.
+        image = av.VideoFrame.from_numpy_buffer(self._pictures[self._key(packet)], "nv12")
         image.pts, image.key_frame = packet.pts, packet.is_keyframe
         return [image]
 
