@@ -29,10 +29,13 @@ _CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 4, 0.05)
 _INTERVAL_SECONDS = 0.045
 """The least time between measurements. At 25 or 30 fps it halves the cost, and tracks are no worse."""
 _SAME_TIME_SECONDS = 1e-4
-_CHANGED_LEVELS = 4
+_CHANGED_LEVELS = 6
 """A point is traced only if a pixel near it has changed by more than this many grey levels."""
 _UNEXPLAINED_LEVELS = 20
 """A point's motion is unknown if its patch differs by this many grey levels from where it came from."""
+
+_KERNEL = np.ones(_WINDOW, np.uint8)
+_FLOORS = np.array([[-STEPS_PER_PICTURE] * 2, [UNKNOWN] * 2], np.int16)
 
 
 class _Measurement(NamedTuple):
@@ -44,15 +47,15 @@ class _Measurement(NamedTuple):
     """The displacement in a second, since the measurement before."""
     catch_up: Steps
     """The velocity of the frames up to `pts`, which also makes up for wrong guesses before them."""
-    unexplained: NDArray[np.bool_]
-    """(rows, columns): the cells whose motion is unknown."""
+    floor: NDArray[np.int16]
+    """(rows, columns, 2): `UNKNOWN` where the motion is, and elsewhere the lowest displacement allowed."""
 
 
 class OpticalFlow:
     """Computes one camera's motion fields with pyramidal Lucas-Kanade flow on a grid of points.
 
     Between measurements things are taken to move on as they did, and the next one makes up the difference.
-    Frames that were not decoded share out the motion up to the picture that stands in for them.
+    Where a later picture is at hand, the frames up to it share out its motion instead.
     """
 
     def __init__(self, long_side: int = _LONG_SIDE_PIXELS) -> None:
@@ -66,23 +69,22 @@ class OpticalFlow:
 
     def measure(self, previous: Frame, frame: Frame) -> MotionField:
         """Returns the motion from `previous` to `frame`."""
-        last = self._last
-        if last is None or frame.image_pts - last.pts >= _INTERVAL_SECONDS:
-            last = self._last = self._measure(previous, frame)
-        velocity = last.velocity if frame.pts > last.pts + _SAME_TIME_SECONDS else last.catch_up
-        steps = np.rint(velocity * (frame.pts - previous.pts))
-        cells = steps.clip(-STEPS_PER_PICTURE, STEPS_PER_PICTURE, out=steps).astype(np.int16)
-        cells[last.unexplained] = UNKNOWN
-        return MotionField(cells)
+        last, now = self._last, frame.pts - _SAME_TIME_SECONDS
+        target = frame.later if frame.later and frame.later.size == frame.size else frame
+        if last is None or (now > last.pts and target.image_pts - last.pts >= _INTERVAL_SECONDS):
+            last = self._last = self._measure(previous, target)
+        velocity = last.velocity if now > last.pts else last.catch_up
+        cells = cv2.multiply(velocity, np.full(2, frame.pts - previous.pts), dtype=cv2.CV_16S)
+        return MotionField(np.maximum(cells, last.floor, dtype=np.int16))
 
-    def _measure(self, previous: Frame, frame: Frame) -> _Measurement:
-        last, grey, pts = self._last, self._grey(frame), frame.image_pts
+    def _measure(self, previous: Frame, target: Frame) -> _Measurement:
+        last, grey, pts = self._last, self._grey(target), target.image_pts
         since, earlier = (last.pts, last.grey) if last else (previous.image_pts, self._grey(previous))
-        steps, unexplained = _trace(grey, earlier, grid_for(frame.size)[0])
+        steps, floor = _trace(grey, earlier, grid_for(target.size)[0])
         velocity = catch_up = steps / max(pts - since, _SAME_TIME_SECONDS)
         if last and previous.pts > since + _SAME_TIME_SECONDS:
             catch_up = (steps - last.velocity * (previous.pts - since)) / (pts - previous.pts)
-        return _Measurement(pts, grey, velocity, catch_up, unexplained)
+        return _Measurement(pts, grey, velocity, catch_up, floor)
 
     def _grey(self, frame: Frame) -> Grey:
         size = frame.size
@@ -91,22 +93,22 @@ class OpticalFlow:
         return frame.scaled(self._scaler, small, "gray")
 
 
-def _trace(grey: Grey, earlier: Grey, grid: Size) -> tuple[Steps, NDArray[np.bool_]]:
-    """Returns how far what is in each cell of a grid has come since `earlier`, and where that is unknown."""
+def _trace(grey: Grey, earlier: Grey, grid: Size) -> tuple[Steps, NDArray[np.int16]]:
+    """Returns how far what is in each cell of a grid has come since `earlier`, and `_Measurement.floor`."""
     height, width = grey.shape
     points, nearest_pixels = _points(Size(height, width))
-    # Each point's x and y displacement, and the difference that this leaves.
-    found = np.zeros((*points.shape[:2], 3), np.float32)
-    change = cv2.dilate(cv2.absdiff(grey, earlier), np.ones(_WINDOW, np.uint8)).take(nearest_pixels)
-    changed = change > _CHANGED_LEVELS
-    if len(ends := points[changed]):
-        starts, traced, errors = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
-            grey, earlier, ends, None, winSize=_WINDOW, maxLevel=_HALVINGS, criteria=_CRITERIA
+    change = cv2.dilate(cv2.absdiff(grey, earlier), _KERNEL).take(nearest_pixels)
+    origins, errors = points.copy(), change.astype(np.float32)
+    if len(changed := np.flatnonzero(change > _CHANGED_LEVELS)):
+        listed = origins.reshape(-1, 2)
+        listed[changed], traced, left = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
+            grey, earlier, listed[changed], None, winSize=_WINDOW, maxLevel=_HALVINGS, criteria=_CRITERIA
         )
-        errors = np.where(traced, errors, change[changed, None])
-        found[changed] = np.hstack([(ends - starts) * STEPS_PER_PICTURE / (width, height), errors])
-    cells = cv2.resize(found, (grid.width, grid.height))
-    return np.ascontiguousarray(cells[..., :2], np.float32), cells[..., 2] > _UNEXPLAINED_LEVELS
+        errors.put(changed, np.where(traced[:, 0], left[:, 0], errors.take(changed)))
+    cells = grid.width, grid.height
+    steps = cv2.multiply(points - origins, np.array([STEPS_PER_PICTURE / width, STEPS_PER_PICTURE / height]))
+    floor = _FLOORS.take(cv2.resize(errors, cells) > _UNEXPLAINED_LEVELS, axis=0)
+    return np.asarray(cv2.resize(steps, cells), np.float32), floor
 
 
 @functools.lru_cache(maxsize=64)

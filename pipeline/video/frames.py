@@ -155,6 +155,8 @@ class Frame:
     """The camera's `aspect` setting, which overrides the video's own tag."""
     still: bool = False
     """Whether nothing has changed since the frame before. `image` may then be an earlier frame's."""
+    later: "Frame | None" = None
+    """The newest frame that is already at hand, if this is not the one. No break lies between the two."""
 
     @property
     def image(self) -> av.VideoFrame:

@@ -36,6 +36,8 @@ def scale(scaler: VideoReformatter, image: av.VideoFrame, size: Size, pixel_form
     is_large = image.width * image.height >= _MIN_HALVED_PIXELS
     if is_large and stored_format in _PLANAR_420 and _is_far_larger(Size(image.height, image.width), size):
         image = _resize_planes(image, size)
+    elif stored_format == "nv12" and (image.height, image.width) == size:
+        image = _to_planar(image)
     small = scaler.reformat(image, size.width, size.height, pixel_format, interpolation="AREA", threads=1)
     return small.to_ndarray()
 
@@ -54,12 +56,26 @@ def pixels_of(image: av.VideoFrame, index: int) -> NDArray[Any]:
 
 def _resize_planes(image: av.VideoFrame, size: Size) -> av.VideoFrame:
     """Returns a planar picture at another size, in the same format and colour space."""
-    small = av.VideoFrame(size.width, size.height, image.format.name)
-    small.colorspace, small.color_range = image.colorspace, image.color_range
+    small = _blank_like(image, size, image.format.name)
     for index in range(3):
         plane = pixels_of(small, index)
         plane[:] = _resize(pixels_of(image, index), Size(*plane.shape))
     return small
+
+
+def _to_planar(image: av.VideoFrame) -> av.VideoFrame:
+    """Returns a GPU's NV12 picture with a plane for each colour, which FFmpeg converts far faster."""
+    planar, colours = _blank_like(image, Size(image.height, image.width), "yuv420p"), image.planes[1]
+    pairs = view_buffer(colours, np.uint8).reshape(colours.height, -1, 2)[:, : colours.width]
+    for index, plane in enumerate([pixels_of(image, 0), *cv2.split(pairs)]):
+        pixels_of(planar, index)[:] = plane
+    return planar
+
+
+def _blank_like(image: av.VideoFrame, size: Size, pixel_format: str) -> av.VideoFrame:
+    blank = av.VideoFrame(size.width, size.height, pixel_format)
+    blank.colorspace, blank.color_range = image.colorspace, image.color_range
+    return blank
 
 
 def _resize(plane: NDArray[Any], size: Size) -> NDArray[Any]:

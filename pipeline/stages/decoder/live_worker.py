@@ -19,6 +19,7 @@ from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.statuses import committed_statuses
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.frozen import FreezeDetector
+from tracklane.pipeline.video.gathering import gathered
 from tracklane.pipeline.video.live import MAX_DELAY_SECONDS, LiveStream
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.receiver import RECONNECT_SECONDS, Receiver
@@ -31,7 +32,7 @@ RENEW_REQUEST_SECONDS = 2.0
 _STALE_ACK_SECONDS = 0.1
 _STILL_BATCH_SECONDS = 0.15
 """How long a still camera's packets gather before they are looked at."""
-_BATCH_SECONDS_PER_CAMERA = 0.002
+_BATCH_SECONDS_PER_CAMERA = 0.003
 """A busy camera's frames gather too, but only where the decoder has so many cameras that this pays."""
 _MAX_BATCH_SECONDS = 0.07
 _MAX_BATCH_FRAMES = 16
@@ -64,7 +65,7 @@ class LiveWorker(CameraWorker):
         self._degradation = DegradationWatch()
         self._pixels = self._video_seconds = self._frozen_seconds = 0.0
         self._offline_reason: str | None = None
-        self._last_request = self._last_send = self._last_pts = 0.0
+        self._last_request = self._last_send = 0.0
         self._refused_frames = 0
 
     def progress(self) -> tuple[float, float]:
@@ -125,23 +126,25 @@ class LiveWorker(CameraWorker):
 
     def _send_in_batches(self, publisher: FramePublisher, frame: Frame, more_have_come: bool) -> None:
         """Sends the frames up to this one, unless they can share their trip to Redis with the next."""
-        unsent = publisher.unsent
-        step, self._last_pts = frame.pts - self._last_pts, frame.pts
-        if unsent[-1].request_id or len(unsent) >= _MAX_BATCH_FRAMES:
+        if not frame.still:
+            if not frame.later:
+                self._send(publisher)
+        elif publisher.unsent[-1].request_id or len(publisher.unsent) >= _MAX_BATCH_FRAMES:
             self._send(publisher)
-        elif frame.still:
-            if not more_have_come:
-                self._send(publisher)
-                self._halted.wait(_STILL_BATCH_SECONDS)  # Waking costs more than a still frame does.
-        else:
-            patience = min(_MAX_BATCH_SECONDS, _BATCH_SECONDS_PER_CAMERA * self._decoder.cameras())
-            if not 0 < len(unsent) * step <= patience:
-                self._send(publisher)
+        elif not more_have_come:
+            self._send(publisher)
+            self._halted.wait(_STILL_BATCH_SECONDS)  # Waking costs more than a still frame does.
+
+    def _patience(self) -> float:
+        """Returns for how many seconds a busy camera's frames may gather."""
+        if self.camera.options.max_fps:  # It might leave out the frame that ends a batch.
+            return 0.0
+        return min(_MAX_BATCH_SECONDS, _BATCH_SECONDS_PER_CAMERA * self._decoder.cameras())
 
     def _frames(self, stream: LiveStream) -> Iterator[Frame]:
         """Yields a stream's frames, reporting its outages and measuring its load on the way."""
         seconds_before, counted, frozen = self._video_seconds, 0, FreezeDetector()
-        for item in stream:
+        for item in gathered(stream, self._patience):
             if isinstance(item, UserError):
                 self._report_offline(item)
                 continue

@@ -27,7 +27,7 @@ def part_of(frame: Frame, box: Box) -> Frame:
         left, top, right, bottom = 1 - bottom, left, 1 - top, right
     image = _cut(frame.image, (left, top, right, bottom))
     decoded = frame.decoded._replace(image=image, stored=Size(image.height, image.width))
-    return replace(frame, decoded=decoded, stated_aspect=aspect)
+    return replace(frame, decoded=decoded, stated_aspect=aspect, later=None)
 
 
 def _cut(image: av.VideoFrame, box: Box) -> av.VideoFrame:
