@@ -113,8 +113,10 @@ def measure(decoder, client, cameras, seconds):
     before = totals()
     time.sleep(seconds)
     cpu, frames, dropped, detected = totals() - before
+    if dropped:
+        raise SystemExit(f"The decoder dropped {dropped:.0f} frames. Try fewer cameras.")
     print(
-        f"{len(cameras)} cameras: {frames / seconds:.0f} frames/s, {dropped:.0f} dropped, "
+        f"{len(cameras)} cameras: {frames / seconds:.0f} frames/s, "
         f"{detected / frames:.1%} detected, {decoder.memory_info().rss / 2**20:.0f} MB\n"
         f"The decoder takes {1000 * cpu / frames:.2f} ms a frame, "
         f"or {FLEET_FRAMES_PER_SECOND * cpu / frames:.1f} cores for 150 cameras at 30 fps."
@@ -124,7 +126,7 @@ def measure(decoder, client, cameras, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--video", default=str(DATA / "video/MOT16-09.mp4"), help="without B-frames")
-    parser.add_argument("--cameras", type=int, default=30)
+    parser.add_argument("--cameras", type=int, default=24)
     parser.add_argument("--seconds", type=float, default=17.5, help="the video's length is best")
     parser.add_argument("--be-decoder", metavar="REDIS", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -96,7 +96,7 @@ class NvdecDecoder(SoftwareDecoder):
         self._headers: BitStreamFilterContext | None = None
         self._header: bytes | None = None
         self._gpu_codec: av.VideoCodecContext | None = None
-        self._stored = Size(0, 0)
+        self._stored = self._display = Size(0, 0)
         self._quarter_turns = 0
         self._pixel_aspect = 1.0
         self._refused = False
@@ -110,15 +110,14 @@ class NvdecDecoder(SoftwareDecoder):
     def decode(self, packet: VideoPacket | None) -> list[DecodedPicture]:
         frames: list[DecodedPicture] = []
         try:
-            if (
-                packet is not None
-                and packet.is_keyframe
-                and self._uses_gpu()
-                and self._starts_sequence(packet)
-            ):
-                self._replay = []
-                frames = self._to_decoded(self._gpu_codec.decode(None)) if self._gpu_codec else []
-                self._open_gpu_codec(packet)
+            if packet is not None and packet.is_keyframe and self._uses_gpu():
+                is_new = self._starts_sequence(packet)
+                if is_new or not self._gpu_codec:
+                    self._replay = []
+                    frames = self._to_decoded(self._gpu_codec.decode(None)) if self._gpu_codec else []
+                    if is_new:
+                        self._probe(packet)
+                    self._open_gpu_codec()
             return frames + (self._decode_on_gpu(packet) if self._gpu_codec else super().decode(packet))
         except av.FFmpegError as error:
             if self._replay is None:
@@ -130,8 +129,9 @@ class NvdecDecoder(SoftwareDecoder):
             return frames + [frame for each in packets for frame in SoftwareDecoder.decode(self, each)]
 
     def reset(self) -> None:
+        # The header is kept. Probing after every loss would add to the overload that caused it.
         super().reset()
-        self._gpu_codec = self._header = self._replay = None
+        self._gpu_codec = self._replay = None
 
     def _uses_gpu(self) -> bool:
         return not self._refused
@@ -148,16 +148,19 @@ class NvdecDecoder(SoftwareDecoder):
         self._header = header or self._header or b""
         return is_new
 
-    def _open_gpu_codec(self, packet: VideoPacket) -> None:
-        """Decodes a keyframe in software to learn its size and shape, and opens the GPU's codec."""
-        probed = [*super().decode(packet), *super().decode(None)]
+    def _probe(self, keyframe: VideoPacket) -> None:
+        """Decodes a keyframe in software to learn its size and shape."""
+        probed = [*super().decode(keyframe), *super().decode(None)]
         super().reset()
         if not probed:
             raise av.InvalidDataError(0, "its keyframe holds no picture")
-        stored, turns = probed[-1].stored, probed[-1].quarter_turns
-        content = self._nvdec.model_input().place(probed[-1].display_size(self._aspect)).content.turned(turns)
-        self._stored, self._quarter_turns, self._pixel_aspect = stored, turns, probed[-1].pixel_aspect
-        size = Size(min(content.height, stored.height), min(content.width, stored.width))
+        picture = probed[-1]
+        self._stored, self._display = picture.stored, picture.display_size(self._aspect)
+        self._quarter_turns, self._pixel_aspect = picture.quarter_turns, picture.pixel_aspect
+
+    def _open_gpu_codec(self) -> None:
+        content = self._nvdec.model_input().place(self._display).content.turned(self._quarter_turns)
+        size = Size(min(content.height, self._stored.height), min(content.width, self._stored.width))
         self._gpu_codec = open_codec(self._stream, size, self._nvdec.device)
 
     def _decode_on_gpu(self, packet: VideoPacket | None) -> list[DecodedPicture]:

@@ -16,7 +16,7 @@ from tests.support.servers import ffmpeg
 from tracklane.engines import gpus
 from tracklane.engines.manifest import InputSpec, Size
 from tracklane.pipeline.video import nvdec, nvdec_load
-from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.frames import Frame, SoftwareDecoder
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.opening import open_video
@@ -182,3 +182,14 @@ def test_squeezed_pictures_are_scaled_to_their_true_shape():
     assert assert_same_video("wide.mp4", {(90, 320)})[0].display_size == Size(HEIGHT, 2 * WIDTH)
     frame, *_ = Recording("wide.mp4", nvdec=ON_GPU, aspect=1.0)
     assert (frame.image.height, frame.image.width) == (320, 320)
+
+
+def test_after_a_loss_the_gpu_goes_on_without_any_decoding_in_software(clip, monkeypatch):
+    with open_video(str(clip)) as (container, stream):
+        decoder, packets = nvdec.NvdecDecoder(stream, ON_GPU), list(container.demux(stream))
+        for packet in packets[:10]:
+            decoder.decode(packet)
+        decoder.reset()
+        monkeypatch.delattr(SoftwareDecoder, "decode")
+        pictures = [picture for packet in packets[25:] for picture in decoder.decode(packet)]
+    assert [(each.stored, each.image.width) for each in pictures] == [((HEIGHT, WIDTH), 320)] * (FRAMES - 25)

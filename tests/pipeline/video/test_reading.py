@@ -13,6 +13,7 @@ from tracklane.pipeline.video.deblocking import AdaptiveDeblockingDecoder, can_s
 from tracklane.pipeline.video.opening import open_video
 from tracklane.pipeline.video.recording import Recording, probe
 
+HEVC = {"codec": "libx265", "preset": "veryfast", "x265-params": "log-level=none"}
 ENCODINGS = {
     "b-frames.mp4": "-c:v libx264 -bf 3",
     "ten-bit.mkv": "-c:v libx265 -preset ultrafast -pix_fmt yuv420p10le -x265-params log-level=none",
@@ -71,6 +72,8 @@ def test_the_start_time_comes_from_the_metadata(clip):
         ({"crf": "10"}, 320, False),
         ({"crf": "40"}, 160, False),
         ({"crf": "10", "g": "250"}, 160, False),
+        ({**HEVC, "crf": "10"}, 160, True),
+        ({**HEVC, "crf": "45"}, 160, False),
     ],
 )
 def test_deblocking_is_skipped_only_where_the_detector_cannot_tell(options, model_width, skipped):
@@ -106,6 +109,20 @@ def test_a_live_stream_skips_deblocking_after_its_first_gop_and_loses_no_frame(o
     ]
     assert not any(errors[:25]) and any(errors) == skipped and max(errors) < 2
     assert len(live[-2].image.side_data["MOTION_VECTORS"])
+
+
+def test_a_live_hevc_stream_skips_its_loop_filters_until_packets_are_lost():
+    clip = str(write_clip(Path("clip.mp4"), **HEVC, b="1M", qmin="24"))
+    with open_video(clip) as (container, stream):
+        decoder = AdaptiveDeblockingDecoder(stream, lambda: InputSpec("letterbox", (Size(160, 160),)))
+        live = []
+        for number, packet in enumerate(container.demux(stream)):
+            if number == 75:
+                decoder.reset()
+            live += decoder.decode(packet)
+    pairs = zip(live, Recording(clip), strict=True)
+    exact = [np.array_equal(ours.image.to_ndarray(), theirs.image.to_ndarray()) for ours, theirs in pairs]
+    assert all(exact[:25]) and not any(exact[26:75]) and all(exact[76:])
 
 
 def test_scaling_leaves_things_where_they_are():
