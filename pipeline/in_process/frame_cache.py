@@ -31,7 +31,8 @@ class FrameCache:
 
         It decides whether deblocking is skipped, so another would not give the same pixels again.
         """
-        self._camera, self._model_input = camera, model_input
+        self._camera = camera
+        self._model_input: InputSpec | None = model_input
         self._recent: deque[Frame] = deque(maxlen=_RECENT_FRAMES)
         self._keyframe: Keyframe | None = None
         self._lock = threading.Lock()
@@ -42,7 +43,9 @@ class FrameCache:
         """Takes the camera's next frame, and returns a function that gives it back."""
         if self._camera.live:  # It cannot be decoded again, so the function holds on to it.
             return lambda: frame
-        if not frame.decoded.repeated:  # That carries an earlier frame's picture.
+        if frame.decoded.rough:
+            self._model_input = None  # Without it, frames are decoded again with their loop filters.
+        elif not frame.decoded.repeated:  # That carries an earlier frame's picture.
             self._recent.append(frame)
         self._keyframe = frame.keyframe or self._keyframe
         return functools.partial(self._get, frame.pts, self._keyframe)

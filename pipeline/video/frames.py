@@ -45,6 +45,8 @@ class DecodedPicture(NamedTuple):
     """For a picture that was not decoded, how many seconds later the `image` that stands in for it is."""
     own_image: Callable[[], av.VideoFrame | None] | None = None
     """For such a picture, returns its own pixels if they were decoded too, which they are once one asks."""
+    rough: bool = False
+    """Whether a file's picture lacks HEVC's loop filters, which is plain to see at full size."""
     repeated: bool = False
     """Whether the picture was not decoded as its scene is still, so that its `image` is an earlier one's."""
 
@@ -105,6 +107,7 @@ class SoftwareDecoder:
         self._stream = stream
         self._timestamps = BestEffortTimestamps()
         self.codec = stream.codec_context
+        self._rough = self.codec.name == "hevc" and "skip_loop_filter" in self.codec.options
         self.held_back = False
         """Whether the last packet's picture was held back on purpose."""
         # The container's tag overrides the codec's. Where they agree we follow the codec, which may change.
@@ -120,6 +123,7 @@ class SoftwareDecoder:
                 round(image.rotation / 90) % 4,
                 self._seconds(self._timestamps.choose(image)),
                 pixel_aspect=self._container_aspect or _pixel_aspect(self.codec.sample_aspect_ratio) or 1.0,
+                rough=self._rough,
             )
             for image in self.codec.decode(packet)
         ]

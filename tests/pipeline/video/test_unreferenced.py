@@ -13,7 +13,7 @@ from tests.support.quiet import CONSTANT_QUALITY, shows_red, write_quiet
 from tests.support.servers import ffmpeg
 from tracklane.engines.manifest import InputSpec, Size
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
-from tracklane.pipeline.video import unreferenced
+from tracklane.pipeline.video import deblocking, unreferenced
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.recording import Recording
 from tracklane.pipeline.video.selection import open_recording, select_frames
@@ -156,7 +156,18 @@ def test_a_still_scene_is_left_undecoded_all_the_same_and_loses_no_visit(b_frame
     assert all(shows_red(ours) == shows_red(true) for ours, true in pairs if not ours.decoded.skipped)
 
 
-def test_a_result_has_its_own_image(video, patch_model):
-    results, scaler = tracklane.track(video, patch_model.folder), VideoReformatter()
+def assert_images_are_true(video, model):
+    results, scaler = tracklane.track(video, model.folder), VideoReformatter()
     for result, frame in zip(results, Recording(video), strict=True):
         assert np.array_equal(result.image, frame.scaled(scaler, frame.size, "rgb24"))
+
+
+def test_a_result_has_its_own_image(video, patch_model):
+    assert_images_are_true(video, patch_model)
+
+
+def test_a_result_has_its_true_image_although_hevc_went_without_loop_filters(patch_model, monkeypatch):
+    monkeypatch.setattr(deblocking, "_MIN_DOWNSCALE", 2)
+    video = str(write_clip(Path("a.mp4"), 30, **HEVC, crf="10"))
+    assert next(iter(Recording(video, model_input=patch_model.manifest.input))).decoded.rough
+    assert_images_are_true(video, patch_model)
