@@ -3,10 +3,10 @@
 `classes` is the tracker's array of `CLASS` records, by class index.
 """
 
-from tracklane.pipeline.tracking.box_math import containment
+from tracklane.pipeline.tracking.box_math import containment, iou
 from tracklane.pipeline.tracking.classes import Family
 from tracklane.pipeline.tracking.jit import inlined
-from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, Record, Records
+from tracklane.pipeline.tracking.records import CONFIDENT, TENTATIVE_ID, VEHICLE, Record, Records
 from tracklane.pipeline.tracking.voting import is_mount_of
 
 _UNPROVEN_HITS = 3
@@ -20,6 +20,8 @@ _RIVAL_CONTAINMENT = (0.73, 0.5)
 _LOST_RIVAL_CONTAINMENT = (0.31, 0.5)
 _MAX_RIVAL_LOST_SECONDS = 1.6
 _RIVAL_HITS = 3
+_TWIN_IOU = 0.5
+"""A vehicle that overlaps a rival in view by more than this is a second box on it, however often it shows."""
 
 
 @inlined
@@ -45,6 +47,8 @@ def has_earned_id(
         if is_person and is_mount_of(other, track, classes):  # Only movement shows whether they ride it.
             needed = max(needed, 2)
         if _is_rival(other, track, classes):
+            if track.model == VEHICLE and not other.lost and iou(track.box, other.box) > _TWIN_IOU:
+                return False
             needed = max(needed, _RIVAL_HITS)
     return bool(track.hits >= needed)
 

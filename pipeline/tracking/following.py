@@ -25,9 +25,10 @@ _VELOCITY_JITTER = 0.17
 """The standard deviation of one frame's measured velocity, in units of `box_scale` a second."""
 _RELATIVE_JITTER = 0.061
 """A further standard deviation, as a share of the velocity."""
-_GROWTH_GAIN = 0.64
-"""The share of a box's measured growth that is applied. Moving limbs look like growth too."""
-_MAX_GROWTH_PER_SECOND = 0.47
+_GROWTH_GAIN = (1.0, 0.64)
+"""The share of a box's measured growth that is applied, by motion model. A vehicle's filter adds the rest."""
+_MAX_GROWTH_PER_SECOND = (0.4, 0.47)
+"""The limit on that growth. Moving limbs look like growth too."""
 
 # A detection supports the alternative if its distance from there, plus the margin, is under this share of
 # its distance from the predicted box. Distances are in box sizes.
@@ -175,9 +176,9 @@ def _follow(track: Record, seconds: float, cells: Cells, camera_shift: Pair, asp
 
 @inlined
 def _grow(track: Record, seconds: float, cells: Cells) -> None:
-    """Scales a track's box by part of the expansion that the motion field shows under it."""
-    limit = _MAX_GROWTH_PER_SECOND * min(seconds, 1.0)
-    factor = 1 + _GROWTH_GAIN * min(max(box_growth(cells, track.box), -limit), limit)
+    """Scales a track's box by the expansion that the motion field shows under it."""
+    limit = _MAX_GROWTH_PER_SECOND[track.model] * min(seconds, 1.0)
+    factor = 1 + _GROWTH_GAIN[track.model] * min(max(box_growth(cells, track.box), -limit), limit)
     track.box[2] *= factor
     track.box[3] *= factor
 

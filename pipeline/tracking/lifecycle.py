@@ -23,6 +23,11 @@ _MAX_TENTATIVE_LOST_SECONDS = (0.0, 0.75)
 _MISSED_VISIBLE_SECONDS = (0.0, 0.4)
 """How long a missed track is still reported. A vehicle may cross its last line, and leave, in that time."""
 _MISSED_MIN_HITS = 3
+_LONG_GAP_SECONDS = 0.42
+"""A detection that finds a track where it was followed to for this long counts as two.
+
+So the rules that count detections take about as long when those are rare.
+"""
 _MAX_LOST_SECONDS = 3.0
 """The grace period in which a lost track can be matched again and keep its ID.
 
@@ -68,7 +73,7 @@ def mark_matched(track: Record, detections: Records, matched_index: int) -> None
     _blend_colours(track, detection, rate * detection.confidence)
     track.model = detection.model
     track.score = detection.score
-    track.hits += 1
+    track.hits += 2 if track.time_since_hit > _LONG_GAP_SECONDS and not track.lost else 1
     track.time_since_hit = 0
     track.lost = False
     track.time_lost = 0

@@ -37,7 +37,7 @@ TRACK = np.dtype(
         ("id", "<i8"),
         ("class_index", "<i8"),  # its label's index in the tracker's own list
         ("score", "<f8"),  # the score of the last detection that matched it
-        ("hits", "<i8"),  # how many detections have matched it
+        ("hits", "<i8"),  # how many detections have matched it. One after a long gap counts twice
         ("time_since_hit", "<f8"),
         ("lost", "?"),  # none of the latest detections matched it
         ("time_lost", "<f8"),

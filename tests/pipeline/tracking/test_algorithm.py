@@ -92,6 +92,26 @@ def test_a_lost_track_ends_in_a_still_scene_and_advance_tells_of_every_change():
     assert [change[:2] for change in ended] == [("ended", 2)] and sum(told) < 20
 
 
+@pytest.mark.parametrize(("gap", "needed"), [(8, 3), (15, 2)])
+def test_a_doubtful_track_is_confirmed_as_soon_when_detections_are_rare(gap, needed):
+    tracker = Tracker()
+    step(tracker, seen(), classes=())
+    ids = []
+    for frame in range(3 * gap):
+        found = step(tracker, None if frame % gap else seen(0.1, score=0.6), moving(), classes=())
+        ids += [] if frame % gap else found
+    assert ids.index(1) + 1 == needed
+
+
+@pytest.mark.parametrize(("left", "ids"), [(0.425, [1]), (0.445, [1, 2])])
+def test_a_second_box_that_mostly_coincides_with_a_vehicle_gets_no_id(left, ids):
+    tracker = Tracker()
+    step(tracker, seen(0.4, label="car"), classes=())
+    for _ in range(6):
+        found = step(tracker, seen(0.4, left, label="car"), seconds=0.2, classes=())
+    assert [each for each in found if each] == ids
+
+
 def test_something_rushing_past_does_not_drag_a_track_along():
     tracker = Tracker()
     for _ in range(25):
