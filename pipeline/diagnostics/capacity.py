@@ -21,7 +21,7 @@ from tracklane.engines.samples import demo_video, sample_pictures
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.drift.guard import AUDIT_SECONDS
 from tracklane.pipeline.video.nvdec import Nvdec
-from tracklane.pipeline.video.schedule import _MAX_STILL_SECONDS, AUTO_INTERVAL_SECONDS
+from tracklane.pipeline.video.schedule import AUTO_INTERVAL_SECONDS, MAX_STILL_SECONDS
 from tracklane.pipeline.video.selection import open_recording, select_frames
 
 CAMERA_SIZE = Size(1080, 1920)
@@ -49,7 +49,7 @@ class Scene(NamedTuple):
 
 
 BUSY = Scene("busy", range(137, 197), 5, {"b": "4M"}, AUTO_INTERVAL_SECONDS, 0.0006, _SECONDS)
-STILL = Scene("still", [150] * 60, 30, {"qp": "24"}, _MAX_STILL_SECONDS, 0.0002, _SECONDS / 2)
+STILL = Scene("still", [150] * 60, 30, {"qp": "24"}, MAX_STILL_SECONDS, 0.0002, _SECONDS / 2)
 
 
 class Rate(NamedTuple):

@@ -17,6 +17,7 @@ from tracklane.pipeline.video.errors import StillWaiting
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.live import LiveStream
 from tracklane.pipeline.video.motion import MotionMeter
+from tracklane.pipeline.video.pace import Demand
 from tracklane.pipeline.video.receiver import Receiver
 from tracklane.pipeline.video.schedule import DetectionSchedule
 from tracklane.pipeline.video.selection import (
@@ -52,6 +53,7 @@ class LocalDecoder(threading.Thread):
     ) -> None:
         super().__init__(name="tracklane decoder", daemon=True)
         self._camera, self._model, self._inference, self._deliver = camera, model, inference, deliver
+        self._demand = Demand(camera.options, camera.all_shapes, inference.manifest)
         self._halted = threading.Event()
         self._changed = threading.Condition()
         """Guards the fields below, and is notified whenever the reader has changed one."""
@@ -92,7 +94,10 @@ class LocalDecoder(threading.Thread):
         audits = self._inference.audits
         crop_input, deadline = self._inference.crop_input, self._inference.maker.deadline
         options = self._camera.options
-        for selected in select_frames(recording, options, None, crop_input, deadline, recording.scene):
+        frames = select_frames(
+            recording, options, None, crop_input, deadline, recording.scene, lambda: self._demand
+        )
+        for selected in frames:
             frame = selected.frame
             motion = PackedMotion.pack(selected.motion)
             meta = FrameMeta(
@@ -125,7 +130,10 @@ class LocalDecoder(threading.Thread):
         )
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
         schedule = DetectionSchedule(
-            options.detect_every or "auto", crop_input=inference.crop_input, deadline=inference.maker.deadline
+            options.detect_every or "auto",
+            crop_input=inference.crop_input,
+            deadline=inference.maker.deadline,
+            demand=lambda: self._demand,
         )
         degradation = DegradationWatch()
         for item in stream:

@@ -30,6 +30,7 @@ class LocalInference:
         device: int | None,
         deliver: Callable[[Future[InferenceResult]], None],
     ) -> None:
+        self.manifest = bundle.manifest
         self.audits = AuditSchedule()
         self.maker, self._deliver = RequestMaker(self.audits), deliver
         teacher = bundle.teacher() if is_guarded(bundle.manifest, options) else None

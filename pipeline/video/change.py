@@ -66,8 +66,14 @@ class ChangeDetector:
 
     def has_changed(self, frame: Frame) -> bool:
         """Returns whether the frame differs from the reference in more than a few restless cells."""
+        return bool(self.changed_places(frame).any())
+
+    def changed_places(self, frame: Frame) -> NDArray[np.bool_]:
+        """Returns a (rows, columns) mask of where the upright picture has changed, less restless cells."""
         changed = self._compare(frame).changed
-        return not _is_small(changed) or bool((self._activity[changed] < _RESTLESS_SECONDS).any())
+        if _is_small(changed):
+            changed = changed & (self._activity < _RESTLESS_SECONDS)
+        return np.ascontiguousarray(frame.upright(changed))
 
     def set_reference(self, frame: Frame, seconds: float) -> None:
         """Makes `frame` the reference. It comes `seconds` after the previous reference."""

@@ -11,21 +11,22 @@ from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.video.change import ChangeDetector
 from tracklane.pipeline.video.far.planner import CropPlanner
 from tracklane.pipeline.video.frames import Frame
+from tracklane.pipeline.video.pace import BRISK, NEAREST_STEP, Demand, Pacer
 
-AUTO_INTERVAL_SECONDS = 1 / 3
-"""The time between detections while the picture changes, with `detect_every: auto`."""
+AUTO_INTERVAL_SECONDS = BRISK.seconds
+"""The time between detections that a machine should be sized for: that of a camera that is busy counting."""
 MAX_INTERVAL_SECONDS = 5.0
 """The time between detections while no change is noticed. Something too small to notice waits this long."""
-_MAX_STILL_SECONDS = 60.0
-"""While frames are `still`, and so known to hold nothing new, that time doubles until it reaches this."""
+MAX_STILL_SECONDS = 60.0
+"""The time between detections while frames are `still`, and so are known to hold nothing new."""
+_FIRST_STILL_SECONDS = 20.0
+"""The same for the first of those, which settles any track that was in doubt when the scene came to rest."""
 _CHECK_SECONDS = 0.1
 """How often a still scene is checked for change."""
 _MIN_LOOK_SECONDS = 0.07
 """The least time between two looks for far objects, in which one moves enough to show."""
 _SLOW_LOOK_SECONDS = 2 / 3
 """The time between those looks while nothing changes, or nothing but what is near."""
-_NEAREST_STEP = 0.45
-"""Just under half a step picks the frame nearest to a deadline, and the later of two that are as near."""
 _SPIKE_SHARE = 0.15
 """The rise in `MotionField.unexplained` above its recent peak that triggers an immediate check for change.
 
@@ -38,7 +39,8 @@ _BASELINE_SECONDS = 2.0
 class DetectionSchedule:
     """Decides which of one camera's frames go to the detector.
 
-    It sees only the video, never the clock, so a file's choice is the same on every run and machine.
+    It sees only the video and the settings, never the clock, so a file's choice is the same on every run and
+    machine.
     """
 
     def __init__(
@@ -47,11 +49,17 @@ class DetectionSchedule:
         start: ResumePoint | None = None,
         crop_input: Callable[[], InputSpec | None] = lambda: None,
         deadline: Callable[[], float] = lambda: math.inf,
+        demand: Callable[[], Demand] = Demand,
     ) -> None:
         """`crop_input` returns the input of the camera's model, or None while it is to get no crops.
 
         `deadline` returns the timestamp by which the model itself asks for another frame, as `motion` does.
+        `demand` returns the camera's current settings and model.
         """
+        self._demand = demand
+        self._options = demand().options
+        """The settings at the last detection."""
+        self._pacer = Pacer()
         self._deadline = deadline
         self._detect_every = detect_every
         self._crop_input = crop_input
@@ -60,10 +68,11 @@ class DetectionSchedule:
         self.watch = ChangeDetector(start.restless_cells if start else ())
         self.frames_undetected = start.frames_undetected if start else 0
         self._due = start is None
-        self._unconfirmed = False
-        """Whether the last detections may hold something new, which another detection must confirm."""
+        self._changing = False
+        """Whether the last detected frame differed from the one before. It may hold something to confirm."""
         self._pts = self._detected_pts = self._checked_pts = start.keyframe.pts if start else 0.0
-        self._still_since = self._pts
+        self._detected_at_rest = False
+        """Whether the last detection was a periodic one of a `still` frame."""
         self._baseline_unexplained: float | None = None
 
     @property
@@ -91,8 +100,6 @@ class DetectionSchedule:
         step = frame.pts - self._pts
         self._pts = frame.pts
         self.frames_undetected += 1
-        if not frame.still:
-            self._still_since = frame.pts
         was_due = self._due
         self._due |= frame.first
         if self._detect_every != "auto":
@@ -100,7 +107,7 @@ class DetectionSchedule:
         elif motion is None:
             self._due = True
         elif not self._due:
-            self._due = self._needs_detecting(frame, step, self._has_spike(frame, motion, step))
+            self._due = self._needs_detecting(frame, motion, step)
         if frame.decoded.damaged or frame.decoded.skipped:
             return False
         if not frame.still and self._should_look(frame, step, newly_due=self._due and not was_due):
@@ -112,46 +119,57 @@ class DetectionSchedule:
     def detected(self, frame: Frame) -> None:
         """Records that `frame` was sent to the detector."""
         if self._detect_every == "auto":
-            self._unconfirmed = self.watch.has_changed(frame)
+            demand, changed = self._demand(), self.watch.changed_places(frame)
+            if self._changing and not frame.first:
+                self._pacer.carry_on(changed, demand)
+            else:
+                self._pacer.begin()
+            self._detected_at_rest = frame.still and not self._changing
+            self._changing, self._options = bool(changed.any()), demand.options
             self.watch.set_reference(frame, frame.pts - self._detected_pts)
         self._due = False
         self.frames_undetected = 0
         self._detected_pts = frame.pts
 
     def _should_look(self, frame: Frame, step: float, newly_due: bool) -> bool:
-        """Returns whether to look for far objects in this frame. Looks keep in step with detections."""
+        """Returns whether to look for far objects in this frame. Looks keep step with brisk detections."""
         waited = frame.pts - self._looked_pts
         in_step = newly_due and self._detect_every == "auto" and waited > _MIN_LOOK_SECONDS
-        in_step = in_step and not self.far.only_near
+        in_step = in_step and not self.far.only_near and (self._pacer.pace is BRISK or not self._changing)
         interval = _SLOW_LOOK_SECONDS if self.far.still or self.far.only_near else AUTO_INTERVAL_SECONDS
-        if in_step or waited + _NEAREST_STEP * step > interval:
+        if in_step or waited + NEAREST_STEP * step > interval:
             self._looked_pts = frame.pts
             return True
         return False
 
-    def _needs_detecting(self, frame: Frame, step: float, spike: bool) -> bool:
+    def _needs_detecting(self, frame: Frame, motion: MotionField, step: float) -> bool:
         """Returns whether `detect_every: auto` calls for detection, as time is up or the picture changed.
 
-        `step` is the seconds since the frame before, and `spike` is the result of `_has_spike`.
+        `step` is the seconds since the frame before.
         """
-        nearest = frame.pts + _NEAREST_STEP * step
-        if nearest > self._deadline():
-            return True
-        waited = nearest - self._detected_pts
-        if waited > (AUTO_INTERVAL_SECONDS if self._unconfirmed else self._quiet_interval()):
+        nearest = frame.pts + NEAREST_STEP * step
+        spike = self._has_spike(frame, motion, step)
+        if self._changing:
+            time_is_up = self._pacer.advance(step, motion)
+        else:
+            time_is_up = nearest - self._detected_pts > self._quiet_interval(frame)
+        if time_is_up or nearest > self._deadline():
             return True
         if frame.still:
-            return False
-        since_check = nearest - max(self._checked_pts, self._detected_pts)
-        if spike or (not self._unconfirmed and since_check > _CHECK_SECONDS):
+            return self._demand().options != self._options
+        is_watching = not self._changing or self._pacer.awaits_approach
+        if spike or (is_watching and nearest - max(self._checked_pts, self._detected_pts) > _CHECK_SECONDS):
             self._checked_pts = frame.pts
+            if self._changing and not spike:
+                return self._pacer.is_near_shape(self.watch.changed_places(frame))
             return self.watch.has_changed(frame)
         return False
 
-    def _quiet_interval(self) -> float:
+    def _quiet_interval(self, frame: Frame) -> float:
         """Returns the seconds between detections while nothing changes."""
-        still_for = self._detected_pts - self._still_since
-        return min(max(still_for, MAX_INTERVAL_SECONDS), _MAX_STILL_SECONDS)
+        if not frame.still:
+            return MAX_INTERVAL_SECONDS
+        return MAX_STILL_SECONDS if self._detected_at_rest else _FIRST_STILL_SECONDS
 
     def _has_spike(self, frame: Frame, motion: MotionField, step: float) -> bool:
         """Returns whether the share of this frame with unknown motion is well above its recent peak."""

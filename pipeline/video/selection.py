@@ -15,6 +15,7 @@ from tracklane.pipeline.video.clips import warn_of_assumed_rate
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.nvdec import Nvdec
+from tracklane.pipeline.video.pace import Demand
 from tracklane.pipeline.video.recording import Recording
 from tracklane.pipeline.video.schedule import DetectionSchedule
 from tracklane.pipeline.video.still.scene import StillScene
@@ -89,18 +90,19 @@ def select_frames(
     crop_input: Callable[[], InputSpec | None] = lambda: None,
     deadline: Callable[[], float] = lambda: math.inf,
     scene: StillScene | None = None,
+    demand: Callable[[], Demand] = Demand,
 ) -> Iterator[SelectedFrame]:
-    """Yields a recording's frames. Only the video decides which are detected, so every run chooses the same.
+    """Yields a recording's frames. Timing has no say in which are detected, so every run chooses the same.
 
     At each resume point, all state that the point does not hold is dropped. Starting from a resume point
     therefore gives the same frames as playing up to it and on.
 
-    `crop_input` and `deadline` are as for `DetectionSchedule`. `scene` is the recording's.
+    `crop_input`, `deadline` and `demand` are as for `DetectionSchedule`. `scene` is the recording's.
     """
 
     def fresh_state(point: ResumePoint | None) -> tuple[MotionMeter, DetectionSchedule, FrameRateLimiter]:
         limiter = FrameRateLimiter(options.max_fps, point.next_pts if point else 0.0)
-        schedule = DetectionSchedule(options.detect_every or "auto", point, crop_input, deadline)
+        schedule = DetectionSchedule(options.detect_every or "auto", point, crop_input, deadline, demand)
         return MotionMeter(), schedule, limiter
 
     meter, schedule, limiter = fresh_state(start)

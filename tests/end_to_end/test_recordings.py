@@ -60,10 +60,11 @@ def test_every_frame_is_published_with_its_objects(run, clip):
         assert (message["width"], message["height"]) == (WIDTH, HEIGHT)
         assert message["pts"] == pytest.approx(frame / RATE)
         assert message["time"] == pytest.approx(1772353800 + frame / RATE, abs=1e-3)
-        assert message["detected_frame"] == frame // 8 * 8
+        assert 0 <= frame - message["detected_frame"] <= RATE / 2
         (red,), (blue,) = with_label(message, "red"), with_label(message, "blue")
         assert overlap(red["box"], red_box(frame)) > 0.88
         assert overlap(blue["box"], BLUE_BOX) > 0.85
+    assert len({message["detected_frame"] for message in messages}) <= 3 * FRAMES / RATE
     identities = {item["id"] for message in messages for item in message["objects"]}
     assert len(identities) == 2 and max(identities) < 2**53
     kinds = ["camera_online", *["track_started"] * 2, *["track_ended"] * 2, "source_ended"]

@@ -24,6 +24,7 @@ from tracklane.pipeline.transport.leases import Lease, LeaseLost
 from tracklane.pipeline.transport.statuses import committed_statuses
 from tracklane.pipeline.video.errors import VideoError
 from tracklane.pipeline.video.nvdec import Nvdec
+from tracklane.pipeline.video.pace import Demand
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class CameraWorker(threading.Thread):
         """None until this worker holds the camera's lease."""
         self._decoder = context  # `Thread` has a `_context` of its own from Python 3.14 on.
         self._router = Router(context.catalogue, camera.options)
+        self._shapes = camera.all_shapes
         self._nvdec = None if context.gpu is None else Nvdec(context.gpu, self._router.largest_input)
         self._halted = threading.Event()
 
@@ -79,10 +81,10 @@ class CameraWorker(threading.Thread):
     def suits(self, camera: Camera) -> bool:
         """Returns whether this worker can go on under a camera's new settings.
 
-        A new model, guard or tuning setting is applied without a restart. Any other change restarts a live
-        camera, while a recording keeps the settings that it began with.
+        A new model, guard, shape or tuning setting is applied without a restart. Any other change restarts a
+        live camera, while a recording keeps the settings that it began with.
         """
-        wanted = camera.options
+        wanted, self._shapes = camera.options, camera.all_shapes
         if wanted != self._router.options:
             changeable = {name: getattr(wanted, name) for name in ("model", "guard", *TUNING)}
             self._router.options = replace(self.camera.options, **changeable)
@@ -102,6 +104,9 @@ class CameraWorker(threading.Thread):
             Inbox(self._decoder.servers.queues, self.camera).delete()
             if self.publisher and not self.is_alive():
                 self.publisher.withdraw_requests()
+
+    def _demand(self) -> Demand:
+        return Demand(self._router.options, self._shapes, self._router.manifest())
 
     def _read_status(self) -> Status:
         (status,) = committed_statuses(self._decoder.servers.results, [self.camera])

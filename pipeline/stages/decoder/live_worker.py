@@ -105,6 +105,7 @@ class LiveWorker(CameraWorker):
             options.detect_every or "auto",
             crop_input=self._router.crop_input,
             deadline=publisher.maker.deadline,
+            demand=self._demand,
         )
         for frame in filter(None, map(limiter.keep, itertools.chain(splice.unsent, frames))):
             motion = meter.measure(frame, schedule.far.busy_crops)

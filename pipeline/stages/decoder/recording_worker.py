@@ -51,8 +51,8 @@ class RecordingWorker(CameraWorker):
         recording = open_recording(self.camera, threads, model_input, self._nvdec, start)
         crop_input, deadline = self._router.crop_input, publisher.maker.deadline
         frames = map(self._with_current_aspect, recording)
-        options = self.camera.options
-        for selected in select_frames(frames, options, start, crop_input, deadline, recording.scene):
+        options, scene = self.camera.options, recording.scene
+        for selected in select_frames(frames, options, start, crop_input, deadline, scene, self._demand):
             if replayed_to and selected.number == replayed_to.frame:
                 _check_same_place(selected, replayed_to)
             if selected.number > publisher.position.frame:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tracklane.engines.errors import UserError
-from tracklane.engines.manifest import InputSpec
+from tracklane.engines.manifest import InputSpec, Manifest
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.drift.guard import is_guarded, largest_input, reported_classes
 from tracklane.pipeline.stages.decoder.catalogue import Catalogue
@@ -43,6 +43,10 @@ class Router:
     def crop_input(self) -> InputSpec | None:
         """Returns `Route.crop_input` of the latest route, or None if there has been none."""
         return self._route.crop_input if self._route else None
+
+    def manifest(self) -> Manifest | None:
+        """Returns the manifest of the latest route's model, or None if there has been no route."""
+        return self._route.model.manifest if self._route else None
 
     def _wanted(self, catalogue: Catalogue) -> Route[ServedModel] | None:
         model = catalogue.find(self.options.model) if self.options.model else catalogue.default

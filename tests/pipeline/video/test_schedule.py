@@ -6,24 +6,45 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from msgspec import structs
 
-from tests.support.patches import HEIGHT, WIDTH, picture, texture, write_clip
+from tests.support.patches import HEIGHT, THRESHOLDS, WIDTH, picture, texture, write_clip, write_turned
+from tracklane.engines.manifest import InputSpec, Manifest, Size
+from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.domain.ground import Ground
+from tracklane.pipeline.domain.shapes import Shapes, Zone
 from tracklane.pipeline.video.motion import MotionMeter
+from tracklane.pipeline.video.pace import Demand
 from tracklane.pipeline.video.recording import Recording
 from tracklane.pipeline.video.schedule import DetectionSchedule
 
 STILL = picture(0)
 HEVC = {"codec": "libx265", "x265-params": "log-level=none"}
+TRANSFORMER = Manifest(
+    name="detr",
+    origin="",
+    importer="huggingface",
+    labels=("person",),
+    input=InputSpec("stretch", (Size(384, 672),)),
+    thresholds=THRESHOLDS,
+)
+SQUARE = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
 def busy(frame):
     return picture(frame, lambda n: [4 * n, 60, 100 + 4 * n, 220])
 
 
-def chosen(setting="auto", frames=50, rate=30, **options):
+def chosen(setting="auto", frames=50, rate=30, demand=None, quarter_turns=0, **options):
     """Returns the numbers of the frames that are detected in a clip written with these options."""
     clip = write_clip(Path("clip.mkv"), frames, rate=rate, preset="veryfast", **options)
-    meter, schedule, numbers = MotionMeter(), DetectionSchedule(setting), []
+    if quarter_turns:
+        write_turned(clip, clip := Path("turned.mp4"), quarter_turns)
+    meter, schedule, numbers = (
+        MotionMeter(),
+        DetectionSchedule(setting, demand=lambda: demand or Demand()),
+        [],
+    )
     for number, frame in enumerate(Recording(str(clip))):
         if schedule.is_due(frame, meter.measure(frame)):
             schedule.detected(frame)
@@ -32,11 +53,54 @@ def chosen(setting="auto", frames=50, rate=30, **options):
 
 
 @pytest.mark.parametrize(
-    ("rate", "setting", "step"),
-    [(30, "auto", 10), (25, "auto", 8), (7, "auto", 2), (1, "auto", 1), (30, 5, 5)],
+    ("rate", "setting", "first_step", "step"),
+    [(30, "auto", 10, 15), (10, "auto", 3, 5), (4, "auto", 1, 1), (1, "auto", 1, 1), (30, 5, 5, 5)],
 )
-def test_a_busy_scene_is_detected_steadily(rate, setting, step):
-    assert chosen(setting, rate=rate, draw=busy) == list(range(0, 50, step))
+def test_a_busy_scene_is_confirmed_soon_and_then_detected_steadily(rate, setting, first_step, step):
+    assert chosen(setting, rate=rate, draw=busy) == [0, *range(first_step, 50, step)]
+
+
+@pytest.mark.parametrize(
+    ("demand", "step"),
+    [
+        (Demand(model=TRANSFORMER), 18),
+        (Demand(model=structs.replace(TRANSFORMER, importer="onnx_file")), 15),
+        (Demand(shapes=Shapes({"near": ((0.3, 0), (0.3, 1))}), model=TRANSFORMER), 10),
+        (Demand(shapes=Shapes({"far": ((0.9, 0), (0.9, 1))})), 15),
+        (Demand(shapes=Shapes(zones={"all": Zone(list(SQUARE))})), 10),
+        (Demand(shapes=Shapes(ignore={"all": list(SQUARE)})), 15),
+        (Demand(CameraOptions(ground=Ground(SQUARE, SQUARE))), 10),
+    ],
+    ids=["costly model", "cheap model", "near a line", "far from it", "in a zone", "in a mask", "speeds"],
+)
+def test_the_pace_suits_the_model_and_what_is_counted(demand, step):
+    assert chosen(demand=demand, draw=busy) == [0, *range(10, 50, step)]
+
+
+@pytest.mark.parametrize(("line", "step"), [(((0, 0.7), (1, 0.7)), 10), (((0, 0.1), (1, 0.1)), 15)])
+def test_lines_are_on_the_upright_picture(line, step):
+    demand = Demand(shapes=Shapes({"line": line}))
+    assert chosen(demand=demand, draw=busy, quarter_turns=1) == [0, *range(10, 50, step)]
+
+
+def test_something_that_appears_at_a_line_cuts_a_long_gap_short():
+    def draw(frame):
+        pixels = busy(frame)
+        if frame >= 28:
+            pixels[100:140, 580:600] = texture(40, 20, frame)
+        return pixels
+
+    demand = Demand(shapes=Shapes({"door": ((0.9, 0), (0.9, 1))}))
+    assert chosen(demand=demand, draw=draw) == [0, 10, 25, 28, 38, 48]
+
+
+@pytest.mark.parametrize("encoding", [{}, HEVC], ids=["vectors", "flow"])
+def test_something_fast_is_detected_more_often(encoding):
+    def draw(frame):
+        return picture(frame, lambda n: [14 * n, 60, 160 + 14 * n, 220])
+
+    gaps = np.diff(chosen(frames=34, draw=draw, **encoding))
+    assert len(gaps) >= 4 and gaps[1:].min() >= 5 and gaps[1:].max() <= 7
 
 
 def test_a_still_scene_is_detected_rarely_despite_noise_and_keyframes():
@@ -45,7 +109,7 @@ def test_a_still_scene_is_detected_rarely_despite_noise_and_keyframes():
     assert chosen(frames=320, draw=lambda frame: noisy[frame % 7], b="500k") == [0, 10, 160, 310]
 
 
-def test_still_frames_are_detected_ever_more_rarely_and_their_pixels_are_left_alone():
+def test_still_frames_are_detected_once_a_minute_and_their_pixels_are_left_alone():
     clip = write_clip(Path("clip.mkv"), 2, draw=lambda frame: busy(20 * frame))
     same, other = Recording(str(clip))
     meter, schedule, times = MotionMeter(), DetectionSchedule("auto"), []
@@ -56,7 +120,20 @@ def test_still_frames_are_detected_ever_more_rarely_and_their_pixels_are_left_al
         if schedule.is_due(shown, meter.measure(shown)):
             schedule.detected(frame)
             times.append(frame.pts)
-    assert times == pytest.approx([0, 0.3, 5.3, 10.6, 21.2, 42.4, 84.8, 144.8, 204.8, 250])
+    assert times == pytest.approx([0, 0.3, 20.3, 80.3, 140.3, 200.3, 250])
+
+
+def test_new_settings_do_not_wait_for_a_still_scene_s_next_detection():
+    (same,) = Recording(str(write_clip(Path("clip.mkv"), 1)))
+    meter, times, demand = MotionMeter(), [], Demand()
+    schedule = DetectionSchedule("auto", demand=lambda: demand)
+    for tick in range(40):
+        demand = Demand(CameraOptions(min_score=0.3 if tick < 20 else 0.2))
+        frame = replace(same, pts=tick / 10, first=tick == 0, still=tick > 0)
+        if schedule.is_due(frame, meter.measure(frame)):
+            schedule.detected(frame)
+            times.append(frame.pts)
+    assert times == pytest.approx([0, 0.3, 2])
 
 
 def test_something_large_and_faint_shows_through_noise_and_drifting_exposure():
