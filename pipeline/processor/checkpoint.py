@@ -1,6 +1,8 @@
 """What a camera's processor saves with each commit, so that another worker can carry on from there."""
 
+import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import CounterState
@@ -10,7 +12,11 @@ from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.stage_messages import RequestId
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.tracking.algorithm import Tracker
-from tracklane.pipeline.tracking.state import TrackerState
+from tracklane.pipeline.tracking.records import TRACK
+from tracklane.pipeline.tracking.state import TrackerState, from_columns, to_columns
+
+_DOUBLE_FIELDS = [name for name in TRACK.names or () if TRACK[name].base == np.float64]
+_HIGH_HALF = np.uint64(0xFFFFFFFF_00000000)
 
 
 class Pause(Struct, frozen=True):
@@ -43,3 +49,10 @@ class Checkpoint(Struct, kw_only=True):
     pts: float | None = None
     """The timestamp that the tracks have reached. None means that of the newest published frame."""
     pause: Pause | None = None
+
+    def rounded(self) -> "Checkpoint":
+        """Returns a copy that compresses better, since its tracks' numbers keep only six digits."""
+        tracks = from_columns(self.tracker.columns, np.zeros(len(self.tracker.labels), np.int64))
+        for name in _DOUBLE_FIELDS:
+            tracks[name].view(np.uint64)[...] &= _HIGH_HALF
+        return replace(self, tracker=replace(self.tracker, columns=to_columns(tracks)))

@@ -120,7 +120,9 @@ def private_redis(
 
         results = start_results(port)
         servers.append(results)
-        queues = _Server("queues", scratch, scratch, ["--port", "0"])
+        queues = _Server(
+            "queues", scratch, scratch, ["--port", "0", "--hz", "2"]
+        )  # It has few timers to run.
         servers.append(queues)
         if not results.await_ready():
             if not asked and not _free_port(port):  # Another run took it in the same moment.
@@ -145,7 +147,8 @@ def private_redis(
                 owner_url=owner_url,
             )
             state.publish(address)
-        yield RedisServers(public_url, owner_url, queue_url, servers, packs_log=durable)
+        socket_url = f"unix://{admin.OWNER_USER}:{password}@{results.socket}"  # It is cheaper than TCP.
+        yield RedisServers(public_url, socket_url, queue_url, servers, packs_log=durable)
 
 
 def server_on_path() -> str | None:

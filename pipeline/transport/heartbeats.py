@@ -1,6 +1,8 @@
 """Stores and lists heartbeats. A process that stops announcing its own is forgotten within seconds."""
 
 import contextlib
+import functools
+import os
 import time
 from collections.abc import Sequence
 from typing import Literal, overload
@@ -20,6 +22,7 @@ from tracklane.pipeline.domain.heartbeats import (
 )
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.batching import checked, execute_all
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
 from tracklane.pipeline.transport.request_queues import ServedModel
@@ -74,6 +77,7 @@ class InferenceHeartbeat(WorkerHeartbeat, kw_only=True, tag="inference"):
         return round(self.batch_sizes.total)
 
 
+_process = functools.cache(psutil.Process)
 _decoder = msgspec.json.Decoder(
     DecoderHeartbeat | InferenceHeartbeat | TrackerHeartbeat | RunHeartbeat | ModelRequest
 )
@@ -82,11 +86,10 @@ _decoder = msgspec.json.Decoder(
 def announce(client: RedisClient, heartbeat: Heartbeat, milliseconds: int = LEASE_MILLISECONDS) -> None:
     """Stores this process's heartbeat, with its current CPU time and memory, for so many milliseconds."""
     heartbeat.cpu_seconds = time.process_time()
-    heartbeat.memory_bytes = psutil.Process().memory_info().rss
+    heartbeat.memory_bytes = _process(os.getpid()).memory_info().rss
     text = msgspec.json.encode(heartbeat)
-    client.eval(
-        _FORGET_EXPIRED + _STORE, 2, *keys.heartbeats(heartbeat.role), heartbeat.id, text, milliseconds
-    )
+    arguments = *keys.heartbeats(heartbeat.role), heartbeat.id, text, milliseconds
+    checked(execute_all(client, [("EVAL", _FORGET_EXPIRED + _STORE, 2, *arguments)]))
 
 
 def retire(client: RedisClient, heartbeat: Heartbeat) -> None:
@@ -106,16 +109,12 @@ def working(client: RedisClient, role: StageRole) -> Sequence[WorkerHeartbeat]: 
 def working(client: RedisClient, role: str) -> Sequence[Heartbeat]: ...
 def working(client: RedisClient, role: str) -> Sequence[Heartbeat]:
     """The current heartbeats of one role, the longest-running process first."""
-    found: list[Heartbeat] = []
-    for text in client.eval(_FORGET_EXPIRED + _LIST, 2, *keys.heartbeats(role)):
-        with contextlib.suppress(msgspec.DecodeError):  # Another release's may be unreadable.
-            found.append(_decoder.decode(text))
-    return sorted(found, key=lambda heartbeat: heartbeat.started)
+    return _read(client, [role])
 
 
 def all_workers(client: RedisClient) -> list[WorkerHeartbeat]:
     """The current heartbeats of the workers of all three stages."""
-    return [worker for stage in STAGES for worker in working(client, stage)]
+    return [each for each in _read(client, STAGES) if isinstance(each, WorkerHeartbeat)]
 
 
 def find_run(client: RedisClient, run_id: str | None) -> RunHeartbeat | None:
@@ -123,3 +122,16 @@ def find_run(client: RedisClient, run_id: str | None) -> RunHeartbeat | None:
     if run_id is None:
         return None
     return next((run for run in working(client, "run") if run.id == run_id), None)
+
+
+def _read(client: RedisClient, roles: Sequence[str]) -> list[Heartbeat]:
+    """The current heartbeats of these roles in one round trip, by role and then from the oldest process."""
+    commands = [("EVAL", _FORGET_EXPIRED + _LIST, 2, *keys.heartbeats(role)) for role in roles]
+    everyone: list[Heartbeat] = []
+    for texts in checked(execute_all(client, commands)):
+        found = []
+        for text in texts:
+            with contextlib.suppress(msgspec.DecodeError):  # Another release's may be unreadable.
+                found.append(_decoder.decode(text))
+        everyone += sorted(found, key=lambda heartbeat: heartbeat.started)
+    return everyone

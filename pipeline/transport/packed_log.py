@@ -36,7 +36,7 @@ _NOT_A_COMMAND = b"\0"
 
 def pack_messages(messages: Sequence[bytes]) -> bytes:
     """Compresses the JSON messages of one commit."""
-    compressor = zlib.compressobj(1, zlib.DEFLATED, _WINDOW_BITS, _MEMORY_LEVEL, zdict=_DICTIONARY)
+    compressor = zlib.compressobj(3, zlib.DEFLATED, _WINDOW_BITS, _MEMORY_LEVEL, zdict=_DICTIONARY)
     return compressor.compress(b"\n".join(messages)) + compressor.flush()
 
 

@@ -157,8 +157,10 @@ class TrackedCamera:
         is_due = has_changed and time.monotonic() >= self._next_log
         logs_state = bool(not live or output.events or not output.frames or is_due)
         checkpoint = b""
-        if has_changed or logs_state:
-            checkpoint = encode_stored(self._processor.checkpoint(), compress=live and logs_state)
+        if live and logs_state:
+            checkpoint = encode_stored(self._processor.checkpoint().rounded(), compress=True)
+        elif has_changed or logs_state:
+            checkpoint = encode_stored(self._processor.checkpoint(), compress=False)
         if live:
             self._context.recent.add(self.camera.name, self._status, checkpoint)
         return Commit(
@@ -259,5 +261,8 @@ def commit_sessions(servers: Servers, sessions: list[TrackedCamera]) -> None:
     outcomes = commit_all(servers.results, [(session.store, commit) for session, commit in ready])
     for (session, commit), outcome in zip(ready, outcomes, strict=True):
         session.finish_commit(commit, outcome)
-    trims = [(each.inbox, oldest) for each in sessions if (oldest := each.advance_trim_point())]
+    # A still camera has a checkpoint once a second, which is often enough to trim its few entries.
+    only_repeated = {session for session, commit in ready if not commit.checkpoint}
+    trimmed = (each for each in sessions if each not in only_repeated)
+    trims = [(each.inbox, oldest) for each in trimmed if (oldest := each.advance_trim_point())]
     discard_before(servers.queues, trims)
