@@ -180,13 +180,17 @@ class ResultSender:
     """Sends detections to the cameras' inboxes."""
 
     def __init__(self, client: RedisClient) -> None:
+        self._client = client
         self._script = client.register_script(_SEND_RESULT)
 
     def send(self, request: InferenceRequest, result: InferenceResult) -> None:
         """Gives a result to the camera's tracker, and tells its decoder that the request is answered."""
         answered = b"" if request.audit else encode(request.request_id)  # No decoder waits for an audit.
-        self._script(_Keys.of(request.camera, request.added), [encode(result), answered])
+        self._send(_Keys.of(request.camera, request.added), result, answered)
 
     def send_own(self, camera: Camera, result: InferenceResult) -> None:
         """Gives the camera's tracker a result that its decoder has worked out without inference."""
-        self._script(_Keys.of(camera.name, camera.added), [encode(result), b""])
+        self._send(_Keys.of(camera.name, camera.added), result, b"")
+
+    def _send(self, camera_keys: _Keys, result: InferenceResult, answered: bytes) -> None:
+        checked(call_all(self._client, self._script, [(camera_keys, [encode(result), answered])]))

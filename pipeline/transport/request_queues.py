@@ -19,6 +19,7 @@ from tracklane.engines.manifest import Manifest, Size
 from tracklane.pipeline.domain.stage_messages import InferenceRequest, QueueEntry, decode_request, encode
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.batching import Command, checked, execute_all
 from tracklane.pipeline.transport.connection import RedisClient, is_logged_or_replicated
 from tracklane.pipeline.transport.reader import block_milliseconds
 
@@ -130,11 +131,10 @@ def is_waiting(client: RedisClient, entry: QueueEntry) -> bool:
 
 def withdraw(client: RedisClient, entries: Sequence[QueueEntry]) -> None:
     """Removes requests from their queues."""
-    pipeline = client.pipeline(transaction=False)
-    for entry in entries:
-        pipeline.delete(entry.pixels_key)
-        pipeline.xdel(entry.queue, entry.id).xack(entry.queue, _GROUP, entry.id)
-    pipeline.execute()
+    commands: list[Command] = []
+    for queue, entry_id, pixels_key in entries:
+        commands += [("DEL", pixels_key), ("XDEL", queue, entry_id), ("XACK", queue, _GROUP, entry_id)]
+    checked(execute_all(client, commands))
 
 
 class RequestQueues:
@@ -208,11 +208,9 @@ class RequestQueues:
         entries = [
             QueueEntry(key, entry_id, fields[b"k"].decode()) for entry_id, fields in replies if b"k" in fields
         ]
-        pipeline = self._client.pipeline(transaction=False)
-        for entry in entries:
-            pipeline.hmget(entry.pixels_key, "m", "p")
+        stored = execute_all(self._client, [("HMGET", entry.pixels_key, "m", "p") for entry in entries])
         jobs = []
-        for entry, (header, pixels) in zip(entries, pipeline.execute(), strict=True):
+        for entry, (header, pixels) in zip(entries, checked(stored), strict=True):
             if header:
                 request = decode_request(header)
                 jobs.append(Job(entry, request, np.frombuffer(pixels, np.uint8).reshape(*request.content, 3)))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -63,6 +64,10 @@ class TrackedCamera:
         self._servers, self._context = servers, context
         self._last_entry_time = self._last_silence_check = time.monotonic()
         self._suspected_lost: QueueEntry | None = None
+        self._frames: list[bytes] = []
+        self._events: list[bytes] = []
+        self._frame_times: list[float] = []
+        """These three are of the messages that have not been committed yet."""
         self._committed_status = b""
         self._committed_revision = -1
         self._next_log = -math.inf
@@ -151,11 +156,15 @@ class TrackedCamera:
         if (status := self._status.to_json()) == self._committed_status:
             return None
         output, live = self._processor.output, self.camera.live
+        self._frames += output.frames_as_json()
+        self._events += map(msgspec.json.encode, output.events)
+        self._frame_times += [frame.time for frame in output.frames]
+        output.clear()
         has_changed = self._processor.revision != self._committed_revision
         # Without events, a checkpoint differs from the logged one only in where the objects have got to.
         # A live camera can do without that, as after any gap. A recording's results must never differ.
         is_due = has_changed and time.monotonic() >= self._next_log
-        logs_state = bool(not live or output.events or not output.frames or is_due)
+        logs_state = bool(not live or self._events or not self._frames or is_due)
         checkpoint = b""
         if live and logs_state:
             checkpoint = encode_stored(self._processor.checkpoint().rounded(), compress=True)
@@ -164,8 +173,8 @@ class TrackedCamera:
         if live:
             self._context.recent.add(self.camera.name, self._status, checkpoint)
         return Commit(
-            frames=output.frames_as_json(),
-            events=list(map(msgspec.json.encode, output.events)),
+            frames=self._frames,
+            events=self._events,
             status=status,
             checkpoint=checkpoint,
             progress=encode_progress(self._status),
@@ -177,9 +186,9 @@ class TrackedCamera:
         if outcome is Outcome.DONE:
             if self.camera.live:
                 now = time.time()
-                for frame in self._processor.output.frames:
-                    self._context.delays.add(now - frame.time)
-            self._processor.output.clear()
+                for arrived in self._frame_times:
+                    self._context.delays.add(now - arrived)
+            self._frames, self._events, self._frame_times = [], [], []
             self._committed_status, self._committed_revision = commit.status, self._processor.revision
             if commit.logs_state:
                 self._next_log = time.monotonic() + _LOG_SECONDS
@@ -253,16 +262,20 @@ class TrackedCamera:
         return not request_queues.is_waiting(self._servers.queues, request)
 
 
-def commit_sessions(servers: Servers, sessions: list[TrackedCamera]) -> None:
-    """Commits the cameras' results and then trims their inboxes, in two round trips in all."""
-    ready = [(each, commit) for each in sessions if not each.broken and (commit := each.pending_commit())]
+def commit_sessions(servers: Servers, sessions: Iterable[TrackedCamera]) -> None:
+    """Commits the cameras' results and then trims their inboxes, in two round trips in all.
+
+    Each camera's results are encoded before the next is taken from `sessions`. If that tracks them one by
+    one, their objects are therefore still in the CPU's cache.
+    """
+    commits = {each: each.pending_commit() for each in sessions if not each.broken}
+    ready = [(session, commit) for session, commit in commits.items() if commit]
     for session, _ in ready:
         session.broken = True  # Until the outcome is known. After an error, only Redis knows what happened.
     outcomes = commit_all(servers.results, [(session.store, commit) for session, commit in ready])
     for (session, commit), outcome in zip(ready, outcomes, strict=True):
         session.finish_commit(commit, outcome)
     # A still camera has a checkpoint once a second, which is often enough to trim its few entries.
-    only_repeated = {session for session, commit in ready if not commit.checkpoint}
-    trimmed = (each for each in sessions if each not in only_repeated)
+    trimmed = (session for session, commit in commits.items() if commit is None or commit.checkpoint)
     trims = [(each.inbox, oldest) for each in trimmed if (oldest := each.advance_trim_point())]
     discard_before(servers.queues, trims)

@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tracklane.pipeline.cluster.ownership import Ownership, Scope
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.heartbeats import Heartbeat, TrackerHeartbeat
+from tracklane.pipeline.domain.stage_messages import InboxEntry
 from tracklane.pipeline.stages.tracker.session import TrackedCamera, TrackerContext, commit_sessions
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import Servers
@@ -103,21 +104,24 @@ class TrackerStage:
         sessions = [each for each in sessions if not each.broken]
         cursors = [(each.inbox, each.cursor) for each in sessions]
         inboxes = read_inboxes(self._servers.queues, cursors, wait_seconds)
-        now, unix_time = time.monotonic(), time.time()
-        gather_seconds = min(
-            _GATHER_SECONDS, _GATHER_SECONDS_PER_CAMERA * (len(self._ownership.sessions) - 1)
-        )
-        handled, frames = [], 0
-        for session, entries in zip(sessions, inboxes, strict=True):
-            if not entries and self._can_wait and not session.has_chores(now):
-                continue
-            handled.append(session)
-            frames -= session.frames_tracked
-            session.handle(entries, now, gather_seconds)
-            frames += session.frames_tracked
-            if entries and session.camera.live:
-                self._longest_wait = max(self._longest_wait, unix_time - entries[-1].id.seconds)
-        commit_sessions(self._servers, handled)
-        if frames:
+        now = time.monotonic()
+        arrivals = {
+            session: entries
+            for session, entries in zip(sessions, inboxes, strict=True)
+            if entries or not self._can_wait or session.has_chores(now)
+        }
+        frames_before = sum(each.frames_tracked for each in arrivals)
+        commit_sessions(self._servers, self._track(arrivals, now))
+        if frames := sum(each.frames_tracked for each in arrivals) - frames_before:
             self.heartbeat.work_seconds.add((time.monotonic() - now) / frames, times=frames)
         return now
+
+    def _track(self, arrivals: dict[TrackedCamera, list[InboxEntry]], now: float) -> Iterator[TrackedCamera]:
+        """Gives each session its entries, and then yields it."""
+        others, unix_time = len(self._ownership.sessions) - 1, time.time()
+        gather_seconds = min(_GATHER_SECONDS, _GATHER_SECONDS_PER_CAMERA * others)
+        for session, entries in arrivals.items():
+            session.handle(entries, now, gather_seconds)
+            if entries and session.camera.live:
+                self._longest_wait = max(self._longest_wait, unix_time - entries[-1].id.seconds)
+            yield session
