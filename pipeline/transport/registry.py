@@ -12,7 +12,7 @@ from tracklane.pipeline.domain.cameras import MAX_CAMERAS, Camera, run_name
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.batching import call_all, checked
+from tracklane.pipeline.transport.batching import ScriptCall, call_all, checked
 from tracklane.pipeline.transport.connection import RedisClient, now_microseconds
 from tracklane.pipeline.transport.results import open_state
 from tracklane.pipeline.transport.statuses import decode_stored, last_status
@@ -81,7 +81,7 @@ class Registry:
         While nothing changes, this costs one small read and returns the same object.
         """
         new_epoch = secrets.token_hex(8) if self._restores else ""
-        calls = [(_KEYS, [self._revision, new_epoch])]
+        calls: list[ScriptCall] = [(_KEYS, [self._revision, new_epoch])]
         ((epoch, revision, texts),) = checked(call_all(self._client, self._read, calls))
         if self._restores and self._epoch not in (None, epoch):
             self._restore()

@@ -9,9 +9,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.patches import THRESHOLDS
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import free_port, redis_server, succeeds, wait_for
 from tracklane.engines.colours import SIGNATURE_LENGTH
 from tracklane.engines.detections import Detections
 from tracklane.engines.manifest import Size
@@ -31,8 +33,8 @@ from tracklane.pipeline.stages.tracker import session
 from tracklane.pipeline.stages.tracker.session import TrackedCamera, TrackerContext, commit_sessions
 from tracklane.pipeline.supervisor.private_redis import private_redis
 from tracklane.pipeline.supervisor.state_folder import StateFolder
-from tracklane.pipeline.transport import keys
-from tracklane.pipeline.transport.connection import Servers
+from tracklane.pipeline.transport import keys, packed_log
+from tracklane.pipeline.transport.connection import Servers, connect
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.statuses import committed_statuses
@@ -185,8 +187,8 @@ def test_a_damaged_log_keeps_the_frames_before_the_damage_and_leaves_no_gap(open
         rig.play(20)
         place = rig.logged_bytes() + 200
         rig.play(20)
-    (log,) = Path("state").glob("appendonlydir/*.incr.aof")
-    content = log.read_bytes()
+        (log,) = Path("state").glob("appendonlydir/*.incr.aof")
+        content = log.read_bytes()
     before, after = content[:place], content[place + 1 :]
     ends = {
         "cut short": b"",
@@ -198,3 +200,24 @@ def test_a_damaged_log_keeps_the_frames_before_the_damage_and_leaves_no_gap(open
         assert rig.session.frames_tracked == 20
         rig.play(5)
         assert [each["frame"] for each in messages_in(rig.client, TRACKS)] == list(range(25))
+
+
+def test_any_redis_can_load_the_log_of_a_run_that_was_stopped(open_rig):
+    with open_rig() as rig:
+        rig.play(20)
+        entries = rig.client.xrange(TRACKS)
+    with redis_server("state", "--appendonly", "yes") as url:
+        assert wait_for(lambda: succeeds(lambda: connect(url).xrange(TRACKS))) == entries
+
+
+@given(
+    st.lists(st.sampled_from([b"*0", b"*1", b"*-1", b"$-1", b"$1", b"x", b":1", b"+x", b"-x", b"\0", b""]))
+)
+def test_no_rubbish_at_the_end_of_a_log_is_lost_or_stops_its_unpacking(tmp_path_factory, lines):
+    folder, command, rubbish = tmp_path_factory.mktemp("log"), b"*1\r\n$4\r\nPING\r\n", b"\r\n".join(lines)
+    (folder / "log").write_bytes(command + rubbish)
+    packed_log.unpack(folder / "log", folder / "unpacked")
+    unpacked = (folder / "unpacked").read_bytes()
+    assert unpacked.startswith(command) and unpacked.replace(b"\0", b"") == command + rubbish.replace(
+        b"\0", b""
+    )
