@@ -15,7 +15,6 @@ from tracklane.pipeline.transport import packed_log
 log = logging.getLogger(__name__)
 
 _FOLDER = "appendonlydir"
-_MANIFEST = "appendonly.aof.manifest"
 _COPY = "damaged.aof"
 
 
@@ -56,8 +55,9 @@ def repair(state: Path, server_program: str) -> None:
     size = parts[-1].stat().st_size
     copy = folder / f"{_COPY}.partial"
     shutil.copyfile(parts[-1], copy)
-    # The server's program is also its checker, when it is called by that name.
-    command = ["redis-check-aof", "--fix", str(folder / _MANIFEST)]
+    # The server's program is also its checker, when it is called by that name. It gets the last file
+    # alone, since given the whole log, Valkey 9's takes its own snapshot for damage.
+    command = ["redis-check-aof", "--fix", str(parts[-1])]
     subprocess.run(command, executable=server_program, input=b"y\n", capture_output=True, check=False)
     if not (cut := size - parts[-1].stat().st_size):
         copy.unlink()

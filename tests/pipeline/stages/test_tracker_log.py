@@ -181,8 +181,13 @@ def test_another_tracker_keeps_the_ids_and_counts_although_the_logged_state_lags
     assert np.abs(np.subtract(lefts, true_lefts)).max() < 0.01
 
 
-@pytest.mark.parametrize("damage", ["cut short", "zeros", "a changed byte"])
-def test_a_damaged_log_keeps_the_frames_before_the_damage_and_leaves_no_gap(open_rig, damage):
+@pytest.mark.parametrize(
+    ("damage", "bundled"),
+    [("cut short", False), ("zeros", False), ("a changed byte", False), ("zeros", True)],
+)
+def test_a_damaged_log_keeps_the_frames_before_it_and_leaves_no_gap(open_rig, monkeypatch, damage, bundled):
+    if bundled:
+        monkeypatch.setattr("tracklane.pipeline.supervisor.private_redis.server_on_path", lambda: None)
     with open_rig() as rig:
         rig.play(20)
         place = rig.logged_bytes() + 200
