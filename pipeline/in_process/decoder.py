@@ -121,10 +121,9 @@ class LocalDecoder(threading.Thread):
 
     def _play_live(self) -> None:
         options, inference = self._camera.options, self._inference
+        # Without the model's input it keeps its loop filters, which a result's `image` needs.
         stream = LiveStream(
             Receiver(self._camera, self._halted),
-            None,
-            lambda: inference.largest_input,
             aspect=lambda: options.aspect,
             scene=scene_for(options, None),
         )

@@ -122,7 +122,11 @@ def test_once_pixels_are_asked_for_all_are_decoded_and_the_same_frames_count_as_
 
 @pytest.mark.parametrize(
     ("options", "skips", "least_detected"),
-    [({}, True, 2.5 * FRAMES / RATE), ({"detect_every": 1}, False, FRAMES), ({"max_fps": 12.5}, False, 10)],
+    [
+        ({}, True, FRAMES / RATE),
+        ({"detect_every": 1}, False, FRAMES),
+        ({"max_fps": 12.5}, False, FRAMES / RATE),
+    ],
     ids=str,
 )
 def test_the_detector_never_gets_a_stand_in(video, options, skips, least_detected):
