@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-import openvino
 
 from benchmarks.measure import measure
 from benchmarks.peers import DATA, HERE, peer_command, score
 from tracklane.engines import DEFAULT_MODEL
-from tracklane.engines.backends.openvino.probe import exact_weight_bits
 from tracklane.engines.graphs.preset import quantised_graph
 from tracklane.engines.preset import preset_file
 from tracklane.engines.store import get_bundle
@@ -93,11 +91,10 @@ def thin_labels(labels, out):
 
 
 def int8_graph(bundle, made):
-    """Returns a file with the INT8 graph that Tracklane runs on this CPU."""
+    """Returns a file with the INT8 graph that Tracklane runs."""
     file = made / f"{bundle.manifest.name}-int8.onnx"
     if not file.exists():
-        bits = exact_weight_bits(openvino.Core())
-        onnx.save(quantised_graph(bundle.graph, preset_file(bundle.manifest), bits), file)
+        onnx.save(quantised_graph(bundle.graph, preset_file(bundle.manifest)), file)
     return file
 
 

@@ -103,7 +103,7 @@ def _list_plans(source: Bundle, backend: str, precision: str | None, device: int
     refusals: list[UserError] = []
     for candidate in list_candidates(unbuilt, backend, device):
         if candidate.precision == "int8":
-            continue  # A preset is applied where the bundle runs, since its weights depend on the CPU.
+            continue  # Whether to use a preset is decided where the bundle runs.
         if precision and candidate.precision:
             continue  # It only falls back to another precision, and the user has chosen one.
         try:

@@ -13,8 +13,6 @@ from tracklane.engines.bundle import Bundle
 from tracklane.engines.graphs.edit import add_constant, constants_of, set_nodes
 
 CONVOLUTIONS = ("Conv",)
-SAFE_WEIGHT_BITS = 7
-"""CPUs without VNNI add two products in 16 bits, which only weights of this many bits cannot overflow."""
 
 Weights = NDArray[np.float32]
 
@@ -62,9 +60,10 @@ def activation_steps(limits: Range, signed: bool) -> tuple[np.float32, np.int8 |
     return np.float32(scale), np.uint8(round(-limits.low / scale))
 
 
-def rounded_weights(weights: Weights, bits: int) -> tuple[Weights, Weights]:
+def rounded_weights(weights: Weights, signed: bool) -> tuple[Weights, Weights]:
     """Returns each output channel's scale, and the weights, (outputs, ...), rounded to multiples of that."""
-    steps = 2 ** (bits - 1) - 1
+    # CPUs without VNNI add two products in 16 bits, which only 7-bit weights cannot overflow.
+    steps = 127 if signed else 63
     # The floor keeps the scale of a dead channel above 0 in float16.
     scales = np.maximum(np.abs(weights).reshape(len(weights), -1).max(axis=1) / steps, 1e-7)
     return scales, (np.rint(weights.T / scales) * scales).T
@@ -82,23 +81,13 @@ def mean_error(errors: Weights, input_means: Sequence[float]) -> NDArray[np.floa
 
 
 def to_int8(
-    model: onnx.ModelProto,
-    ranges: Ranges,
-    signed: bool,
-    weight_bits: int | None = None,
-    operators: Collection[str] = CONVOLUTIONS,
+    model: onnx.ModelProto, ranges: Ranges, signed: bool, operators: Collection[str] = CONVOLUTIONS
 ) -> None:
     """Quantises, in place, each layer whose input has a range.
 
-    Args:
-        model: The graph.
-        ranges: The ranges of the layers' inputs.
-        signed: Whether the inputs are signed, as TensorRT needs.
-        weight_bits: By default, as many as any device can take: 8 if `signed`, and otherwise 7.
-        operators: The kinds of layer to quantise, of "Conv" and "MatMul".
+    `signed` is for TensorRT. `operators` are the kinds of layer to quantise, of "Conv" and "MatMul".
     """
     graph = model.graph
-    bits = weight_bits or (8 if signed else SAFE_WEIGHT_BITS)
     constants = constants_of(graph)
     layers = layers_by_input(graph, operators)
     quantised = {node.output[0] for name in ranges for node in layers[name]}
@@ -115,7 +104,7 @@ def to_int8(
     def quantise_layer(node: onnx.NodeProto) -> None:
         output_axis = 0 if node.op_type == "Conv" else -1
         weights = constants[node.input[1]].swapaxes(0, output_axis)
-        scales, rounded = rounded_weights(weights, bits)
+        scales, rounded = rounded_weights(weights, signed)
         name = add_constant(graph, f"{node.output[0]}/weights", rounded.swapaxes(0, output_axis))
         node.input[1] = round_trip(name, scales, np.zeros(len(scales), np.int8), axis=output_axis)
         if means := ranges[node.input[0]].means:

@@ -19,14 +19,14 @@ _NORM_TOLERANCE = 2e-6
 """Allows for rounding in the export, and in the preset's file."""
 
 
-def quantised_graph(graph_file: Path, preset_file: Path, weight_bits: int) -> onnx.ModelProto:
+def quantised_graph(graph_file: Path, preset_file: Path) -> onnx.ModelProto:
     """Returns a bundle's graph in INT8. Raises `CheckFailed` if the preset is for other weights."""
     preset = msgspec.json.decode(preset_file.read_bytes(), type=Preset)
     model = onnx.load(graph_file)
     ranges = _find_ranges(model.graph, preset.layers)
     _normalise_at_once(model.graph, preset.normalise)
     _drop_nan_guards(model.graph)
-    to_int8(model, ranges, signed=False, weight_bits=weight_bits, operators=OPERATORS)
+    to_int8(model, ranges, signed=False, operators=OPERATORS)
     return model
 
 

@@ -2,8 +2,6 @@
 
 import os
 import platform
-import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -20,8 +18,9 @@ from tracklane.engines.backends.openvino.runner import OpenVinoRunner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import fit_batch
 from tracklane.engines.errors import UserError
+from tracklane.engines.graphs.edit import constants_of
 from tracklane.engines.graphs.int8 import Range, to_int8
-from tracklane.engines.graphs.preset import norm_of, weights_by_input
+from tracklane.engines.graphs.preset import norm_of, quantised_graph, weights_by_input
 from tracklane.engines.manifest import Build, Size
 from tracklane.engines.preset import PRESET_FILES, Preset, PresetLayer
 from tracklane.engines.reference import Reference
@@ -144,25 +143,25 @@ def test_a_cached_engine_that_is_cut_short_is_compiled_again(published, share_ke
     assert file.stat().st_size > length * 0.99
 
 
-def test_a_cpu_without_vnni_gets_weights_of_seven_bits():
-    program = """
-from tracklane.engines.backends.openvino.probe import exact_weight_bits, openvino
-print(exact_weight_bits(openvino.Core()))
-"""
-    limits = dict.fromkeys(["ONEDNN_MAX_CPU_ISA", "OV_CPU_MAX_ISA"], "AVX2")
-    assert subprocess.check_output([sys.executable, "-c", program], env=os.environ | limits) == b"7\n"
+def test_no_two_products_can_overflow_the_16_bits_of_a_cpu_without_vnni(with_preset):
+    constants = constants_of(quantised_graph(with_preset.graph, Path("preset.json")).graph)
+    steps = [
+        np.rint(np.abs(weights.T / constants[f"{name}/scale"]).max())
+        for name, weights in constants.items()
+        if name.endswith("/weights")
+    ]
+    assert steps and 2 * 255 * max(steps) < 2**15
 
 
-@pytest.mark.parametrize("bits", [7, 8])
-def test_each_output_of_a_fully_connected_layer_has_its_own_scale(bits):
-    random = np.random.default_rng(bits)
+def test_each_output_of_a_fully_connected_layer_has_its_own_scale():
+    random = np.random.default_rng(0)
     weights = (random.uniform(-1, 1, (32, 3)) * [1e-3, 1, 1e3]).astype(np.float32)
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 20]>
         layer (float[8, 32] given) => (float[8, 3] y) { x = Relu (given)  y = MatMul (x, weights) }
     """)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
-    to_int8(model, {"x": Range(0, 1)}, signed=False, weight_bits=bits, operators=["MatMul"])
+    to_int8(model, {"x": Range(0, 1)}, signed=False, operators=["MatMul"])
     given = random.random((8, 32), np.float32)
     errors = np.abs(Reference(model).outputs(given)[0] - given @ weights).max(axis=0) / [1e-3, 1, 1e3]
     assert (errors > 1e-4).all() and (errors < 0.08).all()

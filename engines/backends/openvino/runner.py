@@ -7,10 +7,10 @@ from typing import Any
 import joblib
 import numpy as np
 import openvino
+import openvino.opset13
 from numpy.typing import NDArray
 
 from tracklane.engines.backends.openvino.engine_cache import Engine, cached_engine
-from tracklane.engines.backends.openvino.probe import exact_weight_bits
 from tracklane.engines.bundle import GRAPH_FILE, Bundle, checksum
 from tracklane.engines.manifest import Size
 from tracklane.engines.preset import preset_file
@@ -38,8 +38,7 @@ class OpenVinoRunner:
         self._preset = preset_file(bundle.manifest) if precision == "int8" else None
         self._graph = bundle.folder / (ENGINE_FILE if build else GRAPH_FILE)
         self._core = openvino.Core()
-        # This first inference also makes the bindings set up NumPy, which deadlocks if two threads do it.
-        self._weight_bits = exact_weight_bits(self._core)
+        _set_up_numpy(self._core)
         cores = joblib.cpu_count(only_physical_cores=False)
         self.lanes: int = min(cores, max(2, cores // 4))
         native = _PRECISIONS[self._core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()]
@@ -66,7 +65,7 @@ class OpenVinoRunner:
             return
         with self._compiling:
             if size not in self._engines:
-                preset = self._preset and (checksum(self._preset), self._weight_bits)
+                preset = self._preset and checksum(self._preset)
                 identity = (self._bundle.digest, self._graph.name, preset, size)
                 self._engines[size] = cached_engine(
                     self._core, identity, lambda: self._read_model(size), self._settings
@@ -96,12 +95,22 @@ class OpenVinoRunner:
             # It loads onnx, which a start with a cached engine does without.
             from tracklane.engines.graphs.preset import quantised_graph  # noqa: PLC0415
 
-            graph = quantised_graph(self._graph, self._preset, self._weight_bits)
+            graph = quantised_graph(self._graph, self._preset)
             model = self._core.read_model(graph.SerializeToString())
         else:
             model = self._core.read_model(self._graph)
         model.reshape([1, *size, 3])
         return model
+
+
+def _set_up_numpy(core: Any) -> None:
+    """Runs a trivial model, which makes OpenVINO's bindings set up NumPy.
+
+    They do that in their first inference, and deadlock if two threads get there together.
+    """
+    pixel = openvino.opset13.parameter([1], np.uint8)
+    model = openvino.Model([openvino.opset13.convert(pixel, np.float32)], [pixel])
+    core.compile_model(model, "CPU")(np.zeros(1, np.uint8))
 
 
 def has_fp16() -> bool:
