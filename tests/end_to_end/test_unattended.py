@@ -59,8 +59,9 @@ def test_a_power_cut_that_leaves_zeros_in_the_log_and_the_clock_an_hour_behind(p
             process.kill()
     state = tmp_path / "state"
     # To Redis, a clock that is behind is a lease that ends later. The last frames never reached the disk.
-    unpack(state)
     (log,) = state.glob("appendonlydir/*.incr.aof")
+    assert b'"frame":20,' not in log.read_bytes()
+    unpack(state)
     os.truncate(log, log.read_bytes().index(b'"frame":20,'))
     with redis_server(state, "--appendonly", "yes") as url:
         (client := connect(url)).set(keys.tracker_lease("door"), 1, ex=3600)
