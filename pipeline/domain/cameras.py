@@ -10,7 +10,7 @@ from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import URL, looks_like_address, redact, secret_spans
 from tracklane.pipeline.domain.shapes import Shapes
 
-STATE_FORMAT = 5
+STATE_FORMAT = 6
 """The version of everything that is stored in Redis besides the public messages."""
 MAX_NAME_BYTES = 200
 MAX_CAMERAS = 10_000

@@ -24,7 +24,7 @@ from tracklane.pipeline.transport.leases import FENCE, Lease, LeaseLost
 from tracklane.pipeline.transport.reader import after, block_milliseconds
 
 CAPACITY = 2000
-"""The most entries in an inbox. Without a tracker, a live camera fills it in a minute and drops frames."""
+"""The most entries in an inbox. Without a tracker, a live camera fills it in minutes and drops frames."""
 ENTRIES_PER_READ = 32
 # Workers delete a camera's queues when it goes. This clears up after a camera that went while none ran.
 _KEEP_SECONDS = 86400

@@ -5,7 +5,8 @@ imagePullSecrets: []
 redis:
   # Required. For example rediss://:${REDIS_PASSWORD}@redis.example:6379?ssl_ca_certs=/etc/redis-tls/ca.crt
   url: ""
-  # A second Redis that does not persist, for the pictures.
+  # A second Redis that does not persist, for the pictures and the motion. Without it, the motion is written
+  # to the first one's disk, and is several times as large as the results.
   queueUrl: ""
   # A Secret that is mounted at /etc/redis-tls.
   tlsSecret: ""

@@ -1,11 +1,13 @@
 """What a release stored in Redis opens whole in every later one. The JSON files here never change."""
 
+import base64
 import json
 from pathlib import Path
 
+import hiredis
 import pytest
 
-from tests.pipeline.processor.test_camera_processor import frame
+from tests.pipeline.processor.test_camera_processor import frame, still
 from tests.pipeline.tracking.test_algorithm import seen
 from tests.support.patches import THRESHOLDS
 from tracklane.engines.detections import Detections
@@ -18,6 +20,7 @@ from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.tracking.algorithm import Tracker
+from tracklane.pipeline.transport import packed_log
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.statuses import decode_status, decode_stored, read_statuses
 
@@ -124,9 +127,41 @@ def test_format_5():
     assert (crossing.id, crossing.label, crossing.speed) == (1, "car", pytest.approx(10, rel=0.05))
 
 
+def test_format_6(tmp_path):
+    stored = json.loads(Path(__file__).with_name("state_format_6.json").read_text())
+    progress, checkpoint, log = (
+        base64.b64decode(stored[f"{name}_base64"]) for name in ("progress", "checkpoint", "log")
+    )
+    camera = decode_stored(json.dumps(stored["camera"]).encode(), Camera)
+    assert_is_written_back(decode_status(json.dumps(stored["status"]).encode()), stored["status"])
+
+    # The log has two frames more than the status.
+    (tmp_path / "log").write_bytes(log)
+    packed_log.unpack(tmp_path / "log", tmp_path / "unpacked")
+    (reader := hiredis.Reader()).feed((tmp_path / "unpacked").read_bytes())
+    *additions, last = iter(reader.gets, False)
+    assert [(key, entry, json.loads(text)["frame"]) for _, key, entry, _, text in additions] == [
+        (b"tracklane:{door}:tracks", b"1767218400123-4", 26),
+        (b"tracklane:{door}:tracks", b"1767218400123-5", 27),
+    ]
+    assert last == [b"HSET", b"tracklane:{door}:state", b"progress", progress]
+    status = decode_status(json.dumps(stored["status"]).encode(), progress)
+    assert status.published.frames == 28
+
+    # The object goes on standing in its zone.
+    processor = CameraProcessor(
+        camera.name, camera.all_shapes, camera.options, status, decode_stored(checkpoint, Checkpoint)
+    )
+    processor.receive([InboxEntry(StreamId(100 + number), still(number)) for number in range(28, 80)], 0)
+    processor.process(0)
+    assert [(each.type, each.id, each.seconds) for each in processor.output.events] == [
+        ("dwell_exceeded", 1, 2.0)
+    ]
+
+
 def assert_is_written_back(status, stored):
     """Every field that was stored is written again, under its name and with its value."""
-    assert json.loads(status.to_json()).items() >= (stored | {"format": 5}).items()
+    assert json.loads(status.to_json()).items() >= (stored | {"format": 6}).items()
 
 
 def assert_goes_on(tracker):
