@@ -31,7 +31,7 @@ BRISK = Pace(1 / 3, 0.12)
 """For what has just appeared, and where a count or a speed depends on it."""
 USUAL = Pace(0.5, 0.15)
 SPARING = Pace(0.6, 0.18)
-"""In place of `USUAL` for a model that costs many times more than all the rest of the pipeline."""
+"""For a model that costs many times more than all the rest of the pipeline."""
 NEAREST_STEP = 0.45
 """Just under half a step picks the frame nearest to a deadline, and the later of two that are as near."""
 
@@ -93,14 +93,19 @@ class Pacer:
         self.pace = BRISK
         self._progress = self._speed = self._last_sample = 0.0
 
-    def carry_on(self, changed: Mask, demand: Demand) -> None:
-        """Starts a later gap, at a frame that differs from the last detected one in the cells `changed`."""
+    def carry_on(self, changed: Mask, demand: Demand, by_flow: bool) -> None:
+        """Starts a later gap, at a frame that differs from the last detected one in the cells `changed`.
+
+        `by_flow` says that motion comes from optical flow, which follows objects less well than vectors do.
+        """
         self._progress = 0.0
         self._near_shapes = _cells_near(demand.shapes, *changed.shape)
         if demand.options.ground or self.is_near_shape(changed) or self._step > _MAX_RELIABLE_STEP_SECONDS:
             self.pace = BRISK
+        elif demand.is_costly:
+            self.pace = USUAL if by_flow else SPARING
         else:
-            self.pace = SPARING if demand.is_costly else USUAL
+            self.pace = BRISK if by_flow else USUAL
 
     def is_near_shape(self, changed: Mask) -> bool:
         """Returns whether any of these cells is near a line, or in or near a zone."""

@@ -12,6 +12,7 @@ from tracklane.pipeline.video.change import ChangeDetector
 from tracklane.pipeline.video.far.planner import CropPlanner
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.pace import BRISK, NEAREST_STEP, Demand, Pacer
+from tracklane.pipeline.video.vectors import read_vectors
 
 AUTO_INTERVAL_SECONDS = BRISK.seconds
 """The time between detections that a machine should be sized for: that of a camera that is busy counting."""
@@ -60,6 +61,7 @@ class DetectionSchedule:
         self._options = demand().options
         """The settings at the last detection."""
         self._pacer = Pacer()
+        self._by_flow = False
         self._deadline = deadline
         self._detect_every = detect_every
         self._crop_input = crop_input
@@ -120,8 +122,10 @@ class DetectionSchedule:
         """Records that `frame` was sent to the detector."""
         if self._detect_every == "auto":
             demand, changed = self._demand(), self.watch.changed_places(frame)
+            if not (frame.image.key_frame or frame.still):  # Those have no vectors in any stream.
+                self._by_flow = read_vectors(frame) is None
             if self._changing and not frame.first:
-                self._pacer.carry_on(changed, demand)
+                self._pacer.carry_on(changed, demand, self._by_flow)
             else:
                 self._pacer.begin()
             self._detected_at_rest = frame.still and not self._changing

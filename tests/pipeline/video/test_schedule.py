@@ -77,6 +77,11 @@ def test_the_pace_suits_the_model_and_what_is_counted(demand, step):
     assert chosen(demand=demand, draw=busy) == [0, *range(10, 50, step)]
 
 
+@pytest.mark.parametrize(("model", "step"), [(None, 10), (TRANSFORMER, 15)], ids=["cheap", "costly"])
+def test_video_without_motion_vectors_is_detected_more_often(model, step):
+    assert chosen(demand=Demand(model=model), draw=busy, **HEVC) == [0, *range(10, 50, step)]
+
+
 @pytest.mark.parametrize(("line", "step"), [(((0, 0.7), (1, 0.7)), 10), (((0, 0.1), (1, 0.1)), 15)])
 def test_lines_are_on_the_upright_picture(line, step):
     demand = Demand(shapes=Shapes({"line": line}))
