@@ -1,6 +1,7 @@
 """Short videos of real sites, with their right counts.
 
-The counts of `feet-cut-off` follow from TUD-Campus's labels. The others are model-labelled.
+The counts of `feet-cut-off` follow from TUD-Campus's labels, which leave out one half-hidden person's
+crossing. The others are model-labelled.
 """
 
 import collections
