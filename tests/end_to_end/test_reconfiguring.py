@@ -85,7 +85,7 @@ def test_a_runs_model_is_replaced_without_a_gap_and_a_bad_one_is_refused(
 def test_new_workers_bring_a_new_model_to_a_camera_and_a_recording(
     patch_model, variant, clip, redis_url, number
 ):
-    ffmpeg("-stream_loop", 29, "-i", clip, "-c", "copy", "long.mp4")
+    ffmpeg("-stream_loop", 79, "-i", clip, "-c", "copy", "long.mp4")
     with Fleet(patch_model.folder, redis_url, each=1) as fleet:
         client = fleet.client
         fleet.add("door", clip)
@@ -101,7 +101,7 @@ def test_new_workers_bring_a_new_model_to_a_camera_and_a_recording(
         assert_no_gap(read_stream(client, "door"))
         assert_no_gap(messages := read_stream(client, "long"))
         assert [len(messages), messages[0]["model"], messages[-1]["model"]] == [
-            30 * FRAMES,
+            80 * FRAMES,
             "patches",
             "second",
         ]
