@@ -12,6 +12,7 @@ from tracklane.pipeline.video.change import ChangeDetector
 from tracklane.pipeline.video.far.planner import CropPlanner
 from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.pace import BRISK, NEAREST_STEP, Demand, Pacer
+from tracklane.pipeline.video.still.pixels import SETTLING_SECONDS
 from tracklane.pipeline.video.vectors import read_vectors
 
 AUTO_INTERVAL_SECONDS = BRISK.seconds
@@ -58,8 +59,8 @@ class DetectionSchedule:
         `demand` returns the camera's current settings and model.
         """
         self._demand = demand
-        self._options = demand().options
-        """The settings at the last detection."""
+        self._settings = demand().options, demand().model
+        """The camera's settings and model at the last detection."""
         self._pacer = Pacer()
         self._by_flow = False
         self._deadline = deadline
@@ -75,6 +76,9 @@ class DetectionSchedule:
         self._pts = self._detected_pts = self._checked_pts = start.keyframe.pts if start else 0.0
         self._detected_at_rest = False
         """Whether the last detection was a periodic one of a `still` frame."""
+        self._was_still = False
+        self._stirred = False
+        """Whether a still scene has begun to change since the last detection."""
         self._baseline_unexplained: float | None = None
 
     @property
@@ -109,7 +113,8 @@ class DetectionSchedule:
         elif motion is None:
             self._due = True
         elif not self._due:
-            self._due = self._needs_detecting(frame, motion, step)
+            self._due = self._needs_detecting(frame, motion, step) or self._stirs_or_settles(frame)
+        self._was_still = frame.still
         if frame.decoded.damaged or frame.decoded.skipped:
             return False
         if not frame.still and self._should_look(frame, step, newly_due=self._due and not was_due):
@@ -129,7 +134,8 @@ class DetectionSchedule:
             else:
                 self._pacer.begin()
             self._detected_at_rest = frame.still and not self._changing
-            self._changing, self._options = bool(changed.any()), demand.options
+            self._changing = bool(changed.any()) or self._stirred
+            self._stirred, self._settings = False, (demand.options, demand.model)
             self.watch.set_reference(frame, frame.pts - self._detected_pts)
         self._due = False
         self.frames_undetected = 0
@@ -160,7 +166,8 @@ class DetectionSchedule:
         if time_is_up or nearest > self._deadline():
             return True
         if frame.still:
-            return self._demand().options != self._options
+            demand = self._demand()
+            return (demand.options, demand.model) != self._settings
         is_watching = not self._changing or self._pacer.awaits_approach
         if spike or (is_watching and nearest - max(self._checked_pts, self._detected_pts) > _CHECK_SECONDS):
             self._checked_pts = frame.pts
@@ -168,6 +175,16 @@ class DetectionSchedule:
                 return self._pacer.is_near_shape(self.watch.changed_places(frame))
             return self.watch.has_changed(frame)
         return False
+
+    def _stirs_or_settles(self, frame: Frame) -> bool:
+        """Returns whether a scene stops being still, or is still again in a state that was not detected.
+
+        Stillness is judged on a finer grid than `watch` has, so this finds what is too small for that.
+        """
+        if self._was_still and not frame.still:
+            self._stirred = True
+        settles = frame.still and not self._was_still
+        return self._stirred or (settles and frame.pts - self._detected_pts > SETTLING_SECONDS)
 
     def _quiet_interval(self, frame: Frame) -> float:
         """Returns the seconds between detections while nothing changes."""

@@ -30,7 +30,7 @@ from tracklane.pipeline.video.timeline import FrameRateLimiter
 RENEW_REQUEST_SECONDS = 2.0
 """An inference request that is still queued after this long is replaced by one for a newer frame."""
 _STALE_ACK_SECONDS = 0.1
-_STILL_BATCH_SECONDS = 0.15
+_STILL_BATCH_SECONDS = 0.18
 """How long a still camera's packets gather before they are looked at."""
 _BATCH_SECONDS_PER_CAMERA = 0.003
 """A busy camera's frames gather too, but only where the decoder has so many cameras that this pays."""
@@ -60,8 +60,10 @@ class LiveWorker(CameraWorker):
     without a lease, it leaves the camera to its present decoder until it has a frame to go on with.
     """
 
-    def __init__(self, camera: Camera, context: DecoderContext, lease: Lease | None) -> None:
+    def __init__(self, camera: Camera, context: DecoderContext, lease: Lease | None, delay: float) -> None:
+        """`delay` is the seconds to wait before the camera is first dialled."""
         super().__init__(camera, context, lease)
+        self._delay = delay
         self._degradation = DegradationWatch()
         self._pixels = self._video_seconds = self._frozen_seconds = 0.0
         self._offline_reason: str | None = None
@@ -75,6 +77,7 @@ class LiveWorker(CameraWorker):
     def play(self) -> None:
         if self.lease:
             self._open_publisher(self.lease, self._read_status())
+        self._halted.wait(self._delay)
         while not self._halted.is_set():
             try:
                 with self._contain_errors():

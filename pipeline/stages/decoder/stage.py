@@ -1,8 +1,12 @@
 """The decoder stage: a thread for each camera that this worker holds."""
 
 import ctypes
+import itertools
 import logging
+import math
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,6 +32,13 @@ _START_THREADS = 32
 _BEATS_BEFORE_WARNING = 10
 _SWITCH_SECONDS = 0.1
 """Python's thread switch interval. It can be long, since camera threads often release the GIL themselves."""
+_BEATS_PER_TRIM = 10
+_STARTS_PER_CORE_SECOND = 4
+_START_BURST_SECONDS = 2.0
+"""Live cameras are dialled at a limited rate, after a burst of this many seconds' worth.
+
+Each is decoded whole until it proves to be still, which a decoder with many still cameras cannot do for all.
+"""
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
@@ -56,7 +67,10 @@ class DecoderStage:
         self._wanted_model = model
         self._catalogue: Catalogue | None = None
         self._cores: int = joblib.cpu_count()
+        self._beats = itertools.count()
         self._beats_without_model = 0
+        self._last_start = -math.inf
+        self._booking = threading.Lock()
         self._ownership = Ownership(servers, scope, self.heartbeat, self._start, _START_THREADS)
 
     def catalogue(self) -> Catalogue:
@@ -70,7 +84,8 @@ class DecoderStage:
         self.heartbeat.record_lag(max((worker.longest_wait for worker in workers), default=0))
         for worker in workers:
             worker.longest_wait = 0.0
-        if _malloc_trim:  # glibc would keep the pictures of every codec that was ever closed.
+        # glibc would keep the pictures of every codec that was ever closed.
+        if _malloc_trim and next(self._beats) % _BEATS_PER_TRIM == 0:
             _malloc_trim(0)
         self._find_models()
         refresh_guards(self._context.servers, workers)
@@ -107,10 +122,20 @@ class DecoderStage:
         lease = self._context.lease(camera)
         if not lease and not take_over:
             return None
-        worker_class = LiveWorker if camera.live else RecordingWorker
-        worker = worker_class(camera, self._context, lease)
+        worker: CameraWorker
+        if camera.live:
+            worker = LiveWorker(camera, self._context, lease, self._book_start())
+        else:
+            worker = RecordingWorker(camera, self._context, lease)
         worker.start()
         return worker
+
+    def _book_start(self) -> float:
+        """Returns how many seconds the next live camera is to wait before it is dialled."""
+        now, spacing = time.monotonic(), 1 / (_STARTS_PER_CORE_SECOND * self._cores)
+        with self._booking:
+            self._last_start = max(self._last_start, now - _START_BURST_SECONDS) + spacing
+            return max(0.0, self._last_start - now)
 
     def _threads_per_recording(self) -> int:
         cameras = max(1, len(self._ownership.cameras))

@@ -20,6 +20,11 @@ _STILL_CHECK_SECONDS = 0.1
 _BUSY_CHECK_SECONDS = 0.35
 _CHECKS_TO_SETTLE = 3
 """After this many checks in a row without change, the scene is still."""
+SETTLING_SECONDS = _CHECKS_TO_SETTLE * _BUSY_CHECK_SECONDS
+"""A scene that has just become still has not changed for at least this long."""
+_BUSTLE_SHARE = 0.02
+_BUSTLE_CHECK_SECONDS = 0.7
+"""The time between checks once several in a row have found change in over `_BUSTLE_SHARE` of the cells."""
 _REFERENCE_SECONDS = 5.0
 """How long a still scene is compared with the same picture, so that slow movement adds up."""
 _EDGE_SHARE = 0.2
@@ -37,7 +42,7 @@ class StillnessWatch:
     """
 
     def __init__(self) -> None:
-        self._calm_checks = 0
+        self._calm_checks = self._bustling_checks = 0
         self._has_changed = False
         self._checked = self._reference_time = -math.inf
         self._reference: Cells | None = None
@@ -61,12 +66,15 @@ class StillnessWatch:
     def see(self, image: av.VideoFrame, seconds: float, urgent: bool = False) -> None:
         """Takes the next picture and its time, and checks it if a check is due or `urgent`."""
         interval = _STILL_CHECK_SECONDS if self.is_still else _BUSY_CHECK_SECONDS
+        if self._bustling_checks >= _CHECKS_TO_SETTLE:
+            interval = _BUSTLE_CHECK_SECONDS
         if 0 <= seconds - self._checked < interval and not (urgent and self.is_still):
             return
         self._checked = seconds
         cells, reference = self._cells_of(image), self._reference
         if reference is not None and reference.shape == cells.shape:
             changed = _changed(cells, reference)
+            self._bustling_checks = self._bustling_checks + 1 if _is_bustle(changed) else 0
             self._clock.learn(changed, cells[0], reference[0], seconds)
             self._has_changed = self._clock.has_other_change(changed)
             self._calm_checks = 0 if self._has_changed else self._calm_checks + 1
@@ -107,8 +115,12 @@ class StillnessWatch:
 def _changed(cells: Cells, reference: Cells) -> NDArray[np.bool_]:
     """Returns the (rows, columns) of cells that differ by more than noise, or a camera's tremor, explains."""
     changed = changed_cells(cells, reference)
-    if changed.any():
+    if changed.any() and not _is_bustle(changed):
         contrast = cv2.morphologyEx(reference[0], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
         difference = np.abs(cells[:, changed].astype(np.int16) - reference[:, changed]).max(axis=0)
         changed[changed] = difference >= _EDGE_SHARE * contrast[changed]
     return changed
+
+
+def _is_bustle(changed: NDArray[np.bool_]) -> bool:
+    return int(np.count_nonzero(changed)) > _BUSTLE_SHARE * changed.size

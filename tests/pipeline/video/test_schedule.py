@@ -128,6 +128,17 @@ def test_still_frames_are_detected_once_a_minute_and_their_pixels_are_left_alone
     assert times == pytest.approx([0, 0.3, 20.3, 80.3, 140.3, 200.3, 250])
 
 
+def test_a_stir_too_small_for_the_coarse_grid_is_detected_confirmed_and_detected_again_at_rest():
+    (same,) = Recording(str(write_clip(Path("clip.mkv"), 1)))
+    meter, schedule, times = MotionMeter(), DetectionSchedule("auto"), []
+    for tick in range(80):
+        frame = replace(same, pts=tick / 10, first=tick == 0, still=0 < tick < 20 or tick >= 45)
+        if schedule.is_due(frame, meter.measure(frame)):
+            schedule.detected(frame)
+            times.append(frame.pts)
+    assert times == pytest.approx([0, 0.3, 2, 2.3, 4.5])
+
+
 def test_new_settings_do_not_wait_for_a_still_scene_s_next_detection():
     (same,) = Recording(str(write_clip(Path("clip.mkv"), 1)))
     meter, times, demand = MotionMeter(), [], Demand()
