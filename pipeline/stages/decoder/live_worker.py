@@ -30,7 +30,7 @@ from tracklane.pipeline.video.timeline import FrameRateLimiter
 RENEW_REQUEST_SECONDS = 2.0
 """An inference request that is still queued after this long is replaced by one for a newer frame."""
 _STALE_ACK_SECONDS = 0.1
-_STILL_BATCH_SECONDS = 0.18
+_STILL_BATCH_SECONDS = 0.15
 """How long a still camera's packets gather before they are looked at."""
 _BATCH_SECONDS_PER_CAMERA = 0.003
 """A busy camera's frames gather too, but only where the decoder has so many cameras that this pays."""

@@ -33,8 +33,8 @@ _BEATS_BEFORE_WARNING = 10
 _SWITCH_SECONDS = 0.1
 """Python's thread switch interval. It can be long, since camera threads often release the GIL themselves."""
 _BEATS_PER_TRIM = 10
-_STARTS_PER_CORE_SECOND = 4
-_START_BURST_SECONDS = 2.0
+_STARTS_PER_CORE_SECOND = 2
+_START_BURST_SECONDS = 3.0
 """Live cameras are dialled at a limited rate, after a burst of this many seconds' worth.
 
 Each is decoded whole until it proves to be still, which a decoder with many still cameras cannot do for all.
