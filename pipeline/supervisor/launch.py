@@ -64,7 +64,8 @@ def launch(
     finite = has_recordings and not any(camera.live for camera in cameras)
     standalone = finite or settings.demo
     camera_count = len(cameras) if standalone else None
-    workers = plan_workers(bundle, settings.backend, settings.devices, settings.decoder, camera_count)
+    live = sum(camera.live for camera in cameras)
+    workers = plan_workers(bundle, settings.backend, settings.devices, settings.decoder, camera_count, live)
 
     stop = StopSignal()
     with ExitStack() as stack:

@@ -17,8 +17,10 @@ from tracklane.pipeline.video import nvdec
 log = logging.getLogger(__name__)
 
 # A process runs Python on one core at a time. With its native threads, it keeps about this many cores busy.
-_CORES_PER_DECODER = {"software": 8, "nvdec": 3}
+_CORES_PER_DECODER = {"software": 4, "nvdec": 3}
 _CORES_PER_TRACKER = {"software": 12, "nvdec": 4}
+_LIVE_CAMERAS_PER_DECODER = 32
+"""With more, their threads wait for each other's turns in Python, which delays the results."""
 
 
 class PlannedWorker(NamedTuple):
@@ -29,11 +31,17 @@ class PlannedWorker(NamedTuple):
 
 
 def plan_workers(
-    bundle: Bundle, backend: str, devices: Sequence[int] | None, decoder: str, cameras: int | None
+    bundle: Bundle,
+    backend: str,
+    devices: Sequence[int] | None,
+    decoder: str,
+    cameras: int | None,
+    live_cameras: int = 0,
 ) -> list[PlannedWorker]:
     """Plans an inference worker for each GPU, and enough decoders and trackers for the cores.
 
-    `cameras` is the number of cameras, or None if more may be added.
+    `cameras` is the number of cameras, or None if more may be added. `live_cameras` is how many of
+    that kind there are at the start.
     """
     numbers = devices or range(len(gpus.gpu_names()))
     on_gpus = [["--device", str(device)] for device in numbers]
@@ -53,9 +61,9 @@ def plan_workers(
 
     decoder = "nvdec" if nvdec.is_wanted(decoder) else "software"
     placements = on_gpus if decoder == "nvdec" else [[]]
-    for placement in itertools.islice(
-        itertools.cycle(placements), count(_CORES_PER_DECODER[decoder], len(placements))
-    ):
+    for_cameras = min(math.ceil(live_cameras / _LIVE_CAMERAS_PER_DECODER), joblib.cpu_count())
+    decoders = count(_CORES_PER_DECODER[decoder], max(len(placements), for_cameras))
+    for placement in itertools.islice(itertools.cycle(placements), decoders):
         workers.append(PlannedWorker("decoder", ["--decoder", decoder, *placement]))
     return workers + [PlannedWorker("tracker")] * count(_CORES_PER_TRACKER[decoder])
 

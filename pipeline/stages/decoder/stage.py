@@ -67,6 +67,8 @@ class DecoderStage:
         self._wanted_model = model
         self._catalogue: Catalogue | None = None
         self._cores: int = joblib.cpu_count()
+        self._workers_here = scope.workers
+        """How many decoders of this run share the machine's cores."""
         self._beats = itertools.count()
         self._beats_without_model = 0
         self._last_start = -math.inf
@@ -132,7 +134,7 @@ class DecoderStage:
 
     def _book_start(self) -> float:
         """Returns how many seconds the next live camera is to wait before it is dialled."""
-        now, spacing = time.monotonic(), 1 / (_STARTS_PER_CORE_SECOND * self._cores)
+        now, spacing = time.monotonic(), self._workers_here / (_STARTS_PER_CORE_SECOND * self._cores)
         with self._booking:
             self._last_start = max(self._last_start, now - _START_BURST_SECONDS) + spacing
             return max(0.0, self._last_start - now)

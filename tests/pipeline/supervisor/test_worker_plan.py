@@ -1,5 +1,6 @@
 """Which workers a run starts on a machine with several GPUs."""
 
+import joblib
 import pytest
 
 from tracklane.engines import gpus
@@ -26,3 +27,14 @@ def test_each_gpu_gets_one_inference_worker_and_decodes(patch_model, devices, us
 def test_the_cpu_can_be_asked_for(patch_model):
     plan = plan_workers(patch_model, "openvino", None, "software", 1)
     assert [gpus_of(plan, role) for role in ("inference", "decoder", "tracker")] == [[None]] * 3
+
+
+@pytest.mark.parametrize(
+    ("cores", "live_cameras", "decoders"), [(2, 32, 1), (2, 33, 2), (2, 200, 2), (16, 0, 4), (16, 200, 7)]
+)
+def test_decoders_follow_the_cores_and_the_live_cameras(
+    patch_model, monkeypatch, cores, live_cameras, decoders
+):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: cores)
+    plan = plan_workers(patch_model, "openvino", None, "software", None, live_cameras)
+    assert len(gpus_of(plan, "decoder")) == decoders
