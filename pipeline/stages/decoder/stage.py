@@ -109,7 +109,7 @@ class DecoderStage:
         if self._catalogue is None:
             self._find_models()
         # More recordings at once than keep the cores busy would only evict each other from the cache.
-        max_recordings = self._cores + 1 if self._context.gpu is None else 2 * self._cores
+        max_recordings = self._cores if self._context.gpu is None else 2 * self._cores
         decoding = sum(1 for worker in workers if not worker.camera.live and worker.is_alive())
         self._ownership.claim(recordings=max_recordings / self._ownership.workers - decoding)
         return self._ownership.refresh_seconds
