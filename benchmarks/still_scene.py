@@ -48,12 +48,18 @@ def cpu_seconds(command):
     return so_far() - before
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parser_for(description):
+    """Returns a parser with the options that the benchmarks of still scenes share."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=DATA, help="see the docs")
     parser.add_argument("--model", default=DATA / "models/yolox_nano.onnx")
     parser.add_argument("--clips", type=Path, help="a folder in which to keep the videos, which take minutes")
     parser.add_argument("--against", type=Path, help="a checkout of another release, to run in turn")
+    return parser
+
+
+def main():
+    parser = parser_for(__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
     parser.add_argument("--copies", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=3)

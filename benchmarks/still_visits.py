@@ -3,7 +3,6 @@
 A real person is pasted into a picture of an empty room, at several heights and times.
 """
 
-import argparse
 import itertools
 import json
 import subprocess
@@ -17,9 +16,9 @@ import cv2
 import numpy as np
 
 import tracklane
-from benchmarks.peers import DATA, HERE
+from benchmarks.peers import HERE
 from benchmarks.releases import tracklane_command
-from benchmarks.still_scene import ENCODINGS
+from benchmarks.still_scene import ENCODINGS, parser_for
 from tests.support.servers import ffmpeg
 
 RATE = 25
@@ -104,11 +103,7 @@ def as_live(run, clip):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DATA, help="see the docs")
-    parser.add_argument("--model", default=DATA / "models/yolox_nano.onnx")
-    parser.add_argument("--clips", type=Path, help="a folder in which to keep the videos, which take minutes")
-    parser.add_argument("--against", type=Path, help="a checkout of another release, to run in turn")
+    parser = parser_for(__doc__)
     parser.add_argument("--live", action="store_true", help="also play each video as a live camera")
     arguments = parser.parse_args()
 
