@@ -70,6 +70,7 @@ class LiveStream:
         """Whether the decoder has had every packet since a keyframe."""
         self._first = True
         """Whether the next frame follows a break."""
+        self._first_was_unstamped = False
         self._last_frame_time = 0.0
         self._last_progress_time = 0.0
         """When the latest new connection, keyframe or decodable packet arrived, in Unix seconds."""
@@ -110,9 +111,7 @@ class LiveStream:
         for each, still in decoded:
             if connection.after is not None and each.stamp is not None and each.stamp <= connection.after:
                 continue
-            elapsed = None if connection.paced else arrived - self._last_frame_time
-            stamp = (each.stamp or 0.0) if self._first else each.stamp  # RTSP omits its first, which is 0.
-            pts = self._timeline.advance(None if connection.unstamped else stamp, elapsed)
+            pts = self._advance_timeline(connection, each.stamp, arrived)
             file_position = (
                 (connection.file, each.stamp) if connection.file and each.stamp is not None else None
             )
@@ -129,6 +128,14 @@ class LiveStream:
                 stated_aspect=self._aspect(),
                 still=still,
             )
+
+    def _advance_timeline(self, connection: Connection, stamp: float | None, arrived: float) -> float:
+        """Returns the next frame's `pts`, given its timestamp and its time of arrival."""
+        # RTSP omits its first timestamp, and a keyframe's arrival is late. The frame rate gives that step.
+        by_rate = self._first_was_unstamped and not self._first
+        self._first_was_unstamped = self._first and stamp is None and not connection.unstamped
+        elapsed = None if connection.paced or by_rate else arrived - self._last_frame_time
+        return self._timeline.advance(None if connection.unstamped else stamp, elapsed)
 
     def _disconnect_if_undecodable(self, received: ReceivedPacket, decoder: SkippingDecoder) -> None:
         """Ends a connection whose packets have given no picture for too long."""

@@ -40,6 +40,20 @@ def test_a_decoder_that_falls_behind_drops_up_to_a_keyframe_and_counts():
     assert stream.dropped == 7
 
 
+def test_the_step_after_a_first_frame_without_a_timestamp_is_one_frame():
+    """An RTSP server's timestamps need not start at 0, and FFmpeg gives none for the first packet."""
+
+    def as_from_rtsp(packets):
+        for number, received in enumerate(packets):
+            received.connection.paced = False
+            packet = received.packet
+            packet.pts = packet.dts = packet.pts + 3 * packet.duration if number else None
+            yield received
+
+    frames = frames_of(live.LiveStream(as_from_rtsp(receiver_of(write_clip(Path("a.mp4"), 15)))), 4)
+    assert [frame.pts for frame in frames] == pytest.approx([n / RATE for n in range(4)])
+
+
 def test_a_looped_folder_goes_on_from_a_place_and_past_a_broken_file():
     Path("day").mkdir()
     for name in ("1.mp4", "3.mp4"):
