@@ -28,7 +28,7 @@ def _own_folders(tmp_path, monkeypatch):
     """No test finds the user's running pipeline, or leaves anything in the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKLANE_STATE_DIR", str(tmp_path / "state"))
-    for name in ("TRACKLANE_REDIS", "TRACKLANE_QUEUE_REDIS", "TRACKLANE_TOKEN"):
+    for name in ("TRACKLANE_REDIS", "TRACKLANE_QUEUE_REDIS", "TRACKLANE_TOKEN", "TRACKLANE_HISTORY"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -115,6 +115,30 @@ def cluster_url(tmp_path):
 
     with redis_cluster(tmp_path) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    from tests.support.postgresql import PostgreSQL
+
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def history_location(request, tmp_path):
+    """Where an empty history can be made, once for each kind of database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "history.sqlite")
+    return request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+def history(history_location):
+    from tracklane.pipeline.outputs.history.database import History
+
+    with History(history_location) as opened:
+        yield opened
 
 
 @pytest.fixture

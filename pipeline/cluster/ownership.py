@@ -54,7 +54,11 @@ class Scope(Struct, frozen=True):
 class Roster:
     """Lists the cameras in a scope that have work left, with their run's defaults applied."""
 
-    def __init__(self, servers: Servers, scope: Scope, restores: bool = False) -> None:
+    def __init__(
+        self, servers: Servers, scope: Scope, restores: bool = False, with_ended: bool = False
+    ) -> None:
+        """`restores` is as for `Registry`. `with_ended` lists the recordings that have ended too."""
+        self._with_ended = with_ended
         self.registry = Registry(servers.results, restores)
         self.run: RunHeartbeat | None = None
         """The last heartbeat of the scope's run that `read_run` found."""
@@ -81,7 +85,7 @@ class Roster:
             self._cameras = {
                 name: camera.with_defaults(self._defaults)
                 for name, camera in listed.items()
-                if not camera.ended and self._scope.includes(camera)
+                if (self._with_ended or not camera.ended) and self._scope.includes(camera)
             }
         return self._cameras
 

@@ -26,7 +26,7 @@ _HANDOVER_SECONDS = 15.0
 
 
 class Stage(Protocol):
-    """What `Worker` needs of the decoder, inference and tracker stages."""
+    """What `Worker` needs of a stage."""
 
     @property
     def heartbeat(self) -> WorkerHeartbeat:
@@ -91,8 +91,10 @@ class Worker:
         while self._stage.handing_over() and not self._in_outage and time.monotonic() < deadline:
             time.sleep(max(0, self._turn(_BEAT_SECONDS / 5)))
         with contextlib.suppress(*REDIS_ERRORS):  # What cannot be given back expires.
-            self._stage.drain()
-            heartbeats.retire(self._servers.queues, self._stage.heartbeat)
+            try:
+                self._stage.drain()
+            finally:
+                heartbeats.retire(self._servers.queues, self._stage.heartbeat)
 
     def _turn(self, beat_seconds: float) -> float:
         """Runs one iteration of the main loop, and returns the seconds to pause after it.

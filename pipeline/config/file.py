@@ -19,6 +19,7 @@ from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
 from tracklane.pipeline.domain.ground import Ground
+from tracklane.pipeline.domain.outputs import OFF, HistorySettings, history_location
 from tracklane.pipeline.domain.redaction import VARIABLE, without_secrets
 from tracklane.pipeline.domain.shapes import Line, Polygon, Segment, Shapes, Zone
 from tracklane.pipeline.domain.sources import check_source, with_absolute_paths
@@ -56,6 +57,7 @@ class _TopLevel(Struct, frozen=True):
     model: str | None = None
     defaults: dict[str, Any] = {}
     cameras: dict[str, Any] = {}
+    history: Any = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Config:
     """The default model, for cameras that name none of their own."""
     defaults: CameraOptions = field(default_factory=CameraOptions)
     cameras: dict[str, CameraSection] = field(default_factory=dict)
+    history: HistorySettings = field(default_factory=HistorySettings)
 
 
 def load_config(path: Path) -> Config:
@@ -79,10 +82,11 @@ def load_config(path: Path) -> Config:
             raise UserError(f"it names {len(file.cameras)} cameras, and {MAX_CAMERAS} are the most.")
         defaults = _with_model_located(_parse_section(file.defaults, CameraOptions, "defaults"), folder)
         cameras = {name: camera_section(name, entry, folder) for name, entry in file.cameras.items()}
+        history = _parse_history(file.history, folder)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     model = locate_model(file.model, folder) if file.model else None
-    return Config(model=model, defaults=defaults, cameras=cameras)
+    return Config(model=model, defaults=defaults, cameras=cameras, history=history)
 
 
 def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:
@@ -143,6 +147,19 @@ def _check_version(content: Any) -> None:
     check_format(version, CONFIG_VERSION, "the file")
     if version < 1:
         raise UserError(f"this release reads version {CONFIG_VERSION}, not {version}.")
+
+
+def _parse_history(raw: Any, folder: Path) -> HistorySettings:
+    """Converts the `history` section, which may also be only its `url`, or a word for on or off."""
+    if not isinstance(raw, dict | list):
+        raw = {"url": raw}
+    if isinstance(raw, dict):  # YAML reads some of those words as true and false.
+        raw = {
+            key: {True: None, False: OFF}[each] if isinstance(each, bool) else each
+            for key, each in raw.items()
+        }
+    history = _parse_section(raw, HistorySettings, "history")
+    return replace(history, url=history.url and history_location(history.url, folder))
 
 
 def _with_model_located(options: Options, folder: Path) -> Options:

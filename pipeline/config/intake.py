@@ -16,6 +16,7 @@ from tracklane.pipeline.domain.sources import (
     with_absolute_paths,
 )
 from tracklane.pipeline.video.errors import VideoError
+from tracklane.pipeline.video.footage import fingerprint
 from tracklane.pipeline.video.network import tls
 from tracklane.pipeline.video.network.address import Address
 from tracklane.pipeline.video.recording import SourceInfo, probe
@@ -80,6 +81,7 @@ def make_camera(
         options=options,
         start_time=facts.created if start_time is None else start_time,
         expected_frames=facts.frames,
+        footage=fingerprint(location, facts.frames) if recorded and not loop else "",
     )
 
 

@@ -10,7 +10,7 @@ from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import URL, looks_like_address, redact, secret_spans
 from tracklane.pipeline.domain.shapes import Shapes
 
-STATE_FORMAT = 6
+STATE_FORMAT = 7
 """The version of everything that is stored in Redis besides the public messages."""
 MAX_NAME_BYTES = 200
 MAX_CAMERAS = 10_000
@@ -83,6 +83,8 @@ class Camera(Struct, frozen=True, kw_only=True):
     """When a recording's first frame was taken, in Unix seconds."""
     expected_frames: int | None = None
     """How many frames a recording's headers promise."""
+    footage: str = ""
+    """A fingerprint of a recording's content, by which the history knows it again. Empty if there is none."""
     owner: str | None = None
     """The ID of the `tracklane run` that was given this camera. None when it was added by command."""
     configured: bool = False
@@ -102,6 +104,11 @@ class Camera(Struct, frozen=True, kw_only=True):
     def all_shapes(self) -> Shapes:
         """The defined and the drawn shapes together. On a clash of names, the defined one wins."""
         return self.shapes.over(self.drawn)
+
+    @property
+    def origin(self) -> float:
+        """The `time` of a recording's first frame, in Unix seconds."""
+        return self.added / 1e6 if self.start_time is None else self.start_time
 
     def as_update_of(self, listed: "Camera") -> "Camera":
         """Returns this definition with the `added`, `run`, `drawn` and `restarts` of the `listed` camera."""

@@ -15,8 +15,8 @@ from msgspec import Struct, field
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.histogram import Histogram
 
-StageRole = Literal["decoder", "inference", "tracker"]
-STAGES: tuple[StageRole, ...] = ("decoder", "inference", "tracker")
+StageRole = Literal["decoder", "inference", "tracker", "outputs"]
+STAGES: tuple[StageRole, ...] = ("decoder", "inference", "tracker", "outputs")
 
 _LAG_SMOOTHING = 0.2
 
@@ -37,7 +37,7 @@ class Heartbeat(Struct, kw_only=True, tag_field="role"):
 
 
 class WorkerHeartbeat(Heartbeat, kw_only=True):
-    """The fields that the workers of all three stages report."""
+    """The fields that the workers of every stage report."""
 
     owner: str | None = None
     """The ID of the `tracklane run` that started this worker, or None for `tracklane stage`."""
@@ -83,6 +83,15 @@ class TrackerHeartbeat(CameraHolderHeartbeat, kw_only=True, tag="tracker"):
 
     delays: Histogram = field(default_factory=Histogram.of_seconds)
     """The seconds from each live frame's arrival until its result was published."""
+
+
+class OutputsHeartbeat(WorkerHeartbeat, kw_only=True, tag="outputs"):
+    """An outputs worker's heartbeat."""
+
+    history: str = ""
+    """The history's path, or its URL without the password. Empty if the worker keeps none."""
+    troubles: dict[str, str] = {}
+    """Why each output is failing, by its name. The text is empty for one that works."""
 
 
 class DefaultModel(Struct, frozen=True):

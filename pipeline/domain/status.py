@@ -106,6 +106,10 @@ class Published(Struct):
     """How many tracks have started, by label."""
     in_view: dict[str, int] = {}
     """How many objects the newest frame holds, by label."""
+    watched_since: float | None = None
+    """The Unix time from which frames have been tracked without a gap, but not yet put in the journal."""
+    frame_seconds: float = 0.0
+    """The time between the newest frames. 0 until there have been two."""
 
     @property
     def frames(self) -> int:

@@ -1,5 +1,6 @@
 """Reads back events, from the files of `--out` or from Redis."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_even
 from tracklane.pipeline.transport.statuses import last_status
 
 _SUFFIX = SUFFIXES[Topic.EVENTS]
+_ANY_EVENT_FILE = re.compile(rf"{re.escape(_SUFFIX)}(\.\d+)?\Z", re.IGNORECASE)
 _MAX_UNIX_SECONDS = 10**11
 
 
@@ -33,6 +35,11 @@ def event_files(paths: Iterable[Path]) -> list[Path]:
             )
         files += found
     return list({file.resolve(): file for file in files}.values())
+
+
+def all_event_files(folder: Path) -> list[Path]:
+    """Every file of events in a folder, including those of earlier runs that were set aside."""
+    return sorted(each for each in folder.iterdir() if _ANY_EVENT_FILE.search(each.name))
 
 
 def read_file(path: Path) -> Iterator[EventMessage]:

@@ -32,6 +32,7 @@ from tracklane.pipeline.processor.checkpoint import Checkpoint, Pause
 from tracklane.pipeline.processor.result_builder import ResultBuilder
 from tracklane.pipeline.processor.sightings import Sightings
 from tracklane.pipeline.processor.synchronizer import FrameSynchronizer, SyncedFrame
+from tracklane.pipeline.processor.trails import Trails
 from tracklane.pipeline.tracking.algorithm import Tracker, carry_forward
 
 _DETECTOR_FAILING = "the detector failed on its newest picture, which was set aside"
@@ -77,6 +78,7 @@ class CameraProcessor:
         centre, labels = options.anchor == "centre", self._tracker.confirmed_labels()
         self._speedometer = Speedometer(options.ground, centre, checkpoint.speeds) if options.ground else None
         self._sightings = Sightings(checkpoint.sightings, self._speedometer)
+        self._trails = Trails(checkpoint.trails, centre)
         self._counter = Counter(shapes, status.counts, labels, checkpoint.counter, centre)
         self._add_count_events(self._counter.exits_from_removed_zones)
 
@@ -126,6 +128,7 @@ class CameraProcessor:
             speeds=self._speedometer.state if self._speedometer else None,
             pts=self._pts,
             pause=self._pause,
+            trails=self._trails.save(),
         )
 
     def _repeat(self, synced: SyncedFrame) -> bool:
@@ -184,6 +187,7 @@ class CameraProcessor:
         objects, ids, boxes = self._reported_tracks(frame.size)
         detected = bool(synced.result or synced.late)
         self._sightings.add(objects, frame, detected)
+        self._trails.add(objects, frame)
         self._add_track_events()
         if self._counter.has_shapes:
             self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts, was_offline))
@@ -251,6 +255,8 @@ class CameraProcessor:
                 self._add_count_events(self._counter.end(change.id))
                 self._add_object_event(type="track_ended", id=change.id, label=change.label)
                 self._sightings.end(change.id)
+                if path := self._trails.end(change.id):
+                    self.output.paths.append(path)
 
     def _add_count_events(self, events: Iterable[CountEvent]) -> None:
         for event in events:

@@ -8,6 +8,7 @@ from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import CounterState
 from tracklane.pipeline.analytics.speed import SpeedState
 from tracklane.pipeline.domain.cameras import STATE_FORMAT
+from tracklane.pipeline.domain.journal import TrackPath
 from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.stage_messages import RequestId
 from tracklane.pipeline.domain.stream_ids import StreamId
@@ -49,6 +50,7 @@ class Checkpoint(Struct, kw_only=True):
     pts: float | None = None
     """The timestamp that the tracks have reached. None means that of the newest published frame."""
     pause: Pause | None = None
+    trails: list[TrackPath] = []
 
     def rounded(self) -> "Checkpoint":
         """Returns a copy that compresses better, since its tracks' numbers keep only six digits."""

@@ -6,9 +6,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tracklane.pipeline.domain.journal import TrackPath
 from tracklane.pipeline.domain.messages import SCHEMA, EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.stage_messages import FrameMeta
 from tracklane.pipeline.domain.status import DetectorStats, Position, State, Status
+from tracklane.pipeline.processor.coverage import Coverage
 
 _STATE_EVENTS = {
     State.ONLINE: "camera_online",
@@ -28,6 +30,9 @@ class ResultBuilder:
     def __init__(self, camera: str, status: Status) -> None:
         self.frames: list[FrameMessage] = []
         self.events: list[EventMessage] = []
+        self.paths: list[TrackPath] = []
+        """Those of the tracks whose ends are in `events`."""
+        self.coverage = Coverage(status.published)
         self._camera, self._run, self._live = camera, status.run, status.live
         self._health, self._published = status.health, status.published
         self._counted: list[TrackedObject] | None = None
@@ -45,13 +50,17 @@ class ResultBuilder:
         return texts
 
     def clear(self) -> None:
-        self.frames, self.events = [], []
+        self.frames, self.events, self.paths = [], [], []
+        self.coverage.spans.clear()
 
     def begin_frame(self, frame: FrameMeta, degradation: str) -> None:
         """Moves on to a frame, so that the events that follow carry its number and time.
 
         `degradation` says why the camera is degraded, and is empty if it is not.
         """
+        if self._health.state.is_blind:
+            self.coverage.close()
+        self.coverage.add_frame(frame, is_trusted=not degradation)
         self._published.position = Position(frame.number, frame.pts, frame.time)
         self._published.frames_dropped += frame.dropped_before
         if frame.resume_point:
@@ -100,6 +109,8 @@ class ResultBuilder:
         if not is_news:
             return
         self._published.in_view = {}
+        if state is not State.ONLINE:
+            self.coverage.close()
         if at is None and (self._live or not self._published.frames):
             at = time.time()
         self.add_event(at, type=_STATE_EVENTS[state], reason=detail or None)

@@ -66,8 +66,18 @@ class Child:
         return self._process.poll() is None
 
     @property
+    def has_failed(self) -> bool:
+        """Whether the child has ended with an error, or been killed."""
+        return bool(self._process.poll())
+
+    @property
     def pid(self) -> int:
         return self._process.pid
+
+    def restart(self, text: str) -> None:
+        """Asks the child to stop, so that `keep_alive` starts it again with `text` as its standard input."""
+        self.stdin_text, self._is_restarting = text, True
+        self._process.send_signal(signal.SIGTERM)
 
     def exit_reason(self) -> str:
         """Why the child ended: its last line of output, or else its exit status."""
@@ -78,6 +88,12 @@ class Child:
         """Starts the child again if it died. Raises `UserError` when that is no use."""
         if self.running:
             return
+        if not self._is_restarting:
+            self._note_failure()
+        self._start()
+        self.send(self.stdin_text)
+
+    def _note_failure(self) -> None:
         if self._process.returncode == USER_ERROR_STATUS:
             raise UserError(self.exit_reason())
         if time.monotonic() - self._started >= _STABLE_SECONDS:
@@ -88,11 +104,10 @@ class Child:
         log.warning(
             "The %s stopped (exit status %d). Starting it again.", self.name, self._process.returncode
         )
-        self._start()
-        self.send(self.stdin_text)
 
     def _start(self, process: ForkedProcess | None = None) -> None:
         self._last_line = ""
+        self._is_restarting = False
         self._started = time.monotonic()
         self._process = process or subprocess.Popen(
             self._command,

@@ -56,6 +56,8 @@ class ConfigWatch(threading.Thread):
         """New defaults are put in the run's `heartbeat`, from which the workers take them."""
         super().__init__(daemon=True)
         self.stop = threading.Event()
+        self.applied = file.first
+        """The newest configuration that was accepted."""
         self._file = file
         self._servers = servers
         self._heartbeat = heartbeat
@@ -92,6 +94,7 @@ class ConfigWatch(threading.Thread):
         for change in reconcile_cameras(registry, cameras, self._heartbeat.id):
             log.info("%s", change)
         self._heartbeat.defaults = config.defaults
+        self.applied = config
         if config.model != self._model:
             self._model = config.model
             # Loading may take minutes, in which later changes to the cameras must still be applied.

@@ -1,7 +1,11 @@
 """Assembles `tracklane run`: its cameras, model, Redis, web server, result files and supervisor."""
 
+import functools
+import logging
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Protocol, Self
 
 from tracklane.engines.errors import UserError
@@ -11,6 +15,7 @@ from tracklane.pipeline.config.reconcile import check_models
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import State
 from tracklane.pipeline.outputs.result_files import make_folder
+from tracklane.pipeline.supervisor.output_plan import output_settings
 from tracklane.pipeline.supervisor.private_redis import RedisServers, private_redis
 from tracklane.pipeline.supervisor.run_folder import new_run_folder
 from tracklane.pipeline.supervisor.run_inputs import read_inputs, with_demo_classes
@@ -22,6 +27,8 @@ from tracklane.pipeline.supervisor.supervisor import RunPlan, Supervisor
 from tracklane.pipeline.supervisor.worker_plan import plan_workers
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.results import exceeds_retention
+
+log = logging.getLogger(__name__)
 
 
 class Progress(Protocol):
@@ -80,7 +87,12 @@ def launch(
             out = new_run_folder()
         say(f"Results: {redis.public_url}" + (f" and {out}" if out else ""))
 
+        folder = settings.state_dir
+        if settings.demo and not out:  # Its counts are not the user's.
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracklane-")))
+        outputs = functools.partial(output_settings, history=settings.history, out=out, state_dir=folder)
         plan = RunPlan(
+            outputs=outputs,
             cameras=cameras,
             defaults=defaults,
             default_model=model.as_default(bundle),
@@ -121,6 +133,10 @@ def launch(
         if saver:
             saver.finish(supervisor.latest)
 
+    if supervisor.unfinished and finite:
+        raise UserError(supervisor.unfinished)
+    if supervisor.unfinished:
+        log.warning("The outputs will catch up at the next start: %s", supervisor.unfinished)
     final = supervisor.latest.cameras
     if failed := [camera.name for camera, status in final if status.health.state is State.FAILED]:
         raise UserError(f"Could not read {', '.join(failed)}.")

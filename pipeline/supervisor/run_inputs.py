@@ -1,5 +1,6 @@
 """Works out a run's cameras, model and defaults from its arguments and its configuration file."""
 
+import dataclasses
 import functools
 from collections import Counter
 from typing import NamedTuple
@@ -64,7 +65,12 @@ def _load_config(settings: RunSettings) -> Config:
     """The configuration file, if there is one, with the command's options applied."""
     file = load_config(settings.config) if settings.config else Config()
     sections = {name: _with_settings(section, settings.cameras) for name, section in file.cameras.items()}
-    return Config(settings.model.name or file.model, settings.cameras.options.over(file.defaults), sections)
+    return dataclasses.replace(
+        file,
+        model=settings.model.name or file.model,
+        defaults=settings.cameras.options.over(file.defaults),
+        cameras=sections,
+    )
 
 
 def _with_settings(section: CameraSection, settings: CameraSettings) -> CameraSection:

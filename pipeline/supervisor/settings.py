@@ -33,6 +33,11 @@ class _SharedSettings:
     host: str
     port: int | None
     """The port of the web view and the metrics: 0 for any free one, and None for no server."""
+    state_dir: Path
+    config: Path | None = None
+    out: Path | None = None
+    history: str | None = None
+    """The history's `url`, in place of the configuration file's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +46,8 @@ class RunSettings(_SharedSettings):
 
     sources: Sequence[str] = ()
     """Each is `[NAME=]SOURCE`."""
-    config: Path | None = None
     cameras: CameraSettings
     devices: tuple[int, ...] | None
-    out: Path | None
-    state_dir: Path
     redis_port: int | None = None
     share_results: bool = False
     save_video: bool = False

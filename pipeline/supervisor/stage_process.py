@@ -19,7 +19,10 @@ from tracklane.engines.gpus import gpu_name
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.cluster.worker import Stage, StopSignal, Worker
+from tracklane.pipeline.config.file import Config, load_config
 from tracklane.pipeline.config.model_spec import ModelSpec
+from tracklane.pipeline.domain.outputs import OutputSettings
+from tracklane.pipeline.supervisor.output_plan import output_settings
 from tracklane.pipeline.supervisor.settings import StageSettings
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, Unreachable
@@ -41,6 +44,8 @@ class Assignment(msgspec.Struct):
     """The folder of the run's default model."""
     packs_log: bool = False
     """See `RedisServers.packs_log`."""
+    outputs: OutputSettings | None = None
+    """Given to an outputs worker alone."""
 
 
 def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
@@ -58,8 +63,10 @@ def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
         stage = _open_decoder(servers, assignment.scope, settings)
     elif settings.role == "inference":
         stage = _open_inference(servers, assignment, settings, say)
-    else:
+    elif settings.role == "tracker":
         stage = _open_tracker(servers, assignment)
+    else:
+        stage = _open_outputs(servers, assignment, settings)
 
     worker = Worker(stage, servers)
     if monitor:
@@ -144,3 +151,12 @@ def _open_tracker(servers: Servers, assignment: Assignment) -> Stage:
     from tracklane.pipeline.stages.tracker.stage import TrackerStage  # noqa: PLC0415
 
     return TrackerStage(servers, assignment.scope, assignment.packs_log)
+
+
+def _open_outputs(servers: Servers, assignment: Assignment, settings: StageSettings) -> Stage:
+    from tracklane.pipeline.stages.outputs.stage import OutputsStage  # noqa: PLC0415
+
+    if not (outputs := assignment.outputs):
+        config = load_config(settings.config) if settings.config else Config()
+        outputs = output_settings(config, settings.history, settings.out, settings.state_dir)
+    return OutputsStage(servers, assignment.scope, outputs)

@@ -1,4 +1,4 @@
-"""Runs the three stages on one machine, for as long as their cameras have frames."""
+"""Runs every stage on one machine, for as long as their cameras have frames."""
 
 import contextlib
 import logging
@@ -15,8 +15,16 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.cluster.worker import StopSignal
+from tracklane.pipeline.config.file import Config
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
-from tracklane.pipeline.domain.heartbeats import STAGES, DefaultModel, RunHeartbeat, WorkerHeartbeat
+from tracklane.pipeline.domain.heartbeats import (
+    STAGES,
+    DefaultModel,
+    OutputsHeartbeat,
+    RunHeartbeat,
+    WorkerHeartbeat,
+)
+from tracklane.pipeline.domain.outputs import FINISH_SECONDS, OutputSettings
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import Status
 from tracklane.pipeline.outputs.result_files import ResultFiles, remove_dead_groups
@@ -55,6 +63,8 @@ class RunPlan:
     workers: Sequence[PlannedWorker]
     out: Path | None
     """The folder for result files, if any are written."""
+    outputs: Callable[[Config], OutputSettings]
+    """Gives the outputs worker's settings, under a configuration."""
     config: ConfigFile | None
     standalone: bool
     """Whether the run leaves alone the cameras that earlier commands added, and keeps no state."""
@@ -68,6 +78,8 @@ class Supervisor:
     def __init__(self, plan: RunPlan, redis: RedisServers, stop: StopSignal, spares: SpareWorkers) -> None:
         self.latest = FleetStatus()
         """The run's cameras and workers at the last step."""
+        self.unfinished: str | None = None
+        """Why the outputs could not hand on the run's last results, if they could not."""
         self.servers = Servers.connect(redis.results_url, redis.queue_url)
         self._plan = plan
         self._redis = redis
@@ -85,6 +97,7 @@ class Supervisor:
         self._watch: ConfigWatch | None = None
         if plan.config and not plan.finite:
             self._watch = ConfigWatch(plan.config, self.servers, self._heartbeat)
+        self._outputs = plan.outputs(plan.config.first if plan.config else Config())
         self._times_emptied = 0
         self._frames_detected = 0
         self._frames_left = math.inf
@@ -93,11 +106,13 @@ class Supervisor:
     def trouble(self) -> str | None:
         """Why the run cannot do its work, or None if it can. Raises an error if Redis does not answer."""
         admin.ping(self.servers.results)
-        present = {worker.role for worker in self._workers()}
+        workers = self._workers()
+        present = {worker.role for worker in workers}
         missing = [stage for stage in STAGES if stage not in present]
         if missing:
             return f"not running: {', '.join(missing)}"
-        return self._files.trouble if self._files else None
+        troubles = [each for worker in workers for each in _troubles_of(worker)]
+        return next(iter(troubles), self._files.trouble if self._files else None)
 
     def read_cameras(self) -> Sequence[tuple[Camera, Status]]:
         """The run's cameras with fresh statuses, since `latest` grows old if this process is held up."""
@@ -185,12 +200,17 @@ class Supervisor:
             scope=replace(self._scope, workers=sum(1 for each in self._plan.workers if each.role == role)),
             default_model=model.folder if model else None,
             packs_log=self._redis.packs_log,
+            outputs=self._outputs if role == "outputs" else None,
         )
         return msgspec.json.encode(assignment).decode()
 
     def _step(self) -> None:
         for server in self._redis.processes:
             server.keep_alive()
+        if self._watch and (outputs := self._plan.outputs(self._watch.applied)) != self._outputs:
+            self._outputs = outputs
+            for child in self._named("outputs"):
+                child.restart(self._assignment("outputs"))
         detected = sum(status.detector.frames_detected for _, status in self.latest.cameras)
         for child in self._children:
             if detected > self._frames_detected:
@@ -242,6 +262,9 @@ class Supervisor:
             if self._files.trouble and self._plan.finite:
                 raise UserError(f"{self._files.trouble}.")
 
+    def _named(self, role: str) -> list[Child]:
+        return [child for child in self._children if child.name == role]
+
     def _workers(self) -> list[WorkerHeartbeat]:
         everyone = heartbeats.all_workers(self.servers.queues)
         return [worker for worker in everyone if worker.owner == self._heartbeat.id]
@@ -269,7 +292,7 @@ class Supervisor:
 
     def _drain(self) -> None:
         """Stops decoding, and waits until what was decoded is published. A second signal cuts that short."""
-        stop_all([child for child in self._children if child.name == "decoder"], _DRAIN_SECONDS)
+        stop_all(self._named("decoder"), _DRAIN_SECONDS)
         deadline = time.monotonic() + _DRAIN_SECONDS
         with contextlib.suppress(*REDIS_ERRORS):
             while time.monotonic() < deadline and len(self._stop.received) < 2:
@@ -296,8 +319,30 @@ class Supervisor:
         finally:
             # Once all is published, workers have nothing to hand back to a Redis that goes with them.
             skip_drain = bool(self._redis.processes) and self._finished()
-            stop_all(self._children, 0 if skip_drain else _DRAIN_SECONDS)
+            feeding = [child for child in self._children if child.name != "outputs"]
+            stop_all(feeding, 0 if skip_drain else _DRAIN_SECONDS)
+            self._finish_outputs()
         with contextlib.suppress(*REDIS_ERRORS):
             if self._files:
                 self._files.close()
             heartbeats.retire(self.servers.queues, self._heartbeat)
+
+    def _finish_outputs(self) -> None:
+        """Stops the outputs worker once it has handed on the last results. Notes it if it could not."""
+        children = self._named("outputs")
+        deadline = time.monotonic() + FINISH_SECONDS
+        with contextlib.suppress(UserError, *REDIS_ERRORS):
+            while children and time.monotonic() < deadline and len(self._stop.received) < 2:
+                children[0].keep_alive()
+                # Until it has announced itself, a signal would end it at once.
+                if any(worker.pid == children[0].pid for worker in self._workers()):
+                    break
+                time.sleep(_LAST_STEP_SECONDS)
+        stop_all(
+            children, FINISH_SECONDS + _DRAIN_SECONDS if len(self._stop.received) < 2 else _DRAIN_SECONDS
+        )
+        self.unfinished = next((child.exit_reason() for child in children if child.has_failed), None)
+
+
+def _troubles_of(worker: WorkerHeartbeat) -> list[str]:
+    return list(filter(None, worker.troubles.values())) if isinstance(worker, OutputsHeartbeat) else []

@@ -38,7 +38,7 @@ def plan_workers(
     cameras: int | None,
     live_cameras: int = 0,
 ) -> list[PlannedWorker]:
-    """Plans an inference worker for each GPU, and enough decoders and trackers for the cores.
+    """Plans an inference worker for each GPU, enough decoders and trackers for the cores, and the outputs.
 
     `cameras` is the number of cameras, or None if more may be added. `live_cameras` is how many of
     that kind there are at the start.
@@ -65,7 +65,8 @@ def plan_workers(
     decoders = count(_CORES_PER_DECODER[decoder], max(len(placements), for_cameras))
     for placement in itertools.islice(itertools.cycle(placements), decoders):
         workers.append(PlannedWorker("decoder", ["--decoder", decoder, *placement]))
-    return workers + [PlannedWorker("tracker")] * count(_CORES_PER_TRACKER[decoder])
+    trackers = [PlannedWorker("tracker")] * count(_CORES_PER_TRACKER[decoder])
+    return [*workers, *trackers, PlannedWorker("outputs")]
 
 
 def _detecting_gpus(bundle: Bundle, backend: str, devices: Sequence[int]) -> list[int]:

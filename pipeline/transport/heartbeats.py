@@ -15,6 +15,7 @@ from tracklane.pipeline.domain.heartbeats import (
     DecoderHeartbeat,
     Heartbeat,
     ModelRequest,
+    OutputsHeartbeat,
     RunHeartbeat,
     StageRole,
     TrackerHeartbeat,
@@ -79,7 +80,7 @@ class InferenceHeartbeat(WorkerHeartbeat, kw_only=True, tag="inference"):
 
 _process = functools.cache(psutil.Process)
 _decoder = msgspec.json.Decoder(
-    DecoderHeartbeat | InferenceHeartbeat | TrackerHeartbeat | RunHeartbeat | ModelRequest
+    DecoderHeartbeat | InferenceHeartbeat | TrackerHeartbeat | OutputsHeartbeat | RunHeartbeat | ModelRequest
 )
 
 
@@ -100,6 +101,8 @@ def retire(client: RedisClient, heartbeat: Heartbeat) -> None:
 @overload
 def working(client: RedisClient, role: Literal["inference"]) -> Sequence[InferenceHeartbeat]: ...
 @overload
+def working(client: RedisClient, role: Literal["outputs"]) -> Sequence[OutputsHeartbeat]: ...
+@overload
 def working(client: RedisClient, role: Literal["run"]) -> Sequence[RunHeartbeat]: ...
 @overload
 def working(client: RedisClient, role: Literal["model-request"]) -> Sequence[ModelRequest]: ...
@@ -113,7 +116,7 @@ def working(client: RedisClient, role: str) -> Sequence[Heartbeat]:
 
 
 def all_workers(client: RedisClient) -> list[WorkerHeartbeat]:
-    """The current heartbeats of the workers of all three stages."""
+    """The current heartbeats of the workers of every stage."""
     return [each for each in _read(client, STAGES) if isinstance(each, WorkerHeartbeat)]
 
 

@@ -32,8 +32,13 @@ def events(camera: str) -> str:
     return _of_camera(camera, "events")
 
 
+def journal(camera: str) -> str:
+    """The stream of `JournalEntry`s that the history has yet to store."""
+    return _of_camera(camera, "journal")
+
+
 def camera_of_results(key: str) -> str:
-    """The camera's name in a key from `tracks` or `events`. A name may itself hold braces."""
+    """The camera's name in a key from `tracks`, `events` or `journal`. A name may itself hold braces."""
     return key[key.index("{") + 1 : key.rindex("}")]
 
 

@@ -20,17 +20,19 @@ KEEP_FRAMES = 10_000
 KEEP_EVENTS = 100_000
 KEEP_UNREAD = 1_000_000
 """How many frames, and how many events, a recording keeps while no consumer group reads them."""
+KEEP_JOURNAL = 100_000
+"""How many journal entries a camera keeps while no history takes them."""
 
 # JSON passes through as text: Lua would round its numbers.
 _COMMIT = (
     "redis.set_repl(redis.REPL_REPLICA)"
     + FENCE
     + """
-local state, tracks, events = KEYS[2], KEYS[3], KEYS[4]
+local state, tracks, events, journal = unpack(KEYS, 2, 5)
 local serial, is_recording, is_logged = tonumber(ARGV[2]), ARGV[7] == '1', ARGV[8] == '1'
 local keep_frames, keep_events, keep_unread_frames, keep_unread_events = unpack(ARGV, 3, 6)
 local status, checkpoint, progress, packed = unpack(ARGV, 9, 12)
-local frame_count = tonumber(ARGV[13])
+local journal_entry, keep_journal, frame_count = ARGV[13], ARGV[14], tonumber(ARGV[15])
 
 local function earlier(a, b)
     local a_time, a_count = a:match('(%d+)-(%d+)')
@@ -75,12 +77,15 @@ end
 
 -- The frames' IDs follow from the first one's, which is all that the log needs to know.
 redis.set_repl(packed == '' and redis.REPL_ALL or redis.REPL_REPLICA)
-local first_id = frame_count > 0 and redis.call('XADD', tracks, '*', 'data', ARGV[14])
+local first_id = frame_count > 0 and redis.call('XADD', tracks, '*', 'data', ARGV[16])
 local next_id = first_id and first_id:match('%d+%-') .. '*'
-for n = 15, 13 + frame_count do redis.call('XADD', tracks, next_id, 'data', ARGV[n]) end
+for n = 17, 15 + frame_count do redis.call('XADD', tracks, next_id, 'data', ARGV[n]) end
 
 redis.set_repl(redis.REPL_ALL)
-for n = 14 + frame_count, #ARGV do redis.call('XADD', events, '*', 'data', ARGV[n]) end
+for n = 16 + frame_count, #ARGV do redis.call('XADD', events, '*', 'data', ARGV[n]) end
+if journal_entry ~= '' then
+    redis.call('XADD', journal, 'MAXLEN', keep_journal, '*', 'data', journal_entry)
+end
 if packed == '' then
     redis.call('HSET', state, 'progress', progress)
 else
@@ -109,7 +114,9 @@ class Commit(NamedTuple):
     progress: bytes = b""
     """From `statuses.encode_progress`."""
     logs_state: bool = True
-    """Whether the status and the checkpoint go to Redis's log. They must if there are events."""
+    """Whether the status and the checkpoint go to Redis's log. They must with events or `journal`."""
+    journal: bytes = b""
+    """An encoded `JournalEntry`, if there is anything for the history."""
 
 
 class Outcome(Enum):
@@ -152,7 +159,13 @@ class ResultStore:
         self._camera, self._lease, self._packs_log = camera, lease, packs_log
         self._retention = [*retention(camera).values(), *retention(camera, unread=True).values()]
         state = keys.state(camera.name)
-        self._keys = [lease.key, state, keys.tracks(camera.name), keys.events(camera.name)]
+        self._keys = [
+            lease.key,
+            state,
+            keys.tracks(camera.name),
+            keys.events(camera.name),
+            keys.journal(camera.name),
+        ]
         self._script = lease.client.register_script(_COMMIT)
         serial, status, progress, checkpoint = lease.client.hmget(
             state, "serial", "status", "progress", "checkpoint"
@@ -177,6 +190,8 @@ class ResultStore:
             commit.checkpoint,
             commit.progress,
             pack_messages(commit.frames) if packs else b"",
+            commit.journal,
+            KEEP_JOURNAL,
             len(commit.frames),
             *commit.frames,
             *commit.events,

@@ -79,8 +79,7 @@ def open_recording(
 
 def time_of(camera: Camera, frame: Frame) -> float:
     """Returns the Unix time of a recording's frame. Without a start time, it starts when it was added."""
-    start_time = camera.added / 1e6 if camera.start_time is None else camera.start_time
-    return start_time + frame.pts
+    return camera.origin + frame.pts
 
 
 def select_frames(

@@ -19,6 +19,7 @@ from tracklane.pipeline.domain.heartbeats import (
     STAGES,
     CameraHolderHeartbeat,
     DecoderHeartbeat,
+    OutputsHeartbeat,
     WorkerHeartbeat,
 )
 from tracklane.pipeline.domain.status import State, Status
@@ -114,6 +115,8 @@ def workers_table(workers: Sequence[WorkerHeartbeat]) -> Table:
 def _work_of(worker: WorkerHeartbeat) -> str:
     if isinstance(worker, InferenceHeartbeat):
         return f"{', '.join(model.manifest.name for model in worker.models)} with {worker.backend}"
+    if isinstance(worker, OutputsHeartbeat):
+        return ", ".join(trouble or name for name, trouble in worker.troubles.items())
     if isinstance(worker, DecoderHeartbeat):
         return f"cameras: {worker.cameras}, in {worker.backend}"
     return f"cameras: {worker.cameras}" if isinstance(worker, CameraHolderHeartbeat) else ""

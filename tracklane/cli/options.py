@@ -255,6 +255,22 @@ state_dir = click.option(
     help="Without --redis: where `run` keeps its results, and other commands find it.",
 )
 pipeline = _together(redis, state_dir)
+history = click.option(
+    "--history",
+    metavar="URL|FILE|off",
+    envvar="TRACKLANE_HISTORY",
+    help="The history's PostgreSQL URL or SQLite file.  [default: history.sqlite in --out, or else in the "
+    "state folder]",
+)
+out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep the history here, and write NAME.jsonl and NAME.events.jsonl too.",
+)
+config = click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Cameras and settings, in YAML."
+)
 monitor = _together(
     click.option(
         "--port",

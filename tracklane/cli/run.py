@@ -2,7 +2,6 @@
 
 import math
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,12 +10,6 @@ from tracklane.cli import main, options
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.supervisor.settings import CameraSettings, RunSettings
 
-_out = click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Also write NAME.jsonl and NAME.events.jsonl here.",
-)
 _redis_port = click.option(
     "--redis-port",
     type=click.IntRange(1, 65535),
@@ -31,6 +24,7 @@ def _run_pipeline(settings: RunSettings, max_seconds: float = math.inf) -> None:
 
     with SpareWorkers(main) as spares:
         spares.fork("tracker")  # It has Numba to load, and needs no video library.
+        spares.fork("outputs")
         from tracklane.cli.display import Display  # noqa: PLC0415
         from tracklane.pipeline.supervisor.launch import launch  # noqa: PLC0415
 
@@ -44,14 +38,13 @@ def _run_pipeline(settings: RunSettings, max_seconds: float = math.inf) -> None:
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[NAME=]SOURCE...")
-@click.option(
-    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Cameras and settings, in YAML."
-)
+@options.config
 @options.model
 @options.devices
 @options.decoder
 @options.camera
-@_out
+@options.out
+@options.history
 @click.option(
     "--save-video",
     is_flag=True,
@@ -96,7 +89,7 @@ def run(**settings: Any) -> None:
 @options.devices
 @options.decoder
 @options.classes
-@_out
+@options.out
 @options.pipeline
 @options.monitor
 def demo(seconds: float | None, classes: tuple[str, ...] | None, port: int | None, **settings: Any) -> None:

@@ -17,6 +17,7 @@ from tracklane.pipeline.domain.track_ids import first_id
 from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.processor.synchronizer import FramesMissing
+from tracklane.pipeline.stages.tracker.journal_writer import JournalWriter
 from tracklane.pipeline.stages.tracker.recent_checkpoints import RecentCheckpoints
 from tracklane.pipeline.transport import heartbeats, request_queues
 from tracklane.pipeline.transport.connection import Servers
@@ -72,11 +73,15 @@ class TrackedCamera:
         self._committed_revision = -1
         self._next_log = -math.inf
         self._polls = not can_wait_for_inboxes(servers.queues)
+        self._clock = lease.token // 1000 * 1000 + 1000
+        """Event numbers go on from this time in microseconds, so none repeats even if Redis loses data."""
         last = self.store.status
         # A worker that was paused may come with a camera that has since been replaced.
         self.broken = last is not None and last.added > camera.added
+        last_number = last.published.event_number if last and last.run == camera.run else 0
         self._processor = self._resume(last)
         self._status = self._processor.status
+        self._journal = JournalWriter(camera, (last_number, max(last_number, self._clock) + 1))
         self._trimmed_to = self._processor.synchronizer.oldest_needed()
 
     @property
@@ -147,24 +152,27 @@ class TrackedCamera:
             self._processor.process(math.inf)
             if gone and not self._status.health.state.is_final:
                 self._processor.end(State.OFFLINE, "the camera was removed or stopped")
+            self._processor.output.coverage.cut()  # The next session may have other shapes.
             commit_sessions(self._servers, [self])
         if gone:
             self.inbox.delete()
 
     def pending_commit(self) -> Commit | None:
         """Returns all that has changed since the last commit, or None if nothing has."""
-        if (status := self._status.to_json()) == self._committed_status:
-            return None
         output, live = self._processor.output, self.camera.live
+        self._journal.take_from(output)
         self._frames += output.frames_as_json()
         self._events += map(msgspec.json.encode, output.events)
         self._frame_times += [frame.time for frame in output.frames]
         output.clear()
+        if (status := self._status.to_json()) == self._committed_status:
+            return None
+        journal = self._journal.pending()
         has_changed = self._processor.revision != self._committed_revision
         # Without events, a checkpoint differs from the logged one only in where the objects have got to.
         # A live camera can do without that, as after any gap. A recording's results must never differ.
         is_due = has_changed and time.monotonic() >= self._next_log
-        logs_state = bool(not live or self._events or not self._frames or is_due)
+        logs_state = bool(not live or journal or not self._frames or is_due)
         checkpoint = b""
         if live and logs_state:
             checkpoint = encode_stored(self._processor.checkpoint().rounded(), compress=True)
@@ -179,6 +187,7 @@ class TrackedCamera:
             checkpoint=checkpoint,
             progress=encode_progress(self._status),
             logs_state=logs_state,
+            journal=journal,
         )
 
     def finish_commit(self, commit: Commit, outcome: Outcome) -> None:
@@ -190,6 +199,8 @@ class TrackedCamera:
                     self._context.delays.add(now - arrived)
             self._frames, self._events, self._frame_times = [], [], []
             self._committed_status, self._committed_revision = commit.status, self._processor.revision
+            if commit.journal:
+                self._journal.clear()
             if commit.logs_state:
                 self._next_log = time.monotonic() + _LOG_SECONDS
             if self._status.health.state.is_final:
@@ -211,8 +222,6 @@ class TrackedCamera:
         if last:
             stored = self._context.recent.find(self.camera.name, last) or self.store.checkpoint
             checkpoint = decode_stored(stored, Checkpoint)
-        # The token is the time in microseconds, so not even a Redis that lost data repeats an ID.
-        clock = self.lease.token // 1000 * 1000 + 1000
         saved_next_id = checkpoint.tracker.next_id if last else None
         if last and last.run != self.camera.run:
             checkpoint = Checkpoint()
@@ -221,7 +230,7 @@ class TrackedCamera:
         if (self.inbox.newest_id() or StreamId()) < checkpoint.handled:
             checkpoint.handled = StreamId()
         status = Status.of(self.camera, last)
-        status.published.event_number = max(status.published.event_number, clock)
+        status.published.event_number = max(status.published.event_number, self._clock)
         camera = self.camera
         return CameraProcessor(
             camera.name, camera.all_shapes, camera.options, status, checkpoint, shares_objects=True

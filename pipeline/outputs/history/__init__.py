@@ -1,0 +1,8 @@
+"""The history: a lasting record of events, tracks, counts and coverage, in SQLite or PostgreSQL.
+
+- `schema` has the tables, and `database` opens and migrates them.
+- `writer` stores journal entries, `replacing` removes what footage that is run again makes obsolete, and
+  `retention` bounds the whole.
+- `importing` takes in events that no journal had.
+- `recorder` and `upkeep` are the outputs that do all that.
+"""

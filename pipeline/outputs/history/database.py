@@ -1,0 +1,176 @@
+"""Opens a history's database, and creates or migrates its tables."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy
+from sqlalchemy import URL, Column, Connection, MetaData, StaticPool, String, Table, event, func, select
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain import redaction
+from tracklane.pipeline.domain.sources import expand
+from tracklane.pipeline.outputs.history import schema
+
+IN_MEMORY = ":memory:"
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+_BUSY_SECONDS = 30
+_POSTGRESQL_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 30}
+_SCHEMA_LOCK = 0x7472_6163_6B
+_versions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+
+
+class HistoryUnavailable(UserError):
+    """The database could not be reached, read or written."""
+
+
+class History:
+    """A history's database. Leaving its context closes its connections."""
+
+    def __init__(self, location: str) -> None:
+        """`location` is a PostgreSQL URL, an SQLite file's path, or `IN_MEMORY`. Nothing is opened yet."""
+        self.shown = redaction.redact(location)
+        """The location without its password."""
+        self.is_sqlite = not (redaction.URL.match(location) or redaction.VARIABLE.fullmatch(location))
+        self._location = location
+        self._is_prepared = False
+        self._engine = _sqlite_engine(location) if self.is_sqlite else _postgresql_engine(location)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Gives a connection that sees one state throughout. It creates nothing, but migrates what is old."""
+        if self.is_sqlite and self._location != IN_MEMORY and not Path(self._location).is_file():
+            raise HistoryUnavailable(f"There is no history at {self.shown}.")
+        with self._explaining("read"):
+            self._prepare(may_create=self._location == IN_MEMORY)
+            with self._engine.connect() as connection:
+                if self.is_sqlite:
+                    connection.exec_driver_sql("BEGIN")
+                else:
+                    connection.execution_options(isolation_level="REPEATABLE READ")
+                yield connection
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Gives a connection whose changes are all on disk at the end of the block, or else all undone."""
+        with self._explaining("write"):
+            self._prepare(may_create=True)
+            with self._transaction() as connection:
+                yield connection
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._engine.begin() as connection:
+            if self.is_sqlite:  # One that began by reading could not wait for another writer.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextlib.contextmanager
+    def _explaining(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (SQLAlchemyError, OSError) as error:
+            self._is_prepared = False  # The database may come back empty.
+            cause = str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
+            if password := self._engine.url.password:
+                cause = cause.replace(password, redaction.HIDDEN)
+            raise HistoryUnavailable(f"Cannot {verb} the history at {self.shown}: {cause}.") from None
+
+    def _prepare(self, may_create: bool) -> None:
+        """Brings the tables to this release's format."""
+        if self._is_prepared:
+            return
+        if may_create and self.is_sqlite and self._location != IN_MEMORY:
+            _create_private_file(Path(self._location))
+        with self._engine.connect() as connection:
+            found = _revision_in(connection)
+        if found is None and not may_create:
+            raise HistoryUnavailable(f"There is no history at {self.shown}.")
+        if found != schema.REVISION:
+            with self._transaction() as connection:
+                if not self.is_sqlite:  # Several workers may start at once.
+                    connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+                self._migrate(connection)
+        self._is_prepared = True
+
+    def _migrate(self, connection: Connection) -> None:
+        found = _revision_in(connection)
+        if found is None:  # Alembic takes longer to import than a short recording does to track.
+            schema.metadata.create_all(connection, checkfirst=False)
+            _versions.create(connection)
+            connection.execute(_versions.insert().values(version_num=schema.REVISION))
+        elif not found.isdecimal() or int(found) > int(schema.REVISION):
+            raise HistoryUnavailable(
+                f"The history at {self.shown} has format {found}, and this release reads up to "
+                f"{schema.REVISION}. Upgrade Tracklane."
+            )
+        elif found != schema.REVISION:
+            upgrade(connection)
+
+
+def upgrade(connection: Connection) -> None:
+    """Runs every migration that a database has not had."""
+    from alembic import command, config  # noqa: PLC0415
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+def insert(connection: Connection, table: Table) -> Any:
+    """Returns an INSERT in the connection's dialect, which can say what to do about a conflict."""
+    return getattr(sqlalchemy.dialects, connection.dialect.name).insert(table)
+
+
+def _revision_in(connection: Connection) -> str | None:
+    if not sqlalchemy.inspect(connection).has_table(_versions.name):
+        return None
+    revision: str | None = connection.scalar(select(_versions.c.version_num))
+    return revision
+
+
+def _create_private_file(path: Path) -> None:
+    """Creates an empty file, unless there is one. SQLite gives its log the file's permissions."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():  # Closing a file would drop the locks that SQLite has on it.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666 & path.parent.stat().st_mode))
+
+
+def _sqlite_engine(path: str) -> sqlalchemy.Engine:
+    engine = sqlalchemy.create_engine(
+        URL.create("sqlite", database=path),
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
+        poolclass=StaticPool if path == IN_MEMORY else None,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        if not connection.execute("PRAGMA page_count").fetchone()[0]:  # A new file keeps this for good.
+            connection.execute("PRAGMA journal_mode = WAL")  # Reports then never hold up the writer.
+        connection.execute("PRAGMA synchronous = FULL")
+
+    return engine
+
+
+def _postgresql_engine(location: str) -> sqlalchemy.Engine:
+    try:
+        url = sqlalchemy.make_url(expand(location))
+    except (SQLAlchemyError, ValueError):
+        url = URL.create("")
+    if url.drivername not in ("postgresql", "postgres"):
+        raise UserError(
+            f"The history's URL {redaction.redact(location)!r} is not like "
+            "postgresql://USER:PASSWORD@HOST/DATABASE. For SQLite, give a file's path."
+        )
+    timeouts = {name: value for name, value in _POSTGRESQL_TIMEOUTS.items() if name not in url.query}
+    return sqlalchemy.create_engine(url.set(drivername="postgresql+psycopg"), connect_args=timeouts)

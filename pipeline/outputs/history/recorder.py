@@ -1,0 +1,85 @@
+"""The output that moves the cameras' journals from Redis into the history."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.journal import JournalEntry
+from tracklane.pipeline.domain.outputs import OutputSettings
+from tracklane.pipeline.outputs.history.database import History
+from tracklane.pipeline.outputs.history.writer import store_entries
+from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.journals import JournalReader
+from tracklane.pipeline.transport.reader import Batch, Entry
+from tracklane.pipeline.transport.statuses import decode_stored
+
+log = logging.getLogger(__name__)
+
+_STEP_SECONDS = 2.0
+"""The time between two writes. Each costs the disk several pages, however little it holds."""
+_SETTLING_SECONDS = 0.1
+_SCAN_SECONDS = 60.0
+_ENTRIES_PER_WRITE = 2000
+_MIN_ENTRIES_PER_CAMERA = 20
+
+
+class HistoryRecorder:
+    """Stores each journal entry, and only then has Redis forget it. It is an `outputs.output.Output`."""
+
+    name = "history"
+
+    def __init__(self, client: RedisClient, settings: OutputSettings, takes_strays: bool) -> None:
+        """With `takes_strays`, it also stores what is left of cameras that were removed before it started."""
+        self._history = History(settings.history_location or "")
+        self.caught_up = threading.Event()
+        """Set once the journals have been emptied for the first time."""
+        self._journals = JournalReader(client)
+        self._names: set[str] = set()
+        """The cameras whose journals are read. Their last entries may come after they have been removed."""
+        self._unconfirmed: Batch = {}
+        self._next_scan = -math.inf if takes_strays else math.inf
+
+    def step(self, cameras: Mapping[str, Camera]) -> float:
+        self._names.update(cameras)
+        if time.monotonic() >= self._next_scan:
+            self._names = set(cameras) | self._journals.stray_cameras()
+            self._next_scan = time.monotonic() + _SCAN_SECONDS
+        return 0.0 if self._move_batch() else _STEP_SECONDS
+
+    def finish(self, cameras: Mapping[str, Camera]) -> None:
+        self._names.update(cameras)
+        with self._history, contextlib.ExitStack() as stack:
+            stack.callback(self._journals.leave)
+            while (has_more := self._move_batch()) or not self._journals.is_settled:
+                time.sleep(0 if has_more else _SETTLING_SECONDS)
+
+    def _move_batch(self) -> bool:
+        """Stores one batch of entries. Returns whether more are probably waiting."""
+        count = max(_MIN_ENTRIES_PER_CAMERA, _ENTRIES_PER_WRITE // max(len(self._names), 1))
+        is_retry = bool(self._unconfirmed)
+        batch = self._unconfirmed = self._unconfirmed or self._journals.read(self._names, count)
+        if batch:
+            with self._history.writing() as connection:
+                for stream in sorted(batch):
+                    store_entries(connection, stream.camera, _decoded(stream.camera, batch[stream]))
+            self._journals.confirm(batch)
+        self._unconfirmed = {}
+        has_more = is_retry or any(len(entries) >= count for entries in batch.values())
+        if not has_more and self._journals.is_settled:
+            self.caught_up.set()
+        return has_more
+
+
+def _decoded(camera: str, entries: Sequence[Entry]) -> Iterator[JournalEntry]:
+    for entry in entries:
+        try:
+            if entry.data:
+                yield decode_stored(entry.data, JournalEntry)
+        except msgspec.DecodeError as error:
+            log.warning("An entry in the journal of %s is damaged, and is left out: %s.", camera, error)

@@ -1,0 +1,90 @@
+"""The output that does the history's slow chores: taking in earlier results, and deleting the oldest."""
+
+import contextlib
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.messages import EventMessage
+from tracklane.pipeline.domain.outputs import OutputSettings
+from tracklane.pipeline.outputs.event_log import all_event_files, read_file
+from tracklane.pipeline.outputs.history.database import History, HistoryUnavailable
+from tracklane.pipeline.outputs.history.importing import import_events, missing_numbers
+from tracklane.pipeline.outputs.history.retention import trim
+from tracklane.pipeline.outputs.history.rows import number_of
+from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event
+
+log = logging.getLogger(__name__)
+
+_TRIM_SECONDS = 600.0
+_WAIT_SECONDS = 0.5
+
+
+class HistoryUpkeep:
+    """Imports once what the history has missed, and then trims it now and then. It is an `Output`."""
+
+    name = "history upkeep"
+
+    def __init__(
+        self, client: RedisClient, settings: OutputSettings, caught_up: threading.Event, takes_redis: bool
+    ) -> None:
+        """`caught_up` is set once the journals have been stored, which know more than the events alone do."""
+        self._history = History(settings.history_location or "")
+        self._reader = ResultReader(client)
+        self._settings, self._caught_up, self._takes_redis = settings, caught_up, takes_redis
+        self._started = time.time()
+        self._has_imported = False
+        self._trimming: Iterator[None] | None = None
+
+    def step(self, cameras: Mapping[str, Camera]) -> float:
+        if not self._caught_up.is_set():
+            return _WAIT_SECONDS
+        self._import()
+        trimming = self._trimming or trim(self._history, self._settings.history, time.time())
+        self._trimming = None  # One that raises an error cannot go on.
+        for _ in trimming:
+            self._trimming = trimming
+            return 0.0
+        return _TRIM_SECONDS
+
+    def finish(self, cameras: Mapping[str, Camera]) -> None:
+        with self._history:
+            if not self._has_imported and self._caught_up.wait(_WAIT_SECONDS):
+                self.step(cameras)
+
+    def _import(self) -> None:
+        if self._has_imported:
+            return
+        for path in all_event_files(Path(self._settings.out)) if self._settings.out else ():
+            with self._passing_over_damage():
+                self._import_unless_known(read_file(path))
+        for camera in self._reader.stored_cameras(Topic.EVENTS) if self._takes_redis else ():
+            with self._passing_over_damage():
+                entries = self._reader.forwards(Topic.EVENTS.stream(camera))
+                import_events(self._history, (decode_event(each.data) for each in entries), self._started)
+        self._has_imported = True
+
+    def _import_unless_known(self, events: Iterator[EventMessage]) -> None:
+        """Imports a file of one run's events. Most are known from their first line, and are not read."""
+        if first := next(events, None):
+            with self._history.writing() as connection:
+                low, high = missing_numbers(connection, first.camera, first.run)
+            if max(low, number_of(first)) < high:
+                import_events(self._history, itertools.chain([first], events), self._started)
+
+    @contextlib.contextmanager
+    def _passing_over_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except HistoryUnavailable:
+            raise
+        except (UserError, OSError, ValueError, msgspec.DecodeError) as error:
+            log.warning("Some earlier events are not taken into the history: %s", error)

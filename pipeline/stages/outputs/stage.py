@@ -1,0 +1,75 @@
+"""The outputs stage: a thread for each destination, and a loop that tells them which cameras there are."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.cluster.ownership import Roster, Scope
+from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.heartbeats import Heartbeat, OutputsHeartbeat
+from tracklane.pipeline.domain.outputs import FINISH_SECONDS, OutputSettings
+from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
+from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
+from tracklane.pipeline.outputs.output import Output
+from tracklane.pipeline.stages.outputs.runner import OutputRunner
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
+
+_REFRESH_SECONDS = 0.5
+
+
+class OutputsStage:
+    """Hands the results of the cameras in a scope to each destination. It is a `cluster.worker.Stage`."""
+
+    def __init__(self, servers: Servers, scope: Scope, settings: OutputSettings) -> None:
+        self.heartbeat = OutputsHeartbeat(owner=scope.owner, history=redact(settings.history_location or ""))
+        self._roster = Roster(servers, scope, with_ended=True)
+        self._cameras: Mapping[str, Camera] = {}
+        self._stop = threading.Event()
+        self._runners = [
+            OutputRunner(output, lambda: self._cameras, self._stop)
+            for output in _open_outputs(servers, scope, settings)
+        ]
+
+    def beat(self, others: Sequence[Heartbeat]) -> None:
+        self._roster.read_run()
+        self.heartbeat.troubles = {runner.name: runner.trouble for runner in self._runners}
+
+    def handing_over(self) -> bool:
+        return False
+
+    def step(self) -> float:
+        self._cameras = self._roster.cameras()
+        for runner in self._runners:
+            if runner.crash:
+                raise runner.crash
+            if runner.ident is None:
+                runner.start()
+        return _REFRESH_SECONDS
+
+    def drain(self) -> None:
+        """Finishes every output. Raises `UserError` if one has left results in Redis."""
+        with contextlib.suppress(*REDIS_ERRORS):
+            self.step()
+        self._stop.set()
+        deadline = time.monotonic() + FINISH_SECONDS
+        for runner in self._runners:
+            if runner.is_alive():
+                runner.join(max(0.0, deadline - time.monotonic()))
+        for runner in self._runners:
+            if runner.crash:
+                raise runner.crash
+            if not runner.has_finished:
+                raise UserError(runner.trouble or f"The output {runner.name} could not finish.")
+
+    def cameras(self) -> Sequence[Camera]:
+        return ()
+
+
+def _open_outputs(servers: Servers, scope: Scope, settings: OutputSettings) -> Iterator[Output]:
+    if settings.history_location:
+        is_lasting = not scope.shared_since  # A run of recordings leaves the other cameras alone.
+        yield (recorder := HistoryRecorder(servers.results, settings, takes_strays=is_lasting))
+        yield HistoryUpkeep(servers.results, settings, recorder.caught_up, takes_redis=is_lasting)
