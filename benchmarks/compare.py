@@ -18,7 +18,7 @@ from tracklane.engines.graphs.preset import quantised_graph
 from tracklane.engines.preset import preset_file
 from tracklane.engines.store import get_bundle
 
-STAGES = ("decoder", "inference", "tracker", "redis", "main")
+STAGES = ("decoder", "inference", "tracker", "outputs", "redis", "main")
 LOOP, INT8_LOOP, FLOOR = "stride 1", "int8 loop", "decode only"
 _MOT16 = ("MOT16-09", "MOT16-11-start")
 _THINNING = 3
@@ -200,7 +200,7 @@ def parse_options():
 
 def main():
     options = parse_options()
-    print("The five columns from `decoder` on are CPU milliseconds per frame.")
+    print("The six columns from `decoder` on are CPU milliseconds per frame.")
     row("case", "", "frames/s", "x stride 1", "of decoding", "HOTA", *STAGES, "peak MB")
     points = []
     with tempfile.TemporaryDirectory() as made:

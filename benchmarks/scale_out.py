@@ -11,7 +11,6 @@ from benchmarks.rig import patch_rig
 from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
 from tests.support.servers import ffmpeg, publishing, redis_cluster, rtsp_server, wait_for
-from tracklane.pipeline.domain.heartbeats import STAGES
 from tracklane.pipeline.domain.stream_ids import StreamId
 
 
@@ -81,7 +80,7 @@ def main():
         fleet.wait_for_detections(5, 120)
         describe(fleet, "Before")
 
-        for role in STAGES:
+        for role in fleet.workers:
             fleet.workers[role].pop(0).process.kill()
         killed = time.time()
         time.sleep(15)
@@ -97,7 +96,7 @@ def main():
         print(f"Back after: median {np.median(back):.1f} s, all {max(back):.1f} s", flush=True)
 
         joined = time.time()
-        for role in STAGES:
+        for role in fleet.workers:
             fleet.start(role)
         wait_for(lambda: is_even(fleet, len(names)), 60)
         print(f"A new set of workers has its share after {time.time() - joined:.1f} s")

@@ -45,11 +45,8 @@ class Trails:
             self._sample(track_id)
             del self._newest[track_id]
         self._packed.pop(track_id, None)
-        if not (points := self._points.pop(track_id, None)):
-            return None
-        while len(points) > 2 and (least := _least_needed(points))[0] < _TOLERANCE:
-            del points[least[1]]
-        return _path(track_id, points)
+        points = self._points.pop(track_id, None)
+        return _path(track_id, _simplified(points)) if points else None
 
     def _sample(self, track_id: int) -> None:
         """Adds a track's newest place to its path."""
@@ -60,7 +57,8 @@ class Trails:
             return
         points.append(PathPoint(frame.time, (left + right) / 2 / frame.size.width, y / frame.size.height))
         if len(points) > _MAX_POINTS:
-            del points[_least_needed(points)[1]]
+            bulges = list(map(_bulge, points, points[1:], points[2:]))
+            del points[1 + bulges.index(min(bulges))]
         self._packed.pop(track_id, None)
 
 
@@ -68,11 +66,28 @@ def _path(track_id: int, points: Sequence[PathPoint]) -> TrackPath:
     return TrackPath(track_id, points[0].time, points[-1].time, pack_path(points))
 
 
-def _least_needed(points: Sequence[PathPoint]) -> tuple[float, int]:
-    """Returns how far the path would move without its least needed inner point, and that one's index."""
-    distances = []
-    for (before, x0, y0), (time, x, y), (after, x1, y1) in zip(points, points[1:], points[2:], strict=False):
-        share = (time - before) / (after - before or 1.0)
-        distances.append(math.hypot(x0 + share * (x1 - x0) - x, y0 + share * (y1 - y0) - y))
-    least = min(distances)
-    return least, distances.index(least) + 1
+def _simplified(points: list[PathPoint]) -> list[PathPoint]:
+    """Returns the points that keep a path within `_TOLERANCE`, by the Douglas-Peucker algorithm."""
+    if len(points) <= 2:
+        return points
+    detours = [_detour(points[0], point, points[-1]) for point in points[1:-1]]
+    if max(detours) < _TOLERANCE:
+        return [points[0], points[-1]]
+    split = 1 + detours.index(max(detours))
+    return _simplified(points[: split + 1])[:-1] + _simplified(points[split:])
+
+
+def _detour(before: PathPoint, point: PathPoint, after: PathPoint) -> float:
+    """Returns how far a point is from where steady movement between two others would be at its time."""
+    (start, x0, y0), (time, x, y), (end, x1, y1) = before, point, after
+    share = (time - start) / (end - start or 1.0)
+    return math.hypot(x0 + share * (x1 - x0) - x, y0 + share * (y1 - y0) - y)
+
+
+def _bulge(before: PathPoint, point: PathPoint, after: PathPoint) -> float:
+    """Returns the largest detour of a smooth curve through three points.
+
+    The middle one's own detour is small whenever it is near an end, however much was left out beside it.
+    """
+    share = (point.time - before.time) / (after.time - before.time or 1.0)
+    return _detour(before, point, after) / (4 * share * (1 - share) or 1.0)

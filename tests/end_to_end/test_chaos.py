@@ -8,10 +8,10 @@ from tests.support.patches import BLUE_BOX, RATE, red_box
 
 @pytest.mark.alone
 def test_kills_and_pauses_lose_and_repeat_nothing(tmp_path, patch_model, clip):
-    """This seed kills and pauses each stage, and pauses a decoder and a tracker past their leases."""
-    found = run_chaos(tmp_path, patch_model.folder, clip, count=14, seed=6, mean_seconds=1.0)
+    """Each stage and the database are killed and paused. This seed pauses workers past their leases."""
+    found = run_chaos(tmp_path, patch_model.folder, clip, count=14, seed=147, mean_seconds=1.0)
     assert found.violations == []
-    assert len(found.faults) == 6 and found.gaps and found.recordings
+    assert len(found.faults) == 10 and found.gaps and found.recordings
 
 
 def stream(steps):

@@ -1,4 +1,4 @@
-"""Kills and pauses workers at random, and then audits all that was published."""
+"""Kills and pauses workers and the history's database at random, and then audits all that was published."""
 
 import contextlib
 import json
@@ -6,17 +6,22 @@ import random
 import signal
 import time
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from tests.support.commands import read_stream, with_label
 from tests.support.fleet import Fleet
+from tests.support.history import published_ids, rows_of, stored_ids, totals
 from tests.support.patches import FRAMES, RATE, overlap, red_box
+from tests.support.postgresql import PostgreSQL
 from tests.support.servers import ffmpeg, publishing, redis_server, rtsp_server, wait_for
 from tracklane.pipeline.domain.heartbeats import STAGES
+from tracklane.pipeline.outputs.history import schema
+from tracklane.pipeline.outputs.history.database import History
 from tracklane.pipeline.transport import keys
 
 RTSP_CAMERAS = ("north", "south", "east")
+VICTIMS = (*STAGES, "database")
 _RECORDING_FRAMES = 25 * FRAMES
 _TICK_SECONDS = 0.05
 _READ_A_TICK = 5
@@ -48,8 +53,8 @@ class Audit(NamedTuple):
 class Chaos:
     """Injects faults into a fleet, while a recording is played and read again and again."""
 
-    def __init__(self, fleet, recording, seed):
-        self._fleet = fleet
+    def __init__(self, fleet, database, recording, seed):
+        self._fleet, self._database = fleet, database
         self._recording = recording
         self._random = random.Random(seed)
         self.faults = []
@@ -59,12 +64,18 @@ class Chaos:
 
     def strike(self, count, mean_seconds):
         """Injects `count` faults, `mean_seconds` apart on average, and waits until all are over."""
+        kinds = []
         for _ in range(count):
-            role, killed = self._random.choice(STAGES), self._random.random() < 0.6
+            kinds = kinds or self._random.sample(list(product(VICTIMS, (True, False))), 2 * len(VICTIMS))
+            role, killed = kinds.pop()
             which, seconds = self._random.randrange(2), self._random.uniform(0.1, 2 if killed else 8)
-            while not (targets := [each for each in self._fleet.workers[role] if each not in self._paused]):
+            victims = [self._database] if role == "database" else self._fleet.workers[role]
+            while not (targets := [each for each in victims if each not in self._paused]):
                 self.wait(_TICK_SECONDS)
-            self._strike(role, targets[which % len(targets)], killed, seconds)
+            if role == "database":
+                self._strike_database(killed, seconds)
+            else:
+                self._strike(role, targets[which % len(targets)], killed, seconds)
             self.wait(self._random.uniform(0, 2 * mean_seconds))
         while self._later:
             self.wait(_TICK_SECONDS)
@@ -111,6 +122,18 @@ class Chaos:
             self._paused.add(worker)
         self._later.append((began + seconds, (lambda: fleet.start(role)) if killed else resume))
 
+    def _strike_database(self, killed, seconds):
+        database, began = self._database, time.time()
+        database.kill() if killed else database.send_signal(signal.SIGSTOP)
+        self._paused.add(database)
+        self.faults.append(Fault("database", killed, began, began + seconds, frozenset()))
+
+        def resume():
+            self._paused.remove(database)
+            database.start(wait=False) if killed else database.send_signal(signal.SIGCONT)
+
+        self._later.append((began + seconds, resume))
+
     def _cameras_of(self, worker):
         """The cameras whose lease no other decoder claims. A decoder's own heartbeat may be a second old."""
         fleet = self._fleet
@@ -132,9 +155,11 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
         urls = [stack.enter_context(redis_server(folder, "--appendonly", kept)) for kept in ("yes", "no")]
         camera = f"{stack.enter_context(rtsp_server(folder))}/camera"
         stack.enter_context(publishing(clip, camera))
-        fleet = stack.enter_context(Fleet(model, *urls))
+        database = stack.enter_context(PostgreSQL())
+        history = stack.enter_context(History(history_url := database.new_database()))
+        fleet = stack.enter_context(Fleet(model, *urls, outputs=["--history", history_url]))
         fleet.client.xgroup_create(keys.tracks("recording"), "audit", "0", mkstream=True)
-        chaos = Chaos(fleet, folder / "recording.mp4", seed)
+        chaos = Chaos(fleet, database, folder / "recording.mp4", seed)
         chaos.start_recording()
         wait_for(lambda: chaos.read_recording(1000))  # Undisturbed, for the others to be held against.
         for name, source in {**dict.fromkeys(RTSP_CAMERAS, camera), "loop": clip}.items():
@@ -145,23 +170,59 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
         wait_for(lambda: chaos.read_recording(1000), 120)
         fleet.wait_for_detections()
         live = {name: read_stream(fleet.client, name) for name in (*RTSP_CAMERAS, "loop")}
-        events = [
-            event for name in (*live, "recording") for event in read_stream(fleet.client, name, "events")
-        ]
+        events = _stop_cameras(fleet, live) + read_stream(fleet.client, "recording", "events")
+        wait_for(lambda: not any(fleet.client.xlen(keys.journal(name)) for name in (*live, "recording")))
+        outputs = audit_history(history, {name: read_stream(fleet.client, name) for name in live}, events)
         status, laps = fleet.statuses()["recording"], _RECORDING_FRAMES // FRAMES
         line, zone = status.counts.lines["middle"]["red"], status.counts.zones["right"]["red"]
-        totals = line.inward, line.outward, zone.entered
+        counted = line.inward, line.outward, zone.entered
         died = [
             each.output for role in STAGES for each in fleet.workers[role] if each.process.poll() is not None
         ]
     found = audit(chaos.faults, list(chaos.runs.values()), live, events, died)
+    found.violations.extend(outputs)
     for run in chaos.runs:
         kinds = Counter(each["type"] for each in events if each["run"] == run)
         if (kinds["line_crossed"], kinds["zone_entered"], kinds["zone_left"]) != (2 * laps, laps, laps):
             found.violations.append(f"recording: its events are miscounted: {kinds}")
-    if totals != (laps, laps, laps):
-        found.violations.append(f"recording: its totals are {totals}")
+    if counted != (laps, laps, laps):
+        found.violations.append(f"recording: its totals are {counted}")
     return found
+
+
+def _stop_cameras(fleet, names):
+    """Removes live cameras, and returns all their events once the last is published."""
+
+    def events(name):
+        return read_stream(fleet.client, name, "events")
+
+    for name in names:
+        fleet.registry.forget(name)
+    wait_for(lambda: all("removed" in events(name)[-1].get("reason", "") for name in names))
+    return [event for name in names for event in events(name)]
+
+
+def audit_history(history, live, events):
+    """Checks that a history holds just the published events, counts them, and knows what was watched."""
+    violations = []
+    if stored_ids(history) != published_ids(events):
+        violations.append("the history differs from the published events")
+    kinds = Counter(each.get("direction", each["type"]) for each in events)
+    if totals(history) != (kinds["in"] + kinds["zone_entered"], kinds["out"] + kinds["zone_left"]):
+        violations.append("the history's counts differ from the published events")
+    cameras = {run.id: run.camera for run in rows_of(history, schema.runs)}
+    spans = rows_of(history, schema.watched)
+    for name, messages in live.items():
+        watched = [(each.end_ms - each.start_ms) / 1000 for each in spans if cameras[each.run] == name]
+        video = sum(b["time"] - a["time"] for a, b in pairwise(messages) if _pts_step(a, b) <= 1)
+        # Less is right where the camera was degraded. Each span includes its last frame's own time.
+        if not 0 < sum(watched) <= video + 0.2 * len(watched):
+            violations.append(f"{name}: {sum(watched):.1f} s count as watched, of {video:.1f} s of video")
+    return violations
+
+
+def _pts_step(before, after):
+    return after["pts"] - before["pts"]
 
 
 def audit(faults, recordings, live, events, died=()):
@@ -175,7 +236,7 @@ def audit(faults, recordings, live, events, died=()):
             if len({item["id"] for each in messages for item in with_label(each, label)}) != 1:
                 violations.append(f"{name}: {label} did not keep its ID")
         for before, after in pairwise(messages):
-            step = after["pts"] - before["pts"]
+            step = _pts_step(before, after)
             if step < 0.4 / RATE:
                 violations.append(f"{name}: frame {after['frame']} repeats the one before")
             elif step > 1.6 / RATE and name in RTSP_CAMERAS and _is_excused(faults, name, before, after):

@@ -1,4 +1,4 @@
-"""Workers of all three stages, as separate commands on one Redis."""
+"""Workers of every stage, as separate commands on one Redis."""
 
 import contextlib
 
@@ -18,37 +18,38 @@ SHAPES = Shapes({"middle": ((0.5, 0), (0.5, 1))}, {"right": Zone([(0.6, 0), (1, 
 class Fleet(contextlib.AbstractContextManager):
     """Starts `each` workers of every stage. Entering it waits until all of them accept work."""
 
-    def __init__(self, model, results_url, queue_url=None, each=2, shards=1):
+    def __init__(self, model, results_url, queue_url=None, each=2, shards=1, outputs=()):
+        """`outputs` are the options of that stage's workers. Without any, it has no workers."""
         self.servers = Servers.connect(results_url, queue_url)
         self.client = self.servers.results
         self.registry = Registry(self.client)
         self.redis = ["--redis", results_url]
         if queue_url:
             self.redis += ["--queue-redis", queue_url]
-        self._inference = ["--model", model, "--shards", shards]
-        self.workers = {role: [] for role in STAGES}
+        self._options = {"inference": ["--model", model, "--shards", shards], "outputs": outputs}
+        self.workers = {role: [] for role in STAGES if outputs or role != "outputs"}
         self._stack = contextlib.ExitStack()
-        for role in STAGES * each:
+        for role in [*self.workers] * each:
             self.start(role)
 
     def __enter__(self):
         with self._stack:
             wait_for(
-                lambda: all(len(self.heartbeats(role)) == len(self.workers[role]) for role in STAGES), 120
+                lambda: all(len(self.heartbeats(role)) == len(each) for role, each in self.workers.items()),
+                120,
             )
             self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *_):
-        for role in STAGES:
-            for worker in self.workers[role]:
+        for workers in self.workers.values():
+            for worker in workers:
                 worker.process.kill()
         self._stack.close()
 
     def start(self, role, *options):
         """Starts one more worker, and returns it without waiting."""
-        role_options = self._inference if role == "inference" else []
-        arguments = "stage", role, *self.redis, *role_options, *options
+        arguments = "stage", role, *self.redis, *self._options.get(role, ()), *options
         self.workers[role].append(self._stack.enter_context(Background(*arguments)))
         return self.workers[role][-1]
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -39,23 +40,28 @@ class PostgreSQL(contextlib.AbstractContextManager):
         self.kill()
         shutil.rmtree(self._folder)
 
-    def start(self):
-        """Starts the server, and waits until it answers."""
+    def start(self, wait=True):
+        """Starts the server, and by default waits until it answers."""
         options = ["-D", self._folder / "data", "-h", "127.0.0.1", "-p", str(self._port), "-k", ""]
         self._process = psutil.Popen(
             [*_UNPRIVILEGED, _program("postgres"), *options], stderr=subprocess.DEVNULL
         )
-        wait_for(self._answers)
+        if wait:
+            wait_for(self._answers)
 
     def kill(self):
         """Kills all of the server's processes, without letting them clean up."""
         if self._process.poll() is None:
             self._process.suspend()  # It would start new ones.
-            processes = [*self._process.children(), self._process]
-            for process in processes:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            psutil.wait_procs(processes, timeout=10)
+            psutil.wait_procs(self.send_signal(signal.SIGKILL), timeout=10)
+
+    def send_signal(self, number):
+        """Sends a signal to all of the server's processes, and returns them."""
+        processes = [*self._process.children(), self._process]
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+        return processes
 
     def new_database(self):
         """Creates an empty database, and returns its URL."""

@@ -43,17 +43,18 @@ class HistoryRecorder:
         self._names: set[str] = set()
         """The cameras whose journals are read. Their last entries may come after they have been removed."""
         self._unconfirmed: Batch = {}
-        self._next_scan = -math.inf if takes_strays else math.inf
+        self._takes_strays = takes_strays
+        self._next_scan = -math.inf
 
     def step(self, cameras: Mapping[str, Camera]) -> float:
         self._names.update(cameras)
-        if time.monotonic() >= self._next_scan:
+        if self._takes_strays and time.monotonic() >= self._next_scan:
             self._names = set(cameras) | self._journals.stray_cameras()
             self._next_scan = time.monotonic() + _SCAN_SECONDS
         return 0.0 if self._move_batch() else _STEP_SECONDS
 
     def finish(self, cameras: Mapping[str, Camera]) -> None:
-        self._names.update(cameras)
+        self._names.update(cameras, self._journals.stray_cameras() if self._takes_strays else ())
         with self._history, contextlib.ExitStack() as stack:
             stack.callback(self._journals.leave)
             while (has_more := self._move_batch()) or not self._journals.is_settled:

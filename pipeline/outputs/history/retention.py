@@ -18,7 +18,7 @@ from tracklane.pipeline.outputs.history.writer import lock_camera
 SQLITE_MAX_GB, POSTGRESQL_MAX_GB = 5.0, 500.0
 
 _DAY_MS = 86_400_000
-_POSTGRESQL_BYTES_PER_ROW = 170
+_POSTGRESQL_BYTES_PER_ROW = 135
 """What a row takes with its index. PostgreSQL's files do not shrink, so their size is no guide."""
 _TABLES = tracks, events, counts
 

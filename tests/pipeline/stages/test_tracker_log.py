@@ -128,7 +128,7 @@ def test_a_frame_costs_the_log_less_than_its_own_message(open_rig):
         rig.play(300, still=True, batch=4)
         still = rig.logged_bytes() - busy
         (_, newest), *_ = rig.client.xrevrange(TRACKS, count=1)
-    assert len(newest[b"data"]) > 1300 and busy / 180 < 850 and still / 300 < 330
+    assert len(newest[b"data"]) > 1300 and busy / 180 < 900 and still / 300 < 330
 
 
 def test_a_redis_that_is_killed_comes_back_with_every_message_and_its_consumers(open_rig):

@@ -12,8 +12,10 @@ from tests.pipeline.tracking.test_algorithm import seen
 from tests.support.patches import THRESHOLDS
 from tracklane.engines.detections import Detections
 from tracklane.pipeline.analytics.counter import Counter
-from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.cameras import STATE_FORMAT, Camera
+from tracklane.pipeline.domain.journal import JournalEntry, identified
 from tracklane.pipeline.domain.messages import TrackedObject
+from tracklane.pipeline.domain.paths import unpack_path
 from tracklane.pipeline.domain.stage_messages import Ended, InboxEntry, InferenceResult, RequestId
 from tracklane.pipeline.domain.status import Keyframe, ResumePoint
 from tracklane.pipeline.domain.stream_ids import StreamId
@@ -159,9 +161,21 @@ def test_format_6(tmp_path):
     ]
 
 
+def test_format_7():
+    stored = json.loads(Path(__file__).with_name("state_format_7.json").read_text())
+    assert_is_written_back(decode_status(json.dumps(stored["status"]).encode()), stored["status"])
+    (trail,) = decode_stored(base64.b64decode(stored["checkpoint_base64"]), Checkpoint).trails
+    assert unpack_path(trail.points, trail.start, trail.end)[0] == pytest.approx((0, 0.15, 0.7), abs=0.01)
+    entry = decode_stored(base64.b64decode(stored["journal_base64"]), JournalEntry)
+    assert (entry.run, entry.origin, entry.footage, entry.undone) == ("r", 1767268800, "f00d", (0, 1))
+    assert entry.shapes == [shape for shape, _ in identified(entry.geometry)] and len(entry.shapes) == 2
+    assert entry.watched == [(0, 1.2)] and [path.id for path in entry.paths] == [1]
+    assert [event.direction for event in entry.events if event.type == "line_crossed"] == ["out"]
+
+
 def assert_is_written_back(status, stored):
     """Every field that was stored is written again, under its name and with its value."""
-    assert json.loads(status.to_json()).items() >= (stored | {"format": 6}).items()
+    assert json.loads(status.to_json()).items() >= (stored | {"format": STATE_FORMAT}).items()
 
 
 def assert_goes_on(tracker):

@@ -1,0 +1,108 @@
+"""A stored history opens in every later release, and one that cannot be opened says why."""
+
+import contextlib
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from tests.support.history import GATE, NOON, FakeRun, rows_of, store, totals, watched_spans
+from tests.support.postgresql import PASSWORD
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.config.file import load_config
+from tracklane.pipeline.domain.outputs import HistorySettings
+from tracklane.pipeline.outputs.history import database, schema
+from tracklane.pipeline.outputs.history.database import History, HistoryUnavailable
+
+NEXT_MIGRATION = """
+import sqlalchemy
+from alembic import op
+revision, down_revision = "99", {last!r}
+def upgrade():
+    op.add_column("days", sqlalchemy.Column("note", sqlalchemy.Text))
+"""
+
+
+def test_format_1(tmp_path):
+    """The sample never changes. It also holds the revision of `GATE`, which must not either."""
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.sqlite")) as old:
+        old.executescript(Path(__file__).with_name("history_format_1.sql").read_text())
+    with History(str(tmp_path / "old.sqlite")) as history:
+        store(history, FakeRun(shapes=GATE).entry(NOON + 10, NOON + 20, [NOON + 15]))
+        assert totals(history) == (2, 0) and watched_spans(history) == [(0, 20)]
+        assert len(rows_of(history, schema.shapes)) == len(rows_of(history, schema.tracks)) == 1
+        with history.reading() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_a_later_release_migrates_it_and_then_this_one_refuses_it(history_location, tmp_path, monkeypatch):
+    with History(history_location) as history:
+        store(history, FakeRun().entry(NOON, NOON + 9, [NOON]))
+    scripts = shutil.copytree(database.MIGRATIONS, tmp_path / "migrations")
+    (scripts / "versions/v99.py").write_text(NEXT_MIGRATION.format(last=schema.REVISION))
+    with monkeypatch.context() as later, History(history_location) as history:
+        later.setattr(database, "MIGRATIONS", scripts)
+        later.setattr(schema, "REVISION", "99")
+        assert totals(history) == (1, 0)
+        with history.reading() as connection:
+            assert connection.exec_driver_sql("SELECT note FROM days").all() == []
+    with History(history_location) as history, pytest.raises(HistoryUnavailable, match="format 99"):
+        totals(history)
+
+
+def test_reading_creates_nothing(history):
+    for _ in range(2):
+        with pytest.raises(HistoryUnavailable, match="There is no history"):
+            totals(history)
+
+
+def test_a_file_that_is_no_database_is_left_alone(tmp_path):
+    (path := tmp_path / "history.sqlite").write_text(text := "notes " * 100)
+    with History(str(path)) as history, pytest.raises(HistoryUnavailable, match="not a database"):
+        store(history)
+    assert path.read_text() == text
+
+
+def test_a_password_may_be_typed_raw_or_in_a_variable_and_is_never_shown(postgresql, monkeypatch):
+    address = postgresql.new_database().rpartition("@")[2]
+    monkeypatch.setenv("SECRET", PASSWORD)
+    for password in PASSWORD, "${SECRET}":
+        with History(f"postgres://tracklane:{password}@{address}") as history:
+            store(history)
+    with History(f"postgresql://tracklane:wrong-word@{address}") as history:
+        with pytest.raises(HistoryUnavailable, match="authentication failed") as caught:
+            store(history)
+        assert "wrong-word" not in str(caught.value) + history.shown
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("history:", HistorySettings()),
+        ("history: on", HistorySettings()),
+        ("history: Off", HistorySettings(url="off")),
+        ("history: false", HistorySettings(url="off")),
+        ("history: {url: no}", HistorySettings(url="off")),
+        ("history: postgresql://db.example/t", HistorySettings(url="postgresql://db.example/t")),
+        (
+            "history: {url: 'sqlite:////data/h.db', Keep Days: '30'}",
+            HistorySettings(url="/data/h.db", keep_days=30),
+        ),
+        ("history: {keep_days: 0}", "keep_days"),
+        ("history: {keep: 3}", "keep_days"),
+        ("history: [1]", "must hold settings"),
+        ("history: mysql://user:secret@db.example/t", r"user:\*\*\*@.*postgresql://"),
+        ("history: user:secret@db.example/t", r"user:\*\*\*@.*postgresql://"),
+        ("history: postgresql://user:${UNSET_WORD}@db.example/t", "UNSET_WORD"),
+    ],
+)
+def test_the_settings_as_people_write_them(tmp_path, text, expected):
+    (path := tmp_path / "site.yaml").write_text(text)
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=expected):
+            load_config(path)
+    else:
+        assert load_config(path).history == expected
