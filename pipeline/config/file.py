@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +18,7 @@ from tracklane.engines.files import check_format
 from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
+from tracklane.pipeline.domain.evidence import OBJECT_EVENTS, ClipLength, EvidenceLimits, EvidenceSettings
 from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.outputs import OFF, HistorySettings, history_location
 from tracklane.pipeline.domain.redaction import VARIABLE, without_secrets
@@ -58,6 +59,7 @@ class _TopLevel(Struct, frozen=True):
     defaults: dict[str, Any] = {}
     cameras: dict[str, Any] = {}
     history: Any = None
+    evidence: Any = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Config:
     defaults: CameraOptions = field(default_factory=CameraOptions)
     cameras: dict[str, CameraSection] = field(default_factory=dict)
     history: HistorySettings = field(default_factory=HistorySettings)
+    evidence: EvidenceLimits = field(default_factory=EvidenceLimits)
 
 
 def load_config(path: Path) -> Config:
@@ -83,10 +86,11 @@ def load_config(path: Path) -> Config:
         defaults = _with_model_located(_parse_section(file.defaults, CameraOptions, "defaults"), folder)
         cameras = {name: camera_section(name, entry, folder) for name, entry in file.cameras.items()}
         history = _parse_history(file.history, folder)
+        evidence = _parse_evidence_limits(file.evidence)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     model = locate_model(file.model, folder) if file.model else None
-    return Config(model=model, defaults=defaults, cameras=cameras, history=history)
+    return Config(model=model, defaults=defaults, cameras=cameras, history=history, evidence=evidence)
 
 
 def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:
@@ -172,6 +176,7 @@ def _with_model_located(options: Options, folder: Path) -> Options:
 def _to_dict(section: CameraOptions) -> dict[str, Any]:
     """Returns a section as plain dictionaries and lists, without the settings that have their defaults."""
     settings = msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
+    settings.get("evidence", {}).pop("annotated", None)
     if section.aspect:
         settings["aspect"] = write_aspect(section.aspect)
     return settings
@@ -196,9 +201,14 @@ def _setting_name(written: Any) -> str:
     return "metres" if name == "meters" else name
 
 
-def _parse_section(raw: Any, section_type: type[Section], where: str) -> Section:
-    """Checks a mapping of settings, and converts it to a struct. `where` names it in error messages."""
-    known = section_type.__struct_fields__
+def _parse_section(
+    raw: Any, section_type: type[Section], where: str, internal: Collection[str] = ()
+) -> Section:
+    """Checks a mapping of settings, and converts it to a struct. `where` names it in error messages.
+
+    The struct's `internal` fields are no settings.
+    """
+    known = [name for name in section_type.__struct_fields__ if name not in internal]
     if not isinstance(raw, dict):
         raise UserError(f"{where} must hold settings as `name: value` lines ({', '.join(known)}).")
     settings: dict[str, Any] = {}
@@ -227,8 +237,12 @@ def _expand_shorthand(key: str, value: Any, where: str) -> Any:
         except UserError as error:
             raise UserError(f"in {where}: {key} {error}") from None
     match key, value:
-        case "classes", str():
+        case "classes" | "blur", str():
             return split_classes(value)
+        case "evidence", _ if value is not None and where != "the file":
+            return _parse_evidence(value, f"`evidence` of {where}")
+        case "clip", dict():
+            return _parse_section(value, ClipLength, f"`clip` in {where}")
         case "source", int():  # A device's number.
             return str(value)
         case "lines", dict():
@@ -260,6 +274,32 @@ def _parse_ground(raw: Any, where: str) -> Ground:
         return ground.checked()
     except UserError as error:
         raise UserError(f"in {where}: {error}") from None
+
+
+def _parse_evidence(raw: Any, where: str) -> EvidenceSettings:
+    """Converts a camera's `evidence`, which may also be only true or false."""
+    if isinstance(raw, bool):
+        return EvidenceSettings(snapshot=True) if raw else EvidenceSettings(snapshot=False, clip=False)
+    if isinstance(raw, dict):
+        raw = {
+            key: split_classes(each) if _setting_name(key) == "events" and isinstance(each, str) else each
+            for key, each in raw.items()
+        }
+    evidence = _parse_section(raw, EvidenceSettings, where, internal=["annotated"])
+    events = evidence.events and tuple(map(_setting_name, evidence.events))
+    for name in events or ():
+        if name not in OBJECT_EVENTS:
+            hint = suggestion(name, OBJECT_EVENTS) or f" It can have: {', '.join(OBJECT_EVENTS)}."
+            raise UserError(f"{where} cannot be had for the event {name!r}.{hint}")
+    return replace(evidence, events=events)
+
+
+def _parse_evidence_limits(raw: Any) -> EvidenceLimits:
+    """Converts the top-level `evidence`, which is easily mistaken for the cameras' setting of that name."""
+    try:
+        return _parse_section({} if raw is None else raw, EvidenceLimits, "the top-level `evidence`")
+    except UserError as error:
+        raise UserError(f"{error} What is stored is chosen under `defaults`, or under a camera.") from None
 
 
 def _parse_zone(raw: Any, where: str) -> Zone:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.evidence import EvidenceSettings
 from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import URL, looks_like_address, redact, secret_spans
 from tracklane.pipeline.domain.shapes import Shapes
@@ -56,10 +57,18 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The greatest height of an object's box, as a share of the picture's height."""
     ground: Ground | None = None
     """The calibration that gives objects a position and a speed."""
+    evidence: EvidenceSettings | None = None
+
+    @property
+    def blur(self) -> tuple[str, ...]:
+        """The classes to hide in every picture that is stored or served."""
+        return (self.evidence and self.evidence.blur) or ()
 
     def over(self, defaults: "CameraOptions") -> "CameraOptions":
         """Returns these options, with each one that is None taken from `defaults`."""
         chosen = {name: getattr(self, name) for name in CameraOptions.__struct_fields__}
+        if self.evidence and defaults.evidence:  # A camera that asks for clips keeps the defaults' `blur`.
+            chosen["evidence"] = self.evidence.over(defaults.evidence)
         return CameraOptions(
             **{name: getattr(defaults, name) if value is None else value for name, value in chosen.items()}
         )

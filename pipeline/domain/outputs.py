@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.evidence import EvidenceLimits
 from tracklane.pipeline.domain.redaction import URL, VARIABLE, looks_like_address, redact
 from tracklane.pipeline.domain.sources import expand
 
@@ -38,6 +39,7 @@ class OutputSettings(Struct, frozen=True, kw_only=True):
     out: str | None = None
     """The `--out` folder."""
     history: HistorySettings = HistorySettings()
+    evidence: EvidenceLimits = EvidenceLimits()
 
     @property
     def history_location(self) -> str | None:

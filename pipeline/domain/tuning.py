@@ -85,7 +85,7 @@ def without_tuning(options: CameraOptions) -> CameraOptions:
 
 def named_classes(options: CameraOptions, shapes: Shapes) -> list[str]:
     """Returns every class that a camera's settings name, all of which its model must know."""
-    return [*(options.classes or ()), *_limited_classes(options), *shapes.classes]
+    return [*(options.classes or ()), *_limited_classes(options), *shapes.classes, *options.blur]
 
 
 def check_settings(options: CameraOptions, shapes: Shapes) -> None:
