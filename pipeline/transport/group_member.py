@@ -167,13 +167,20 @@ class GroupMember:
             block = block_milliseconds(wait)
             reply = self._client.xreadgroup(self._group.name, self._name, by_key, count, block)
         else:
-            replies = self._read_each(starts, count)
-            if None in replies:
-                self.check_soon()
-            reply = [pair for each in replies for pair in each or ()]
+            reply = self._read_all(starts, count)
         batch = parse_batch(starts, reply)
-        self._backlogged.difference_update(stream for stream in starts if stream not in batch)
+        drained = self._backlogged.intersection(starts).difference(batch)
+        self._backlogged -= drained
+        if drained:  # Without their new entries, the batch would wrongly say that there are none.
+            batch |= parse_batch(drained, self._read_all(dict.fromkeys(drained, _NEW), count))
         return batch
+
+    def _read_all(self, starts: Mapping[Stream, bytes], count: int) -> list[Any]:
+        """The joined replies of `_read_each`. A missing group is looked for at the next read."""
+        replies = self._read_each(starts, count)
+        if None in replies:
+            self.check_soon()
+        return [pair for each in replies for pair in each or ()]
 
     def _read_each(self, starts: Mapping[Stream, bytes], count: int) -> list[Any]:
         """The replies to one XREADGROUP for each stream, with None where the group is missing."""

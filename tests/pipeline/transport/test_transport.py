@@ -28,7 +28,9 @@ from tracklane.pipeline.domain.stage_messages import (
 from tracklane.pipeline.domain.status import Position, Status
 from tracklane.pipeline.transport import inbox, keys
 from tracklane.pipeline.transport.consumers import read_consumers
+from tracklane.pipeline.transport.group_member import GroupMember
 from tracklane.pipeline.transport.leases import Lease, LeaseLost, renew_all
+from tracklane.pipeline.transport.reader import Topic
 from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.results import Commit, Outcome, ResultStore, commit_all
 from tracklane.pipeline.transport.statuses import read_statuses
@@ -226,3 +228,21 @@ def test_how_much_each_group_has_not_read(client):
     client.xgroup_create(key, "current", "$")
     unread = {each.group: each.unread for each in read_consumers(client, [door])}
     assert unread == {"asleep": 100, "behind": 30, "placed": pytest.approx(40, abs=1), "current": 0}
+
+
+def test_an_empty_read_of_a_settled_consumer_means_that_nothing_is_left(client):
+    stream = Topic.EVENTS.stream("door")
+    first, second = GroupMember(client, "g"), GroupMember(client, "g")
+    for member in first, second:
+        member.join([stream], [stream])
+    client.xadd(stream.key, {"data": "left pending"})
+    first.read([stream], 10)
+    first.leave()
+    client.xadd(stream.key, {"data": "new"})
+    seen = []
+    while (batch := second.read([stream], 10)) or not second.is_settled:
+        for entry in batch.get(stream, ()):
+            seen.append(entry.data)
+            second.acknowledge(stream, entry)
+    second.leave()
+    assert seen == [b"left pending", b"new"]
