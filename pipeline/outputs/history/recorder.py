@@ -21,7 +21,7 @@ from tracklane.pipeline.transport.statuses import decode_stored
 
 log = logging.getLogger(__name__)
 
-_STEP_SECONDS = 2.0
+_STEP_SECONDS = 5.0
 """The time between two writes. Each costs the disk several pages, however little it holds."""
 _SETTLING_SECONDS = 0.1
 _SCAN_SECONDS = 60.0
