@@ -8,6 +8,7 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -92,6 +93,19 @@ class OutputsHeartbeat(WorkerHeartbeat, kw_only=True, tag="outputs"):
     """The history's path, or its URL without the password. Empty if the worker keeps none."""
     troubles: dict[str, str] = {}
     """Why each output is failing, by its name. The text is empty for one that works."""
+
+    @property
+    def history_address(self) -> str:
+        """What tells its history from any other. A file's includes its machine."""
+        return (
+            f"{self.id.rpartition('-')[0]}:{self.history}" if self.history.startswith("/") else self.history
+        )
+
+    def rival_history(self, others: Iterable[Heartbeat]) -> str:
+        """Returns the address of the history that the scope's oldest worker keeps, unless it is ours."""
+        peers = (each for each in others if isinstance(each, OutputsHeartbeat) and each.owner == self.owner)
+        first = min([self, *(each for each in peers if each.history)], key=lambda each: each.started)
+        return "" if first.history_address == self.history_address else first.history_address
 
 
 class DefaultModel(Struct, frozen=True):

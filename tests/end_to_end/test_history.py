@@ -6,14 +6,17 @@ import signal
 import pytest
 
 from tests.support.commands import Background, read_lines, read_stream, tracklane
-from tests.support.history import published_ids, rows_of, stored_ids, totals, watched_spans
+from tests.support.history import NOON, FakeRun, published_ids, rows_of, stored_ids, totals, watched_spans
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, red_box
 from tests.support.postgresql import PASSWORD, PostgreSQL
 from tests.support.servers import wait_for
+from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.paths import unpack_path
 from tracklane.pipeline.outputs.history import schema
 from tracklane.pipeline.outputs.history.database import History, HistoryUnavailable
 from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.registry import Registry
+from tracklane.pipeline.transport.statuses import encode_stored
 
 GATE = "--line", "gate=0.5,0,0.5,1"
 MARCH = 1_772_323_200
@@ -86,3 +89,22 @@ def test_a_live_camera_loses_nothing_while_its_database_or_worker_is_down(
         watched = sum(end - start for start, end in watched_spans(history))
         assert 0 < watched <= frames[-1]["time"] - frames[0]["time"] + 1
         assert client.xlen(keys.journal("door")) == 0
+
+
+def test_a_fleet_never_splits_its_history(tmp_path, redis_url, client):
+    def publish(second):
+        entry = run.entry(NOON + second, NOON + second + 1, [NOON + second])
+        client.xadd(keys.journal("door"), {"data": encode_stored(entry, compress=True)})
+        wait_for(lambda: not client.xlen(keys.journal("door")))
+
+    run, command = FakeRun(), ("stage", "outputs", "--redis", redis_url, "--history")
+    Registry(client).add(Camera(name="door", source="x", live=True))
+    with Background(*command, "first.sqlite") as first:
+        publish(0)
+        with Background(*command, "second.sqlite") as second:
+            second.wait_for_line("An earlier outputs worker keeps the history at .*first.sqlite")
+            assert not (tmp_path / "second.sqlite").exists() and first.stop() == 0
+            publish(1)  # It takes over, as when a fleet moves to another database.
+    for name in "first.sqlite", "second.sqlite":
+        with History(str(tmp_path / name)) as history:
+            assert totals(history) == (1, 0)

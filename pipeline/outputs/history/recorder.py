@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.journal import JournalEntry
 from tracklane.pipeline.domain.outputs import OutputSettings
@@ -43,10 +44,17 @@ class HistoryRecorder:
         self._names: set[str] = set()
         """The cameras whose journals are read. Their last entries may come after they have been removed."""
         self._unconfirmed: Batch = {}
+        self.rival = ""
+        """Another history that the journals are going to, if there is one. They must not be split."""
         self._takes_strays = takes_strays
         self._next_scan = -math.inf
 
     def step(self, cameras: Mapping[str, Camera]) -> float:
+        if self.rival and not self._unconfirmed:
+            raise UserError(
+                f"An earlier outputs worker keeps the history at {self.rival}, so this one keeps none. "
+                "Give them all the same PostgreSQL URL."
+            )
         self._names.update(cameras)
         if self._takes_strays and time.monotonic() >= self._next_scan:
             self._names = set(cameras) | self._journals.stray_cameras()
@@ -57,7 +65,7 @@ class HistoryRecorder:
         self._names.update(cameras, self._journals.stray_cameras() if self._takes_strays else ())
         with self._history, contextlib.ExitStack() as stack:
             stack.callback(self._journals.leave)
-            while (has_more := self._move_batch()) or not self._journals.is_settled:
+            while not self.rival and ((has_more := self._move_batch()) or not self._journals.is_settled):
                 time.sleep(0 if has_more else _SETTLING_SECONDS)
 
     def _move_batch(self) -> bool:

@@ -15,6 +15,7 @@ from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
 from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
 from tracklane.pipeline.outputs.output import Output
 from tracklane.pipeline.stages.outputs.runner import OutputRunner
+from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 
 _REFRESH_SECONDS = 0.5
@@ -28,13 +29,18 @@ class OutputsStage:
         self._roster = Roster(servers, scope, with_ended=True)
         self._cameras: Mapping[str, Camera] = {}
         self._stop = threading.Event()
-        self._runners = [
-            OutputRunner(output, lambda: self._cameras, self._stop)
-            for output in _open_outputs(servers, scope, settings)
-        ]
+        outputs = list(_open_outputs(servers, scope, settings))
+        self._runners = [OutputRunner(output, lambda: self._cameras, self._stop) for output in outputs]
+        self._recorders = [output for output in outputs if isinstance(output, HistoryRecorder)]
+        if (
+            scope.owner is None
+        ):  # Of two that start together, one must see the other before it stores anything.
+            heartbeats.announce(servers.queues, self.heartbeat)
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
         self._roster.read_run()
+        for recorder in self._recorders:
+            recorder.rival = self.heartbeat.rival_history(others)
         self.heartbeat.troubles = {runner.name: runner.trouble for runner in self._runners}
 
     def handing_over(self) -> bool:
