@@ -18,6 +18,18 @@ groups:
         annotations:
           summary: No Tracklane worker gives metrics.
           action: Check that Tracklane is running or its pods are scheduled, and that Prometheus scrapes them.
+      - alert: TracklaneStageMissing
+        expr: >-
+          (absent(tracklane_worker_lag_seconds{stage="decoder"})
+          or absent(tracklane_worker_lag_seconds{stage="inference"})
+          or absent(tracklane_worker_lag_seconds{stage="tracker"})
+          or absent(tracklane_worker_lag_seconds{stage="outputs"}))
+          and on () tracklane_worker_lag_seconds
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker of the {{ $labels.stage }} stage gives metrics."
+          action: Run `tracklane status`. Start a worker of that stage, or have Prometheus scrape the one that runs.
       - alert: TracklaneCameraDown
         expr: max by (job, camera) (tracklane_camera_state{state=~"offline|starting"}) == 1
         for: 2m
@@ -76,3 +88,25 @@ groups:
         annotations:
           summary: "The group {{ $labels.group }} is about to lose {{ $labels.stream }} of {{ $labels.camera }}, or already does."
           action: Restart or speed up its consumer, raise keep_frames or keep_events, or delete the group if nobody uses it.
+      - alert: TracklaneOutputFailing
+        # Unlike `for`, the average also catches one that works now and then.
+        expr: avg_over_time(max by (job, output) (tracklane_output_failing)[5m:15s]) > 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The output {{ $labels.output }} cannot hand results on."
+          action: Run `tracklane status` for the cause. Redis keeps the newest results until the output works again.
+      - alert: TracklaneHistoryBehind
+        expr: max by (job, camera) (tracklane_journal_age_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The history lacks the last minutes of {{ $labels.camera }}."
+          action: Run `tracklane status`. Start an outputs worker, or mend its database.
+      - alert: TracklaneHistoryLosingData
+        expr: max by (job, camera) (tracklane_journal_fill_ratio) > 0.5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The history is about to lose counts of {{ $labels.camera }}, or already does."
+          action: Run `tracklane status`. Start an outputs worker, or mend its database.

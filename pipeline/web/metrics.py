@@ -12,14 +12,20 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.domain.cameras import Camera
-from tracklane.pipeline.domain.heartbeats import CameraHolderHeartbeat, TrackerHeartbeat, WorkerHeartbeat
+from tracklane.pipeline.domain.heartbeats import (
+    CameraHolderHeartbeat,
+    OutputsHeartbeat,
+    TrackerHeartbeat,
+    WorkerHeartbeat,
+)
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.status import LineTotals, State, Status, ZoneTotals
-from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport import heartbeats, keys
 from tracklane.pipeline.transport.backlogs import read_backlogs
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.consumers import read_consumers
 from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
+from tracklane.pipeline.transport.results import KEEP_JOURNAL
 
 Cameras = Sequence[tuple[Camera, Status]]
 Samples = Iterable[tuple[Sequence[str], float]]
@@ -57,9 +63,11 @@ class Collector:
         yield from _guards(cameras)
         yield from _counts(cameras)
         yield from _workers(workers)
+        yield _outputs(workers)
         yield from _gpus()
         if self._servers:
             yield from _queues(self._servers, [camera for camera, _ in cameras], workers)
+            yield from _journals(self._servers, [camera for camera, _ in cameras])
 
 
 def _health(cameras: Cameras) -> Iterator[Metric]:
@@ -161,6 +169,33 @@ def _workers(workers: Sequence[WorkerHeartbeat]) -> Iterator[Metric]:
     )
     delays = ((each, each.delays) for each in workers if isinstance(each, TrackerHeartbeat))
     yield _histograms("result_delay_seconds", "From a live frame's arrival until it is published.", delays)
+
+
+def _outputs(workers: Sequence[WorkerHeartbeat]) -> Metric:
+    # A worker that was killed is listed for some seconds before the one that has replaced it.
+    troubles = {
+        name: trouble
+        for worker in workers
+        if isinstance(worker, OutputsHeartbeat)
+        for name, trouble in worker.troubles.items()
+    }
+    samples = (([name], bool(trouble)) for name, trouble in troubles.items())
+    return _family(Gauge, "output_failing", "1 while it cannot hand results on.", "output", samples)
+
+
+def _journals(servers: Servers, cameras: Sequence[Camera]) -> Iterator[Metric]:
+    """The metrics of what waits for the history. There are none if the history is switched off."""
+    workers = heartbeats.working(servers.queues, "outputs")
+    if workers and not any(worker.history for worker in workers):
+        return
+    journals = {camera.name: [keys.journal(camera.name)] for camera in cameras}
+    backlogs = read_backlogs(servers.results, journals).items()
+    entries = (([name], each.entries) for name, each in backlogs)
+    yield _family(Gauge, "journal_entries", "Entries that wait for the history.", "camera", entries)
+    ratios = (([name], each.entries / KEEP_JOURNAL) for name, each in backlogs)
+    yield _family(Gauge, "journal_fill_ratio", "Those over all that are kept.", "camera", ratios)
+    ages = (([name], each.seconds) for name, each in backlogs)
+    yield _family(Gauge, "journal_age_seconds", "The age of the oldest.", "camera", ages)
 
 
 def _queues(

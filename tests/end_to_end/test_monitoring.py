@@ -12,6 +12,7 @@ import yaml
 from tests.support.commands import Background, fetch, metrics
 from tests.support.servers import free_port, running, wait_for
 from tests.support.students import write_short_sighted
+from tracklane.pipeline.domain.heartbeats import STAGES
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.connection import connect
 
@@ -66,11 +67,13 @@ def test_every_query_of_every_dashboard_returns_data(patch_model, clip, monkeypa
 
 
 def test_every_alert_fires_when_it_should_and_only_then():
-    camera, worker = 'job="tracklane",camera="door"', 'tracklane_worker_lag_seconds{stage="tracker"}'
+    camera = 'job="tracklane",camera="door"'
+    workers = {f'tracklane_worker_lag_seconds{{stage="{stage}"}}': "0x40" for stage in STAGES}
     # Each series is well for 20 minutes, and then not.
     cases = {
         "Down": {'up{job="tracklane"}': "1x20 0x20"},
-        "Missing": {worker: "0x19 stale"},
+        "Missing": dict.fromkeys(workers, "0x19 stale"),
+        "StageMissing": {'tracklane_worker_lag_seconds{stage="outputs"}': "0x5 stale _x2 0x10 stale"},
         "CameraDown": {f'tracklane_camera_state{{{camera},state="offline"}}': "0x9 1 0x9 1x20"},
         "CameraFlapping": {f"tracklane_camera_reconnects_total{{{camera}}}": "0x9 1x10 2+1x20"},
         "PictureFrozen": {
@@ -85,12 +88,15 @@ def test_every_alert_fires_when_it_should_and_only_then():
         },
         "FallingBehind": {'tracklane_worker_lag_seconds{job="tracklane",stage="decoder"}': "0.1x20 2x20"},
         "ConsumerLosingData": {f'tracklane_consumer_unread_ratio{{{camera},group="g"}}': "0.1x20 0.9x20"},
+        "OutputFailing": {'tracklane_output_failing{output="history"}': "0x9 1 0x9 1x3 0 1x3 0 1x20"},
+        "HistoryBehind": {f"tracklane_journal_age_seconds{{{camera}}}": "2x9 400 2x9 0+60x20"},
+        "HistoryLosingData": {f"tracklane_journal_fill_ratio{{{camera}}}": "0.1x20 0.6x20"},
     }
     tests = [
         {
             "interval": "1m",
             "input_series": [
-                {"series": name, "values": values} for name, values in ({worker: "0x40"} | series).items()
+                {"series": name, "values": values} for name, values in (workers | series).items()
             ],
             "promql_expr_test": [
                 {

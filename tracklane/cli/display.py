@@ -116,7 +116,9 @@ def _work_of(worker: WorkerHeartbeat) -> str:
     if isinstance(worker, InferenceHeartbeat):
         return f"{', '.join(model.manifest.name for model in worker.models)} with {worker.backend}"
     if isinstance(worker, OutputsHeartbeat):
-        return ", ".join(trouble or name for name, trouble in worker.troubles.items())
+        working = ", ".join(name for name, trouble in worker.troubles.items() if not trouble)
+        failing = (f"{name} is failing: {trouble}" for name, trouble in worker.troubles.items() if trouble)
+        return "\n".join(filter(None, (working, *failing))) or "none"
     if isinstance(worker, DecoderHeartbeat):
         return f"cameras: {worker.cameras}, in {worker.backend}"
     return f"cameras: {worker.cameras}" if isinstance(worker, CameraHolderHeartbeat) else ""
