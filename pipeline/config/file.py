@@ -20,7 +20,7 @@ from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
 from tracklane.pipeline.domain.evidence import OBJECT_EVENTS, ClipLength, EvidenceLimits, EvidenceSettings
 from tracklane.pipeline.domain.ground import Ground
-from tracklane.pipeline.domain.outputs import OFF, HistorySettings, history_location
+from tracklane.pipeline.domain.outputs import OFF, FileSettings, HistorySettings, history_location
 from tracklane.pipeline.domain.redaction import VARIABLE, without_secrets
 from tracklane.pipeline.domain.shapes import Line, Polygon, Segment, Shapes, Zone
 from tracklane.pipeline.domain.sources import check_source, with_absolute_paths
@@ -58,6 +58,7 @@ class _TopLevel(Struct, frozen=True):
     model: str | None = None
     defaults: dict[str, Any] = {}
     cameras: dict[str, Any] = {}
+    files: Any = {}
     history: Any = None
     evidence: Any = None
 
@@ -70,6 +71,7 @@ class Config:
     """The default model, for cameras that name none of their own."""
     defaults: CameraOptions = field(default_factory=CameraOptions)
     cameras: dict[str, CameraSection] = field(default_factory=dict)
+    files: FileSettings = field(default_factory=FileSettings)
     history: HistorySettings = field(default_factory=HistorySettings)
     evidence: EvidenceLimits = field(default_factory=EvidenceLimits)
 
@@ -85,12 +87,15 @@ def load_config(path: Path) -> Config:
             raise UserError(f"it names {len(file.cameras)} cameras, and {MAX_CAMERAS} are the most.")
         defaults = _with_model_located(_parse_section(file.defaults, CameraOptions, "defaults"), folder)
         cameras = {name: camera_section(name, entry, folder) for name, entry in file.cameras.items()}
+        files = _parse_section(file.files, FileSettings, "files")
         history = _parse_history(file.history, folder)
         evidence = _parse_evidence_limits(file.evidence)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     model = locate_model(file.model, folder) if file.model else None
-    return Config(model=model, defaults=defaults, cameras=cameras, history=history, evidence=evidence)
+    return Config(
+        model=model, defaults=defaults, cameras=cameras, files=files, history=history, evidence=evidence
+    )
 
 
 def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:

@@ -12,6 +12,8 @@ from tracklane.pipeline.domain.sources import expand
 
 HISTORY_FILE = "history.sqlite"
 OFF = "off"
+FILES = "files"
+"""The name of the output that writes the JSON lines of `--out`."""
 FINISH_SECONDS = 60.0
 """The longest that a stopping worker waits for its outputs."""
 
@@ -31,6 +33,13 @@ class HistorySettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The size past which the oldest is deleted early. None takes the default for the kind of database."""
 
 
+class FileSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The `files` section of the configuration file."""
+
+    max_gb: Annotated[float, Meta(gt=0, le=1e6)] = 10.0
+    """The size past which the oldest rotated parts of live cameras' files are deleted."""
+
+
 class OutputSettings(Struct, frozen=True, kw_only=True):
     """All that an outputs worker is to do, besides what each camera's own settings say."""
 
@@ -38,6 +47,9 @@ class OutputSettings(Struct, frozen=True, kw_only=True):
     """Where it stores what has no other place: the `--out` folder, or else the state folder."""
     out: str | None = None
     """The `--out` folder."""
+    files: FileSettings = FileSettings()
+    since: int = 0
+    """From when a camera's new files hold its results, in Unix microseconds on Redis's clock."""
     history: HistorySettings = HistorySettings()
     evidence: EvidenceLimits = EvidenceLimits()
 

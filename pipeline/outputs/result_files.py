@@ -1,47 +1,31 @@
 """Copies cameras' result streams to `NAME.jsonl` and `NAME.events.jsonl`, each message once, for `--out`."""
 
 import contextlib
-import logging
 import math
-import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import msgspec
-
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.domain.cameras import Camera, file_stem
+from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
-from tracklane.pipeline.domain.stream_ids import StreamId
-from tracklane.pipeline.outputs.json_lines import JsonLinesFile, Line, decode_key
+from tracklane.pipeline.domain.outputs import FILES
+from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.outputs.file_group import FileGroup
+from tracklane.pipeline.outputs.file_names import result_path
+from tracklane.pipeline.outputs.file_share import FileShare
+from tracklane.pipeline.outputs.json_lines import JsonLinesFile, last_message
+from tracklane.pipeline.outputs.stream_copy import StreamCopy
 from tracklane.pipeline.transport.connection import RedisClient
-from tracklane.pipeline.transport.groups import ConsumerGroup, group_names
-from tracklane.pipeline.transport.reader import (
-    BEGINNING,
-    Entry,
-    ResultReader,
-    Stream,
-    Topic,
-    after,
-    decode_event,
-    decode_frame,
-)
+from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event, decode_frame
+from tracklane.pipeline.transport.statuses import last_status
 
-log = logging.getLogger(__name__)
-
-SUFFIXES = {Topic.TRACKS: ".jsonl", Topic.EVENTS: ".events.jsonl"}
-_GROUP_PREFIX = "tracklane-out-"
 _ENTRIES_PER_READ = 1000
+_STEP_SECONDS, _LIVE_STEP_SECONDS = 0.1, 0.25
 _MARK_SECONDS = 10.0
 """How often the consumer group's position is set even without new entries, in case an update was lost."""
-_RETRY_SECONDS = 1.0
-"""The pause before writing is tried again after a disk error."""
-
-
-def result_path(folder: Path, camera: str, topic: Topic) -> Path:
-    """The file in `folder` that holds a camera's tracks or events."""
-    return folder / (file_stem(camera) + SUFFIXES[topic])
+_LINGER_SECONDS = 60.0
+"""For how long a removed camera is still copied. Its tracker ends its tracks only after the removal."""
 
 
 def read_frames(folder: Path, camera: Camera) -> Iterator[FrameMessage]:
@@ -56,154 +40,14 @@ def read_events(folder: Path, camera: Camera) -> Iterator[EventMessage]:
         yield from map(decode_event, file)
 
 
-class _Copy:
-    """The progress of copying one Redis stream to its file."""
-
-    def __init__(self, stream: Stream, file: JsonLinesFile, live: bool) -> None:
-        self.stream = stream
-        self.file = file
-        self.live = live
-        self.cursor: Entry | None = None
-        """The newest entry that was copied. It is read again each time, to see that Redis still has it."""
-        self.start = BEGINNING
-        """The ID after which to read while there is no cursor."""
-
-    def find_cursor(self, reader: ResultReader) -> None:
-        """Finds where to resume: sets the cursor to the newest entry that the file holds or that predates it.
-
-        It compares whole messages, since a Redis that has lost its last writes gives their frame numbers and
-        entry IDs to new frames.
-        """
-        self.cursor, self.start = None, BEGINNING
-        with contextlib.closing(self.file.lines_backwards()) as lines:
-            line = next(lines, None)
-            for entry in reader.backwards(self.stream) if line else ():
-                order = decode_key(entry.data).order
-                while line and _order_of(line) > order:
-                    line = next(lines, None)
-                if line is None or line.text == entry.data:
-                    self.cursor = entry
-                    break
-        # A recording's lost results are worked out again, and would be in the file twice.
-        if self.cursor and line and not self.live:
-            os.truncate(self.file.path, line.end)
-
-
-def _order_of(line: Line) -> tuple[float, float]:
-    """A line's sort key. One that is not a message sorts last."""
-    try:
-        return decode_key(line.text).order
-    except msgspec.DecodeError:  # A power cut may leave zeros anywhere near the end.
-        return math.inf, math.inf
-
-
-class ResultFiles:
-    """Keeps the files in a folder up to date with Redis.
-
-    The files themselves say how far the copying has come. That position is also set in a consumer group,
-    only so that a recording waits for the disk rather than lose a frame.
-    """
-
-    def __init__(self, client: RedisClient, folder: Path, owner: str, since: int) -> None:
-        """`owner` is the run's ID, which names the consumer group.
-
-        A new file starts with the results from `since`, in Unix microseconds. A file that already has
-        messages resumes after its last one, even if that is earlier.
-        """
-        self.trouble: str | None = None
-        """The error message while the files cannot be written, and otherwise None."""
-        self._reader = ResultReader(client)
-        self._group = ConsumerGroup(client, _GROUP_PREFIX + owner)
-        self._folder = folder
-        self._since = bytes(StreamId(since // 1000))
-        self._copies: dict[Stream, _Copy] = {}
-        self._joined: set[Stream] = set()
-        self._complete: set[tuple[str, int]] = set()
-        """The name and `added` of each recording that has ended and is copied whole."""
-        self._growing: set[Stream] = set()
-        self._retry_at = self._mark_at = 0.0
-
-    def copy(self, cameras: Collection[Camera] = ()) -> None:
-        """Copies all that these cameras have published, and the last results of cameras since removed."""
-        if time.monotonic() < self._retry_at:
-            return
-        cameras = [camera for camera in cameras if (camera.name, camera.added) not in self._complete]
-        streams = {topic.stream(camera.name): camera for camera in cameras for topic in Topic}
-        for stream in streams.keys() - self._joined:
-            self._group.try_to_create(stream, self._since)
-            self._joined.add(stream)
-        with self._noting_trouble():
-            for stream, camera in streams.items():
-                if stream not in self._copies:
-                    self._copies[stream] = self._begin(stream, camera)
-                self._copies[stream].live = camera.live
-                self._growing.add(stream)
-            growing = [self._copies[stream] for stream in self._growing]
-            self._catch_up(growing)
-            if time.monotonic() >= self._mark_at:
-                self._mark(growing)
-                self._mark_at = time.monotonic() + _MARK_SECONDS
-            for stream, camera in streams.items():
-                if camera.ended:
-                    self._complete.add((camera.name, camera.added))
-                    self._growing.discard(stream)
-
-    def close(self) -> None:
-        """Copies what is left, and removes the consumer group."""
-        try:
-            with self._noting_trouble():
-                self._catch_up(list(self._copies.values()))
-        finally:
-            for stream in self._joined:
-                self._group.destroy(stream)
-
-    def _begin(self, stream: Stream, camera: Camera) -> _Copy:
-        """Opens a stream's file, and finds where to go on."""
-        file = JsonLinesFile(result_path(self._folder, camera.name, stream.topic), camera.run)
-        copy = _Copy(stream, file, camera.live)
-        if file.last:
-            copy.find_cursor(self._reader)
-        else:
-            copy.start = self._since
-        return copy
-
-    @contextlib.contextmanager
-    def _noting_trouble(self) -> Iterator[None]:
-        """Turns an error of the disk into `trouble`, and logs when that begins and ends."""
-        try:
-            yield
-        except OSError as error:
-            trouble = f"Cannot write to {error.filename or self._folder}: {error.strerror}"
-            if not self.trouble:
-                log.warning("%s. Redis keeps the newest results until that works again.", trouble)
-            self.trouble = trouble
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
-        else:
-            if self.trouble:
-                log.info("The files in %s are written again.", self._folder)
-            self.trouble = None
-
-    def _catch_up(self, copies: list[_Copy]) -> None:
-        """Appends to each file until its stream has no more."""
-        while copies:
-            starts = [(each.stream, each.cursor.id if each.cursor else after(each.start)) for each in copies]
-            behind, advanced = [], []
-            for copy, entries in zip(copies, self._reader.read(starts, _ENTRIES_PER_READ), strict=True):
-                if copy.cursor and entries[:1] != [copy.cursor]:
-                    copy.find_cursor(self._reader)
-                    behind.append(copy)
-                elif new := entries[1:] if copy.cursor else entries:
-                    copy.file.append([entry.data for entry in new])
-                    copy.cursor = new[-1]
-                    advanced.append(copy)
-                    if len(entries) == _ENTRIES_PER_READ:
-                        behind.append(copy)
-            self._mark(advanced)
-            copies = behind
-
-    def _mark(self, copies: list[_Copy]) -> None:
-        """Moves the consumer group's position in each stream to the last entry that was copied."""
-        self._group.move({copy.stream: copy.cursor.id for copy in copies if copy.cursor})
+def is_complete(folder: Path, camera: Camera, status: Status) -> bool:
+    """Returns whether the files of a recording that has ended hold all of it."""
+    (frame, _), (event, _) = (
+        last_message(result_path(folder, camera.name, topic)) for topic in (Topic.TRACKS, Topic.EVENTS)
+    )
+    frames = frame.frame + 1 if frame and frame.run == camera.run else 0
+    has_end = event is not None and (event.run, event.type) == (camera.run, "source_ended")
+    return has_end and frames == status.published.frames
 
 
 def make_folder(folder: Path) -> None:
@@ -214,13 +58,113 @@ def make_folder(folder: Path) -> None:
         raise UserError(f"Cannot make the folder {folder}: {error.strerror}.") from None
 
 
-def remove_dead_groups(client: RedisClient, camera: str, living: Collection[str]) -> None:
-    """Removes from a camera's streams the `--out` consumer groups of runs whose IDs are not in `living`.
+@contextlib.contextmanager
+def explaining_disk_errors(folder: Path) -> Iterator[None]:
+    """Turns an error of the disk into a `UserError` that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write to {error.filename or folder}: {error.strerror}.") from None
 
-    A recording waits for every group to read its results, so a dead run's group would block it for ever.
-    """
-    streams = [topic.stream(camera) for topic in Topic]
-    for stream, names in zip(streams, group_names(client, streams), strict=True):
-        for name in names:
-            if name.startswith(_GROUP_PREFIX) and name.removeprefix(_GROUP_PREFIX) not in living:
-                ConsumerGroup(client, name).destroy(stream)
+
+class ResultFiles:
+    """Keeps the files in a folder up to date with Redis. It is an `outputs.output.Output`."""
+
+    name = FILES
+
+    def __init__(
+        self, client: RedisClient, folder: Path, owner: str | None, since: int, share: FileShare | None = None
+    ) -> None:
+        """`owner` is the run's ID. A fleet's worker has none, and writes only the cameras in its `share`.
+
+        A new file starts with the results from `since`, in Unix microseconds. A file that already has
+        messages resumes after its last one, even if that is earlier.
+        """
+        make_folder(folder)
+        self._client, self._folder, self._since, self._share = client, folder, since, share
+        self._reader = ResultReader(client)
+        self._group = FileGroup(client, owner, since)
+        self._cameras: dict[str, Camera] = {}
+        """The cameras whose files may have more to come, whoever writes them."""
+        self._removed: dict[str, float] = {}
+        """When each of those was first missed."""
+        self._complete: set[tuple[str, int]] = set()
+        """The name and `added` of each recording that has ended and is copied whole."""
+        self._copies: dict[str, list[StreamCopy]] = {}
+        self._has_scanned = False
+        self._marked = -math.inf
+
+    def step(self, cameras: Mapping[str, Camera]) -> float:
+        self._follow(cameras)
+        held = self._share.hold(self._cameras) if self._share else self._cameras.keys()
+        self._copies = {name: copies for name, copies in self._copies.items() if name in held}
+        with explaining_disk_errors(self._folder):
+            for name in held:
+                if name not in self._copies:
+                    self._copies[name] = self._begin(self._cameras[name])
+            behind = self._copy_batch()
+        self._retire(behind)
+        if behind:
+            return 0.0
+        return _LIVE_STEP_SECONDS if all(each.live for each in self._cameras.values()) else _STEP_SECONDS
+
+    def finish(self, cameras: Mapping[str, Camera]) -> None:
+        while not self.step(cameras):
+            pass
+        # A recording that is under way goes on waiting, for the next worker.
+        self._group.leave(name for name in self._copies if name not in cameras or cameras[name].live)
+        if self._share:
+            self._share.release_all()
+
+    def _follow(self, cameras: Mapping[str, Camera]) -> None:
+        """Takes note of the cameras that have come and gone."""
+        if not self._has_scanned:  # An earlier worker may have died before it had their last results.
+            for name in self._group.stray_cameras():
+                if status := last_status(self._client, name):
+                    self._cameras[name] = Camera(name=name, source="", live=status.live, run=status.run)
+            self._has_scanned = True
+        for name, camera in cameras.items():
+            is_earlier = camera.ended and camera.added < self._since
+            if not is_earlier and (name, camera.added) not in self._complete:
+                self._cameras[name] = camera
+        now = time.monotonic()
+        self._removed = {name: self._removed.get(name, now) for name in self._cameras.keys() - cameras.keys()}
+
+    def _begin(self, camera: Camera) -> list[StreamCopy]:
+        """Opens a camera's files, and finds where to go on."""
+        self._group.join(camera.name)
+        copies = []
+        for topic in Topic:
+            file = JsonLinesFile(result_path(self._folder, camera.name, topic), camera.run)
+            stream = topic.stream(camera.name)
+            copies.append(StreamCopy(self._reader, stream, file, camera.live, self._group.start))
+        return copies
+
+    def _copy_batch(self) -> set[str]:
+        """Appends one read's worth to each file. Returns the names of the cameras that may have more."""
+        copies = [copy for pair in self._copies.values() for copy in pair]
+        batches = self._reader.read([(copy.stream, copy.start) for copy in copies], _ENTRIES_PER_READ)
+        if marks_all := time.monotonic() - self._marked >= _MARK_SECONDS:
+            self._marked = time.monotonic()
+        behind, positions = set(), {}
+        for copy, entries in zip(copies, batches, strict=True):
+            copy.live, before = self._cameras[copy.stream.camera].live, copy.cursor
+            if not copy.take(entries) or len(entries) == _ENTRIES_PER_READ:
+                behind.add(copy.stream.camera)
+            if copy.cursor and (marks_all or copy.cursor is not before):
+                positions[copy.stream] = copy.cursor.id
+        self._group.move(positions)
+        return behind
+
+    def _retire(self, behind: set[str]) -> None:
+        """Forgets the cameras whose files have nothing more to come."""
+        now = time.monotonic()
+        for name in self._cameras.keys() - behind:
+            camera, is_ours = self._cameras[name], name in self._copies
+            if (camera.ended and is_ours) or now - self._removed.get(name, now) > _LINGER_SECONDS:
+                if is_ours:
+                    self._group.leave([name])
+                    del self._copies[name]
+                if camera.ended:
+                    self._complete.add((name, camera.added))
+                del self._cameras[name]

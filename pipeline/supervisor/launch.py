@@ -1,4 +1,4 @@
-"""Assembles `tracklane run`: its cameras, model, Redis, web server, result files and supervisor."""
+"""Assembles `tracklane run`: its cameras, model, Redis, web server, outputs and supervisor."""
 
 import functools
 import logging
@@ -8,15 +8,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol, Self
 
+from msgspec.structs import replace
+
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.cluster.worker import StopSignal
+from tracklane.pipeline.config.file import Config
 from tracklane.pipeline.config.reconcile import check_models
+from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import State
 from tracklane.pipeline.outputs.result_files import make_folder
 from tracklane.pipeline.supervisor.output_plan import output_settings
 from tracklane.pipeline.supervisor.private_redis import RedisServers, private_redis
+from tracklane.pipeline.supervisor.run_files import CompleteFiles
 from tracklane.pipeline.supervisor.run_folder import new_run_folder
 from tracklane.pipeline.supervisor.run_inputs import read_inputs, with_demo_classes
 from tracklane.pipeline.supervisor.settings import RunSettings
@@ -87,12 +92,12 @@ def launch(
             out = new_run_folder()
         say(f"Results: {redis.public_url}" + (f" and {out}" if out else ""))
 
-        folder = settings.state_dir
+        # A live camera's history must not begin anew in another folder under `runs/` at each start.
+        folder = (out if standalone else settings.out) or settings.state_dir
         if settings.demo and not out:  # Its counts are not the user's.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracklane-")))
-        outputs = functools.partial(output_settings, history=settings.history, out=out, state_dir=folder)
         plan = RunPlan(
-            outputs=outputs,
+            outputs=functools.partial(_output_settings, settings.history, out, folder),
             cameras=cameras,
             defaults=defaults,
             default_model=model.as_default(bundle),
@@ -122,27 +127,37 @@ def launch(
             )
             stack.enter_context(saver)
 
+        files = CompleteFiles(out)
+
         def on_status(fleet: FleetStatus) -> bool:
+            written = files.without_unwritten(fleet)
             if saver:
-                saver.update(fleet)
+                saver.update(written)
             return progress.update(fleet)
 
         with progress:
             supervisor.run(on_status)
         progress.summarise(supervisor.latest)
         if saver:
-            saver.finish(supervisor.latest)
+            saver.finish(files.without_unwritten(supervisor.latest))
 
     if supervisor.unfinished and finite:
         raise UserError(supervisor.unfinished)
     if supervisor.unfinished:
         log.warning("The outputs will catch up at the next start: %s", supervisor.unfinished)
+    elif unwritten := files.unwritten(supervisor.latest):
+        raise UserError(f"The files in {out} lack the last results of {', '.join(unwritten)}.")
     final = supervisor.latest.cameras
     if failed := [camera.name for camera, status in final if status.health.state is State.FAILED]:
         raise UserError(f"Could not read {', '.join(failed)}.")
     if finite and not all(camera.ended or camera.live for camera, _ in final):
         return stop.received[0]
     return None
+
+
+def _output_settings(history: str | None, out: Path | None, folder: Path, config: Config) -> OutputSettings:
+    """The outputs' settings, with the files in `out` and all else in `folder`."""
+    return replace(output_settings(config, history, out, folder), folder=str(folder.expanduser().absolute()))
 
 
 def _open_redis(stack: ExitStack, settings: RunSettings, durable: bool) -> RedisServers:

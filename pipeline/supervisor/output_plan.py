@@ -13,6 +13,7 @@ def output_settings(config: Config, history: str | None, out: Path | None, state
     return OutputSettings(
         folder=str((out or state_dir).expanduser().absolute()),
         out=str(out.absolute()) if out else None,
+        files=config.files,
         history=replace(config.history, url=history_location(history)) if history else config.history,
         evidence=config.evidence,
     )

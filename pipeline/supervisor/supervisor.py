@@ -13,39 +13,36 @@ from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.cluster.fleet import FleetStatus
-from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.cluster.worker import StopSignal
 from tracklane.pipeline.config.file import Config
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.heartbeats import (
     STAGES,
     DefaultModel,
-    OutputsHeartbeat,
     RunHeartbeat,
     WorkerHeartbeat,
 )
 from tracklane.pipeline.domain.outputs import FINISH_SECONDS, OutputSettings
-from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import Status
-from tracklane.pipeline.outputs.result_files import ResultFiles, remove_dead_groups
 from tracklane.pipeline.supervisor.children import Child, stop_all
 from tracklane.pipeline.supervisor.config_watch import ConfigFile, ConfigWatch
 from tracklane.pipeline.supervisor.private_redis import RedisServers
+from tracklane.pipeline.supervisor.run_cameras import RunCameras
+from tracklane.pipeline.supervisor.run_files import files_trouble
 from tracklane.pipeline.supervisor.spare_workers import SpareWorkers
 from tracklane.pipeline.supervisor.stage_process import Assignment
 from tracklane.pipeline.supervisor.worker_plan import PlannedWorker
 from tracklane.pipeline.transport import admin, heartbeats
-from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
-from tracklane.pipeline.transport.registry import Registry
 from tracklane.pipeline.transport.statuses import with_statuses
 
 log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.1
-_LIVE_STEP_SECONDS, _LIVE_COPY_SECONDS = 0.5, 0.25
-"""The time between steps of a run that has only live cameras, without and with result files."""
+_LIVE_STEP_SECONDS = 0.5
+"""The time between steps of a run that has only live cameras."""
 _LAST_FRAMES = 100
 _LAST_STEP_SECONDS = 0.02
 """The time between steps near the recordings' end, so that the run exits promptly."""
@@ -73,7 +70,7 @@ class RunPlan:
 
 
 class Supervisor:
-    """Registers a run's cameras, keeps its processes alive, and copies its results to files."""
+    """Registers a run's cameras, keeps its processes alive, and stops them in order."""
 
     def __init__(self, plan: RunPlan, redis: RedisServers, stop: StopSignal, spares: SpareWorkers) -> None:
         self.latest = FleetStatus()
@@ -86,33 +83,32 @@ class Supervisor:
         self._stop = stop
         self._spares = spares
         self._children: list[Child] = []
-        self._registry = Registry(self.servers.results, restores=True)
         self._heartbeat = RunHeartbeat(defaults=plan.defaults, default_model=plan.default_model)
         self._last_beat = -math.inf
-        self._began = now_microseconds(self.servers.results)
-        self._scope = Scope(self._heartbeat.id, shared_since=self._began if plan.standalone else 0)
-        self._files: ResultFiles | None = None
-        if plan.out:
-            self._files = ResultFiles(self.servers.results, plan.out, self._heartbeat.id, self._began)
+        self._cameras = RunCameras(
+            self.servers.results, plan.cameras, self._heartbeat.id, plan.standalone, has_files=bool(plan.out)
+        )
         self._watch: ConfigWatch | None = None
         if plan.config and not plan.finite:
             self._watch = ConfigWatch(plan.config, self.servers, self._heartbeat)
         self._outputs = plan.outputs(plan.config.first if plan.config else Config())
-        self._times_emptied = 0
         self._frames_detected = 0
         self._frames_left = math.inf
         self._in_outage = False
 
     def trouble(self) -> str | None:
-        """Why the run cannot do its work, or None if it can. Raises an error if Redis does not answer."""
+        """Why the run cannot track or write its files, or None if it can. Raises an error if Redis is away.
+
+        Other outputs do not count, lest an orchestrator stop the tracking because of a dead destination.
+        """
         admin.ping(self.servers.results)
         workers = self._workers()
         present = {worker.role for worker in workers}
-        missing = [stage for stage in STAGES if stage not in present]
-        if missing:
+        needed = (stage for stage in STAGES if stage != "outputs" or self._plan.out)
+        if missing := [stage for stage in needed if stage not in present]:
             return f"not running: {', '.join(missing)}"
-        troubles = [each for worker in workers for each in _troubles_of(worker)]
-        return next(iter(troubles), self._files.trouble if self._files else None)
+        trouble = files_trouble(workers)
+        return trouble and trouble.removesuffix(".")
 
     def read_cameras(self) -> Sequence[tuple[Camera, Status]]:
         """The run's cameras with fresh statuses, since `latest` grows old if this process is held up."""
@@ -122,8 +118,8 @@ class Supervisor:
     def run(self, on_status: Callable[[FleetStatus], bool]) -> None:
         """Runs until the recordings end, a stop signal comes, or `on_status` returns False."""
         try:
-            self._add_cameras()
-            self._observe()  # The result files start reading before there is anything to miss.
+            self._cameras.register(self._living_runs())
+            self._observe()
             self._start_workers()
             if self._watch:
                 self._watch.start()
@@ -138,45 +134,13 @@ class Supervisor:
         finally:
             self._shut_down()
 
-    def _add_cameras(self) -> None:
-        """Registers the run's cameras, after clearing away what a killed run left."""
-        living = self._living_runs()
-        # Recordings that ended stay listed.
-        for camera in list(self._registry.cameras().values()):
-            if camera.owner and camera.owner not in living and not camera.ended:
-                self._registry.remove(camera)
-        for camera in self._plan.cameras:
-            remove_dead_groups(self.servers.results, camera.name, living)
-            self._add(camera)
-
-    def _add(self, camera: Camera) -> None:
-        """Registers a camera as this run's own.
-
-        It replaces a shared camera of the same name, if this run would otherwise have to serve that one.
-        """
-
-        def may_replace(old: Camera) -> bool:
-            if old.owner or (self._plan.standalone and not camera.configured):
-                return False
-            if old.source != camera.source:
-                log.warning(
-                    "%s is now %s, and no longer %s, which a command or the web view had added.",
-                    old.name,
-                    redact(camera.source),
-                    redact(old.source),
-                )
-            return True
-
-        self._registry.add(replace(camera, owner=self._heartbeat.id), may_replace=may_replace)
-
     def _living_runs(self) -> set[str]:
         """The IDs of the runs that are alive.
 
         A run that has a camera with the name of one of ours may have been killed just now, so this waits for
         that run's heartbeat to expire.
         """
-        listed = self._registry.cameras()
-        rivals = {old.owner for new in self._plan.cameras if (old := listed.get(new.name)) and not old.ended}
+        rivals = self._cameras.rivals()
         deadline = time.monotonic() + LEASE_MILLISECONDS / 1000
         while True:
             late = time.monotonic() > deadline
@@ -194,13 +158,14 @@ class Supervisor:
     def _assignment(self, role: str) -> str:
         """The `Assignment` for this run's workers of one stage, as JSON for their standard input."""
         model = self._heartbeat.default_model
+        workers = sum(1 for each in self._plan.workers if each.role == role)
         assignment = Assignment(
             results_url=self._redis.results_url,
             queue_url=self._redis.queue_url,
-            scope=replace(self._scope, workers=sum(1 for each in self._plan.workers if each.role == role)),
+            scope=replace(self._cameras.scope, workers=workers),
             default_model=model.folder if model else None,
             packs_log=self._redis.packs_log,
-            outputs=self._outputs if role == "outputs" else None,
+            outputs=replace(self._outputs, since=self._cameras.began) if role == "outputs" else None,
         )
         return msgspec.json.encode(assignment).decode()
 
@@ -224,6 +189,9 @@ class Supervisor:
             if not self._in_outage:
                 log.warning("Waiting for Redis: %s", error)
             self._in_outage = True
+        # Live cameras go on, and their files catch up once there is room.
+        if self._plan.finite and (trouble := files_trouble(self.latest.workers)):
+            raise UserError(trouble)
 
     def _adopt_approved_model(self) -> None:
         """Makes a model that `model set` has tested the default one. Workers learn it from the heartbeat."""
@@ -235,32 +203,15 @@ class Supervisor:
                 return  # Requests are adopted one at a time, so that each sees its model announced.
 
     def _observe(self) -> None:
-        """Announces the run's heartbeat when it is due, updates `latest`, and copies results to files."""
+        """Announces the run's heartbeat when it is due, and updates `latest`."""
         workers = self.latest.workers
         if len(workers) < len(self._plan.workers) or time.monotonic() - self._last_beat > _BEAT_SECONDS:
             self._adopt_approved_model()
             heartbeats.announce(self.servers.queues, self._heartbeat)
             workers = self._workers()
             self._last_beat = time.monotonic()
-        listed = self._registry.cameras()
-        if self._registry.times_emptied != self._times_emptied:
-            # Recordings that had ended are not put back, but their results may not have been read yet.
-            for camera in self._plan.cameras:
-                if not camera.live and camera.name not in listed:
-                    self._add(camera)
-            self._times_emptied = self._registry.times_emptied
-            listed = self._registry.cameras()
-        cameras = [
-            camera.with_defaults(self._heartbeat.defaults)
-            for camera in listed.values()
-            if self._scope.includes(camera) and not (camera.ended and camera.added < self._began)
-        ]
+        cameras = [camera.with_defaults(self._heartbeat.defaults) for camera in self._cameras.served()]
         self.latest = FleetStatus(with_statuses(self.servers.results, cameras), workers)
-        if self._files:
-            self._files.copy(cameras)
-            # Live cameras go on, and their files catch up once there is room.
-            if self._files.trouble and self._plan.finite:
-                raise UserError(f"{self._files.trouble}.")
 
     def _named(self, role: str) -> list[Child]:
         return [child for child in self._children if child.name == role]
@@ -279,7 +230,7 @@ class Supervisor:
         is_starting = len(self.latest.workers) < len(self._plan.workers)
         if is_starting or any(not (camera.live or camera.ended) for camera, _ in self.latest.cameras):
             return _STEP_SECONDS
-        return _LIVE_COPY_SECONDS if self._files else _LIVE_STEP_SECONDS
+        return _LIVE_STEP_SECONDS
 
     def _nearly_finished(self) -> bool:
         """Whether few frames are left, or fewer than were published since the last call."""
@@ -306,14 +257,11 @@ class Supervisor:
                 time.sleep(_STEP_SECONDS)
 
     def _shut_down(self) -> None:
-        """Removes the run's cameras, stops its workers, and completes its files."""
+        """Removes the run's cameras and stops its workers, the outputs last."""
         if self._watch:
             self._watch.stop.set()
         try:
-            # The tracker ends a removed camera's tracks before it exits.
-            for camera in self._registry.cameras().values():
-                if camera.owner == self._heartbeat.id and not camera.ended:
-                    self._registry.remove(camera)
+            self._cameras.remove_own()  # The tracker ends a removed camera's tracks before it exits.
         except REDIS_ERRORS:
             log.warning("Redis is not answering. The next run will remove this one's cameras.")
         finally:
@@ -323,8 +271,7 @@ class Supervisor:
             stop_all(feeding, 0 if skip_drain else _DRAIN_SECONDS)
             self._finish_outputs()
         with contextlib.suppress(*REDIS_ERRORS):
-            if self._files:
-                self._files.close()
+            self._cameras.release_results()
             heartbeats.retire(self.servers.queues, self._heartbeat)
 
     def _finish_outputs(self) -> None:
@@ -342,7 +289,3 @@ class Supervisor:
             children, FINISH_SECONDS + _DRAIN_SECONDS if len(self._stop.received) < 2 else _DRAIN_SECONDS
         )
         self.unfinished = next((child.exit_reason() for child in children if child.has_failed), None)
-
-
-def _troubles_of(worker: WorkerHeartbeat) -> list[str]:
-    return list(filter(None, worker.troubles.values())) if isinstance(worker, OutputsHeartbeat) else []

@@ -80,6 +80,11 @@ def decoder_lease(camera: str, added: int) -> str:
     return _of_camera(camera, f"decoder-lease:{added}")
 
 
+def files_lease(camera: str) -> str:
+    """Names the outputs worker of a fleet that may write the camera's files."""
+    return _of_camera(camera, "files-lease")
+
+
 def watched(camera: str, added: int) -> str:
     """Exists while someone wants small previews."""
     return _of_camera(camera, f"watched:{added}")

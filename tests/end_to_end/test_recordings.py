@@ -105,7 +105,7 @@ def test_names_stay_text(run, clip):
     names = ["../<b>[red]{x}", "a", "a.events", "porte d'entrée"]
     done = run(*(f"{name}={clip}" for name in names), "--out", "out")
 
-    files = [path for path in Path("out").iterdir() if not path.name.endswith(".events.jsonl")]
+    files = [path for path in Path("out").glob("*.jsonl") if not path.name.endswith(".events.jsonl")]
     assert sorted(read_lines(path)[-1]["camera"] for path in files) == sorted(names)
     assert all(name in done.stdout for name in names)
 
@@ -169,7 +169,7 @@ def test_a_file_waits_for_a_consumer_group(patch_model, clip, client, redis_url)
     assert len(read) == FRAMES
 
 
-@pytest.mark.parametrize("role", ["decoder", "inference", "tracker"])
+@pytest.mark.parametrize("role", ["decoder", "inference", "tracker", "outputs"])
 def test_a_killed_stage_loses_and_repeats_nothing(
     patch_model, long_clip, undisturbed, client, redis_url, role
 ):

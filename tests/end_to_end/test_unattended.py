@@ -11,6 +11,7 @@ import pytest
 from tests.support.commands import (
     Background,
     fetch,
+    metrics,
     newest,
     numbers,
     read_lines,
@@ -20,7 +21,7 @@ from tests.support.commands import (
     wait_for_frames,
 )
 from tests.support.patches import FRAMES, write_clip
-from tests.support.servers import ffmpeg, redis_server, succeeds, wait_for
+from tests.support.servers import ffmpeg, free_port, redis_server, succeeds, wait_for
 from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.stage_messages import Offline, encode
@@ -102,15 +103,16 @@ def test_a_hung_tracker_a_full_disk_and_a_camera_replaced_in_the_web_view(patch_
         tracker.resume()
         wait_for(lambda: health(url)[0] == 200)
 
-        # The run is held still, so that it finds the one file or the other.
-        file, supervisor = Path("out/door.jsonl"), tracker.parent()
-        supervisor.suspend()
+        # The writer is held still, so that it finds the one file or the other.
+        file, writer = Path("out/door.jsonl").absolute(), run.stage("outputs")
+        writer.suspend()
         file.rename("aside")
         file.symlink_to("/dev/full")
-        supervisor.resume()
-        run.wait_for_line("Cannot write to out/door.jsonl: No space left")
+        writer.resume()
+        wait_for(lambda: health(url) == (503, f"Cannot write to {file}: No space left on device\n"))
         wait_for_more(client)
-        assert health(url) == (503, "Cannot write to out/door.jsonl: No space left on device\n")
+        wait_for(lambda: metrics(url)["tracklane_output_failing", "files"] == 1)
+        assert f"files is failing: Cannot write to {file}" in tracklane("status").stdout
         Path("aside").replace(file)
         wait_for(lambda: health(url)[0] == 200)
 
@@ -132,7 +134,29 @@ def test_a_full_disk_fails_a_run_of_recordings_and_names_the_file(patch_model, c
     Path("out").mkdir()
     Path("out/clip.jsonl").symlink_to("/dev/full")
     done = tracklane("run", clip, "--model", patch_model.folder, "--out", "out", status=1)
-    assert done.stderr.endswith("Error: Cannot write to out/clip.jsonl: No space left on device.\n")
+    assert done.stderr.endswith(
+        f"Error: Cannot write to {Path.cwd()}/out/clip.jsonl: No space left on device.\n"
+    )
+
+
+def test_a_dead_database_shows_in_the_metrics_but_not_in_the_health_checks(patch_model, clip):
+    history = "--history", f"postgresql://127.0.0.1:{free_port()}/none"
+    with Background(
+        "run", f"door={clip}", "--loop", "--model", patch_model.folder, *history, "--port", 0
+    ) as run:
+        url = run.wait_for_line(r"Web view: (\S+)")[1]
+        wait_for(lambda: metrics(url).get(("tracklane_output_failing", "history")) == 1)
+        assert metrics(url)["tracklane_journal_entries", "door"] > 0
+        wait_for(lambda: health(url) == (200, "ok\n"))
+
+
+def test_a_live_camera_beside_a_recording_keeps_its_history_in_the_state_folder(patch_model, clip):
+    Path("c.yaml").write_text(f"cameras: {{door: {{source: {clip}, loop: true}}}}\nfiles: {{Max-GB: 1}}")
+    with Background("run", clip, "--config", "c.yaml", "--model", patch_model.folder, "--save-mot") as run:
+        folder = Path(run.wait_for_line(r"Results: \S+ and (\S+)")[1])
+        wait_for((folder / "clip.mot.txt").exists)
+        assert len(read_lines(folder / "clip.jsonl")) == FRAMES and run.stop() == 0
+    assert Path("state/history.sqlite").exists() and not (folder / "history.sqlite").exists()
 
 
 def test_a_stage_is_not_healthy_while_a_camera_goes_unpublished(client, redis_url):

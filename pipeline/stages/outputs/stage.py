@@ -14,6 +14,7 @@ from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
 from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
 from tracklane.pipeline.outputs.output import Output
+from tracklane.pipeline.stages.outputs.files import file_outputs
 from tracklane.pipeline.stages.outputs.runner import OutputRunner
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
@@ -29,7 +30,8 @@ class OutputsStage:
         self._roster = Roster(servers, scope, with_ended=True)
         self._cameras: Mapping[str, Camera] = {}
         self._stop = threading.Event()
-        outputs = list(_open_outputs(servers, scope, settings))
+        outputs = list(file_outputs(servers, scope, settings, self.heartbeat.id))
+        outputs += _open_outputs(servers, scope, settings)
         self._runners = [OutputRunner(output, lambda: self._cameras, self._stop) for output in outputs]
         self._recorders = [output for output in outputs if isinstance(output, HistoryRecorder)]
         if (
