@@ -1,143 +1,123 @@
-"""What all reports share, and the plain one, which sums crossings, entries and exits for each interval."""
+"""What all reports share, and the report of a traffic study."""
 
-import functools
-import math
-from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import ClassVar, NamedTuple
+from typing import Protocol
 
-from tracklane.engines.errors import UserError
+import numpy as np
+
 from tracklane.pipeline.analytics.intervals import Intervals
-from tracklane.pipeline.domain.messages import EventMessage
-
-MAX_ROWS = 2_000_000
-_SHAPE_KIND_OF_EVENT = {"line_crossed": "line", "zone_entered": "zone", "zone_left": "zone"}
+from tracklane.pipeline.analytics.record import CameraRecord
+from tracklane.pipeline.analytics.spans import Spans
+from tracklane.pipeline.analytics.studies import Sample, Study
 
 Cell = datetime | str | int | float | None
-_Series = tuple[str, str, str]
-"""What one row counts within its camera and interval: a shape's kind and name, and a class label."""
+NO_VIDEO = "No video was tracked in that time."
 
 
-class Report(ABC):
-    """Accumulates events into rows. It covers the time from `since` up to `until`, in Unix seconds.
+class Report(Protocol):
+    """A table whose rows each have their interval's start, a camera, further text, and then numbers."""
 
-    A row has its interval's start, a camera, the rest of the `TEXT_HEADINGS`, and the `NUMBER_HEADINGS`.
-    """
+    text_headings: tuple[str, ...]
+    number_headings: tuple[str, ...]
+    notes: list[str]
+    """Sentences about what the rows leave out, or about why there are none."""
 
-    TEXT_HEADINGS: ClassVar[tuple[str, ...]]
-    NUMBER_HEADINGS: ClassVar[tuple[str, ...]]
+    def __len__(self) -> int: ...
 
-    def __init__(self, intervals: Intervals, since: float = -math.inf, until: float = math.inf) -> None:
-        self._intervals = intervals
-        self._cached_start_of = functools.lru_cache(intervals.start_of)
-        self._since = since
-        self._until = until
-        # For each camera, the times of its first and last events of any type.
-        self._periods: dict[str, tuple[float, float]] = {}
-
-    def add(self, events: Iterable[EventMessage]) -> None:
-        """Takes events, which may be of any cameras and types, and in any order."""
-        for event in events:
-            time = event.time
-            first, last = self._periods.get(event.camera, (math.inf, -math.inf))
-            self._periods[event.camera] = time if time < first else first, time if time > last else last
-            self._add(event)
-
-    def drop_first_interval(self, camera: str) -> datetime:
-        """Leaves a camera's first interval out of the rows, and returns that interval's start.
-
-        Use it where the camera's earlier events are gone, so that the interval's counts would be too low.
-        """
-        first, last = self._periods[camera]
-        dropped = self._intervals.start_of(first)
-        later_starts = (start for start in self._intervals.starts(first, max(first, last)) if start > dropped)
-        self._periods[camera] = next(later_starts, math.inf), last
-        return self._intervals.local(dropped)
-
-    def _start_of(self, time: float) -> int:
-        """Returns the start of a time's interval. Clocks change on the minute, so it is cached by that."""
-        return self._cached_start_of(time - time % math.gcd(self._intervals.seconds, 60))
-
-    @abstractmethod
     def rows(self) -> Iterator[tuple[Cell, ...]]:
         """Yields the rows by camera and time."""
 
-    @abstractmethod
-    def notes(self) -> list[str]:
-        """Returns sentences about what the rows leave out, or about why there are none."""
 
-    @abstractmethod
-    def _add(self, event: EventMessage) -> None: ...
+def period(times: Spans, intervals: Intervals) -> str:
+    """Returns the words for the time from the start of some spans to their end."""
+    return f"from {intervals.shown(times.start / 1000)} to {intervals.shown(times.end / 1000)}"
 
 
-class Row(NamedTuple):
-    """The counts of one class at one line or zone, over one interval."""
+class StudyReport:
+    """A study's samples, grouped by camera, interval and series. An empty group has no row."""
 
-    start: datetime
-    camera: str
-    kind: str
-    """Either "line" or "zone"."""
-    name: str
-    """The name of the line or zone."""
-    label: str
-    inward: int
-    """Crossings inwards, or entries."""
-    outward: int
-    """Crossings outwards, or exits."""
+    def __init__(
+        self,
+        study: type[Study],
+        records: Iterable[tuple[CameraRecord, Spans]],
+        intervals: Intervals,
+        whole: bool,
+    ) -> None:
+        """Each record comes with the times to report. With `whole`, those are one interval."""
+        self.text_headings = "start", "camera", *study.TEXT_HEADINGS
+        self.number_headings = "count", *study.NUMBER_HEADINGS
+        self.notes: list[str] = []
+        self._study, self._intervals, self._whole = study, intervals, whole
+        self._rows: list[tuple[Cell, ...]] = []
+        self._is_trimmed = has_video = False
+        samples = []
+        for record, times in records:
+            samples += self._add(record, times)
+            has_video = has_video or bool(record.watched & times)
+        if samples or (has_video and not self._is_trimmed):
+            self.notes += study.notes(samples)
+        elif not self._is_trimmed:
+            self.notes.append(NO_VIDEO)
 
+    def __len__(self) -> int:
+        return len(self._rows)
 
-class Tally(Report):
-    """The crossings of each line, and the entries and exits of each zone, by class."""
+    def rows(self) -> Iterator[tuple[Cell, ...]]:
+        return iter(self._rows)
 
-    TEXT_HEADINGS = "start", "camera", "kind", "name", "label"
-    NUMBER_HEADINGS = "in", "out"
+    def _add(self, record: CameraRecord, times: Spans) -> list[Sample]:
+        """Adds a camera's rows and notes, and returns its samples."""
+        times -= self._trimmed(record, times)
+        samples: list[Sample] = []
+        for run in record.runs:
+            if counted := run.extent & run.share & times:
+                found = list(run.source.samples(run, counted, self._study))
+                is_counted = counted.contains(np.rint([1000 * each.time for each in found]).astype(np.int64))
+                samples += (each for each, counts in zip(found, is_counted.tolist(), strict=True) if counts)
+        samples = self._study.chosen(samples)
+        self._rows += self._grouped(record, samples, (record.watched & times).start / 1000)
+        self.notes += record.notes({shape for each in samples for shape in each.shapes}, self._intervals)
+        return samples
 
-    def __init__(self, intervals: Intervals, since: float = -math.inf, until: float = math.inf) -> None:
-        super().__init__(intervals, since, until)
-        # For each camera, the counts by the interval's start, the series, and whether they are inward.
-        self._counts: dict[str, Counter[tuple[int, _Series, bool]]] = defaultdict(Counter)
+    def _trimmed(self, record: CameraRecord, times: Spans) -> Spans:
+        """Returns the intervals that retention has left incomplete, and makes a note of them."""
+        events = Spans.union(run.trimmed_events & run.share for run in record.runs) & times
+        tracks = Spans.union(run.trimmed_tracks & run.share for run in record.runs) & times
+        if "track_ended" not in self._study.TYPES:
+            tracks = Spans()
+        elif not any(shape.kind == "line" for shape in record.points):
+            events |= tracks
+        if tracks := tracks - events:
+            self.notes.append(
+                f"{record.camera}: the tracks {period(tracks, self._intervals)} are no longer kept, so "
+                "objects then have the class and speed that they had at the lines."
+            )
+        if not self._whole:
+            start_of, end_of = self._intervals.start_of, self._intervals.end_of
+            events = Spans(
+                (1000 * start_of(start / 1000), 1000 * end_of(start_of((end - 1) / 1000)))
+                for start, end in events
+            )
+        if events:
+            self._is_trimmed = True
+            self.notes.append(
+                f"{record.camera}: the events {period(events, self._intervals)} are no longer all kept, so "
+                "that time is left out."
+            )
+        return events
 
-    def rows(self) -> Iterator[Row]:
-        """Yields the rows by camera and time, from each camera's first event to its last, with no gaps."""
-        periods = self._reported_periods()
-        series_of = {camera: sorted({series for _, series, _ in self._counts[camera]}) for camera in periods}
-        seconds = sum((last - first) * len(series_of[camera]) for camera, (first, last) in periods.items())
-        if seconds / self._intervals.seconds > MAX_ROWS:
-            raise UserError(f"That is over {MAX_ROWS:,} rows. Use a longer --every, or --since and --until.")
-        for camera, (first, last) in periods.items():
-            counts = self._counts[camera]
-            for start in self._intervals.starts(first, last):
-                local_start = self._intervals.local(start)
-                for series in series_of[camera]:
-                    kind, name, label = series
-                    yield Row(
-                        start=local_start,
-                        camera=camera,
-                        kind=kind,
-                        name=name,
-                        label=label,
-                        inward=counts[start, series, True],
-                        outward=counts[start, series, False],
-                    )
-
-    def notes(self) -> list[str]:
-        return [] if self._reported_periods() else ["Nothing crossed a line or entered a zone."]
-
-    def _add(self, event: EventMessage) -> None:
-        if event.type in _SHAPE_KIND_OF_EVENT and self._since <= event.time < self._until:
-            inward = event.direction == "in" or event.type == "zone_entered"
-            series = _SHAPE_KIND_OF_EVENT[event.type], event.name or "", event.label or ""
-            self._counts[event.camera][self._start_of(event.time), series, inward] += 1
-
-    def _reported_periods(self) -> dict[str, tuple[float, float]]:
-        """Returns the first and last time to report for each camera that has counts, in order of name."""
-        periods = {}
-        for camera in sorted(self._counts):
-            first, last = self._periods[camera]
-            first = max(first, self._since)
-            last = min(last, self._until - 1e-3)  # An interval that starts at `until` is not reported.
-            if first <= last:
-                periods[camera] = first, last
-        return periods
+    def _grouped(
+        self, record: CameraRecord, samples: Sequence[Sample], first_watched: float
+    ) -> Iterator[tuple[Cell, ...]]:
+        first = int(min(first_watched, min((each.time for each in samples), default=0)))
+        groups = defaultdict[tuple[int, tuple[str, ...]], list[float | None]](list)
+        for time, shapes, cells, value in samples:
+            if cells is not None:
+                start = first if self._whole else self._intervals.start_of(time)
+                groups[start, (*map(record.names.__getitem__, shapes), *cells)].append(value)
+        for (start, series), values in sorted(groups.items()):
+            measured = sorted(value for value in values if value is not None)
+            numbers = len(values), *self._study.statistics(measured)
+            yield self._intervals.local(start), record.camera, *series, *numbers

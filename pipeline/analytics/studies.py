@@ -1,69 +1,66 @@
-"""The reports of a traffic study: routes from line to line, speeds at lines, and waiting times in zones."""
+"""The parts of a traffic study: routes from line to line, speeds at lines, and waiting times in zones."""
 
+import functools
 import math
 import statistics
 import sys
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from tracklane.pipeline.analytics.intervals import Intervals
-from tracklane.pipeline.analytics.report import Cell, Report
 from tracklane.pipeline.domain.ground import KM_H_PER_M_S
+from tracklane.pipeline.domain.journal import UNKNOWN_REVISION, ShapeId
 from tracklane.pipeline.domain.messages import EventMessage
 
 _LATER_SPEED_SECONDS = 3.0
 """A crossing that came before its track had a speed takes the first one within this time."""
 
-_TrackKey = tuple[str, str, int | None]
-"""A track's camera, run and ID."""
+# Each decoded event has its own copies of the same few names, which would take most of the memory.
+_shape = functools.cache(ShapeId)
 
 
-class _Sample(NamedTuple):
+class Sample(NamedTuple):
     """One thing that a study counts: a movement, a crossing or a visit."""
 
-    camera: str
     time: float
-    series: tuple[str, ...]
-    """The text cells of its row, after the camera."""
+    shapes: tuple[ShapeId, ...]
+    """The lines or zone whose names follow the camera's in its row."""
+    cells: tuple[str, ...] | None
+    """The rest of its row's text. None for a sample that has no row."""
     value: float | None = None
 
 
-class Study(Report):
-    """A report that groups samples by camera, interval and series. An empty group has no row.
+class Study(ABC):
+    """Turns the events of one run into samples. Its static methods say what samples mean."""
 
-    With `whole`, each camera's whole period is one interval.
-    """
-
-    def __init__(self, intervals: Intervals, since: float, until: float, whole: bool) -> None:
-        super().__init__(intervals, since, until)
-        self._whole = whole
-
-    def rows(self) -> Iterator[tuple[Cell, ...]]:
-        groups = defaultdict[tuple[str, int, tuple[str, ...]], list[float | None]](list)
-        for camera, time, series, value in self._samples():
-            if self._covers(camera, time):
-                start = int(self._first_time(camera)) if self._whole else self._start_of(time)
-                groups[camera, start, series].append(value)
-        for camera, start, series in sorted(groups):
-            values = groups[camera, start, series]
-            measured = sorted(value for value in values if value is not None)
-            yield self._intervals.local(start), camera, *series, len(values), *self._statistics(measured)
-
-    def _first_time(self, camera: str) -> float:
-        return max(self._periods[camera][0], self._since)
-
-    def _covers(self, camera: str, time: float) -> bool:
-        return self._first_time(camera) <= time < self._until
+    TYPES: ClassVar[tuple[str, ...]]
+    """The types of event that it needs."""
+    TEXT_HEADINGS: ClassVar[tuple[str, ...]]
+    NUMBER_HEADINGS: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def _samples(self) -> Iterator[_Sample]: ...
+    def add(self, event: EventMessage, revision: int = UNKNOWN_REVISION) -> None:
+        """Takes the next event of one of its `TYPES`, and the revision of the shape that it names."""
 
-    def _statistics(self, values: list[float]) -> tuple[Cell, ...]:
-        """Returns a row's cells after its count, from its samples' values in rising order."""
+    @abstractmethod
+    def samples(self) -> Iterable[Sample]: ...
+
+    @staticmethod
+    def chosen(samples: list[Sample]) -> list[Sample]:
+        """Returns those of a camera's samples that are to be reported."""
+        return samples
+
+    @staticmethod
+    def statistics(values: list[float]) -> tuple[float | None, ...]:
+        """Returns a row's cells for the `NUMBER_HEADINGS`, from its samples' values in rising order."""
         return ()
+
+    @staticmethod
+    @abstractmethod
+    def notes(samples: Sequence[Sample]) -> list[str]:
+        """Returns sentences about the samples that have no row, or about why there are none."""
 
 
 @dataclass(slots=True)
@@ -72,9 +69,9 @@ class _Journey:
 
     crossings: int = 0
     first_time: float = math.inf
-    first_line: str = ""
+    first_line: ShapeId | None = None
     last_time: float = -math.inf
-    last_line: str = ""
+    last_line: ShapeId | None = None
     label_time: float = -math.inf
     label: str = ""
 
@@ -82,43 +79,37 @@ class _Journey:
 class Routes(Study):
     """Movements: each track goes from the first line that it crosses to the last, under its final label."""
 
-    TEXT_HEADINGS = "start", "camera", "from", "to", "label"
-    NUMBER_HEADINGS = ("count",)
+    TYPES = "line_crossed", "track_ended"
+    TEXT_HEADINGS = "from", "to", "label"
 
-    def __init__(self, intervals: Intervals, since: float, until: float, whole: bool) -> None:
-        super().__init__(intervals, since, until, whole)
-        self._journeys = defaultdict[_TrackKey, _Journey](_Journey)
+    def __init__(self) -> None:
+        self._journeys = defaultdict[int | None, _Journey](_Journey)
 
-    def notes(self) -> list[str]:
-        crossings = [
-            journey.crossings
-            for (camera, _, _), journey in self._journeys.items()
-            if self._covers(camera, journey.first_time)
-        ]
-        if not crossings:
-            return ["Nothing crossed a line. A route needs a line where it begins, and one where it ends."]
-        if incomplete := crossings.count(1):
-            return [f"Left out for crossing only once: {incomplete:,} of {len(crossings):,} objects."]
-        return []
-
-    def _add(self, event: EventMessage) -> None:
-        if event.type not in ("line_crossed", "track_ended"):
-            return
-        journey = self._journeys[_track_key(event)]
+    def add(self, event: EventMessage, revision: int = UNKNOWN_REVISION) -> None:
+        journey = self._journeys[event.id]
         if event.time >= journey.label_time:
             journey.label_time, journey.label = event.time, sys.intern(event.label or "")
         if event.type == "line_crossed":
+            line = _shape("line", event.name or "", revision)
             journey.crossings += 1
             if event.time < journey.first_time:
-                journey.first_time, journey.first_line = event.time, sys.intern(event.name or "")
+                journey.first_time, journey.first_line = event.time, line
             if event.time >= journey.last_time:
-                journey.last_time, journey.last_line = event.time, sys.intern(event.name or "")
+                journey.last_time, journey.last_line = event.time, line
 
-    def _samples(self) -> Iterator[_Sample]:
-        for (camera, _, _), journey in self._journeys.items():
-            if journey.crossings > 1:
-                series = journey.first_line, journey.last_line, journey.label
-                yield _Sample(camera, journey.first_time, series)
+    def samples(self) -> Iterable[Sample]:
+        for each in self._journeys.values():
+            if each.first_line and each.last_line:
+                cells = _cells(each.label) if each.crossings > 1 else None
+                yield Sample(each.first_time, (each.first_line, each.last_line), cells)
+
+    @staticmethod
+    def notes(samples: Sequence[Sample]) -> list[str]:
+        if not samples:
+            return ["Nothing crossed a line. A route needs a line where it begins, and one where it ends."]
+        if incomplete := sum(each.cells is None for each in samples):
+            return [f"Left out for crossing only once: {incomplete:,} of {len(samples):,} objects."]
+        return []
 
 
 class Speeds(Study):
@@ -127,82 +118,86 @@ class Speeds(Study):
     For a camera where nothing crossed a line, it gives the speeds at which tracks were last seen.
     """
 
-    TEXT_HEADINGS = "start", "camera", "name", "label", "direction"
-    NUMBER_HEADINGS = "count", "measured", "median_m_s", "p85_m_s", "median_km_h", "p85_km_h"
+    TYPES = "line_crossed", "zone_entered", "zone_left", "dwell_exceeded", "track_ended"
+    TEXT_HEADINGS = "name", "label", "direction"
+    NUMBER_HEADINGS = "measured", "median_m_s", "p85_m_s", "median_km_h", "p85_km_h"
 
-    def __init__(self, intervals: Intervals, since: float, until: float, whole: bool) -> None:
-        super().__init__(intervals, since, until, whole)
-        self._crossings: list[_Sample] = []
-        self._unmeasured = defaultdict[_TrackKey, list[int]](list)
+    def __init__(self) -> None:
+        self._samples: list[Sample] = []
+        self._unmeasured = defaultdict[int | None, list[int]](list)
         """The indices of each track's crossings that have no speed yet."""
-        self._track_ends: list[_Sample] = []
 
-    def notes(self) -> list[str]:
-        if any(each.value is not None and self._covers(each.camera, each.time) for each in self._samples()):
-            return []
-        return ["No speed was measured. Only a camera that has a `ground` measures speeds."]
-
-    def _add(self, event: EventMessage) -> None:
+    def add(self, event: EventMessage, revision: int = UNKNOWN_REVISION) -> None:
         if event.type == "line_crossed":
             if event.speed is None:
-                self._unmeasured[_track_key(event)].append(len(self._crossings))
-            self._crossings.append(_sample(event, event.speed, event.name, event.label, event.direction))
+                self._unmeasured[event.id].append(len(self._samples))
+            line = _shape("line", event.name or "", revision)
+            self._samples.append(
+                Sample(event.time, (line,), _cells(event.label, event.direction), event.speed)
+            )
         if event.speed is not None:
-            for index in self._unmeasured.pop(_track_key(event), ()):
-                if abs(event.time - self._crossings[index].time) <= _LATER_SPEED_SECONDS:
-                    self._crossings[index] = self._crossings[index]._replace(value=event.speed)
+            for index in self._unmeasured.pop(event.id, ()):
+                if abs(event.time - self._samples[index].time) <= _LATER_SPEED_SECONDS:
+                    self._samples[index] = self._samples[index]._replace(value=event.speed)
         if event.type == "track_ended":
-            self._unmeasured.pop(_track_key(event), None)
+            self._unmeasured.pop(event.id, None)
             if event.position is not None:
-                self._track_ends.append(_sample(event, event.speed, None, event.label, None))
+                self._samples.append(Sample(event.time, (), _cells(None, event.label, None), event.speed))
 
-    def _samples(self) -> Iterator[_Sample]:
-        yield from self._crossings
-        with_lines = {each.camera for each in self._crossings}
-        yield from (each for each in self._track_ends if each.camera not in with_lines)
+    def samples(self) -> Iterable[Sample]:
+        return self._samples
 
-    def _statistics(self, values: list[float]) -> tuple[Cell, ...]:
+    @staticmethod
+    def chosen(samples: list[Sample]) -> list[Sample]:
+        return [each for each in samples if each.shapes] or samples
+
+    @staticmethod
+    def statistics(values: list[float]) -> tuple[float | None, ...]:
         if not values:
             return 0, None, None, None, None
         median, p85 = statistics.median(values), _85th_percentile(values)
         return len(values), median, p85, median * KM_H_PER_M_S, p85 * KM_H_PER_M_S
 
+    @staticmethod
+    def notes(samples: Sequence[Sample]) -> list[str]:
+        if any(each.value is not None for each in samples):
+            return []
+        return ["No speed was measured. Only a camera that has a `ground` measures speeds."]
+
 
 class Dwell(Study):
     """How long the visits to each zone lasted, by class. A visit belongs to the time when it ended."""
 
-    TEXT_HEADINGS = "start", "camera", "name", "label"
-    NUMBER_HEADINGS = "count", "mean_s", "median_s", "p85_s", "max_s"
+    TYPES = ("zone_left",)
+    TEXT_HEADINGS = "name", "label"
+    NUMBER_HEADINGS = "mean_s", "median_s", "p85_s", "max_s"
 
-    def __init__(self, intervals: Intervals, since: float, until: float, whole: bool) -> None:
-        super().__init__(intervals, since, until, whole)
-        self._visits: list[_Sample] = []
+    def __init__(self) -> None:
+        self._visits: list[Sample] = []
 
-    def notes(self) -> list[str]:
-        if any(self._covers(each.camera, each.time) for each in self._visits):
-            return []
-        return ["Nothing left a zone."]
+    def add(self, event: EventMessage, revision: int = UNKNOWN_REVISION) -> None:
+        if event.seconds is not None:
+            zone = _shape("zone", event.name or "", revision)
+            self._visits.append(Sample(event.time, (zone,), _cells(event.label), event.seconds))
 
-    def _add(self, event: EventMessage) -> None:
-        if event.type == "zone_left" and event.seconds is not None:
-            self._visits.append(_sample(event, event.seconds, event.name, event.label))
+    def samples(self) -> Iterable[Sample]:
+        return self._visits
 
-    def _samples(self) -> Iterator[_Sample]:
-        return iter(self._visits)
-
-    def _statistics(self, values: list[float]) -> tuple[Cell, ...]:
+    @staticmethod
+    def statistics(values: list[float]) -> tuple[float | None, ...]:
         return statistics.fmean(values), statistics.median(values), _85th_percentile(values), values[-1]
 
+    @staticmethod
+    def notes(samples: Sequence[Sample]) -> list[str]:
+        return [] if samples else ["Nothing left a zone."]
 
-def _track_key(event: EventMessage) -> _TrackKey:
-    # Each decoded event has its own copies of the same few names, which would take most of the memory.
-    return sys.intern(event.camera), sys.intern(event.run), event.id
+
+STUDIES: dict[str, type[Study]] = {"routes": Routes, "speeds": Speeds, "dwell": Dwell}
 
 
-def _sample(event: EventMessage, value: float | None, *series: str | None) -> _Sample:
-    return _Sample(
-        sys.intern(event.camera), event.time, tuple(sys.intern(cell or "") for cell in series), value
-    )
+@functools.cache
+def _cells(*texts: str | None) -> tuple[str, ...]:
+    return tuple(text or "" for text in texts)
 
 
 def _85th_percentile(values: list[float]) -> float:

@@ -5,7 +5,7 @@ the public messages of `domain.messages`, and sends no Redis command itself. "Ad
 CONTRIBUTING.md has the steps.
 
 - `result_files` writes the JSON lines of `--out`, and `tail` feeds `tracklane tail`.
-- `event_log` reads events back, and `count_report` sums them for `tracklane report`.
+- `event_log` reads events back, and `reports` makes the tables and pages of `tracklane report`.
 - `saver` runs `--save-video`, `--snapshots` and `--save-mot`, through `annotated_video`, `snapshot_folder`
   and `source_frames`.
 - `drawing` paints results, `stills` serves `tracklane detect`, and `mot_text` is MOTChallenge's format.

@@ -1,4 +1,4 @@
-"""Reads back events, from the files of `--out` or from Redis."""
+"""Reads back events from the files of `--out`."""
 
 import contextlib
 import gzip
@@ -15,9 +15,7 @@ from tracklane.engines.text import encoding_of
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.outputs.file_names import STAMP, SUFFIXES, compressed_path
 from tracklane.pipeline.outputs.json_lines import MessageKey
-from tracklane.pipeline.transport.connection import RedisClient
-from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event
-from tracklane.pipeline.transport.statuses import last_status
+from tracklane.pipeline.transport.reader import Topic, decode_event
 
 _SUFFIX = SUFFIXES[Topic.EVENTS]
 _ANY_EVENT_FILE = re.compile(rf".*{re.escape(_SUFFIX)}(\.\d+|-{STAMP})?(\.gz)?", re.IGNORECASE)
@@ -104,29 +102,3 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
         return "", (0, 0)
 
     return sorted(paths, key=place)
-
-
-class StoredEvents:
-    """Iterates over a camera's events in Redis. For a recording, it yields only those of the latest run."""
-
-    def __init__(self, client: RedisClient, camera: str) -> None:
-        self._reader = ResultReader(client)
-        self._stream = Topic.EVENTS.stream(camera)
-        status = last_status(client, camera)
-        self._only_run = status.run if status and not status.live else None
-
-    def __iter__(self) -> Iterator[EventMessage]:
-        events = (decode_event(entry.data) for entry in self._reader.forwards(self._stream))
-        return filter(self._counts, events)
-
-    def exist(self) -> bool:
-        return self._reader.exists(self._stream)
-
-    def are_trimmed(self) -> bool:
-        """Whether Redis has trimmed away events that the iteration would otherwise yield."""
-        oldest = self._reader.oldest_after_trimming(self._stream)
-        return oldest is not None and self._counts(decode_event(oldest.data))
-
-    def _counts(self, event: EventMessage) -> bool:
-        """Whether an event is to be included, rather than being from a recording's earlier run."""
-        return self._only_run in (None, event.run)

@@ -1,6 +1,5 @@
 """Assembles `tracklane run`: its cameras, model, Redis, web server, outputs and supervisor."""
 
-import functools
 import logging
 import tempfile
 from collections.abc import Callable
@@ -96,8 +95,16 @@ def launch(
         folder = (out if standalone else settings.out) or settings.state_dir
         if settings.demo and not out:  # Its counts are not the user's.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracklane-")))
+        state = StateFolder(settings.state_dir)
+
+        def outputs(config: Config) -> OutputSettings:
+            chosen = _output_settings(settings.history, out, folder, config)
+            if not standalone:  # `tracklane report` must still find the site's history after a recording.
+                state.note_run(chosen, redis.public_url)
+            return chosen
+
         plan = RunPlan(
-            outputs=functools.partial(_output_settings, settings.history, out, folder),
+            outputs=outputs,
             cameras=cameras,
             defaults=defaults,
             default_model=model.as_default(bundle),

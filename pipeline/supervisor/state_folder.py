@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.files import write_atomically
+from tracklane.pipeline.domain.outputs import OutputSettings
+from tracklane.pipeline.domain.redaction import redact
 
 
 class Address(msgspec.Struct):
@@ -26,12 +28,27 @@ class Address(msgspec.Struct):
     format: int = 1
 
 
+class LastRun(msgspec.Struct):
+    """Where the newest run of live cameras keeps its results. It is stored as `last_run.json`."""
+
+    history: str | None
+    """The history's path or URL, with any password that was typed into it. None if it is off."""
+    folder: str
+    """This and `out` are as in `OutputSettings`."""
+    out: str | None
+    redis: str
+    """The URL for results, without its password."""
+    format: int = 1
+
+
 class StateFolder:
     """A state folder, which one run at a time locks and any command reads."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         self._file = self.path / "address.json"
+        self._last_run_file = self.path / "last_run.json"
+        self._noted: LastRun | None = None
         self._lock = FileLock(self.path / "lock")
 
     def try_lock(self) -> bool:
@@ -59,6 +76,21 @@ class StateFolder:
     def publish(self, address: Address) -> None:
         """Stores the address. It holds a password, so only its owner can read the file."""
         write_atomically(self._file, msgspec.json.encode(address), private=True)
+
+    def last_run(self) -> LastRun | None:
+        try:
+            return msgspec.json.decode(self._last_run_file.read_bytes(), type=LastRun)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def note_run(self, outputs: OutputSettings, redis_url: str) -> None:
+        """Stores where a run's results go, for its owner alone to read."""
+        run = LastRun(outputs.history_location, outputs.folder, outputs.out, redact(redis_url))
+        if run != self._noted:
+            self._noted = run
+            with contextlib.suppress(OSError):  # A run with --redis needs no state folder.
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_atomically(self._last_run_file, msgspec.json.encode(run), private=True)
 
     def serves(self, url: str) -> bool:
         """Whether `url` is the public one of the run that is using this folder."""

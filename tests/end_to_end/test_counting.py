@@ -57,16 +57,18 @@ def test_lines_and_zones_give_their_events_in_order(counted):
 def test_the_report_follows_the_times_in_the_names(counted, monkeypatch):
     monkeypatch.setenv("TZ", "CET-1")
     heading, *rows = csv.reader(io.StringIO(tracklane("report", counted, "--csv").stdout))
-    assert heading == ["start", "camera", "kind", "name", "label", "in", "out"]
-    assert [row for row in rows if row[2] == "line"] == [
+    assert heading == ["start", "camera", "kind", "name", "label", "in", "out", "coverage"]
+    assert [row[:-1] for row in rows if row[2] == "line"] == [
         [f"2026-03-01T{hour}:00:00+01:00", f"'{CAMERA}", "line", f"'{LINE}", "red", *counts]
-        for hour, counts in (("08", "01"), ("09", "10"), ("10", "00"), ("11", "11"))
+        for hour, counts in (("08", "01"), ("09", "10"), ("10", ["", ""]), ("11", "11"))
     ]
+    watched = [3600 * float(row[-1]) for row in rows if row[2] == "line"]
+    assert watched == pytest.approx([2, 2, 0, 4], abs=0.2)
     options = "--every", "1d", "--tz", "pacific/honolulu"
     days = [
         line.split() for line in tracklane("report", counted, *options).stdout.splitlines() if LINE in line
     ]
-    assert [(row[0], row[3], *row[-2:]) for row in days] == [
+    assert [(row[0], row[3], *row[-3:-1]) for row in days] == [
         ("2026-02-28", CAMERA, "1", "1"),
         ("2026-03-01", CAMERA, "1", "1"),
     ]
@@ -111,16 +113,18 @@ def test_a_report_from_redis_counts_a_recording_once(patch_model, clip, redis_ur
     for _ in range(2):
         tracklane("run", clip, "--model", patch_model.folder, *options)
     done = tracklane("report", "--redis", redis_url, "--csv", "--tz", "UTC")
-    assert (
-        done.stdout.splitlines()[1:] == ["1970-01-01T00:00:00+00:00,clip,line,a,red,1,1"] and not done.stderr
-    )
+    assert done.stdout.splitlines()[1:] == ["1970-01-01T00:00:00+00:00,clip,line,a,red,1,1,0.0011"]
+    assert not done.stderr
 
 
-def test_an_interval_that_redis_has_trimmed_is_left_out(client, redis_url):
+def test_an_interval_that_redis_has_trimmed_is_empty(client, redis_url):
     event = {"schema": 1, "camera": "door", "run": "r", "frame": 0, "event_id": "", "type": "zone_entered"}
     for minute in range(0, 120, 10):
         fields = {"data": json.dumps(event | {"time": 60 * minute, "name": "a", "label": "car"})}
         client.xadd(keys.events("door"), fields, maxlen=9, approximate=False)
     done = tracklane("report", "--redis", redis_url, "--camera", "door", "--csv", "--tz", "UTC")
-    assert done.stdout.splitlines()[1:] == ["1970-01-01T01:00:00+00:00,door,zone,a,car,6,0"]
+    assert done.stdout.splitlines()[1:] == [
+        "1970-01-01T00:00:00+00:00,door,zone,a,car,,,0.5",
+        "1970-01-01T01:00:00+00:00,door,zone,a,car,6,0,0.8333",
+    ]
     assert "no longer" in done.stderr

@@ -1,17 +1,25 @@
 """`tracklane report`, which prints the counts of lines and zones, or a study of the traffic."""
 
 import sys
-from datetime import datetime, tzinfo
+import time
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from tracklane.cli import options
-from tracklane.cli.display import console, table
-from tracklane.pipeline.analytics.intervals import parse_length
-from tracklane.pipeline.outputs import count_report
-from tracklane.pipeline.outputs.count_report import STUDIES, parse_time, parse_time_zone
+from tracklane.pipeline.analytics.intervals import Intervals, parse_length
+from tracklane.pipeline.analytics.report import Report, StudyReport
+from tracklane.pipeline.analytics.studies import STUDIES
+from tracklane.pipeline.analytics.tally import Tally
+from tracklane.pipeline.domain.outputs import OFF, history_location
+from tracklane.pipeline.outputs.reports.request import Request, parse_period, parse_time_zone
+from tracklane.pipeline.outputs.reports.sources import Sources
+from tracklane.pipeline.outputs.reports.text import table_cells, write_csv
+
+_HOUR = 3600
 
 
 @click.command()
@@ -33,40 +41,82 @@ from tracklane.pipeline.outputs.count_report import STUDIES, parse_time, parse_t
     metavar="ZONE",
     help="Such as Europe/Paris.  [default: this machine's]",
 )
-@click.option("--since", type=parse_time, metavar="TIME", help="From this day or time on.")
-@click.option("--until", type=parse_time, metavar="TIME", help="Up to this, but without it.")
+@click.option("--since", metavar="TIME", help="From this on: a day or time, today, yesterday, 7d or 12h.")
+@click.option("--until", metavar="TIME", help="Up to this, but without it.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV instead of a table.")
+@options.history
+@options.config
 @options.pipeline
 def report(
-    paths: tuple[Path, ...],
     names: tuple[str, ...],
     every: int | None,
     zone: tzinfo | None,
-    since: datetime | None,
-    until: datetime | None,
+    since: str | None,
+    until: str | None,
     as_csv: bool,
     **others: Any,
 ) -> None:
     """Print the counts of lines and zones for each interval, or routes, speeds or waiting times.
 
-    It reads the events that `run --out` wrote to DIR, or without one those of the running pipeline.
+    It reads what `run --out` wrote to DIR. Without one, it reads the history of the pipeline that is running,
+    or else of the last one that ran.
     """
-    studies = [name for name in STUDIES if others.pop(name)]
+    studies = [study for name, study in STUDIES.items() if others.pop(name)]
     if len(studies) > 1:
         raise click.UsageError("Give only one of --routes, --speeds and --dwell.")
-    made = count_report.new_report(studies[0] if studies else None, every, zone, since, until)
-    if paths:
-        count_report.count_files(made, paths, names)
-    else:
-        count_report.count_stored(made, options.find_servers(**others).results, names)
-    rows = list(made.rows())
+    now = time.time()
+    times = parse_period(since, until, zone, now)
+    request = Request(cameras=names, times=times, studies=studies, zone=zone, now=now)
+    made: Report
+    with Sources(request) as sources:
+        _add_sources(sources, **others)
+        records = request.records(sources.opened)
+        intervals = Intervals(every or _HOUR, zone)
+        if studies:
+            made = StudyReport(studies[0], [(each, times) for each in records], intervals, whole=not every)
+        else:
+            made = Tally(records, times, intervals)
     if as_csv:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        count_report.write_csv(made, rows, sys.stdout)
-    elif rows:
-        shown = table(*made.TEXT_HEADINGS, *(f">{heading}" for heading in made.NUMBER_HEADINGS))
-        for cells in count_report.table_cells(rows):
-            shown.add_row(*cells)
-        console().print(shown)
-    for note in made.notes():
+        write_csv(made, sys.stdout)
+    elif len(made):
+        _print_table(made)
+    for note in made.notes:
         click.echo(note, err=True)
+
+
+def _add_sources(
+    sources: Sources,
+    paths: tuple[Path, ...],
+    history: str | None,
+    config: Path | None,
+    redis_url: str | None,
+    queue_url: str | None,
+    state_dir: Path,
+) -> None:
+    """Adds what the options name. Each import here is slow, and most reports need few of them."""
+    if paths and click.get_current_context().get_parameter_source("history") is ParameterSource.ENVIRONMENT:
+        history = None
+    location = history_location(history) if history else None
+    if config and not history:
+        from tracklane.pipeline.config.file import load_config  # noqa: PLC0415
+
+        location = load_config(config).history.url
+    if location and location != OFF:
+        sources.add_history(location)
+    if paths:
+        sources.add_paths(paths, use_histories=location != OFF)
+    if not sources.opened:
+        from tracklane.pipeline.supervisor.history_finder import add_pipeline  # noqa: PLC0415
+        from tracklane.pipeline.supervisor.state_folder import StateFolder  # noqa: PLC0415
+
+        add_pipeline(sources, StateFolder(state_dir), redis_url, queue_url, use_history=location != OFF)
+
+
+def _print_table(made: Report) -> None:
+    from tracklane.cli.display import console, table  # noqa: PLC0415
+
+    shown = table(*made.text_headings, *(f">{heading}" for heading in made.number_headings))
+    for cells in table_cells(made):
+        shown.add_row(*cells)
+    console().print(shown)

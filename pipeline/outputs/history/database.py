@@ -31,14 +31,19 @@ class HistoryUnavailable(UserError):
 class History:
     """A history's database. Leaving its context closes its connections."""
 
-    def __init__(self, location: str) -> None:
-        """`location` is a PostgreSQL URL, an SQLite file's path, or `IN_MEMORY`. Nothing is opened yet."""
+    def __init__(self, location: str, sqlite_options: dict[str, str] | None = None) -> None:
+        """`location` is a PostgreSQL URL, an SQLite file's path, or `IN_MEMORY`. Nothing is opened yet.
+
+        `sqlite_options` are the parameters of an SQLite URI, and need an absolute path.
+        """
         self.shown = redaction.redact(location)
         """The location without its password."""
-        self.is_sqlite = not (redaction.URL.match(location) or redaction.VARIABLE.fullmatch(location))
+        self.is_sqlite = not is_url(location)
         self._location = location
         self._is_prepared = False
-        self._engine = _sqlite_engine(location) if self.is_sqlite else _postgresql_engine(location)
+        self._engine = (
+            _sqlite_engine(location, sqlite_options) if self.is_sqlite else _postgresql_engine(location)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -118,6 +123,11 @@ class History:
             upgrade(connection)
 
 
+def is_url(location: str) -> bool:
+    """Returns whether a history's location is a server's URL, rather than a file's path."""
+    return bool(redaction.URL.match(location) or redaction.VARIABLE.fullmatch(location))
+
+
 def upgrade(connection: Connection) -> None:
     """Runs every migration that a database has not had."""
     from alembic import command, config  # noqa: PLC0415
@@ -146,16 +156,18 @@ def _create_private_file(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666 & path.parent.stat().st_mode))
 
 
-def _sqlite_engine(path: str) -> sqlalchemy.Engine:
+def _sqlite_engine(path: str, options: dict[str, str] | None) -> sqlalchemy.Engine:
+    url = URL.create("sqlite", database=path)
     engine = sqlalchemy.create_engine(
-        URL.create("sqlite", database=path),
+        url.set(database=Path(path).as_uri(), query={**options, "uri": "true"}) if options else url,
         connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
         poolclass=StaticPool if path == IN_MEMORY else None,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
-        if not connection.execute("PRAGMA page_count").fetchone()[0]:  # A new file keeps this for good.
+        # A new file keeps this for good.
+        if not options and not connection.execute("PRAGMA page_count").fetchone()[0]:
             connection.execute("PRAGMA journal_mode = WAL")  # Reports then never hold up the writer.
         connection.execute("PRAGMA synchronous = FULL")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from sqlalchemy import Connection, select
 
-from tracklane.pipeline.domain.cameras import STATE_FORMAT
+from tracklane.pipeline.domain.cameras import MIN_FPS, STATE_FORMAT
 from tracklane.pipeline.domain.journal import JournalEntry, Span
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.outputs.history.database import History
@@ -20,6 +20,7 @@ _EVENTS_PER_WRITE = 10_000
 _UNWATCHED_AFTER = "camera_offline", "camera_degraded", "source_ended"
 _MILLISECOND = 0.001
 _TRACKS_IN_FINGERPRINT = 3
+_MAX_QUIET_SECONDS = 31 * 86_400
 
 
 class WatchedTimes:
@@ -28,6 +29,7 @@ class WatchedTimes:
     def __init__(self) -> None:
         self._start: float | None = None
         self._end = -math.inf
+        self._frame = 0
         self._has_begun = False
 
     def add(self, events: Iterable[EventMessage]) -> list[Span]:
@@ -36,14 +38,19 @@ class WatchedTimes:
         for event in events:
             is_online = event.type == "camera_online" or not self._has_begun
             self._has_begun = True
-            if is_online or event.time < self._end - _MILLISECOND:  # The clock may have been set back.
+            gap = event.time - self._end
+            if is_online or gap < -2 * _MILLISECOND or (gap > 1 / MIN_FPS and self._is_jump(event, gap)):
                 spans += self._open_span()
                 self._start = event.time if is_online or self._start is not None else None
-            self._end = event.time + _MILLISECOND
+            self._end, self._frame = event.time + _MILLISECOND, event.frame
             if event.type in _UNWATCHED_AFTER:
                 spans += self._open_span()
                 self._start = None
         return spans + self._open_span()
+
+    def _is_jump(self, event: EventMessage, gap: float) -> bool:
+        """Returns whether the frames since the last event cannot fill a gap, as when the clock was set."""
+        return gap > _MAX_QUIET_SECONDS or 0 < event.frame - self._frame < gap * MIN_FPS - 1
 
     def _open_span(self) -> list[Span]:
         return [] if self._start is None else [Span(self._start, self._end)]
@@ -57,7 +64,7 @@ def import_events(history: History, events: Iterable[EventMessage], before: floa
     for (camera, run), of_run in itertools.groupby(events, key=lambda event: (event.camera, event.run)):
         watched, template = WatchedTimes(), None
         while chunk := list(itertools.islice(of_run, _EVENTS_PER_WRITE)):
-            template = template or _describe_run(chunk)
+            template = template or describe_run(chunk)
             with history.writing() as connection:
                 lock_camera(connection, camera)
                 low, high = missing_numbers(connection, camera, run)
@@ -83,7 +90,7 @@ def missing_numbers(connection: Connection, camera: str, run: str) -> tuple[floa
     return low or 0, high or math.inf
 
 
-def _describe_run(events: Sequence[EventMessage]) -> JournalEntry:
+def describe_run(events: Sequence[EventMessage]) -> JournalEntry:
     """Returns an empty entry for a run, with what its first events show about the kind of its source."""
     first = events[0]
     lead = int(first.run, 36) / 1e6 - first.time  # A run's name is the time when it began.

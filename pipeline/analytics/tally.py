@@ -1,0 +1,182 @@
+"""The plain report, which gives crossings, entries, exits and coverage for each interval."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracklane.engines.errors import UserError
+from tracklane.pipeline.analytics.intervals import Intervals
+from tracklane.pipeline.analytics.record import CameraRecord
+from tracklane.pipeline.analytics.report import NO_VIDEO, Cell, period
+from tracklane.pipeline.analytics.runs import Run, Source, Sums
+from tracklane.pipeline.analytics.spans import Spans, Times
+from tracklane.pipeline.domain.journal import ShapeId
+
+MAX_ROWS = 10_000_000
+EMPTY = -1
+"""The count of an interval for which nothing is known."""
+FULL_COVERAGE = 10_000
+MAX_GAP_MS, _MAX_GAP_INTERVALS = 31 * 86_400_000, 1500
+"""A longer time without video has no rows. It is usually the work of a wrong clock."""
+_MAX_GAP_NOTES = 3
+
+
+class Series(NamedTuple):
+    """What one row counts within its camera and interval."""
+
+    kind: str
+    name: str
+    label: str
+
+
+class CameraCounts(NamedTuple):
+    """One camera's counts. The last four arrays have a row for each interval and a column for each series."""
+
+    camera: str
+    starts: Times
+    """In Unix milliseconds, like `ends`."""
+    ends: Times
+    series: list[Series]
+    inward: Times
+    outward: Times
+    coverage: Times
+    """From 0 to `FULL_COVERAGE`."""
+    has_row: NDArray[np.bool_]
+    """False where a shape's former form was not in use."""
+
+
+class Tally:
+    """The crossings of each line, and the entries and exits of each zone, by class. It is a `Report`."""
+
+    text_headings: tuple[str, ...] = "start", "camera", "kind", "name", "label"
+    number_headings: tuple[str, ...] = "in", "out", "coverage"
+
+    def __init__(self, records: Iterable[CameraRecord], times: Spans, intervals: Intervals) -> None:
+        self.intervals = intervals
+        self.cameras: list[CameraCounts] = []
+        self.notes: list[str] = []
+        self._times = times
+        self._max_gap = min(MAX_GAP_MS, _MAX_GAP_INTERVALS * 1000 * intervals.seconds)
+        self._is_trimmed = has_video = False
+        for record in records:
+            self._add(record)
+            has_video = has_video or bool(record.watched & times)
+        if not self.cameras and not self._is_trimmed:
+            self.notes.append("Nothing crossed a line or entered a zone." if has_video else NO_VIDEO)
+
+    def __len__(self) -> int:
+        return sum(int(each.has_row.sum()) for each in self.cameras)
+
+    def rows(self) -> Iterator[tuple[Cell, ...]]:
+        for each in self.cameras:
+            for at in zip(*np.nonzero(each.has_row), strict=True):
+                counts = (
+                    None if side[at] == EMPTY else int(side[at]) for side in (each.inward, each.outward)
+                )
+                start = self.intervals.local(each.starts[at[0]] / 1000)
+                yield start, each.camera, *each.series[at[1]], *counts, each.coverage[at] / FULL_COVERAGE
+
+    def _add(self, record: CameraRecord) -> None:
+        sums, trimmed = self._sums(record)
+        if trimmed:
+            self._is_trimmed = True
+            self.notes.append(
+                f"{record.camera}: what was counted {period(trimmed, self.intervals)} is no longer all kept"
+                + self._advice(record)
+            )
+        shapes = {each.shape for each in sums}
+        shapes |= {shape for shape, watched in record.watched_with.items() if watched & self._times}
+        shapes = shapes or set(record.current_shapes)
+        series = {Series(each.shape.kind, record.names[each.shape], each.label) for each in sums}
+        counted = {each[:2] for each in series}
+        series |= {
+            Series(*each, "") for each in {(each.kind, record.names[each]) for each in shapes} - counted
+        }
+        if series and (stretches := self._stretches(record, sums)):
+            if len(self) + stretches.length / 1000 / self.intervals.seconds * len(series) > MAX_ROWS:
+                raise UserError(
+                    f"That is over {MAX_ROWS:,} rows. Use a longer --every, or --since and --until."
+                )
+            self.cameras.append(self._counts(record, stretches, sorted(series), sums, trimmed))
+            self.notes += record.notes(shapes, self.intervals)
+            self.notes += self._gap_notes(record, stretches)
+
+    def _sums(self, record: CameraRecord) -> tuple[list[Sums], Spans]:
+        """Returns a camera's counts, and the times for which they have been trimmed."""
+        alike = defaultdict[tuple[Source, Spans], list[Run]](list)
+        for run in record.runs:
+            alike[run.source, run.share].append(run)
+        sums, trimmed = [], Spans()
+        for (source, share), runs in alike.items():
+            if times := share & self._times:
+                found, gone = source.sums(runs, times, self.intervals)
+                sums += found
+                trimmed |= (gone | Spans.union(run.trimmed_counts for run in runs)) & times
+        return sums, trimmed
+
+    def _advice(self, record: CameraRecord) -> str:
+        if any(run.trimmed_counts & self._times for run in record.runs):
+            return ", so those intervals are empty or left out."
+        return ", so those intervals are empty. Counts by the whole quarter hour are kept for longer."
+
+    def _stretches(self, record: CameraRecord, sums: Sequence[Sums]) -> Spans:
+        """Returns the times that have rows: from the camera's first video to its last, less any long gap."""
+        watched = record.watched
+        spans = list(watched)
+        for each in sums:
+            spans += ((time, time + 1) for time in each.times[~watched.contains(each.times)].tolist())
+        last = (watched & Spans.between(end=record.now_ms)).end
+        is_limited = self._times != Spans.between()
+        if is_limited and record.runs[-1].live and record.now_ms - last <= self._max_gap:
+            spans.append((last, record.now_ms))  # An outage that goes on must show too.
+        return Spans(spans, self._max_gap) & self._times
+
+    def _gap_notes(self, record: CameraRecord, stretches: Spans) -> Iterator[str]:
+        gaps = list(Spans.between(stretches.start, stretches.end) - stretches)
+        if len(gaps) > _MAX_GAP_NOTES:
+            yield f"{record.camera}: {len(gaps)} long gaps without video have no rows."
+            return
+        for gap in gaps:
+            yield f"{record.camera}: there is no video {period(Spans([gap]), self.intervals)}, and no rows."
+
+    def _counts(
+        self, record: CameraRecord, stretches: Spans, series: list[Series], sums: list[Sums], trimmed: Spans
+    ) -> CameraCounts:
+        starts, ends = self._edges(stretches)
+        inward, outward, coverage = np.zeros((3, len(starts), len(series)), np.int64)
+        column_of = {each: column for column, each in enumerate(series)}
+        for each in sums:
+            column = column_of[Series(each.shape.kind, record.names[each.shape], each.label)]
+            rows = np.searchsorted(starts, each.times, side="right") - 1
+            for totals, counts in (inward, each.inward), (outward, each.outward):
+                totals[:, column] += np.bincount(rows, counts, len(starts)).astype(np.int64)
+
+        forms = defaultdict[tuple[str, str], list[ShapeId]](list)
+        for shape, name in record.names.items():
+            forms[shape.kind, name].append(shape)
+        is_known, has_row = np.ones((2, len(starts), len(series)), bool)
+        for (kind, name), group in itertools.groupby(series, key=lambda each: each[:2]):
+            columns = [column_of[each] for each in group]
+            watched = Spans.union(record.watched_with[shape] for shape in forms[kind, name]) & self._times
+            share = watched.overlap(starts, ends) / (ends - starts)
+            coverage[:, columns] = np.maximum(np.rint(FULL_COVERAGE * share), share > 0)[:, None]
+            was_in_use = (share > 0) | (inward[:, columns] + outward[:, columns]).any(axis=1)
+            is_known[:, columns] = was_in_use[:, None]
+            if name != forms[kind, name][0].name:
+                has_row[:, columns] = was_in_use[:, None]
+        is_known[trimmed.overlap(starts, ends) > 0] = False
+        inward[~is_known] = outward[~is_known] = EMPTY
+        return CameraCounts(record.camera, starts, ends, series, inward, outward, coverage, has_row)
+
+    def _edges(self, stretches: Spans) -> tuple[Times, Times]:
+        """Returns the start and end of each interval that reaches into these times."""
+        starts, ends = [], []
+        for start, end in stretches:
+            within = list(self.intervals.starts(start / 1000, (end - 1) / 1000))
+            starts += within
+            ends += [*within[1:], self.intervals.end_of(within[-1])]
+        return 1000 * np.array(starts), 1000 * np.array(ends)

@@ -1,0 +1,81 @@
+"""What a report is to cover, and the parsing of its times."""
+
+import zoneinfo
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+
+from tracklane.engines.errors import UserError, suggestion
+from tracklane.pipeline.analytics.intervals import seconds_in
+from tracklane.pipeline.analytics.record import CameraRecord
+from tracklane.pipeline.analytics.runs import Run, Source
+from tracklane.pipeline.analytics.spans import EARLIEST, LATEST, Spans
+from tracklane.pipeline.analytics.studies import Study
+
+_DAYS_AGO = {"yesterday": 1, "today": 0, "tomorrow": -1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The cameras, times and studies that a report is about."""
+
+    cameras: Collection[str] = ()
+    """Without any, it is about all."""
+    times: Spans
+    studies: Collection[type[Study]] = ()
+    zone: tzinfo | None = None
+    """None stands for this machine's time zone."""
+    now: float
+
+    def wants(self, camera: str) -> bool:
+        return not self.cameras or camera in self.cameras
+
+    def records(self, sources: Iterable[Source]) -> list[CameraRecord]:
+        """Returns the record of each wanted camera, in order of name."""
+        runs = defaultdict[str, list[Run]](list)
+        for source in sources:
+            for run in source.runs:
+                runs[run.camera].append(run)
+        for name in self.cameras:
+            if name not in runs:
+                raise UserError(f"Nothing is stored of a camera named {name!r}.{suggestion(name, runs)}")
+        return [CameraRecord(runs[name], int(1000 * self.now)) for name in sorted(runs) if self.wants(name)]
+
+
+def parse_time_zone(text: str) -> tzinfo:
+    """The time zone with this IANA name, in any case."""
+    known = {name.lower(): name for name in zoneinfo.available_timezones()}
+    if (name := text.strip().lower().replace(" ", "_")) not in known:
+        raise ValueError(
+            f"{text!r} is not a time zone such as Europe/Paris.{suggestion(text, known.values())}"
+        )
+    return zoneinfo.ZoneInfo(known[name])
+
+
+def parse_period(since: str | None, until: str | None, zone: tzinfo | None, now: float) -> Spans:
+    """Returns the times from `since` up to `until`. One without a time zone of its own is in `zone`."""
+    start = EARLIEST if since is None else round(1000 * _parse_time(since, zone, now))
+    end = LATEST if until is None else round(1000 * _parse_time(until, zone, now))
+    if start >= end:
+        raise UserError("--until must be later than --since.")
+    return Spans.between(start, end)
+
+
+def _parse_time(text: str, zone: tzinfo | None, now: float) -> float:
+    word = text.strip().lower()
+    if word == "now":
+        return now
+    if word in _DAYS_AGO:
+        today: date = datetime.fromtimestamp(now, UTC).astimezone(zone).date()
+        return datetime.combine(today - timedelta(_DAYS_AGO[word]), time(), zone).timestamp()
+    if word[:1].isdecimal() and (seconds := seconds_in(word.removesuffix("ago"))):
+        return now - seconds
+    try:
+        parsed = datetime.fromisoformat(word.upper())
+        return parsed.replace(tzinfo=parsed.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise UserError(
+            f"{text!r} is not a day or time such as 2026-03-01, 2026-03-01T08:30, today or yesterday, nor a "
+            "time ago such as 7d or 12h."
+        ) from None
