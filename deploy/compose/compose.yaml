@@ -11,13 +11,15 @@ services:
       [run, --config, /etc/tracklane/tracklane.yaml, --port, "9379", --host, 0.0.0.0,
        --redis-port, "6379", --share-results]
     env_file: [{path: cameras.env, required: false, format: raw}]
+    # `results` also holds the history and the evidence.
     volumes: ["./config:/etc/tracklane:ro", "cache:/var/cache/tracklane", "results:/var/lib/tracklane"]
     ports: ["127.0.0.1:9379:9379", "127.0.0.1:7379:6379"]
     networks: {default: {aliases: [results]}}
     depends_on:
       own-results: {condition: service_completed_successfully}
     init: true
-    stop_grace_period: 100s
+    # The stages drain in turn, and the outputs may take a minute.
+    stop_grace_period: 180s
     restart: unless-stopped
 
   # The volume may be new, or have been written by a Redis container with another user.

@@ -18,7 +18,12 @@ import pytest
 import yaml
 
 from tests.support.commands import TRACKLANE, fetch, newest, tracklane, wait_for_frames
+from tests.support.history import rows_of
 from tests.support.servers import certificate, free_port, redis_server, running, wait_for
+from tracklane.pipeline.domain.heartbeats import STAGES
+from tracklane.pipeline.domain.outputs import FINISH_SECONDS
+from tracklane.pipeline.outputs.history import schema
+from tracklane.pipeline.outputs.history.database import History
 from tracklane.pipeline.transport.connection import connect
 
 ROOT = Path(__file__).parents[2]
@@ -138,6 +143,44 @@ def test_the_chart_for_gpus_with_autoscaling():
     assert "replicas" not in objects["Deployment", "t-inference"]["spec"]
 
 
+def test_the_charts_history_outlasts_its_pod():
+    objects = render({"redis": {"url": "redis://redis.example"}})
+    deployment = objects["Deployment", "t-outputs"]["spec"]
+    pod = deployment["template"]["spec"]
+    (container,) = pod["containers"]
+    (mount,) = (
+        each for each in container["volumeMounts"] if f"--state-dir={each['mountPath']}" in container["args"]
+    )
+    (volume,) = (each for each in pod["volumes"] if each["name"] == mount["name"])
+    claim = objects["PersistentVolumeClaim", volume["persistentVolumeClaim"]["claimName"]]
+    assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert deployment["strategy"] == {"type": "Recreate"} and deployment["replicas"] == 1
+    assert pod["terminationGracePeriodSeconds"] > FINISH_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("history", "mode", "is_accepted"),
+    [
+        ({}, "ReadWriteMany", False),
+        ({"url": "/var/lib/tracklane/postgresql.sqlite"}, "ReadWriteMany", False),
+        ({"url": "postgresql://db.example/t"}, "ReadWriteOnce", False),
+        ({"url": "${HISTORY_URL}"}, "ReadWriteMany", True),
+        ("PostgreSQL://db.example/t", "ReadWriteMany", True),
+        (False, "ReadWriteMany", True),
+    ],
+)
+def test_several_outputs_workers_need_postgresql_and_a_shared_volume(history, mode, is_accepted):
+    stages = {"outputs": {"replicas": 2, "storage": {"accessMode": mode}}}
+    Path("values.json").write_text(json.dumps({"redis": {"url": "r"}, "history": history, "stages": stages}))
+    done = subprocess.run(["helm", "template", CHART, "-f", "values.json"], capture_output=True, text=True)
+    assert ("needs PostgreSQL" not in done.stderr) == (done.returncode == 0) == is_accepted
+    if is_accepted:
+        files = (
+            each.get("stringData", {}).get("tracklane.yaml", "") for each in yaml.safe_load_all(done.stdout)
+        )
+        assert {"history": history} in map(yaml.safe_load, files) and "Recreate" not in done.stdout
+
+
 def test_a_pod_that_is_scraped_by_its_annotations_can_be_down():
     """Such a scrape job has a name of its own, and copies each pod's labels."""
     objects = render({"redis": {"url": "redis://redis.example"}})
@@ -153,7 +196,7 @@ def test_a_pod_that_is_scraped_by_its_annotations_can_be_down():
     firing = {
         "expr": 'count(ALERTS{alertname="TracklaneDown",alertstate="firing"})',
         "eval_time": "4m",
-        "exp_samples": [{"labels": "{}", "value": 3}],
+        "exp_samples": [{"labels": "{}", "value": len(STAGES)}],
     }
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
     Path("test.yml").write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [test]}))
@@ -170,13 +213,20 @@ def test_the_charts_pods_track_a_camera(tiny_yolo_file, clip, tmp_path):
                 "secrets": {"REDIS_PASSWORD": password},
                 "model": {"name": str(tiny_yolo_file[0])},
                 "cameras": {name: {"source": str(clip), "loop": True}},
+                "history": {"keep_days": 30},
+                "stages": {"outputs": {"writeFiles": True}},
             }
         )
-        Path("tracklane.yaml").write_text(objects["Secret", "t-cameras"]["stringData"]["tracklane.yaml"])
+        files = {
+            role: objects["Secret", f"t-{role}"]["stringData"]["tracklane.yaml"]
+            for role in ("cameras", "outputs")
+        }
+        Path("tracklane.yaml").write_text(files["cameras"])
         folders = {
             "/etc/redis-tls": certificate(tmp_path)[0].parent,
             "/etc/tracklane": tmp_path,
             "/models": tmp_path,
+            "/var/lib/tracklane": tmp_path / "volume",
         }
 
         def local(container):
@@ -193,7 +243,8 @@ def test_the_charts_pods_track_a_camera(tiny_yolo_file, clip, tmp_path):
 
         for job in ("t-build", "t-cameras"):
             run_to_end(objects["Job", job]["spec"]["template"]["spec"]["containers"][0])
-        for role in ("decoder", "tracker", "inference"):
+        Path("tracklane.yaml").write_text(files["outputs"])
+        for role in STAGES:
             pod = objects["Deployment", f"t-{role}"]["spec"]["template"]["spec"]
             for container in pod.get("initContainers", ()):
                 run_to_end(container)
@@ -206,3 +257,7 @@ def test_the_charts_pods_track_a_camera(tiny_yolo_file, clip, tmp_path):
             assert "tracklane_worker_lag_seconds{" in fetch(f"{pod_url}/metrics")
         client = connect(url)
         wait_for(lambda: newest(client, name).get("detected_frame"))
+        wait_for(Path("volume/history.sqlite").exists)
+        with History(str(tmp_path / "volume/history.sqlite")) as history:
+            assert wait_for(lambda: rows_of(history, schema.runs))[0].camera == name
+        wait_for(lambda: Path(f"volume/{name}.jsonl").stat().st_size)

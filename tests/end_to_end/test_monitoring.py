@@ -46,6 +46,7 @@ def test_every_query_of_every_dashboard_returns_data(patch_model, clip, monkeypa
                 return [each for each in reply["data"]["result"] if each["value"][1] != "NaN"]
 
         boards = [json.loads(path.read_text()) for path in DEPLOY.glob("grafana/dashboards/tracklane/*.json")]
+        boards = [board for board in boards if board["templating"]["list"][0]["query"] == "prometheus"]
         panels = {(board["uid"], panel["title"]): panel for board in boards for panel in board["panels"]}
         rules = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
         with running(

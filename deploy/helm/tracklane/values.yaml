@@ -21,6 +21,12 @@ existingSecret: ""
 # As in a configuration file. Cameras that `tracklane camera add` added are left alone.
 defaults: {}
 cameras: {}
+# These too are as in a configuration file. Without a `url`, the history is SQLite on the outputs stage's volume.
+# For PostgreSQL, write for example history: {url: "${HISTORY_URL}"}, and put that variable among the secrets.
+history: {}
+alerts: {}
+evidence: {}
+files: {}
 
 model:
   # A Hugging Face name, or a path under /models.
@@ -66,6 +72,19 @@ stages:
     resources:
       requests: {cpu: 500m, memory: 512Mi}
       limits: {memory: 1Gi}
+    nodeSelector: {}
+    tolerations: []
+    runtimeClassName: ""
+  outputs:
+    # More than one needs PostgreSQL, and a volume that is ReadWriteMany.
+    replicas: 1
+    # Whether it also writes the JSON lines files of `--out` to its volume.
+    writeFiles: false
+    # It holds the SQLite history, the evidence and the files, whose default limits are 25 GB together.
+    storage: {size: 32Gi, className: "", accessMode: ReadWriteOnce}
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+      limits: {memory: 2Gi}
     nodeSelector: {}
     tolerations: []
     runtimeClassName: ""

@@ -60,3 +60,30 @@ envFrom:
 - {name: redis-tls, secret: {secretName: {{ quote . }}}}
 {{- end }}
 {{- end }}
+
+{{/* A volume claim's spec, from a `storage` value. */}}
+{{- define "tracklane.claim" -}}
+accessModes: [{{ .accessMode }}]
+{{- with .className }}
+storageClassName: {{ quote . }}
+{{- end }}
+resources:
+  requests: {storage: {{ .size }}}
+{{- end }}
+
+{{/* The configuration file of the outputs stage, with the sections that are set. */}}
+{{- define "tracklane.outputsConfig" -}}
+{{- $file := dict }}
+{{- range $name, $section := pick .Values "history" "files" "evidence" "alerts" }}
+{{- if or $section (kindIs "bool" $section) }}{{ $_ := set $file $name $section }}{{ end }}
+{{- end }}
+{{- toYaml $file }}
+{{- end }}
+
+{{/* Not empty if two outputs workers may run at once: they can share the volume, and it holds no SQLite. */}}
+{{- define "tracklane.outputsCanOverlap" -}}
+{{- $url := .Values.history }}
+{{- if kindIs "map" $url }}{{ $url = $url.url }}{{ end }}
+{{- $isShared := eq .Values.stages.outputs.storage.accessMode "ReadWriteMany" }}
+{{- if and $isShared (regexMatch `(?i)^(postgres(ql)?://.*|\$\{\w+\}|off|no|none|false)$` (toString $url)) }}yes{{ end }}
+{{- end }}

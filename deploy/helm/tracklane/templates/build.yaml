@@ -7,12 +7,7 @@ metadata:
   labels: {{- include "tracklane.labels" . | nindent 4 }}
   annotations: {helm.sh/resource-policy: keep}
 spec:
-  accessModes: [{{ .Values.model.storage.accessMode }}]
-  {{- with .Values.model.storage.className }}
-  storageClassName: {{ quote . }}
-  {{- end }}
-  resources:
-    requests: {storage: {{ .Values.model.storage.size }}}
+  {{- include "tracklane.claim" .Values.model.storage | nindent 2 }}
 ---
 apiVersion: batch/v1
 kind: Job

@@ -2,6 +2,8 @@
 {{- $bundle := printf "/models/%s" (include "tracklane.buildId" .) }}
 {{- range $role, $stage := .Values.stages }}
 {{- $inference := eq $role "inference" }}
+{{- $outputs := eq $role "outputs" }}
+{{- $autoscaled := dig "autoscaling" "enabled" false $stage }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -9,12 +11,17 @@ metadata:
   name: {{ $name }}-{{ $role }}
   labels: {{- include "tracklane.labels" $ | nindent 4 }}
 spec:
-  {{- if not $stage.autoscaling.enabled }}
+  {{- if not $autoscaled }}
   replicas: {{ $stage.replicas }}
   {{- end }}
+  {{- if and $outputs (not (include "tracklane.outputsCanOverlap" $)) }}
+  # Redis keeps the results between the old worker and the new one.
+  strategy: {type: Recreate}
+  {{- else }}
   # An old worker leaves only once a new one is ready. So a model that is refused never replaces one that works.
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "tracklane.labels" $ | nindent 6 }}
@@ -28,9 +35,13 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9379"
         checksum/environment: {{ include (print $.Template.BasePath "/secret.yaml") $ | sha256sum | quote }}
+        {{- if $outputs }}
+        checksum/config: {{ include "tracklane.outputsConfig" $ | sha256sum | quote }}
+        {{- end }}
     spec:
       {{- include "tracklane.pod" $ | nindent 6 }}
-      terminationGracePeriodSeconds: 30
+      {{- /* An outputs worker may take a minute to hand on its last results. */}}
+      terminationGracePeriodSeconds: {{ ternary 90 30 $outputs }}
       {{- include "tracklane.placement" $stage | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -60,6 +71,9 @@ spec:
             {{- if $inference }}
             - --model={{ $bundle }}
             - --shards={{ $.Values.redis.shards }}
+            {{- else if $outputs }}
+            - --config=/etc/tracklane/tracklane.yaml
+            - {{ ternary "--out" "--state-dir" $stage.writeFiles }}=/var/lib/tracklane
             {{- end }}
           ports: [{name: http, containerPort: 9379}]
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
@@ -70,13 +84,19 @@ spec:
             {{- include "tracklane.mounts" $ | nindent 12 }}
             {{- if $inference }}
             - {name: models, mountPath: /models, readOnly: true}
+            {{- else if $outputs }}
+            - {name: config, mountPath: /etc/tracklane, readOnly: true}
+            - {name: outputs, mountPath: /var/lib/tracklane}
             {{- end }}
       volumes:
         {{- include "tracklane.volumes" $ | nindent 8 }}
         {{- if $inference }}
         - {name: models, persistentVolumeClaim: {claimName: {{ $name }}-models}}
+        {{- else if $outputs }}
+        - {name: config, secret: {secretName: {{ $name }}-outputs}}
+        - {name: outputs, persistentVolumeClaim: {claimName: {{ $name }}-outputs}}
         {{- end }}
-{{- if $stage.autoscaling.enabled }}
+{{- if $autoscaled }}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
