@@ -3,10 +3,11 @@
 import contextlib
 import gzip
 import io
+import itertools
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 import msgspec
 
@@ -23,6 +24,17 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_UNIX_SECONDS = 10**11
 
 
+_Place = tuple[str, int, int]
+"""Where an event stands: its camera, the start time of its run, and its number."""
+_NOWHERE: _Place = "", 0, 0
+
+
+class _ListedPath(PosixPath):
+    """A path that remembers its file's first event, by which the file is found again if it is renamed."""
+
+    start = _NOWHERE
+
+
 def event_files(paths: Iterable[Path]) -> list[Path]:
     """The files that these paths name, each once, in the order of each camera's events.
 
@@ -37,16 +49,31 @@ def event_files(paths: Iterable[Path]) -> list[Path]:
                 "`tracklane run` with --line and --out DIR, then report on DIR."
             )
         files += found
-    return _in_order({file.resolve(): file for file in files}.values())
+    return [*_in_order({file.resolve(): file for file in files}.values())]
 
 
 def all_event_files(folder: Path) -> list[Path]:
     """Every file of events in a folder, be it rotated or set aside, in the order of each camera's events."""
-    return _in_order(_listed(folder))
+    return [*_in_order(_listed(folder))]
 
 
 def read_file(path: Path) -> Iterator[EventMessage]:
-    """The events in a file. Half a line at its end is passed over, since a run may still be writing it."""
+    """The events in a file. Half a line at its end is passed over, since a run may still be writing it.
+
+    If this module listed the file and it has since been rotated or set aside, its events are still found.
+    """
+    events = _events_in(path)
+    first = list(itertools.islice(events, 1))
+    start = path.start if isinstance(path, _ListedPath) else _NOWHERE
+    if start in (_NOWHERE, _place_of(first)):
+        yield from itertools.chain(first, events)
+        return
+    for other in _in_order(each for each in _listed(path.parent) if each.name.startswith(path.name)):
+        if other.start[:2] == start[:2] and other.start >= start:
+            yield from read_file(other)
+
+
+def _events_in(path: Path) -> Iterator[EventMessage]:
     for number, line in enumerate(_lines_of(path), 1):
         try:
             if line.strip():
@@ -79,26 +106,30 @@ def _listed(folder: Path) -> list[Path]:
 
 def _earlier_parts(path: Path) -> list[Path]:
     """The files that were rotated out of a current file during its run."""
-    if not path.name.endswith(_SUFFIX) or not (first := _first_event(path)):
+    if not path.name.endswith(_SUFFIX) or (start := _start_of(path)) == _NOWHERE:
         return []
     others = (each for each in _listed(path.parent) if each.name.startswith(f"{path.name}-"))
-    return [each for each in others if (event := _first_event(each)) and event.run == first.run]
+    return [each for each in others if _start_of(each)[:2] == start[:2]]
 
 
-def _first_event(path: Path) -> EventMessage | None:
-    """A file's first event, or None if it is empty or faulty. Reading it in full tells the fault."""
+def _start_of(path: Path) -> _Place:
+    """The place of a file's first event. A faulty file has none, and reading it in full tells the fault."""
     with contextlib.suppress(UserError, OSError):
-        return next(read_file(path), None)
-    return None
+        return _place_of(_events_in(path))
+    return _NOWHERE
 
 
-def _in_order(paths: Iterable[Path]) -> list[Path]:
-    """Sorts files by their first events: by camera, run and number. Their names do not tell."""
+def _place_of(events: Iterable[EventMessage]) -> _Place:
+    """The place of the first of these events."""
+    with contextlib.suppress(ValueError):
+        for first in events:
+            return first.camera, *MessageKey(first.run, first.frame, first.event_id).order
+    return _NOWHERE
 
-    def place(path: Path) -> tuple[str, tuple[int, int]]:
-        with contextlib.suppress(ValueError):
-            if first := _first_event(path):
-                return first.camera, MessageKey(first.run, first.frame, first.event_id).order
-        return "", (0, 0)
 
-    return sorted(paths, key=place)
+def _in_order(paths: Iterable[Path]) -> list[_ListedPath]:
+    """Sorts files by their first events. Their names do not tell the order."""
+    listed = [_ListedPath(path) for path in paths]
+    for path in listed:
+        path.start = _start_of(path)
+    return sorted(listed, key=lambda path: path.start)

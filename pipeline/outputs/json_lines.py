@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import logging
 import mmap
 import os
 from collections.abc import Callable, Generator, Iterator
@@ -13,6 +14,8 @@ import msgspec
 
 from tracklane.engines.files import move_durably
 from tracklane.pipeline.outputs.file_names import next_part, set_aside_path
+
+log = logging.getLogger(__name__)
 
 ROTATE_BYTES = 32_000_000
 """The size at which a live camera's file is rotated."""
@@ -102,7 +105,7 @@ class JsonLinesFile:
             yield has_changed and self.last is not None
             self._left_as = self._state()
 
-    def append(self, messages: list[bytes], rotates: bool) -> None:
+    def append(self, messages: list[bytes], live: bool) -> None:
         """Writes messages. Those of an earlier run are dropped, and those of a later run begin a new file."""
         for run, group in groupby(messages, key=lambda message: decode_key(message).run):
             if int(run, 36) < int(self.last.run if self.last else self._run, 36):
@@ -110,10 +113,12 @@ class JsonLinesFile:
             if self.last and run != self.last.run:
                 self._set_aside()
             lines = list(group)
-            if rotates and (size := _size_of(self.path)) >= ROTATE_BYTES:
+            if live and (size := _size_of(self.path)) >= ROTATE_BYTES:
                 self._rotate(lines, set_aside_path if size > _UNROTATED_BYTES else next_part)
             else:
                 _append(self.path, lines)
+            if not (live or self.last) and (first := decode_key(lines[0])).frame and not first.event_id:
+                log.warning("%s lacks the frames before %d. Raise keep_frames.", self.path, first.frame)
             self.last = decode_key(lines[-1])
 
     def _rotate(self, lines: list[bytes], rename: Callable[[Path], Path]) -> None:

@@ -126,6 +126,8 @@ class ResultFiles:
         for name, camera in cameras.items():
             is_earlier = camera.ended and camera.added < self._since
             if not is_earlier and (name, camera.added) not in self._complete:
+                if name not in self._cameras and not (camera.live or camera.ended):
+                    self._group.join(name)  # Its writer may have to wait for a lease.
                 self._cameras[name] = camera
         now = time.monotonic()
         self._removed = {name: self._removed.get(name, now) for name in self._cameras.keys() - cameras.keys()}

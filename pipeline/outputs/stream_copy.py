@@ -41,7 +41,7 @@ class StreamCopy:
             if has_changed or not has_cursor:
                 self._find_cursor()
                 return False
-            self._file.append([entry.data for entry in new], rotates=self.live)
+            self._file.append([entry.data for entry in new], self.live)
             self.cursor = new[-1]
         return True
 

@@ -20,6 +20,7 @@ from tests.support.commands import (
     tracklane,
     wait_for_frames,
 )
+from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, write_clip
 from tests.support.servers import ffmpeg, free_port, redis_server, succeeds, wait_for
 from tracklane.pipeline.cluster.ownership import Scope
@@ -157,6 +158,26 @@ def test_a_live_camera_beside_a_recording_keeps_its_history_in_the_state_folder(
         wait_for((folder / "clip.mot.txt").exists)
         assert len(read_lines(folder / "clip.jsonl")) == FRAMES and run.stop() == 0
     assert Path("state/history.sqlite").exists() and not (folder / "history.sqlite").exists()
+
+
+def test_a_fleets_files_are_whole_after_their_writer_is_killed(patch_model, clip, redis_url):
+    with Fleet(patch_model.folder, redis_url, each=1, outputs=("--out", "out", "--port", 0)) as fleet:
+        fleet.add("door", clip)
+        fleet.add("tape", clip, live=False)
+        (first,), door = fleet.workers["outputs"], Path("out/door.jsonl")
+        url = first.wait_for_line(r"Metrics: (\S+)/metrics")[1]
+        wait_for(lambda: door.exists() and door.stat().st_size)
+        wait_for(lambda: metrics(url).get(("tracklane_output_failing", "files")) == 0)
+        fleet.start("outputs")
+        first.process.kill()
+        lines = door.read_text().count("\n")
+        wait_for(lambda: door.read_text().count("\n") > lines and fleet.registry.find("tape").ended)
+        wait_for(lambda: Path("out/tape.jsonl").read_text().count("\n") == FRAMES)
+        assert fleet.workers["outputs"][1].stop() == 0
+    written = numbers(read_lines(door))
+    assert written == list(range(len(written))) and numbers(read_lines("out/tape.jsonl")) == list(
+        range(FRAMES)
+    )
 
 
 def test_a_stage_is_not_healthy_while_a_camera_goes_unpublished(client, redis_url):

@@ -20,6 +20,7 @@ from tracklane.pipeline.outputs.file_share import FileShare
 from tracklane.pipeline.outputs.result_files import ResultFiles, is_complete
 from tracklane.pipeline.transport import heartbeats, keys
 from tracklane.pipeline.transport.connection import now_microseconds
+from tracklane.pipeline.transport.leases import Lease
 
 DOOR = Camera(name="door", source="x", live=True, run="r")
 
@@ -225,3 +226,14 @@ def test_workers_share_the_cameras_and_never_hold_one_together(client, monkeypat
     heartbeats.retire(client, beats["a"])
     first.release_all()
     assert second.hold(cameras) == cameras
+
+
+def test_a_recording_waits_for_a_writer_that_has_no_lease_yet_and_a_trimmed_one_is_named(client, caplog):
+    recording = replace(DOOR, live=False)
+    lease = Lease.acquire(client, keys.files_lease("door"))
+    copy(ResultFiles(client, Path(), None, 0, FileShare(client, "a")), recording)
+    assert groups(client) == ["tracklane-files"] and not Path("door.jsonl").exists()
+    lease.release()
+    publish(client, range(7, 9))
+    copy(ResultFiles(client, Path(), None, 0, FileShare(client, "a")), recording)
+    assert caplog.messages == ["door.jsonl lacks the frames before 7. Raise keep_frames."]

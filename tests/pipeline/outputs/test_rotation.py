@@ -83,6 +83,14 @@ def test_rotated_and_set_aside_files_are_read_in_order(client):
     datetime.strptime(parts[0].name, "door.events.jsonl-%Y%m%dT%H%M%SZ.gz")
 
 
+@pytest.mark.parametrize(("run", "count"), [("r", 12), ("s", 6)])
+def test_a_file_that_is_renamed_after_it_was_listed_is_still_read(client, run, count):
+    write(client, range(6))
+    listed = all_event_files(OUT)
+    write(client, range(6, 12), replace(DOOR, run=run))
+    assert stored(listed) == ids(count)
+
+
 def test_a_recording_is_one_file(client):
     write(client, range(12), replace(DOOR, live=False))
     assert all_event_files(OUT) == [CURRENT]
