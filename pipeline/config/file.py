@@ -16,7 +16,9 @@ from msgspec.structs import replace
 from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.files import check_format
 from tracklane.engines.store import locate_model
+from tracklane.pipeline.config.sections import named_settings, setting_name
 from tracklane.pipeline.config.yaml_file import read_yaml
+from tracklane.pipeline.domain.alerts import AlertRule
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
 from tracklane.pipeline.domain.evidence import OBJECT_EVENTS, ClipLength, EvidenceLimits, EvidenceSettings
 from tracklane.pipeline.domain.ground import Ground
@@ -61,6 +63,7 @@ class _TopLevel(Struct, frozen=True):
     files: Any = {}
     history: Any = None
     evidence: Any = None
+    alerts: Any = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Config:
     files: FileSettings = field(default_factory=FileSettings)
     history: HistorySettings = field(default_factory=HistorySettings)
     evidence: EvidenceLimits = field(default_factory=EvidenceLimits)
+    alerts: tuple[AlertRule, ...] | None = None
+    """None if there is no file."""
 
 
 def load_config(path: Path) -> Config:
@@ -90,12 +95,11 @@ def load_config(path: Path) -> Config:
         files = _parse_section(file.files, FileSettings, "files")
         history = _parse_history(file.history, folder)
         evidence = _parse_evidence_limits(file.evidence)
+        alerts = _parse_alerts(file, folder)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     model = locate_model(file.model, folder) if file.model else None
-    return Config(
-        model=model, defaults=defaults, cameras=cameras, files=files, history=history, evidence=evidence
-    )
+    return Config(model, defaults, cameras, files=files, history=history, evidence=evidence, alerts=alerts)
 
 
 def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSection:
@@ -151,7 +155,7 @@ def _check_version(content: Any) -> None:
     """Refuses a file of another version. This comes first, since a later one may have unknown settings."""
     if not isinstance(content, dict):
         return
-    stated = {key: value for key, value in content.items() if _setting_name(key) == "version"}
+    stated = {key: value for key, value in content.items() if setting_name(key) == "version"}
     version = _parse_section(stated, _TopLevel, "the file").version
     check_format(version, CONFIG_VERSION, "the file")
     if version < 1:
@@ -169,6 +173,15 @@ def _parse_history(raw: Any, folder: Path) -> HistorySettings:
         }
     history = _parse_section(raw, HistorySettings, "history")
     return replace(history, url=history.url and history_location(history.url, folder))
+
+
+def _parse_alerts(file: _TopLevel, folder: Path) -> tuple[AlertRule, ...]:
+    if not file.alerts:
+        return ()
+    # Checking the rules loads TLS and the time zones, which would delay the start of a run without any.
+    from tracklane.pipeline.config.alerts import parse_alerts  # noqa: PLC0415
+
+    return parse_alerts(file.alerts, folder, file.cameras)
 
 
 def _with_model_located(options: Options, folder: Path) -> Options:
@@ -200,12 +213,6 @@ def _to_builtins(value: Any, depth: int) -> Any:
     return value
 
 
-def _setting_name(written: Any) -> str:
-    """Returns a key in its standard spelling, so that `Max FPS` and `max-fps` both mean `max_fps`."""
-    name = str(written).lower().replace("-", "_").replace(" ", "_")
-    return "metres" if name == "meters" else name
-
-
 def _parse_section(
     raw: Any, section_type: type[Section], where: str, internal: Collection[str] = ()
 ) -> Section:
@@ -214,19 +221,8 @@ def _parse_section(
     The struct's `internal` fields are no settings.
     """
     known = [name for name in section_type.__struct_fields__ if name not in internal]
-    if not isinstance(raw, dict):
-        raise UserError(f"{where} must hold settings as `name: value` lines ({', '.join(known)}).")
-    settings: dict[str, Any] = {}
-    for written, value in raw.items():
-        key = _setting_name(written)
-        if key not in known:
-            # `source:rtsp://...`, without its space, is one long key that may hold a password.
-            shown = str(written).partition(":")[0]
-            hint = suggestion(shown, known) or f" It can have: {', '.join(known)}."
-            raise UserError(f"{where} has an unknown setting {shown!r}.{hint}")
-        if key in settings:
-            raise UserError(f"{where} has {key!r} twice.")
-        settings[key] = _expand_shorthand(key, value, where)
+    named = named_settings(raw, known, where)
+    settings = {key: _expand_shorthand(key, value, where) for key, value in named.items()}
     try:
         given = {key: value for key, value in settings.items() if value is not None}
         return msgspec.convert(given, section_type, strict=False)
@@ -287,11 +283,11 @@ def _parse_evidence(raw: Any, where: str) -> EvidenceSettings:
         return EvidenceSettings(snapshot=True) if raw else EvidenceSettings(snapshot=False, clip=False)
     if isinstance(raw, dict):
         raw = {
-            key: split_classes(each) if _setting_name(key) == "events" and isinstance(each, str) else each
+            key: split_classes(each) if setting_name(key) == "events" and isinstance(each, str) else each
             for key, each in raw.items()
         }
     evidence = _parse_section(raw, EvidenceSettings, where, internal=["annotated"])
-    events = evidence.events and tuple(map(_setting_name, evidence.events))
+    events = evidence.events and tuple(map(setting_name, evidence.events))
     for name in events or ():
         if name not in OBJECT_EVENTS:
             hint = suggestion(name, OBJECT_EVENTS) or f" It can have: {', '.join(OBJECT_EVENTS)}."

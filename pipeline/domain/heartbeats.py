@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from tracklane.pipeline.domain.alerts import DeliveryCounts
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.histogram import Histogram
 
@@ -93,6 +94,8 @@ class OutputsHeartbeat(WorkerHeartbeat, kw_only=True, tag="outputs"):
     """The history's path, or its URL without the password. Empty if the worker keeps none."""
     troubles: dict[str, str] = {}
     """Why each output is failing, by its name. The text is empty for one that works."""
+    alerts: dict[str, DeliveryCounts] = {}
+    """The totals of each alert's destination, by its name in `troubles`."""
 
     @property
     def history_address(self) -> str:

@@ -119,16 +119,16 @@ def readings(source: str) -> list[str]:
         source = _value_of(whole_variable)
     url = URL.fullmatch(source)
     if not url:
-        return [_fill_variables(source)]
+        return [fill_variables(source)]
     scheme, after_scheme = url[1].lower(), url[2]
     credentials, at, address = after_scheme.rpartition("@")
     has_password = ":" in credentials.partition("/")[0] and _HOST_THEN_PATH.match(f"{address}/")
     at_is_in_path = _HOST_THEN_PATH.match(credentials) and not has_password
     if not at or scheme == "srt" or at_is_in_path:
-        return [f"{scheme}://{_fill_variables(after_scheme)}"]
+        return [f"{scheme}://{fill_variables(after_scheme)}"]
 
-    as_raw = f"{scheme}://{_encode_credentials(credentials, str)}@{_fill_variables(address)}"
-    as_encoded = f"{scheme}://{_encode_credentials(credentials, unquote)}@{_fill_variables(address)}"
+    as_raw = f"{scheme}://{_encode_credentials(credentials, str)}@{fill_variables(address)}"
+    as_encoded = f"{scheme}://{_encode_credentials(credentials, unquote)}@{fill_variables(address)}"
     if as_raw == as_encoded:
         return [as_raw]
     decoded = unquote(credentials)
@@ -149,7 +149,8 @@ def _encode_credentials(credentials: str, decode: Callable[[str], str]) -> str:
     return ":".join(quote(fill(part), safe="") for part in credentials.split(":", 1))
 
 
-def _fill_variables(text: str) -> str:
+def fill_variables(text: str) -> str:
+    """Returns text with each `${VARIABLE}` replaced by its value. One that is not set is a `UserError`."""
     return VARIABLE.sub(_value_of, text)
 
 

@@ -16,4 +16,5 @@ def output_settings(config: Config, history: str | None, out: Path | None, state
         files=config.files,
         history=replace(config.history, url=history_location(history)) if history else config.history,
         evidence=config.evidence,
+        alerts=config.alerts,
     )

@@ -3,6 +3,7 @@
 Each stage is imported only by its own workers, since each has heavy libraries that the others do not need.
 """
 
+import functools
 import importlib
 import os
 import resource
@@ -23,6 +24,7 @@ from tracklane.pipeline.config.file import Config, load_config
 from tracklane.pipeline.config.model_spec import ModelSpec
 from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.supervisor.output_plan import output_settings
+from tracklane.pipeline.supervisor.outputs_watch import WatchedOutputs
 from tracklane.pipeline.supervisor.settings import StageSettings
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, Unreachable
@@ -156,7 +158,11 @@ def _open_tracker(servers: Servers, assignment: Assignment) -> Stage:
 def _open_outputs(servers: Servers, assignment: Assignment, settings: StageSettings) -> Stage:
     from tracklane.pipeline.stages.outputs.stage import OutputsStage  # noqa: PLC0415
 
-    if not (outputs := assignment.outputs):
+    def load() -> OutputSettings:
         config = load_config(settings.config) if settings.config else Config()
-        outputs = output_settings(config, settings.history, settings.out, settings.state_dir)
-    return OutputsStage(servers, assignment.scope, outputs)
+        return output_settings(config, settings.history, settings.out, settings.state_dir)
+
+    open_stage = functools.partial(OutputsStage, servers, assignment.scope)
+    if settings.config and not assignment.outputs:
+        return WatchedOutputs(settings.config, load, open_stage)
+    return open_stage(assignment.outputs or load())

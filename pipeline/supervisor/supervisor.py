@@ -33,7 +33,7 @@ from tracklane.pipeline.supervisor.spare_workers import SpareWorkers
 from tracklane.pipeline.supervisor.stage_process import Assignment
 from tracklane.pipeline.supervisor.worker_plan import PlannedWorker
 from tracklane.pipeline.transport import admin, heartbeats
-from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
+from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
 from tracklane.pipeline.transport.statuses import with_statuses
@@ -92,6 +92,7 @@ class Supervisor:
         if plan.config and not plan.finite:
             self._watch = ConfigWatch(plan.config, self.servers, self._heartbeat)
         self._outputs = plan.outputs(plan.config.first if plan.config else Config())
+        self._alerts_since = self._cameras.began
         self._frames_detected = 0
         self._frames_left = math.inf
         self._in_outage = False
@@ -159,13 +160,14 @@ class Supervisor:
         """The `Assignment` for this run's workers of one stage, as JSON for their standard input."""
         model = self._heartbeat.default_model
         workers = sum(1 for each in self._plan.workers if each.role == role)
+        outputs = replace(self._outputs, since=self._cameras.began, alerts_since=self._alerts_since)
         assignment = Assignment(
             results_url=self._redis.results_url,
             queue_url=self._redis.queue_url,
             scope=replace(self._cameras.scope, workers=workers),
             default_model=model.folder if model else None,
             packs_log=self._redis.packs_log,
-            outputs=replace(self._outputs, since=self._cameras.began) if role == "outputs" else None,
+            outputs=outputs if role == "outputs" else None,
         )
         return msgspec.json.encode(assignment).decode()
 
@@ -174,6 +176,8 @@ class Supervisor:
             server.keep_alive()
         if self._watch and (outputs := self._plan.outputs(self._watch.applied)) != self._outputs:
             self._outputs = outputs
+            with contextlib.suppress(*REDIS_ERRORS):
+                self._alerts_since = now_microseconds(self.servers.results)
             for child in self._named("outputs"):
                 child.restart(self._assignment("outputs"))
         detected = sum(status.detector.frames_detected for _, status in self.latest.cameras)

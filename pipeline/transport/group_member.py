@@ -120,6 +120,15 @@ class GroupMember:
         self._holding = self._backlogged.union(batch)
         return batch
 
+    def read_ahead(self, streams: Collection[Stream], count: int) -> Batch:
+        """Up to `count` new entries of each joined stream, for a caller that still holds earlier ones."""
+        starts = {stream: _NEW for stream in streams if stream in self._joined}
+        self.check_soon()  # A reply may be lost.
+        self._acknowledger.confirm()
+        batch = parse_batch(starts, self._read_all(starts, count))
+        self._holding = {*self._holding, *batch}
+        return batch
+
     def acknowledge(self, stream: Stream, entry: Entry) -> None:
         """Tells Redis that an entry has been handled, without waiting for the reply."""
         self._acknowledger.send(stream.key, entry.id)

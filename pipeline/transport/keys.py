@@ -16,6 +16,8 @@ CAMERAS = "tracklane:{tracklane:cameras}:definitions"
 CAMERAS_REVISION = "tracklane:{tracklane:cameras}:revision"
 CAMERAS_EPOCH = "tracklane:{tracklane:cameras}:epoch"
 RESTORED_EPOCHS = "tracklane:{tracklane:cameras}:restored"
+ALERT_RULES = "tracklane:alerts:rules"
+"""A digest of a fleet's alert rules, and the time at which it took them up."""
 
 
 def _of_camera(camera: str, part: str) -> str:
@@ -50,6 +52,21 @@ def state(camera: str) -> str:
 def tracks_beside(state_key: bytes) -> bytes:
     """The `tracks` key of the camera that has this `state` key."""
     return state_key.removesuffix(b"state") + b"tracks"
+
+
+def cooldown(camera: str, kind: str) -> str:
+    """A sorted set of the latest alerts of one kind, by their times. `kind` is a digest."""
+    return _of_camera(camera, f"cooldown:{kind}")
+
+
+def mqtt_topics(broker: str) -> str:
+    """A hash of the retained topics on a broker, each with its camera. `broker` is a digest."""
+    return f"tracklane:mqtt:{broker}:topics"
+
+
+def mqtt_lease(broker: str, owner: str | None) -> str:
+    """Names the outputs worker of a run, or of the fleet, that publishes camera states on a broker."""
+    return f"tracklane:mqtt:{broker}:lease:{owner or ''}"
 
 
 def tracker_lease(camera: str) -> str:

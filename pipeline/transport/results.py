@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from tracklane.pipeline.domain.alerts import GROUP_PREFIX
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.batching import ScriptCall, call_all
@@ -27,6 +28,7 @@ KEEP_JOURNAL = 100_000
 _COMMIT = (
     "redis.set_repl(redis.REPL_REPLICA)"
     + FENCE
+    + f"local alerts_prefix = '{GROUP_PREFIX}'"
     + """
 local state, tracks, events, journal = unpack(KEYS, 2, 5)
 local serial, is_recording, is_logged = tonumber(ARGV[2]), ARGV[7] == '1', ARGV[8] == '1'
@@ -42,6 +44,7 @@ local function earlier(a, b)
 end
 
 -- Trims a stream. A recording's is left alone if a consumer group stands in the way, whose name is returned.
+-- The groups of alerts do not count, since a destination may be down for any time.
 local function trim(stream, keep, keep_unread)
     if not is_recording then
         redis.call('XTRIM', stream, 'MAXLEN', keep)
@@ -49,12 +52,15 @@ local function trim(stream, keep, keep_unread)
     end
     local excess = redis.call('XLEN', stream) - tonumber(keep)
     if excess <= 0 then return nil end
-    local groups = redis.call('XINFO', 'GROUPS', stream)
+    local groups = {}
+    for _, fields in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
+        local group = {}
+        for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
+        if group['name']:sub(1, #alerts_prefix) ~= alerts_prefix then table.insert(groups, group) end
+    end
     if #groups > 0 then
         local last_trimmed = redis.call('XRANGE', stream, '-', '+', 'COUNT', excess)[excess][1]
-        for _, fields in ipairs(groups) do
-            local group = {}
-            for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
+        for _, group in ipairs(groups) do
             if earlier(group['last-delivered-id'], last_trimmed) then return group['name'] end
         end
     else

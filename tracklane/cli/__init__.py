@@ -14,6 +14,7 @@ from tracklane.pipeline.domain.redaction import hide_secrets, redact, secret_spa
 # Each command's module and function, and its line in `--help`. A module is imported only when one of its
 # commands is called, so that no command waits for the libraries of another.
 COMMANDS = {
+    "alert": ("alert:alert", "Send a test alert to the destinations of a rule."),
     "build": ("training:build", "Compile MODEL's engines ahead of time, and check them."),
     "camera": ("cameras:camera", "Add, remove and list cameras, while the pipeline runs."),
     "config": ("config:config", "Write out what is running, or bring it in line with a file."),

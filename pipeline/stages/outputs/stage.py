@@ -11,6 +11,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.heartbeats import Heartbeat, OutputsHeartbeat
 from tracklane.pipeline.domain.outputs import FINISH_SECONDS, OutputSettings
 from tracklane.pipeline.domain.redaction import redact
+from tracklane.pipeline.outputs.alerts.sweeper import GroupSweeper
 from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
 from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
 from tracklane.pipeline.outputs.output import Output
@@ -25,13 +26,24 @@ _REFRESH_SECONDS = 0.5
 class OutputsStage:
     """Hands the results of the cameras in a scope to each destination. It is a `cluster.worker.Stage`."""
 
-    def __init__(self, servers: Servers, scope: Scope, settings: OutputSettings) -> None:
+    def __init__(
+        self, servers: Servers, scope: Scope, settings: OutputSettings, former: Heartbeat | None = None
+    ) -> None:
+        """`former` is the heartbeat of the stage that this one replaces, in the same worker."""
         self.heartbeat = OutputsHeartbeat(owner=scope.owner, history=redact(settings.history_location or ""))
+        if former:
+            self.heartbeat.id, self.heartbeat.started = former.id, former.started
         self._roster = Roster(servers, scope, with_ended=True)
         self._cameras: Mapping[str, Camera] = {}
         self._stop = threading.Event()
         outputs = list(file_outputs(servers, scope, settings, self.heartbeat.id))
         outputs += _open_outputs(servers, scope, settings)
+        self._sweeper = GroupSweeper(servers.results, settings)
+        if settings.alerts:
+            from tracklane.pipeline.outputs.alerts.opening import open_alerts  # noqa: PLC0415
+
+            counts = self.heartbeat.alerts
+            outputs += open_alerts(servers.results, scope, settings, self._sweeper.since, counts)
         self._runners = [OutputRunner(output, lambda: self._cameras, self._stop) for output in outputs]
         self._recorders = [output for output in outputs if isinstance(output, HistoryRecorder)]
         if (
@@ -41,6 +53,7 @@ class OutputsStage:
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
         self._roster.read_run()
+        self._sweeper.others = others
         for recorder in self._recorders:
             recorder.rival = self.heartbeat.rival_history(others)
         self.heartbeat.troubles = {runner.name: runner.trouble for runner in self._runners}
@@ -50,6 +63,7 @@ class OutputsStage:
 
     def step(self) -> float:
         self._cameras = self._roster.cameras()
+        self._sweeper.sweep(self._cameras)
         for runner in self._runners:
             if runner.crash:
                 raise runner.crash
