@@ -130,7 +130,7 @@ def test_passwords_work_however_they_are_given_and_never_show(
         shown = [run.output, tracklane("status").stdout, tracklane("camera", "list").stdout]
         shown += [exported.stdout, exported.stderr, fetch(run.wait_for_line(r"Metrics: (\S+)")[1])]
         shown += [str(child.cmdline()) for child in run.children()]
-        shown += [file.read_text() for file in Path("out").iterdir()]
+        shown += [file.read_text("latin-1") for file in Path("out").iterdir()]
         assert "refused" in shown[1] and not any("s3cr" in text for text in shown)
 
 

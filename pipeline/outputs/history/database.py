@@ -1,7 +1,9 @@
 """Opens a history's database, and creates or migrates its tables."""
 
 import contextlib
+import fcntl
 import os
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -84,7 +86,7 @@ class History:
     def _explaining(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (SQLAlchemyError, OSError) as error:
+        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
             self._is_prepared = False  # The database may come back empty.
             cause = str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
             if password := self._engine.url.password:
@@ -96,7 +98,7 @@ class History:
         if self._is_prepared:
             return
         if may_create and self.is_sqlite and self._location != IN_MEMORY:
-            _create_private_file(Path(self._location))
+            _create_file(Path(self._location))
         with self._engine.connect() as connection:
             found = _revision_in(connection)
         if found is None and not may_create:
@@ -149,11 +151,17 @@ def _revision_in(connection: Connection) -> str | None:
     return revision
 
 
-def _create_private_file(path: Path) -> None:
-    """Creates an empty file, unless there is one. SQLite gives its log the file's permissions."""
+def _create_file(path: Path) -> None:
+    """Creates an SQLite database with a write-ahead log, so that reports never hold up its writer."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not path.exists():  # Closing a file would drop the locks that SQLite has on it.
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666 & path.parent.stat().st_mode))
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # SQLite does not wait for another that is changing the mode.
+        if not (path.exists() and path.stat().st_size):
+            with contextlib.closing(sqlite3.connect(path)) as connection:
+                connection.execute("PRAGMA journal_mode = WAL")
+    finally:
+        os.close(folder)
 
 
 def _sqlite_engine(path: str, options: dict[str, str] | None) -> sqlalchemy.Engine:
@@ -166,9 +174,6 @@ def _sqlite_engine(path: str, options: dict[str, str] | None) -> sqlalchemy.Engi
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
-        # A new file keeps this for good.
-        if not options and not connection.execute("PRAGMA page_count").fetchone()[0]:
-            connection.execute("PRAGMA journal_mode = WAL")  # Reports then never hold up the writer.
         connection.execute("PRAGMA synchronous = FULL")
 
     return engine

@@ -38,15 +38,17 @@ class HistoryRecorder:
     def __init__(self, client: RedisClient, settings: OutputSettings, takes_strays: bool) -> None:
         """With `takes_strays`, it also stores what is left of cameras that were removed before it started."""
         self._history = History(settings.history_location or "")
-        self.caught_up = threading.Event()
-        """Set once the journals have been emptied for the first time."""
+        self.has_caught_up = False
+        """Whether the journals have ever been emptied."""
+        self.stopped = threading.Event()
+        """Set once `finish` is over, however it went."""
         self._journals = JournalReader(client)
         self._names: set[str] = set()
         """The cameras whose journals are read. Their last entries may come after they have been removed."""
         self._unconfirmed: Batch = {}
         self.rival = ""
         """Another history that the journals are going to, if there is one. They must not be split."""
-        self._takes_strays = takes_strays
+        self.takes_strays = takes_strays
         self._next_scan = -math.inf
 
     def step(self, cameras: Mapping[str, Camera]) -> float:
@@ -56,15 +58,16 @@ class HistoryRecorder:
                 "Give them all the same PostgreSQL URL."
             )
         self._names.update(cameras)
-        if self._takes_strays and time.monotonic() >= self._next_scan:
+        if self.takes_strays and time.monotonic() >= self._next_scan:
             self._names = set(cameras) | self._journals.stray_cameras()
             self._next_scan = time.monotonic() + _SCAN_SECONDS
         return 0.0 if self._move_batch() else _STEP_SECONDS
 
     def finish(self, cameras: Mapping[str, Camera]) -> None:
-        self._names.update(cameras, self._journals.stray_cameras() if self._takes_strays else ())
         with self._history, contextlib.ExitStack() as stack:
+            stack.callback(self.stopped.set)
             stack.callback(self._journals.leave)
+            self._names.update(cameras, self._journals.stray_cameras() if self.takes_strays else ())
             while not self.rival and ((has_more := self._move_batch()) or not self._journals.is_settled):
                 time.sleep(0 if has_more else _SETTLING_SECONDS)
 
@@ -81,7 +84,7 @@ class HistoryRecorder:
         self._unconfirmed = {}
         has_more = is_retry or any(len(entries) >= count for entries in batch.values())
         if not has_more and self._journals.is_settled:
-            self.caught_up.set()
+            self.has_caught_up = True
         return has_more
 
 

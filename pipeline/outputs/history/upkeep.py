@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.outputs.event_log import all_event_files, read_file
 from tracklane.pipeline.outputs.history.database import History, HistoryUnavailable
 from tracklane.pipeline.outputs.history.importing import import_events, missing_numbers
+from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
 from tracklane.pipeline.outputs.history.retention import trim
 from tracklane.pipeline.outputs.history.rows import number_of
 from tracklane.pipeline.transport.connection import RedisClient
@@ -33,19 +33,17 @@ class HistoryUpkeep:
 
     name = "history upkeep"
 
-    def __init__(
-        self, client: RedisClient, settings: OutputSettings, caught_up: threading.Event, takes_redis: bool
-    ) -> None:
-        """`caught_up` is set once the journals have been stored, which know more than the events alone do."""
+    def __init__(self, client: RedisClient, settings: OutputSettings, recorder: HistoryRecorder) -> None:
+        """It lets the `recorder` catch up first, since the journals know more than the events alone do."""
         self._history = History(settings.history_location or "")
         self._reader = ResultReader(client)
-        self._settings, self._caught_up, self._takes_redis = settings, caught_up, takes_redis
+        self._settings, self._recorder = settings, recorder
         self._started = time.time()
         self._has_imported = False
         self._trimming: Iterator[None] | None = None
 
     def step(self, cameras: Mapping[str, Camera]) -> float:
-        if not self._caught_up.is_set():
+        if not self._recorder.has_caught_up:
             return _WAIT_SECONDS
         self._import()
         trimming = self._trimming or trim(self._history, self._settings.history, time.time())
@@ -57,20 +55,28 @@ class HistoryUpkeep:
 
     def finish(self, cameras: Mapping[str, Camera]) -> None:
         with self._history:
-            if not self._has_imported and self._caught_up.wait(_WAIT_SECONDS):
+            if not self._has_imported:
+                self._recorder.stopped.wait()
                 self.step(cameras)
 
     def _import(self) -> None:
         if self._has_imported:
             return
-        for path in all_event_files(Path(self._settings.out)) if self._settings.out else ():
-            with self._passing_over_damage():
-                self._import_unless_known(read_file(path))
-        for camera in self._reader.stored_cameras(Topic.EVENTS) if self._takes_redis else ():
+        done: list[Path] = []
+        # A file may be set aside under a new name between the listing and the reading.
+        while (paths := self._event_files()) != done:
+            for path in (done := paths):
+                with self._passing_over_damage():
+                    self._import_unless_known(read_file(path))
+        for camera in self._reader.stored_cameras(Topic.EVENTS) if self._recorder.takes_strays else ():
             with self._passing_over_damage():
                 entries = self._reader.forwards(Topic.EVENTS.stream(camera))
                 import_events(self._history, (decode_event(each.data) for each in entries), self._started)
         self._has_imported = True
+
+    def _event_files(self) -> list[Path]:
+        folder = Path(self._settings.out or "")
+        return all_event_files(folder) if self._settings.out and folder.is_dir() else []
 
     def _import_unless_known(self, events: Iterator[EventMessage]) -> None:
         """Imports a file of one run's events. Most are known from their first line, and are not read."""

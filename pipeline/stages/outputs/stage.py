@@ -46,9 +46,8 @@ class OutputsStage:
             outputs += open_alerts(servers.results, scope, settings, self._sweeper.since, counts)
         self._runners = [OutputRunner(output, lambda: self._cameras, self._stop) for output in outputs]
         self._recorders = [output for output in outputs if isinstance(output, HistoryRecorder)]
-        if (
-            scope.owner is None
-        ):  # Of two that start together, one must see the other before it stores anything.
+        if scope.owner is None:
+            # Of two that start together, one must see the other before it stores anything.
             heartbeats.announce(servers.queues, self.heartbeat)
 
     def beat(self, others: Sequence[Heartbeat]) -> None:
@@ -94,4 +93,4 @@ def _open_outputs(servers: Servers, scope: Scope, settings: OutputSettings) -> I
     if settings.history_location:
         is_lasting = not scope.shared_since  # A run of recordings leaves the other cameras alone.
         yield (recorder := HistoryRecorder(servers.results, settings, takes_strays=is_lasting))
-        yield HistoryUpkeep(servers.results, settings, recorder.caught_up, takes_redis=is_lasting)
+        yield HistoryUpkeep(servers.results, settings, recorder)

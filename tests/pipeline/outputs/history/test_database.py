@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,20 @@ def test_a_later_release_migrates_it_and_then_this_one_refuses_it(history_locati
             assert connection.exec_driver_sql("SELECT note FROM days").all() == []
     with History(history_location) as history, pytest.raises(HistoryUnavailable, match="format 99"):
         totals(history)
+
+
+def test_several_may_create_it_at_once(tmp_path):
+    def create(path):
+        with History(str(path)) as history:
+            start.wait()
+            store(history)
+
+    start = threading.Barrier(3)
+    with ThreadPoolExecutor(start.parties) as pool:
+        for number in range(20):
+            list(pool.map(create, [tmp_path / f"{number}.sqlite"] * start.parties))
+    with History(str(tmp_path / "0.sqlite")) as history, history.writing() as connection:
+        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
 def test_reading_creates_nothing(history):
