@@ -124,7 +124,7 @@ class ResultFiles:
                     self._cameras[name] = Camera(name=name, source="", live=status.live, run=status.run)
             self._has_scanned = True
         for name, camera in cameras.items():
-            is_earlier = camera.ended and camera.added < self._since
+            is_earlier = camera.ended and camera.added < self._since and name not in self._cameras
             if not is_earlier and (name, camera.added) not in self._complete:
                 if name not in self._cameras and not (camera.live or camera.ended):
                     self._group.join(name)  # Its writer may have to wait for a lease.
