@@ -1,4 +1,4 @@
-"""Kills and pauses workers at random, two of each stage, and audits every result. Exits 1 on a violation."""
+"""Kills and pauses workers and the database at random, and audits every result. Exits 1 on a violation."""
 
 import argparse
 import sys
@@ -18,7 +18,7 @@ def main():
     with patch_rig() as rig:
         audit = run_chaos(*rig, arguments.faults, arguments.seed, arguments.seconds)
     print(", ".join(f"{count} {role} {how}" for (role, how), count in sorted(audit.faults.items())))
-    print(f"{audit.frames} frames, {audit.recordings} passes of the recording")
+    print(f"{audit.frames} frames, {audit.events} events, {audit.recordings} passes of the recording")
     if audit.gaps:
         print(
             f"{len(audit.gaps)} gaps: median {np.median(audit.gaps):.1f} s, longest {max(audit.gaps):.1f} s"

@@ -1,1 +1,1 @@
-"""The video pipeline: its three stages, the logic that they run, and the Redis transport between them."""
+"""The video pipeline: its four stages, the logic that they run, and the Redis transport between them."""

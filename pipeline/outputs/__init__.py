@@ -4,6 +4,7 @@ A new output, such as a database, a webhook or a file format, belongs here as a 
 the public messages of `domain.messages`, and sends no Redis command itself. "Adding an output" in
 CONTRIBUTING.md has the steps.
 
+- `output` is what the outputs stage needs of each destination: `history`, `evidence`, `alerts` and the files.
 - `result_files` writes the JSON lines of `--out`, and `tail` feeds `tracklane tail`.
 - `event_log` reads events back, and `reports` makes the tables and pages of `tracklane report`.
 - `saver` runs `--save-video`, `--snapshots` and `--save-mot`, through `annotated_video`, `snapshot_folder`

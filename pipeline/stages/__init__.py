@@ -1,1 +1,1 @@
-"""The three kinds of worker. Each wires the logic of the lower packages to Redis."""
+"""The four kinds of worker. Each wires the logic of the lower packages to Redis."""

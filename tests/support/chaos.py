@@ -15,6 +15,7 @@ from tests.support.history import published_ids, rows_of, stored_ids, totals
 from tests.support.patches import FRAMES, RATE, overlap, red_box
 from tests.support.postgresql import PostgreSQL
 from tests.support.servers import ffmpeg, publishing, redis_server, rtsp_server, wait_for
+from tests.support.webhooks import Webhook
 from tracklane.pipeline.domain.heartbeats import STAGES
 from tracklane.pipeline.outputs.history import schema
 from tracklane.pipeline.outputs.history.database import History
@@ -45,6 +46,7 @@ class Audit(NamedTuple):
     faults: Counter
     frames: int
     recordings: int
+    events: int
     gaps: list
     """The seconds of each gap in a live camera that a killed or paused decoder excuses."""
     violations: list
@@ -157,7 +159,10 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
         stack.enter_context(publishing(clip, camera))
         database = stack.enter_context(PostgreSQL())
         history = stack.enter_context(History(history_url := database.new_database()))
-        fleet = stack.enter_context(Fleet(model, *urls, outputs=["--history", history_url]))
+        webhook = stack.enter_context(Webhook())
+        settings = {"history": history_url, "alerts": {"all": {"to": webhook.url}}}
+        (folder / "site.yaml").write_text(json.dumps(settings))
+        fleet = stack.enter_context(Fleet(model, *urls, outputs=["--config", folder / "site.yaml"]))
         fleet.client.xgroup_create(keys.tracks("recording"), "audit", "0", mkstream=True)
         chaos = Chaos(fleet, database, folder / "recording.mp4", seed)
         chaos.start_recording()
@@ -173,6 +178,9 @@ def run_chaos(folder, model, clip, count, seed, mean_seconds):
         events = _stop_cameras(fleet, live) + read_stream(fleet.client, "recording", "events")
         wait_for(lambda: not any(fleet.client.xlen(keys.journal(name)) for name in (*live, "recording")))
         outputs = audit_history(history, {name: read_stream(fleet.client, name) for name in live}, events)
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: not undelivered(events, webhook))
+        outputs += [f"the alert for {event} was not delivered" for event in undelivered(events, webhook)]
         status, laps = fleet.statuses()["recording"], _RECORDING_FRAMES // FRAMES
         line, zone = status.counts.lines["middle"]["red"], status.counts.zones["right"]["red"]
         counted = line.inward, line.outward, zone.entered
@@ -200,6 +208,14 @@ def _stop_cameras(fleet, names):
         fleet.registry.forget(name)
     wait_for(lambda: all("removed" in events(name)[-1].get("reason", "") for name in names))
     return [event for name in names for event in events(name)]
+
+
+def undelivered(events, webhook):
+    """Returns the camera and ID of each event that the webhook has not had."""
+    published, delivered = (
+        {(each["camera"], each["event_id"]) for each in some} for some in (events, webhook.events)
+    )
+    return sorted(published - delivered)
 
 
 def audit_history(history, live, events):
@@ -260,7 +276,9 @@ def audit(faults, recordings, live, events, died=()):
             violations.append(f"{kind} is repeated")
 
     kinds = Counter((fault.role, "killed" if fault.killed else "paused") for fault in faults)
-    return Audit(kinds, sum(map(len, [*live.values(), *recordings])), len(others), gaps, violations)
+    return Audit(
+        kinds, sum(map(len, [*live.values(), *recordings])), len(others), len(events), gaps, violations
+    )
 
 
 def _is_excused(faults, camera, before, after):
