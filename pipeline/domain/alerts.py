@@ -127,6 +127,8 @@ class DeliveryCounts(Struct):
     """Alerts that were given up, because the destination would not take them."""
     lost: int = 0
     """Events that Redis trimmed before they were judged. Not all of them need have been alerts."""
+    is_busy: bool = True
+    """Whether events wait, and the destination has lately worked. A run of recordings stays until it is not."""
 
 
 def destinations_of(rules: Iterable[AlertRule]) -> Iterator[Destination]:

@@ -19,6 +19,7 @@ from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.heartbeats import (
     STAGES,
     DefaultModel,
+    OutputsHeartbeat,
     RunHeartbeat,
     WorkerHeartbeat,
 )
@@ -126,7 +127,7 @@ class Supervisor:
                 self._watch.start()
             while not self._stop.is_set():
                 self._step()
-                if self._finished():
+                if self._finished() and not self._has_alerts_to_send():
                     return
                 if not on_status(self.latest):
                     break
@@ -227,6 +228,11 @@ class Supervisor:
     def _finished(self) -> bool:
         done = all(camera.ended or camera.live for camera, _ in self.latest.cameras)
         return self._plan.finite and not self._in_outage and done
+
+    def _has_alerts_to_send(self) -> bool:
+        """Whether a destination is still taking alerts, which may be for longer than a worker has to stop."""
+        outputs = [worker for worker in self.latest.workers if isinstance(worker, OutputsHeartbeat)]
+        return any(counts.is_busy for worker in outputs for counts in worker.alerts.values())
 
     def _step_seconds(self) -> float:
         if self._nearly_finished():

@@ -64,11 +64,6 @@ def mqtt_topics(broker: str) -> str:
     return f"tracklane:mqtt:{broker}:topics"
 
 
-def mqtt_lease(broker: str, owner: str | None) -> str:
-    """Names the outputs worker of a run, or of the fleet, that publishes camera states on a broker."""
-    return f"tracklane:mqtt:{broker}:lease:{owner or ''}"
-
-
 def tracker_lease(camera: str) -> str:
     """Names the tracker worker that may publish the camera's results."""
     return _of_camera(camera, "tracker-lease")
@@ -130,6 +125,11 @@ def pixels(queue: str, request: "InferenceRequest") -> str:
     suffix = ".audit" if request.audit else ""
     token, frame = request.request_id
     return f"{queue}:{token}.{frame}{suffix}:{request.camera}"
+
+
+def mqtt_lease(broker: str, owner: str | None) -> str:
+    """Names the outputs worker of a run, or of the fleet, that publishes camera states on a broker."""
+    return f"tracklane:mqtt:{broker}:lease:{owner or ''}"
 
 
 def heartbeats(role: str) -> tuple[str, str]:

@@ -64,6 +64,7 @@ class Collector:
         yield from _counts(cameras)
         yield from _workers(workers)
         yield _outputs(workers)
+        yield from _alerts(workers)
         yield from _gpus()
         if self._servers:
             yield from _queues(self._servers, [camera for camera, _ in cameras], workers)
@@ -181,6 +182,22 @@ def _outputs(workers: Sequence[WorkerHeartbeat]) -> Metric:
     }
     samples = (([name], bool(trouble)) for name, trouble in troubles.items())
     return _family(Gauge, "output_failing", "1 while it cannot hand results on.", "output", samples)
+
+
+def _alerts(workers: Sequence[WorkerHeartbeat]) -> Iterator[Metric]:
+    destinations = [
+        ([name, worker.id], counts)
+        for worker in workers
+        if isinstance(worker, OutputsHeartbeat)
+        for name, counts in worker.alerts.items()
+    ]
+    for name, field, meaning in (
+        ("alerts_delivered", "delivered", "Alerts that the destination has confirmed."),
+        ("alerts_refused", "refused", "Alerts that were given up, because it would not take them."),
+        ("alert_events_lost", "lost", "Events that Redis trimmed before the rule saw them."),
+    ):
+        samples = ((labels, getattr(counts, field)) for labels, counts in destinations)
+        yield _family(Counter, name, meaning, "output worker", samples)
 
 
 def _journals(servers: Servers, cameras: Sequence[Camera]) -> Iterator[Metric]:

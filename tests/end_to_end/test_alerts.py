@@ -4,7 +4,7 @@ import re
 import yaml
 
 from tests.support.alerts import add_camera, event_ids, publish
-from tests.support.commands import Background, fetch, read_lines, tracklane
+from tests.support.commands import Background, fetch, metrics, read_lines, tracklane
 from tests.support.mqtt import Listener, mosquitto, retained
 from tests.support.servers import free_port, wait_for
 from tests.support.webhooks import Webhook
@@ -42,7 +42,9 @@ def test_a_live_run_follows_its_rules_and_shows_a_dead_destination(patch_model, 
     ):
         run.wait_for_line(r"The alert dead \(http\) is not delivered: it refuses the connection")
         status = wait_for(lambda: re.search(r"(?s).*alert\s+dead.*", tracklane("status").stdout))[0]
-        page = fetch(run.wait_for_line(r"http://[\d.:]+")[0] + "/metrics")
+        url = run.wait_for_line(r"http://[\d.:]+")[0]
+        wait_for(lambda: metrics(url).get(("tracklane_output_failing", "alert dead (http)")))
+        page = fetch(f"{url}/metrics")
         assert "hunter2" not in status + page + tracklane("config", "export").stdout
 
         def events():
@@ -50,6 +52,7 @@ def test_a_live_run_follows_its_rules_and_shows_a_dead_destination(patch_model, 
 
         write(config, cameras=cameras, alerts={"all": {"to": f"mqtt://127.0.0.1:{port}/alerts"}})
         wait_for(lambda: events() and retained(port).get("tracklane/cameras/door/state"))
+        wait_for(lambda: re.search(r'delivered_total{output="alert all .*} [1-9]', fetch(f"{url}/metrics")))
         assert run.stop() == 0
         wait_for(lambda: "camera_offline" in events())
         assert events()[0] != "camera_online" and "hunter2" not in run.output

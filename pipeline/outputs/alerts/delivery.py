@@ -37,7 +37,7 @@ _MAX_AHEAD = 100
 _LAST_TRY_SECONDS = 5.0
 """For how long a stopping worker goes on delivering, if there will be another to do the rest."""
 _PATIENCE_SECONDS = 20.0
-"""For how long a run of recordings, at its end, waits for a destination that fails."""
+"""For how long a destination may fail before a run of recordings ends without it."""
 
 
 @dataclass
@@ -84,6 +84,7 @@ class AlertDelivery:
         self._turn = 0
         """The index of the next alert to try. It passes the first only while the destination refuses them."""
         self._is_drained = False
+        self._worked_at = time.monotonic()
 
     def step(self, cameras: Mapping[str, Camera]) -> float:
         return self._step(cameras, _READ_SECONDS)
@@ -104,17 +105,24 @@ class AlertDelivery:
             time.sleep(self._step(cameras, 0.0))
 
     def _finish_all(self, cameras: Mapping[str, Camera]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
         while not self._is_drained:
             try:
                 time.sleep(self._step(cameras, 0.0))
-                deadline = time.monotonic() + _PATIENCE_SECONDS
             except UserError:
-                if time.monotonic() > deadline:
+                if not self.counts.is_busy:
                     raise
                 time.sleep(_POLL_SECONDS)
 
     def _step(self, cameras: Mapping[str, Camera], wait: float) -> float:
+        try:
+            pause = self._deliver_next(cameras, wait)
+            self._worked_at = time.monotonic()
+            return pause
+        finally:
+            has_patience = time.monotonic() - self._worked_at < _PATIENCE_SECONDS
+            self.counts.is_busy = has_patience and not self._is_drained
+
+    def _deliver_next(self, cameras: Mapping[str, Camera], wait: float) -> float:
         self._follow(cameras)
         self._backoff.check()
         began = time.monotonic()
@@ -123,8 +131,8 @@ class AlertDelivery:
             found = len(self._queue) < _MAX_AHEAD and self._read(wait)
             while found and self._turn == len(self._queue) > 0:
                 found = self._read(wait)
+            self._is_drained = not (found or self._queue) and self._feed.is_settled
             if not self._queue:
-                self._is_drained = not found and self._feed.is_settled
                 is_idle = not found and (wait or not self._is_drained)
                 return max(0.0, began + _POLL_SECONDS - time.monotonic()) if is_idle else 0.0
             self._turn %= len(self._queue)

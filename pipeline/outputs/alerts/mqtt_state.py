@@ -14,7 +14,7 @@ from tracklane.pipeline.outputs.alerts.mqtt_topics import discovery_messages, st
 from tracklane.pipeline.outputs.alerts.sender import SendFailed
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.alerts import forget_topics, published_topics, remember_topics
-from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.leases import Lease, renew_all
 from tracklane.pipeline.transport.reader import ResultReader
 from tracklane.pipeline.transport.statuses import with_statuses
@@ -35,10 +35,10 @@ class MqttStates:
     Of several workers only one publishes, since a count that stepped back would be taken for a reset.
     """
 
-    def __init__(self, client: RedisClient, name: str, broker: Broker, owner: str | None) -> None:
+    def __init__(self, servers: Servers, name: str, broker: Broker, owner: str | None) -> None:
         """`owner` is the ID of the worker's run, if it has one."""
         self.name = name
-        self._client, self._id = client, broker_id(broker)
+        self._client, self._queues, self._id = servers.results, servers.queues, broker_id(broker)
         self._prefix, self._discovery = broker.prefix or "", broker.discovery
         self._status_topic = status_topic(self._prefix)
         self._connection = BrokerConnection(broker, self._status_topic)
@@ -57,7 +57,7 @@ class MqttStates:
         self._backoff.check()
         if not (self._lease and renew_all([self._lease])[0]):
             self._connection.close()
-            self._lease = Lease.acquire(self._client, self._lease_key)
+            self._lease = Lease.acquire(self._queues, self._lease_key)
         try:
             if self._lease:
                 self._publish(cameras)

@@ -22,25 +22,27 @@ from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.outputs.alerts.delivery import AlertDelivery
 from tracklane.pipeline.outputs.alerts.sender import Alert, Sender
 from tracklane.pipeline.outputs.output import Output
-from tracklane.pipeline.transport.connection import RedisClient
+from tracklane.pipeline.transport.connection import Servers
 
 
 def open_alerts(
-    client: RedisClient, scope: Scope, settings: OutputSettings, since: int, counts: dict[str, DeliveryCounts]
+    servers: Servers, scope: Scope, settings: OutputSettings, since: int, counts: dict[str, DeliveryCounts]
 ) -> Iterator[Output]:
     """Yields an output for each destination, and puts its running totals in `counts`, under its name."""
     is_lasting = not scope.shared_since
     destinations = list(destinations_of(settings.alerts or ()))
     for destination in destinations:
         sender = open_sender(destination)
-        delivery = AlertDelivery(client, destination, sender, Path(settings.folder), since, is_lasting)
+        delivery = AlertDelivery(
+            servers.results, destination, sender, Path(settings.folder), since, is_lasting
+        )
         counts[delivery.name] = delivery.counts
         yield delivery
     if is_lasting and (brokers := [each for each in destinations if each.scheme in MQTT_SCHEMES]):
-        yield from _open_states(client, scope, brokers)
+        yield from _open_states(servers, scope, brokers)
 
 
-def _open_states(client: RedisClient, scope: Scope, destinations: Sequence[Destination]) -> Iterator[Output]:
+def _open_states(servers: Servers, scope: Scope, destinations: Sequence[Destination]) -> Iterator[Output]:
     """Yields one output for each broker that is to get the cameras' states, however many rules name it."""
     from tracklane.pipeline.outputs.alerts.mqtt_state import MqttStates, broker_id  # noqa: PLC0415
 
@@ -49,7 +51,7 @@ def _open_states(client: RedisClient, scope: Scope, destinations: Sequence[Desti
         broker = parse_broker(destination.url)
         if broker.prefix and broker_id(broker) not in opened:
             opened.add(broker_id(broker))
-            yield MqttStates(client, f"camera states for {destination.name}", broker, scope.owner)
+            yield MqttStates(servers, f"camera states for {destination.name}", broker, scope.owner)
 
 
 def send_test(destination: Destination) -> None:

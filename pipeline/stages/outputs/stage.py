@@ -43,7 +43,7 @@ class OutputsStage:
             from tracklane.pipeline.outputs.alerts.opening import open_alerts  # noqa: PLC0415
 
             counts = self.heartbeat.alerts
-            outputs += open_alerts(servers.results, scope, settings, self._sweeper.since, counts)
+            outputs += open_alerts(servers, scope, settings, self._sweeper.since, counts)
         self._runners = [OutputRunner(output, lambda: self._cameras, self._stop) for output in outputs]
         self._recorders = [output for output in outputs if isinstance(output, HistoryRecorder)]
         if scope.owner is None:

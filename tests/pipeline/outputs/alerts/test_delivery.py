@@ -138,8 +138,9 @@ def test_a_run_of_recordings_waits_for_a_destination_but_not_for_ever(client, ca
     webhook.answer = lambda _: 503 if len(webhook.requests) < 3 else 200
     output = deliver(client, webhook.url, is_lasting=False)
     sent = [publish(client)]
+    assert steps(output, cameras, 2) and output.counts.is_busy
     output.finish(cameras)
-    assert event_ids(webhook) == sent
+    assert event_ids(webhook) == sent and not output.counts.is_busy
     monkeypatch.setattr(delivery, "_PATIENCE_SECONDS", 0)
     webhook.stop()
     publish(client)

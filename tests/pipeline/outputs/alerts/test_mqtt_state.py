@@ -14,6 +14,7 @@ from tracklane.pipeline.domain.status import Counts, Health, LineTotals, State, 
 from tracklane.pipeline.outputs.alerts import mqtt_state
 from tracklane.pipeline.outputs.alerts.mqtt_state import MqttStates
 from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
 
 NAME, TOPIC = "$a/b+#%", "tracklane/cameras/%24a%2Fb%2B%23%25"
@@ -42,7 +43,9 @@ def set_state(client, camera, state):
 
 
 def states(client, port, options=""):
-    return MqttStates(client, "states", parse_broker(f"mqtt://127.0.0.1:{port}/alerts{options}"), None)
+    return MqttStates(
+        Servers(client, client), "states", parse_broker(f"mqtt://127.0.0.1:{port}/alerts{options}"), None
+    )
 
 
 def sensors(port):

@@ -2,6 +2,8 @@ import base64
 import hashlib
 import hmac
 import json
+import socket
+import threading
 
 import msgspec
 import pytest
@@ -83,6 +85,24 @@ def test_mqtt_confirms_each_alert_also_after_a_restart_of_the_broker(tmp_path):
             assert (message.topic, message.payload, message.qos) == ("site/alerts", alert.json, 1)
         with pytest.raises(SendFailed, match="refuses the connection"):
             sender.send(alert_of())
+
+
+def test_a_broker_that_knows_only_mqtt_3_gets_the_alert():
+    published = []
+
+    def serve():  # Mosquitto cannot be made to refuse version 5.
+        for code in (1, 0):
+            with server.accept()[0] as connection:
+                assert (b"MQTT\x05" if code else b"MQTT\x04") in connection.recv(1000)
+                connection.sendall(bytes([0x20, 2, 0, code]))
+                if not code:
+                    published.append(connection.recv(1000))
+                    connection.sendall(bytes([0x40, 2, 0, 1]))
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        send_test(destination_of(f"mqtt://127.0.0.1:{server.getsockname()[1]}"))
+    assert b"tracklane/alerts" in published[0]
 
 
 def test_mqtt_over_tls_with_a_login_that_may_not_write_everywhere(tmp_path):
