@@ -20,7 +20,7 @@ class CameraRecord:
         share_out(runs)
         self.camera = runs[0].camera
         self.runs = sorted((run for run in runs if run.share), key=lambda run: run.began_ms)
-        self.now_ms = now_ms
+        self._now_ms = now_ms
         self.points: dict[ShapeId, Points | None] = {}
         """Each form of each line and zone, and where it was drawn if that is known."""
         for source in dict.fromkeys(run.source for run in self.runs):
@@ -52,6 +52,17 @@ class CameraRecord:
         last = max(self._last_used.values(), default=LATEST)
         return [shape for shape, used in self._last_used.items() if used == last]
 
+    def period(self, times: Spans, max_gap: int) -> Spans:
+        """Returns the times from the camera's first video to its last, without any gap over `max_gap`.
+
+        If `times` are limited, a live camera's period reaches to now, so that a current outage shows.
+        """
+        spans = list(self.watched)
+        last = (self.watched & Spans.between(end=self._now_ms)).end
+        if times != Spans.between() and self._now_ms - last <= max_gap and self.runs[-1].live:
+            spans.append((last, self._now_ms))
+        return Spans(spans, max_gap)
+
     def notes(self, shapes: Collection[ShapeId], intervals: Intervals) -> Iterator[str]:
         """Yields what a reader must know about these forms of the camera's shapes."""
         drawn = {(each.kind, self.names[each]) for each in shapes if each.revision != UNKNOWN_REVISION}
@@ -71,7 +82,7 @@ class CameraRecord:
         """Returns when footage was tracked. A time in the future came from a wrong clock, and is ignored."""
         if not run.live:
             return run.began_ms
-        return (watched & Spans.between(end=self.now_ms + _CLOCK_ERROR_MS)).end
+        return (watched & Spans.between(end=self._now_ms + _CLOCK_ERROR_MS)).end
 
     def _name_forms(self) -> Iterator[tuple[ShapeId, str]]:
         taken = {shape.name for shape in self.points}

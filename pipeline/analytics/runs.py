@@ -19,6 +19,7 @@ Points = Sequence[Sequence[float]]
 class Sums(NamedTuple):
     """Counts of one class at one line or zone. Each belongs to the interval that holds its time."""
 
+    camera: str
     shape: ShapeId
     label: str
     times: Times
@@ -72,7 +73,10 @@ class Source(Protocol):
         """Returns each line and zone that a camera has had, oldest first, with its points if it has them."""
 
     def sums(self, runs: Sequence[Run], times: Spans, intervals: Intervals) -> tuple[list[Sums], Spans]:
-        """Returns the counts of some runs at these times, and the times for which they have been trimmed."""
+        """Returns the counts of some runs at these times, and the times for which it needed their events.
+
+        Several threads may call it at once.
+        """
 
     def samples(self, run: Run, times: Spans, study: type[Study]) -> Iterable[Sample]:
         """Returns a study's samples from a run: all that belong to these times, and perhaps others."""

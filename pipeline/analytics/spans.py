@@ -57,7 +57,8 @@ class Spans:
         return ~(~self | other)
 
     def __and__(self, other: "Spans") -> "Spans":
-        return self - ~other
+        is_within = len(other._spans) == 1 and other.start <= self.start and self.end <= other.end
+        return self if is_within else self - ~other
 
     @property
     def start(self) -> int:

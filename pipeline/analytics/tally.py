@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ FULL_COVERAGE = 10_000
 MAX_GAP_MS, _MAX_GAP_INTERVALS = 31 * 86_400_000, 1500
 """A longer time without video has no rows. It is usually the work of a wrong clock."""
 _MAX_GAP_NOTES = 3
+_CAMERAS_PER_READ = 4
+"""PostgreSQL keeps several cameras' counts in each page, and would read it again for each."""
+_THREADS = 2
+"""While a database answers one read, the answer to another is decoded."""
 
 
 class Series(NamedTuple):
@@ -34,7 +39,7 @@ class Series(NamedTuple):
 
 
 class CameraCounts(NamedTuple):
-    """One camera's counts. The last four arrays have a row for each interval and a column for each series."""
+    """One camera's counts. The 2-D arrays have a row for each interval and a column for each series."""
 
     camera: str
     starts: Times
@@ -47,6 +52,8 @@ class CameraCounts(NamedTuple):
     """From 0 to `FULL_COVERAGE`."""
     has_row: NDArray[np.bool_]
     """False where a shape's former form was not in use."""
+    watched_shares: dict[tuple[str, str], float]
+    """How much of the camera's whole period each shape was watched for, by its kind and name."""
 
 
 class Tally:
@@ -55,16 +62,21 @@ class Tally:
     text_headings: tuple[str, ...] = "start", "camera", "kind", "name", "label"
     number_headings: tuple[str, ...] = "in", "out", "coverage"
 
-    def __init__(self, records: Iterable[CameraRecord], times: Spans, intervals: Intervals) -> None:
+    def __init__(self, records: Sequence[CameraRecord], times: Spans, intervals: Intervals) -> None:
         self.intervals = intervals
         self.cameras: list[CameraCounts] = []
         self.notes: list[str] = []
         self._times = times
         self._max_gap = min(MAX_GAP_MS, _MAX_GAP_INTERVALS * 1000 * intervals.seconds)
-        self._is_trimmed = has_video = False
-        for record in records:
-            self._add(record)
-            has_video = has_video or bool(record.watched & times)
+        self._is_trimmed = False
+        batches = (records[at : at + _CAMERAS_PER_READ] for at in range(0, len(records), _CAMERAS_PER_READ))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            try:
+                for found in itertools.chain.from_iterable(pool.map(self._sums, batches)):
+                    self._add(*found)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        has_video = any(record.watched & times for record in records)
         if not self.cameras and not self._is_trimmed:
             self.notes.append("Nothing crossed a line or entered a zone." if has_video else NO_VIDEO)
 
@@ -80,8 +92,7 @@ class Tally:
                 start = self.intervals.local(each.starts[at[0]] / 1000)
                 yield start, each.camera, *each.series[at[1]], *counts, each.coverage[at] / FULL_COVERAGE
 
-    def _add(self, record: CameraRecord) -> None:
-        sums, trimmed = self._sums(record)
+    def _add(self, record: CameraRecord, sums: list[Sums], trimmed: Spans) -> None:
         if trimmed:
             self._is_trimmed = True
             self.notes.append(
@@ -105,18 +116,24 @@ class Tally:
             self.notes += record.notes(shapes, self.intervals)
             self.notes += self._gap_notes(record, stretches)
 
-    def _sums(self, record: CameraRecord) -> tuple[list[Sums], Spans]:
-        """Returns a camera's counts, and the times for which they have been trimmed."""
+    def _sums(self, records: Sequence[CameraRecord]) -> list[tuple[CameraRecord, list[Sums], Spans]]:
+        """Returns each camera with its counts, and the times for which they have been trimmed."""
         alike = defaultdict[tuple[Source, Spans], list[Run]](list)
-        for run in record.runs:
-            alike[run.source, run.share].append(run)
-        sums, trimmed = [], Spans()
+        for record in records:
+            for run in record.runs:
+                alike[run.source, run.share].append(run)
+        sums, trimmed = defaultdict[str, list[Sums]](list), defaultdict[str, list[Spans]](list)
         for (source, share), runs in alike.items():
             if times := share & self._times:
-                found, gone = source.sums(runs, times, self.intervals)
-                sums += found
-                trimmed |= (gone | Spans.union(run.trimmed_counts for run in runs)) & times
-        return sums, trimmed
+                found, from_events = source.sums(runs, times, self.intervals)
+                for each in found:
+                    sums[each.camera].append(each)
+                for run in runs:
+                    if run.trimmed_events or run.trimmed_counts:
+                        trimmed[run.camera].append(
+                            (run.trimmed_events & from_events | run.trimmed_counts) & times
+                        )
+        return [(each, sums[each.camera], Spans.union(trimmed[each.camera])) for each in records]
 
     def _advice(self, record: CameraRecord) -> str:
         if any(run.trimmed_counts & self._times for run in record.runs):
@@ -124,15 +141,11 @@ class Tally:
         return ", so those intervals are empty. Counts by the whole quarter hour are kept for longer."
 
     def _stretches(self, record: CameraRecord, sums: Sequence[Sums]) -> Spans:
-        """Returns the times that have rows: from the camera's first video to its last, less any long gap."""
-        watched = record.watched
+        """Returns the times that have rows: the camera's period, and any counts outside it."""
+        watched = record.period(self._times, self._max_gap)
         spans = list(watched)
         for each in sums:
             spans += ((time, time + 1) for time in each.times[~watched.contains(each.times)].tolist())
-        last = (watched & Spans.between(end=record.now_ms)).end
-        is_limited = self._times != Spans.between()
-        if is_limited and record.runs[-1].live and record.now_ms - last <= self._max_gap:
-            spans.append((last, record.now_ms))  # An outage that goes on must show too.
         return Spans(spans, self._max_gap) & self._times
 
     def _gap_notes(self, record: CameraRecord, stretches: Spans) -> Iterator[str]:
@@ -158,10 +171,12 @@ class Tally:
         forms = defaultdict[tuple[str, str], list[ShapeId]](list)
         for shape, name in record.names.items():
             forms[shape.kind, name].append(shape)
+        shares = {}
         is_known, has_row = np.ones((2, len(starts), len(series)), bool)
         for (kind, name), group in itertools.groupby(series, key=lambda each: each[:2]):
             columns = [column_of[each] for each in group]
             watched = Spans.union(record.watched_with[shape] for shape in forms[kind, name]) & self._times
+            shares[kind, name] = watched.length / stretches.length
             share = watched.overlap(starts, ends) / (ends - starts)
             coverage[:, columns] = np.maximum(np.rint(FULL_COVERAGE * share), share > 0)[:, None]
             was_in_use = (share > 0) | (inward[:, columns] + outward[:, columns]).any(axis=1)
@@ -170,7 +185,7 @@ class Tally:
                 has_row[:, columns] = was_in_use[:, None]
         is_known[trimmed.overlap(starts, ends) > 0] = False
         inward[~is_known] = outward[~is_known] = EMPTY
-        return CameraCounts(record.camera, starts, ends, series, inward, outward, coverage, has_row)
+        return CameraCounts(record.camera, starts, ends, series, inward, outward, coverage, has_row, shares)
 
     def _edges(self, stretches: Spans) -> tuple[Times, Times]:
         """Returns the start and end of each interval that reaches into these times."""

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 _POINT = struct.Struct("<HBB")
 """The time as a share of the track's life, and the place as shares of the picture."""
-_TIME_STEPS, _PLACE_STEPS = 65535, 255
+POINT_FIELDS = [("time", "<u2"), ("x", "u1"), ("y", "u1")]
+"""The same, as NumPy describes it."""
+_TIME_STEPS, PLACE_STEPS = 65535, 255
 
 
 class PathPoint(NamedTuple):
@@ -23,7 +25,7 @@ def pack_path(points: Sequence[PathPoint]) -> bytes:
     seconds = points[-1].time - start or 1.0
     return b"".join(
         _POINT.pack(
-            _steps((time - start) / seconds, _TIME_STEPS), _steps(x, _PLACE_STEPS), _steps(y, _PLACE_STEPS)
+            _steps((time - start) / seconds, _TIME_STEPS), _steps(x, PLACE_STEPS), _steps(y, PLACE_STEPS)
         )
         for time, x, y in points
     )
@@ -32,7 +34,7 @@ def pack_path(points: Sequence[PathPoint]) -> bytes:
 def unpack_path(packed: bytes, start: float, end: float) -> list[PathPoint]:
     """Returns the points of a stored path that lasted from `start` to `end`."""
     return [
-        PathPoint(start + (end - start) * time / _TIME_STEPS, x / _PLACE_STEPS, y / _PLACE_STEPS)
+        PathPoint(start + (end - start) * time / _TIME_STEPS, x / PLACE_STEPS, y / PLACE_STEPS)
         for time, x, y in _POINT.iter_unpack(packed)
     ]
 

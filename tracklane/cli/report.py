@@ -11,8 +11,9 @@ from click.core import ParameterSource
 
 from tracklane.cli import options
 from tracklane.pipeline.analytics.intervals import Intervals, parse_length
+from tracklane.pipeline.analytics.record import CameraRecord
 from tracklane.pipeline.analytics.report import Report, StudyReport
-from tracklane.pipeline.analytics.studies import STUDIES
+from tracklane.pipeline.analytics.studies import STUDIES, Routes
 from tracklane.pipeline.analytics.tally import Tally
 from tracklane.pipeline.domain.outputs import OFF, history_location
 from tracklane.pipeline.outputs.reports.request import Request, parse_period, parse_time_zone
@@ -44,6 +45,19 @@ _HOUR = 3600
 @click.option("--since", metavar="TIME", help="From this on: a day or time, today, yesterday, 7d or 12h.")
 @click.option("--until", metavar="TIME", help="Up to this, but without it.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV instead of a table.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write a web page with charts, routes and heat maps instead.",
+)
+@click.option(
+    "--picture",
+    "pictures",
+    multiple=True,
+    metavar="[CAMERA=]FILE",
+    help="A camera's view, for its heat map.  [default: its newest snapshot]",
+)
 @options.history
 @options.config
 @options.pipeline
@@ -54,6 +68,8 @@ def report(
     since: str | None,
     until: str | None,
     as_csv: bool,
+    html: Path | None,
+    pictures: tuple[str, ...],
     **others: Any,
 ) -> None:
     """Print the counts of lines and zones for each interval, or routes, speeds or waiting times.
@@ -62,27 +78,46 @@ def report(
     or else of the last one that ran.
     """
     studies = [study for name, study in STUDIES.items() if others.pop(name)]
-    if len(studies) > 1:
+    if len(studies) > 1 and not html:
         raise click.UsageError("Give only one of --routes, --speeds and --dwell.")
+    if html and as_csv:
+        raise click.UsageError("Give only one of --csv and --html.")
+    if pictures and not html:
+        raise click.UsageError("--picture is for --html.")
+    if html:
+        studies = list(dict.fromkeys([Routes, *studies]))
     now = time.time()
     times = parse_period(since, until, zone, now)
     request = Request(cameras=names, times=times, studies=studies, zone=zone, now=now)
-    made: Report
     with Sources(request) as sources:
         _add_sources(sources, **others)
         records = request.records(sources.opened)
-        intervals = Intervals(every or _HOUR, zone)
-        if studies:
-            made = StudyReport(studies[0], [(each, times) for each in records], intervals, whole=not every)
+        if html:
+            from tracklane.pipeline.outputs.reports import page  # noqa: PLC0415  (It loads OpenCV.)
+
+            chosen = page.pictures_by_camera(pictures, [each.camera for each in records])
+            text, notes = page.make_page(records, request, every, chosen, sources.folders)
         else:
-            made = Tally(records, times, intervals)
-    if as_csv:
+            made = _table_of(records, request, every)
+            notes = made.notes
+    if html:
+        html.parent.mkdir(parents=True, exist_ok=True)
+        html.write_text(text, encoding="utf-8", errors="replace")
+    elif as_csv:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         write_csv(made, sys.stdout)
     elif len(made):
         _print_table(made)
-    for note in made.notes:
+    for note in notes:
         click.echo(note, err=True)
+
+
+def _table_of(records: list[CameraRecord], request: Request, every: int | None) -> Report:
+    intervals = Intervals(every or _HOUR, request.zone)
+    if not request.studies:
+        return Tally(records, request.times, intervals)
+    (study,) = request.studies
+    return StudyReport(study, [(each, request.times) for each in records], intervals, whole=not every)
 
 
 def _add_sources(

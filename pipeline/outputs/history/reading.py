@@ -1,10 +1,22 @@
 """A history as the source of a report."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, func, literal, null, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Row,
+    Table,
+    func,
+    literal,
+    null,
+    select,
+    union_all,
+)
 
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.runs import Points, Run, Sums, began_ms
@@ -31,10 +43,12 @@ class HistorySource:
     def __init__(self, connection: Connection) -> None:
         """`connection` is from `History.reading`, and must stay open."""
         self._connection = connection
-        self._shapes: dict[int, ShapeId] = {}
+        self._lock = threading.Lock()
+        self._shapes: dict[int, tuple[str, ShapeId]] = {}
         self._points = defaultdict[str, dict[ShapeId, Points | None]](dict)
         for row in connection.execute(select(schema.shapes).order_by(schema.shapes.c.id)):
-            self._shapes[row.id] = shape = ShapeId(row.kind, row.name, row.revision)
+            shape = ShapeId(row.kind, row.name, row.revision)
+            self._shapes[row.id] = row.camera, shape
             self._points[row.camera][shape] = row.points
         self._ids = dict(self._read_runs())
         self.runs = list(self._ids)
@@ -43,10 +57,9 @@ class HistorySource:
         return self._points[camera]
 
     def sums(self, runs: Sequence[Run], times: Spans, intervals: Intervals) -> tuple[list[Sums], Spans]:
-        read = SumReader(self._connection, self._shapes, [self._ids[run] for run in runs], times, intervals)
-        trimmed = Spans.union(run.trimmed_events for run in runs)
+        read = SumReader(self._fetch_one, self._shapes, [self._ids[run] for run in runs], times, intervals)
         needs_events = 1000 * intervals.seconds % QUARTER_MS != 0
-        return read.sums, trimmed if needs_events else trimmed & read.from_events
+        return read.sums, times if needs_events else read.from_events
 
     def samples(self, run: Run, times: Spans, study: type[Study]) -> Iterable[Sample]:
         made = study()
@@ -63,7 +76,7 @@ class HistorySource:
             seconds,
             on_ground,
         ) in self._connection.execute(query):
-            _, name, revision = self._shapes.get(shape, _NO_SHAPE)
+            _, name, revision = _NO_SHAPE if shape is None else self._shapes[shape][1]
             event = EventMessage(1, run.camera, run.name, 0, time_ms / 1000, "", kind, track, label)
             event.name, event.direction, event.seconds, event.speed = name, direction, seconds, speed
             event.position = [] if on_ground else None
@@ -80,6 +93,10 @@ class HistorySource:
                 query.order_by(tracks.c.time_ms.desc()).limit(limit - len(found))
             )
         return found
+
+    def _fetch_one(self, query: Executable) -> Sequence[Any]:
+        with self._lock:
+            return self._connection.execute(query).one()
 
     def _events_of(self, run: Run, times: Spans, types: Sequence[str]) -> Any:
         """Returns a query for the events of these types, in order, of each track that had one then."""
@@ -107,7 +124,7 @@ class HistorySource:
     def _read_runs(self) -> Iterable[tuple[Run, int]]:
         members = defaultdict[int, set[ShapeId]](set)
         for layout, shape in self._connection.execute(select(schema.layouts)):
-            members[layout].add(self._shapes[shape])
+            members[layout].add(self._shapes[shape][1])
         spans = defaultdict[int, dict[int, list[tuple[int, int]]]](lambda: defaultdict(list))
         for run, layout, start, end in self._connection.execute(select(schema.watched)):
             spans[run][layout].append((start, end))

@@ -4,11 +4,11 @@ An hour's sums serve unless the edge of an interval, or of the wanted times, fal
 quarter hours are then read instead, and by the same rule their events.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, select
+from sqlalchemy import ColumnElement, Executable, Text, case, cast, func, select
 
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.runs import Sums
@@ -23,17 +23,17 @@ _LABEL_SEPARATOR = "\x1f"
 
 
 class SumReader:
-    """Reads the counts of some of a camera's runs at some times."""
+    """Reads the counts of some runs at some times. `shapes` has each shape's camera and ID by its row."""
 
     def __init__(
         self,
-        connection: Connection,
-        shapes: Mapping[int, ShapeId],
+        fetch_one: Callable[[Executable], Sequence[Any]],
+        shapes: Mapping[int, tuple[str, ShapeId]],
         runs: Sequence[int],
         times: Spans,
         intervals: Intervals,
     ) -> None:
-        self._connection, self._shapes, self._runs = connection, shapes, runs
+        self._fetch_one, self._shapes, self._runs = fetch_one, shapes, runs
         self._times, self._intervals = times, intervals
         self.sums: list[Sums] = []
         in_range = counts.c.start_ms.between(times.start - _HOUR_MS + 1, times.end - 1)
@@ -70,7 +70,7 @@ class SumReader:
         """Fetches each column as one text, which is four times as fast as fetching rows or grouping them."""
         joined = [func.aggregate_strings(cast(each, Text), ",") for each in numbers]
         query = select(func.aggregate_strings(label, _LABEL_SEPARATOR), *joined).where(where)
-        label_text, *texts = self._connection.execute(query).one()
+        label_text, *texts = self._fetch_one(query)
         times, shapes, inward, outward = (np.fromstring(each or "", np.int64, sep=",") for each in texts)
         labels = (label_text or "").split(_LABEL_SEPARATOR)
         codes = {label: code for code, label in enumerate(set(labels))}
@@ -93,7 +93,7 @@ class SumReader:
         for same in np.split(kept, np.flatnonzero(np.diff(rows.series[kept])) + 1) if len(kept) else ():
             shape, label = divmod(int(rows.series[same[0]]), len(rows.labels))
             columns = rows.times[same], rows.inward[same], rows.outward[same]
-            self.sums.append(Sums(self._shapes[shape], rows.labels[label], *columns))
+            self.sums.append(Sums(*self._shapes[shape], rows.labels[label], *columns))
 
 
 class _Rows(NamedTuple):

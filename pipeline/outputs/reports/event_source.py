@@ -110,8 +110,10 @@ class EventSource:
                 every = np.rint(1000 * np.array(seconds)).astype(np.int64)
                 if len(wanted := every[times.contains(every)]):
                     inward = np.full_like(wanted, direction == "in" or kind == "zone_entered")
-                    found.append(Sums(_shape_of(kind, name), label or "", wanted, inward, 1 - inward))
-        return found, Spans()
+                    found.append(
+                        Sums(run.camera, _shape_of(kind, name), label or "", wanted, inward, 1 - inward)
+                    )
+        return found, times
 
     def samples(self, run: Run, times: Spans, study: type[Study]) -> Iterable[Sample]:
         return self._read[run.camera, run.name].studies[study].samples()
