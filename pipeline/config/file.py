@@ -40,6 +40,7 @@ class CameraSection(CameraOptions, frozen=True, kw_only=True):
     """One camera's settings, as an entry under `cameras` gives them."""
 
     source: Annotated[str, Meta(min_length=1)]
+    main_source: Annotated[str, Meta(min_length=1)] | None = None
     loop: bool = False
     """Whether a recording is played endlessly, as a live camera."""
     start_time: float | None = None
@@ -47,6 +48,11 @@ class CameraSection(CameraOptions, frozen=True, kw_only=True):
     lines: dict[str, Segment | Line] = {}
     zones: dict[str, Zone] = {}
     ignore: dict[str, Polygon] = {}
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The settings that are sources, and so may hold passwords and variables."""
+        return {"source": self.source} | ({"main_source": self.main_source} if self.main_source else {})
 
     @property
     def shapes(self) -> Shapes:
@@ -117,10 +123,11 @@ def camera_section(name: str, entry: Any, folder: Path = Path()) -> CameraSectio
     try:
         check_settings(camera, camera.shapes.checked())
         # Once a mistyped address has been made into an absolute path, no later check can recognise it.
-        check_source(camera.source, folder)
+        for source in camera.sources.values():
+            check_source(source, folder)
     except UserError as error:
         raise UserError(f"in camera {name!r}: {error}") from None
-    return replace(camera, source=with_absolute_paths(camera.source, folder))
+    return replace(camera, **{key: with_absolute_paths(each, folder) for key, each in camera.sources.items()})
 
 
 def write_config(config: Config) -> tuple[str, list[str]]:
@@ -129,7 +136,7 @@ def write_config(config: Config) -> tuple[str, list[str]]:
     used_stems = {
         variable.partition("_PASSWORD")[0]
         for section in config.cameras.values()
-        for variable in VARIABLE.findall(section.source)
+        for variable in VARIABLE.findall(" ".join(section.sources.values()))
     }
     cameras: dict[str, Any] = {}
     variables: list[str] = []
@@ -138,9 +145,12 @@ def write_config(config: Config) -> tuple[str, list[str]]:
         while not stem[:1].isalpha() or stem in used_stems:
             stem = f"CAMERA_{number}_{stem}".rstrip("_")
         used_stems.add(stem)
-        source, new_variables = without_secrets(section.source, f"{stem}_PASSWORD")
-        cameras[name] = {"source": source} | _to_dict(replace(section, source=source))  # The source is first.
-        variables += new_variables
+        sources = {}
+        for key, source in section.sources.items():
+            variable = f"{stem}_PASSWORD" if key == "source" else f"{stem}_PASSWORD_MAIN"
+            sources[key], new_variables = without_secrets(source, variable)
+            variables += new_variables
+        cameras[name] = sources | _to_dict(replace(section, **sources))  # The sources are first.
 
     file: dict[str, Any] = {"version": CONFIG_VERSION}
     if config.model:
@@ -244,7 +254,7 @@ def _expand_shorthand(key: str, value: Any, where: str) -> Any:
             return _parse_evidence(value, f"`evidence` of {where}")
         case "clip", dict():
             return _parse_section(value, ClipLength, f"`clip` in {where}")
-        case "source", int():  # A device's number.
+        case "source" | "main_source", int():  # A device's number.
             return str(value)
         case "lines", dict():
             return {name: _parse_line(line, f"line {name!r} of {where}") for name, line in value.items()}

@@ -85,6 +85,23 @@ def make_camera(
     )
 
 
+def check_main_source(camera: Camera, here: bool) -> None:
+    """Refuses a `main_source` that could never work. `here` is as for `make_camera`."""
+    if not (source := camera.main_source):
+        return
+    if not camera.live:
+        raise UserError(f"{camera.name!r} is a recording, and `main_source` is for live cameras.")
+    try:
+        location = expand(source)
+    except UserError:
+        if here:
+            raise
+        return
+    if not kind_of(location).on_network:
+        raise UserError(f"The `main_source` of {camera.name!r} must be a camera's URL, such as rtsp://...")
+    _check_address(source, location, here)
+
+
 def _check_address(source: str, location: str, here: bool) -> None:
     """Refuses a URL that could never work, whatever the camera does. `location` is the expanded `source`."""
     try:

@@ -15,7 +15,7 @@ from tracklane.pipeline.config.file import CameraSection, Config
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera, CameraOptions
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.sources import Kind, kind_of, with_absolute_paths
-from tracklane.pipeline.domain.tuning import check_settings, named_classes, without_tuning
+from tracklane.pipeline.domain.tuning import check_blur, check_settings, named_classes, without_tuning
 from tracklane.pipeline.transport import heartbeats
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.registry import Registry
@@ -32,6 +32,7 @@ def section_of(camera: Camera) -> CameraSection:
     return CameraSection(
         **asdict(camera.options),
         source=camera.source,
+        main_source=camera.main_source,
         loop=camera.live and (kind_of(camera.source) is Kind.PATH or bool(camera.expected_frames)),
         start_time=None if camera.live else camera.start_time,
         **asdict(camera.all_shapes),
@@ -46,7 +47,7 @@ def cameras_of(
     `here` says whether the decoder runs on this machine, as for `make_camera`.
     """
     # It loads the video libraries, which the other users of this module do not need.
-    from tracklane.pipeline.config.intake import make_camera  # noqa: PLC0415
+    from tracklane.pipeline.config.intake import check_main_source, make_camera  # noqa: PLC0415
 
     def camera_of(name: str) -> Camera:
         section = sections[name]
@@ -56,6 +57,8 @@ def cameras_of(
             camera = make_camera(
                 name, section.source, options, section.loop, start_time=section.start_time, here=here
             )
+        camera = replace(camera, main_source=section.main_source)
+        check_main_source(camera, here)
         return replace(camera, options=options, shapes=section.shapes.checked())
 
     with ThreadPoolExecutor(_PROBE_THREADS) as pool:
@@ -72,22 +75,32 @@ def check_models(
     is missing here goes unchecked, since the workers may have it.
     """
     classes = defaultdict[str | None, set[str]](set)
+    blurring: dict[str | None, CameraOptions] = {}
     for each in cameras:
         options, shapes = (each.options, each.shapes) if isinstance(each, Camera) else (each, Shapes())
         try:
             check_settings(options, shapes)
+            if isinstance(each, Camera) and each.main_source and options.blur:
+                raise UserError(
+                    "`blur` cannot be used with `main_source`, whose frames the detector does not see. "
+                    "Track on the large stream, or leave one of the two out."
+                )
         except UserError as error:
             raise UserError(
                 f"In camera {each.name!r}: {error}" if isinstance(each, Camera) else error
             ) from None
         classes[options.model].update(named_classes(options, shapes))
+        if options.blur:
+            blurring[options.model] = options
     if len(classes) > MAX_MODELS:
         raise UserError(f"The cameras name {len(classes)} models, and {MAX_MODELS} are the most.")
     for model, wanted in classes.items():
+        manifest = None if model else default
         if model and (here or Path(model).exists() or not Path(model).is_absolute()):
-            get_bundle(model).manifest.resolve_classes(sorted(wanted))
-        elif default and not model:
-            default.resolve_classes(sorted(wanted))
+            manifest = get_bundle(model).manifest
+        if manifest:
+            check_blur(manifest, blurring.get(model, CameraOptions()))
+            manifest.resolve_classes(sorted(wanted))
 
 
 def check_running(

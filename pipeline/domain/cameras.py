@@ -81,6 +81,8 @@ class Camera(Struct, frozen=True, kw_only=True):
     name: str
     source: str
     """The URL, path or device as the user wrote it. It may hold a password or `${VARIABLE}`."""
+    main_source: str | None = None
+    """A live camera's larger stream, written as `source` is. Only evidence is made from it."""
     live: bool
     """True for a live camera. False for a recording, which ends, and of which no frame may be dropped."""
     options: CameraOptions = CameraOptions()

@@ -11,6 +11,12 @@ OBJECT_EVENTS = "track_started", "track_ended", "line_crossed", "zone_entered", 
 """The types of event that can have evidence."""
 DEFAULT_EVENTS = "line_crossed", "zone_entered", "dwell_exceeded"
 MAX_CLIP_SECONDS = 60
+MAX_MERGED_SECONDS = 20.0
+"""Events whose clips would overlap share one clip, if they are within this time of the first of them."""
+BLUR_DETECTION_SECONDS = 0.4
+"""With `blur`, a scene that is not still is detected at least this often."""
+_SPARE_SECONDS = 30.0
+"""How far the making of a live camera's evidence may fall behind, before its video is gone."""
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_CLIP_SECONDS)]
 
@@ -52,6 +58,17 @@ class EvidenceSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether any event gets a snapshot or a clip."""
         return self.events != () and (self.has_snapshots or bool(self.clip))
 
+    @property
+    def needs_video(self) -> bool:
+        """Whether anything is stored, here or by `--snapshots`."""
+        return self.is_stored or bool(self.annotated)
+
+    @property
+    def buffer_seconds(self) -> float:
+        """For how long a live camera's video is kept in Redis."""
+        clip = self.clip_length
+        return _SPARE_SECONDS + (clip.before + MAX_MERGED_SECONDS + clip.after if clip else 0)
+
     def wants_snapshot(self, event: EventMessage) -> bool:
         return self.has_snapshots and self._is_chosen(event)
 
@@ -69,3 +86,22 @@ class EvidenceLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The size past which the oldest files are deleted."""
     keep_days: Annotated[float, Meta(gt=0, le=100_000)] | None = None
     """The age past which files are deleted. None keeps them for as long as there is room."""
+
+
+class SnapshotFolder(Struct, frozen=True):
+    """Where `--snapshots` puts its pictures, and how much they may take."""
+
+    path: str
+    megabytes: float
+
+
+class BlurSpan(Struct, array_like=True):
+    """A stretch of a camera's video, and the boxes that hide the classes of its `blur` throughout."""
+
+    start: float
+    end: float
+    """These are the `pts` of its first and its last frame."""
+    last_frame: int
+    classes: tuple[str, ...]
+    boxes: list[list[float]]
+    """Left, top, right and bottom, as shares of the upright picture. They may reach beyond it."""

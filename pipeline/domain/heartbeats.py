@@ -96,6 +96,8 @@ class OutputsHeartbeat(WorkerHeartbeat, kw_only=True, tag="outputs"):
     """Why each output is failing, by its name. The text is empty for one that works."""
     alerts: dict[str, DeliveryCounts] = {}
     """The totals of each alert's destination, by its name in `troubles`."""
+    evidence: dict[str, int] = field(default_factory=lambda: {"stored": 0, "missed": 0})
+    """How many snapshots and clips it has stored, and how many it could not make."""
 
     @property
     def history_address(self) -> str:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.alerts import AlertRule
-from tracklane.pipeline.domain.evidence import EvidenceLimits
+from tracklane.pipeline.domain.evidence import EvidenceLimits, SnapshotFolder
 from tracklane.pipeline.domain.redaction import URL, VARIABLE, looks_like_address, redact
 from tracklane.pipeline.domain.sources import expand
 
@@ -53,6 +53,7 @@ class OutputSettings(Struct, frozen=True, kw_only=True):
     """From when a camera's new files hold its results, in Unix microseconds on Redis's clock."""
     history: HistorySettings = HistorySettings()
     evidence: EvidenceLimits = EvidenceLimits()
+    snapshots: SnapshotFolder | None = None
     alerts: tuple[AlertRule, ...] | None = None
     """None if there is no configuration file."""
     alerts_since: int = 0

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError, suggestion
-from tracklane.engines.manifest import plain_label
+from tracklane.engines.manifest import Manifest, plain_label
 from tracklane.pipeline.domain.cameras import MAX_ASPECT, MIN_ASPECT, Anchor, CameraOptions, Limit
 from tracklane.pipeline.domain.shapes import Line, Shapes, Zone
 
@@ -100,6 +100,13 @@ def check_settings(options: CameraOptions, shapes: Shapes) -> None:
                 raise UserError(
                     f"{name!r} is to count {label!r}, which the camera's `classes` leave out.{hint}"
                 )
+
+
+def check_blur(model: Manifest, options: CameraOptions) -> None:
+    """Raises `UserError` unless a model can find everything that a camera's `blur` is to hide."""
+    if options.blur and model.is_motion:
+        raise UserError("`blur` needs a model that also finds what stands still, which `motion` does not.")
+    model.resolve_classes(options.blur)
 
 
 def _limited_classes(options: CameraOptions) -> list[str]:

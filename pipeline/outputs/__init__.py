@@ -7,7 +7,7 @@ CONTRIBUTING.md has the steps.
 - `output` is what the outputs stage needs of each destination: `history`, `evidence`, `alerts` and the files.
 - `result_files` writes the JSON lines of `--out`, and `tail` feeds `tracklane tail`.
 - `event_log` reads events back, and `reports` makes the tables and pages of `tracklane report`.
-- `saver` runs `--save-video`, `--snapshots` and `--save-mot`, through `annotated_video`, `snapshot_folder`
-  and `source_frames`.
+- `evidence` makes snapshots and clips, also for `--snapshots`, and blurs pictures.
+- `saver` runs `--save-video` and `--save-mot`, through `annotated_video` and `source_frames`.
 - `drawing` paints results, `stills` serves `tracklane detect`, and `mot_text` is MOTChallenge's format.
 """

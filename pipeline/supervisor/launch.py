@@ -14,6 +14,7 @@ from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.cluster.worker import StopSignal
 from tracklane.pipeline.config.file import Config
 from tracklane.pipeline.config.reconcile import check_models
+from tracklane.pipeline.domain.evidence import SnapshotFolder
 from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.status import State
@@ -84,12 +85,17 @@ def launch(
         if out:
             make_folder(out)
         redis = _open_redis(stack, settings, durable=not standalone)
-        needs_saver = bool(settings.save_video or settings.save_mot or settings.snapshots)
+        needs_saver = bool(settings.save_video or settings.save_mot)
         overflows = any(exceeds_retention(camera.with_defaults(defaults)) for camera in cameras)
         # Results go to files whenever Redis alone would not keep them.
         if not out and (needs_saver or overflows or (has_recordings and redis.processes)):
             out = new_run_folder()
         say(f"Results: {redis.public_url}" + (f" and {out}" if out else ""))
+        snapshots = None
+        if settings.snapshots:
+            path = (out or new_run_folder()) / "snapshots"
+            snapshots = SnapshotFolder(str(path.absolute()), settings.snapshots)
+            say(f"Snapshots: {path}")
 
         # A live camera's history must not begin anew in another folder under `runs/` at each start.
         folder = (out if standalone else settings.out) or settings.state_dir
@@ -98,7 +104,7 @@ def launch(
         state = StateFolder(settings.state_dir)
 
         def outputs(config: Config) -> OutputSettings:
-            chosen = _output_settings(settings.history, out, folder, config)
+            chosen = _output_settings(settings.history, out, folder, snapshots, config)
             if not standalone:  # `tracklane report` must still find the site's history after a recording.
                 state.note_run(chosen, redis.public_url)
             return chosen
@@ -129,9 +135,7 @@ def launch(
             # It loads OpenCV, which this process needs for nothing else.
             from tracklane.pipeline.outputs.saver import Saver  # noqa: PLC0415
 
-            saver = Saver(
-                supervisor.servers, out, settings.save_video, settings.save_mot, settings.snapshots, stop
-            )
+            saver = Saver(supervisor.servers, out, settings.save_video, settings.save_mot, stop)
             stack.enter_context(saver)
 
         files = CompleteFiles(out)
@@ -162,9 +166,12 @@ def launch(
     return None
 
 
-def _output_settings(history: str | None, out: Path | None, folder: Path, config: Config) -> OutputSettings:
+def _output_settings(
+    history: str | None, out: Path | None, folder: Path, snapshots: SnapshotFolder | None, config: Config
+) -> OutputSettings:
     """The outputs' settings, with the files in `out` and all else in `folder`."""
-    return replace(output_settings(config, history, out, folder), folder=str(folder.expanduser().absolute()))
+    settings = output_settings(config, history, out, folder)
+    return replace(settings, folder=str(folder.expanduser().absolute()), snapshots=snapshots)
 
 
 def _open_redis(stack: ExitStack, settings: RunSettings, durable: bool) -> RedisServers:

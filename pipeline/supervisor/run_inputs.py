@@ -15,6 +15,7 @@ from tracklane.pipeline.config.intake import split_argument
 from tracklane.pipeline.config.model_spec import ModelSpec
 from tracklane.pipeline.config.reconcile import cameras_of
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
+from tracklane.pipeline.domain.evidence import EvidenceSettings
 from tracklane.pipeline.supervisor.config_watch import ConfigFile, stamp_of
 from tracklane.pipeline.supervisor.settings import CameraSettings, RunSettings
 
@@ -65,10 +66,13 @@ def _load_config(settings: RunSettings) -> Config:
     """The configuration file, if there is one, with the command's options applied."""
     file = load_config(settings.config) if settings.config else Config()
     sections = {name: _with_settings(section, settings.cameras) for name, section in file.cameras.items()}
+    options = settings.cameras.options
+    if settings.snapshots:
+        options = replace(options, evidence=EvidenceSettings(annotated=True))
     return dataclasses.replace(
         file,
         model=settings.model.name or file.model,
-        defaults=settings.cameras.options.over(file.defaults),
+        defaults=options.over(file.defaults),
         cameras=sections,
     )
 

@@ -33,7 +33,7 @@ from tracklane.pipeline.supervisor.run_files import files_trouble
 from tracklane.pipeline.supervisor.spare_workers import SpareWorkers
 from tracklane.pipeline.supervisor.stage_process import Assignment
 from tracklane.pipeline.supervisor.worker_plan import PlannedWorker
-from tracklane.pipeline.transport import admin, heartbeats
+from tracklane.pipeline.transport import admin, evidence_progress, heartbeats
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, now_microseconds
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.leases import LEASE_MILLISECONDS
@@ -127,7 +127,7 @@ class Supervisor:
                 self._watch.start()
             while not self._stop.is_set():
                 self._step()
-                if self._finished() and not self._has_alerts_to_send():
+                if self._finished() and self._has_all_evidence() and not self._has_alerts_to_send():
                     return
                 if not on_status(self.latest):
                     break
@@ -233,6 +233,13 @@ class Supervisor:
         """Whether a destination is still taking alerts, which may be for longer than a worker has to stop."""
         outputs = [worker for worker in self.latest.workers if isinstance(worker, OutputsHeartbeat)]
         return any(counts.is_busy for worker in outputs for counts in worker.alerts.values())
+
+    def _has_all_evidence(self) -> bool:
+        """Whether the recordings' snapshots and clips are made, which may take longer than tracking them."""
+        cameras = [camera for camera, _ in self.latest.cameras if not camera.live]
+        with contextlib.suppress(*REDIS_ERRORS):
+            return evidence_progress.is_complete(self.servers.results, cameras)
+        return False
 
     def _step_seconds(self) -> float:
         if self._nearly_finished():

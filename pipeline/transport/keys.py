@@ -69,6 +69,16 @@ def tracker_lease(camera: str) -> str:
     return _of_camera(camera, "tracker-lease")
 
 
+def evidence_lease(camera: str) -> str:
+    """Names the outputs worker that makes the camera's evidence."""
+    return _of_camera(camera, "evidence-lease")
+
+
+def evidence_position(camera: str) -> str:
+    """Holds the ID in `events` up to which the camera's evidence has been made."""
+    return _of_camera(camera, "evidence")
+
+
 # On the server for queues. `added` is `Camera.added`, which tells apart cameras that had one name in turn.
 
 
@@ -110,6 +120,21 @@ def watched_closely(camera: str, added: int) -> str:
 def previews(camera: str, added: int) -> str:
     """A sorted set of the newest previews, by frame number."""
     return _of_camera(camera, f"previews:{added}")
+
+
+def sharp_previews(camera: str, added: int) -> str:
+    """Takes the place of `previews` for a camera with `blur`. They are blurred as they are served."""
+    return _of_camera(camera, f"sharp-previews:{added}")
+
+
+def video_buffer(camera: str, added: int, source: str) -> tuple[str, str]:
+    """The streams with the index and the packets of the last minute of a live camera's `source`."""
+    return _of_camera(camera, f"{source}-index:{added}"), _of_camera(camera, f"{source}-packets:{added}")
+
+
+def blur_regions(camera: str, added: int) -> str:
+    """A sorted set of the `BlurSpan`s of a camera, by their ends."""
+    return _of_camera(camera, f"blur:{added}")
 
 
 def request_queue(digest: str, size: Size, shard: int) -> str:

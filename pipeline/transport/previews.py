@@ -1,5 +1,6 @@
 """Previews: small JPEGs of live frames, which a decoder makes only while someone keeps asking for them."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -42,9 +43,8 @@ class Preview(NamedTuple):
 
 def store(client: RedisClient, camera: Camera, frame: int, jpeg: bytes) -> None:
     """Keeps a frame's preview for a few seconds."""
-    client.eval(
-        _STORE, 1, keys.previews(camera.name, camera.added), frame, frame.to_bytes(_FRAME_BYTES) + jpeg
-    )
+    key = keys.sharp_previews if camera.options.blur else keys.previews
+    client.eval(_STORE, 1, key(camera.name, camera.added), frame, frame.to_bytes(_FRAME_BYTES) + jpeg)
 
 
 def ask_for(client: RedisClient, camera: Camera, interest: Interest) -> None:
@@ -53,29 +53,38 @@ def ask_for(client: RedisClient, camera: Camera, interest: Interest) -> None:
     client.set(key(camera.name, camera.added), 1, ex=_INTEREST_SECONDS)
 
 
-def fetch(
-    servers: Servers, camera: Camera, unless: int | None = None, near: int | None = None
-) -> Preview | None:
-    """The newest preview whose results are published, or the one nearest to the frame `near`.
+def fetch(servers: Servers, camera: Camera, unless: int | None = None) -> Preview | None:
+    """The newest preview whose results are published. A camera with `blur` has only `fetch_sharp`.
 
     Returns None if there is none, or if it is of the frame `unless`, which the caller already has.
     """
+    return _fetch(servers, camera, keys.previews(camera.name, camera.added), unless, math.inf)
+
+
+def needs_blur(client: RedisClient, camera: Camera) -> bool:
+    """Whether the camera's decoder, which knows its settings for certain, makes previews to be blurred."""
+    return bool(client.exists(keys.sharp_previews(camera.name, camera.added)))
+
+
+def fetch_sharp(servers: Servers, camera: Camera, unless: int | None, up_to: int) -> Preview | None:
+    """Does as `fetch` for a camera with `blur`, up to a frame. The caller must blur the picture."""
+    return _fetch(servers, camera, keys.sharp_previews(camera.name, camera.added), unless, up_to)
+
+
+def _fetch(servers: Servers, camera: Camera, key: str, unless: int | None, up_to: float) -> Preview | None:
     reader = ResultReader(servers.results)
     tracks = Topic.TRACKS.stream(camera.name)
     (entries,) = reader.newest([tracks])
     if not entries:
         return None
     newest = decode_frame(entries[0].data)
-    wanted = newest.frame if near is None else min(near, newest.frame)
-    key = keys.previews(camera.name, camera.added)
-    stored = servers.queues.zrevrangebyscore(key, wanted, "-inf", start=0, num=1)
-    if near is not None:
-        stored += servers.queues.zrangebyscore(key, wanted, newest.frame, start=0, num=1)
-    jpegs = {int.from_bytes(member[:_FRAME_BYTES]): member[_FRAME_BYTES:] for member in stored}
-    frame = min(jpegs, key=lambda frame: abs(frame - wanted), default=None)
-    if frame is None or frame == unless or newest.frame - frame > _MAX_FRAMES_BACK:
+    stored = servers.queues.zrevrangebyscore(key, min(up_to, newest.frame), "-inf", start=0, num=1)
+    if not stored:
+        return None
+    frame, jpeg = int.from_bytes(stored[0][:_FRAME_BYTES]), stored[0][_FRAME_BYTES:]
+    if frame == unless or newest.frame - frame > _MAX_FRAMES_BACK:
         return None
     if frame != newest.frame:
         (entries,) = reader.read_back([(tracks, entries[0].id)], newest.frame - frame + 1)
     message = decode_frame(entries[-1].data)
-    return Preview(jpegs[frame], message) if (message.run, message.frame) == (camera.run, frame) else None
+    return Preview(jpeg, message) if (message.run, message.frame) == (camera.run, frame) else None

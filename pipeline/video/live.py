@@ -3,6 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import av
 
@@ -17,6 +18,9 @@ from tracklane.pipeline.video.receiver import Receiver
 from tracklane.pipeline.video.still.scene import StillScene
 from tracklane.pipeline.video.still.skipping import SkippingDecoder
 from tracklane.pipeline.video.timeline import Timeline
+
+if TYPE_CHECKING:
+    from tracklane.pipeline.video.packet_tap import PacketTap
 
 MAX_DELAY_SECONDS = 2.0
 """Packets that waited longer than this for the decoder are dropped, up to the next keyframe."""
@@ -42,6 +46,7 @@ class LiveStream:
         aspect: Callable[[], float | None] = lambda: None,
         clock: Callable[[], float] = time.time,
         scene: StillScene | None = None,
+        tap: "PacketTap | None" = None,
     ) -> None:
         """Prepares to decode. Nothing is opened until the iteration begins.
 
@@ -52,6 +57,7 @@ class LiveStream:
             aspect: Returns the camera's current `aspect` setting.
             clock: Returns the Unix seconds by which a packet's delay is judged.
             scene: If given, frames are marked `still`, and those that it allows are not decoded.
+            tap: If given, it gets a copy of every packet that can be decoded.
         """
         self.frames = 0
         """How many frames the source has sent, whether they were decoded or not."""
@@ -63,6 +69,7 @@ class LiveStream:
         self._aspect = aspect
         self._clock = clock
         self._scene = scene
+        self._tap = tap
         self._timeline = Timeline()
         self._connection: Connection | None = None
         self._decoder: SkippingDecoder | None = None
@@ -81,6 +88,8 @@ class LiveStream:
         for item in self._receiver:
             if isinstance(item, UserError):
                 self._connection = self._decoder = None
+                if self._tap:
+                    self._tap.restart(None)
                 yield item
             else:
                 yield from self._decode(item)
@@ -98,6 +107,8 @@ class LiveStream:
         self.dropped += received.lost_before
         if not (decoder := self._synchronise(received)):
             return
+        if self._tap:
+            self._tap.add(packet)
         errors_before = decoder.damaged_packets
         decoded = list(decoder.decode(packet))
         if not decoded:
@@ -112,6 +123,8 @@ class LiveStream:
             if connection.after is not None and each.stamp is not None and each.stamp <= connection.after:
                 continue
             pts = self._advance_timeline(connection, each.stamp, arrived)
+            if self._tap:
+                self._tap.show(each, pts, decoder.has_b_frames)
             file_position = (
                 (connection.file, each.stamp) if connection.file and each.stamp is not None else None
             )
@@ -169,6 +182,8 @@ class LiveStream:
         else:
             decoder = ResilientDecoder(connection.stream, self._open_decoder(connection.stream))
             self._decoder = SkippingDecoder(connection.stream, decoder, self._scene, live=True)
+        if self._tap:
+            self._tap.restart(connection.stream)
         self._first = True
         self._last_progress_time = arrived
         self._errors_at_progress = self._decoder.damaged_packets

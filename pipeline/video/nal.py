@@ -76,7 +76,7 @@ class FrameKindReader:
         for unit in self._splitter.first_units(packet):
             if len(unit) < 2:
                 break
-            unit_type = unit[0] & 31 if name == "h264" else unit[0] >> 1
+            unit_type = _unit_type(name, unit)
             if unit_type in _PARAMETER_SETS[name]:
                 has_parameters = True
             elif unit_type not in _DISPENSABLE[name]:
@@ -91,6 +91,17 @@ class FrameKindReader:
         if unit_type in _HEVC_REFERENCE_SLICES:
             return FrameKind.REFERENCE
         return FrameKind.RANDOM_ACCESS if unit_type in _HEVC_RANDOM_ACCESS_SLICES else FrameKind.OTHER
+
+
+def states_all_parameters(codec_name: str, extradata: bytes, data: bytes) -> bool:
+    """Whether a packet has start codes, and brings every kind of parameter set itself."""
+    splitter = NalSplitter(codec_name, extradata)
+    types = {_unit_type(codec_name, unit) for unit in splitter.units(data[:_HEADER_BYTES]) if unit}
+    return not splitter.length_bytes and _PARAMETER_SETS[codec_name] <= types
+
+
+def _unit_type(codec_name: str, unit: bytes) -> int:
+    return unit[0] & 31 if codec_name == "h264" else unit[0] >> 1
 
 
 def _h264_kind(unit: bytes) -> FrameKind:

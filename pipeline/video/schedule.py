@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tracklane.engines.manifest import InputSpec
 from tracklane.pipeline.domain.cameras import DetectEvery
+from tracklane.pipeline.domain.evidence import BLUR_DETECTION_SECONDS
 from tracklane.pipeline.domain.motion import MotionField
 from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.video.change import ChangeDetector
@@ -80,6 +81,9 @@ class DetectionSchedule:
         self._stirred = False
         """Whether a still scene has begun to change since the last detection."""
         self._baseline_unexplained: float | None = None
+        self._blurs = bool(demand().options.blur)
+        self._has_moved = False
+        """Whether any frame since the last detection was not `still`."""
 
     @property
     def overdue(self) -> bool:
@@ -115,6 +119,9 @@ class DetectionSchedule:
         elif not self._due:
             self._due = self._needs_detecting(frame, motion, step) or self._stirs_or_settles(frame)
         self._was_still = frame.still
+        if self._blurs:
+            self._has_moved |= not frame.still
+            self._due |= self._has_moved and frame.pts - self._detected_pts >= BLUR_DETECTION_SECONDS
         if frame.decoded.damaged or frame.decoded.skipped:
             return False
         if not frame.still and self._should_look(frame, step, newly_due=self._due and not was_due):
@@ -137,7 +144,7 @@ class DetectionSchedule:
             self._changing = bool(changed.any()) or self._stirred
             self._stirred, self._settings = False, (demand.options, demand.model)
             self.watch.set_reference(frame, frame.pts - self._detected_pts)
-        self._due = False
+        self._due = self._has_moved = False
         self.frames_undetected = 0
         self._detected_pts = frame.pts
 

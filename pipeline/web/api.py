@@ -22,6 +22,7 @@ from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.sources import has_variables
 from tracklane.pipeline.domain.status import Status
+from tracklane.pipeline.outputs.evidence.previews import served_preview
 from tracklane.pipeline.transport import previews
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.previews import Interest
@@ -58,7 +59,7 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
         if not isinstance(settings, dict) or not isinstance(name := settings.pop("name", None), str):
             raise UserError('Send an object with "name" and "source".')
         section = camera_section(name, settings)
-        if has_variables(section.source) and not has_token:
+        if any(map(has_variables, section.sources.values())) and not has_token:
             raise Forbidden(
                 "A ${VARIABLE} would be sent to the host that the source names, so here it takes a token. "
                 "Use `tracklane camera add`, or start Tracklane with TRACKLANE_TOKEN."
@@ -95,7 +96,7 @@ def make_api(connected: Callable[[], Servers], has_token: bool) -> flask.Bluepri
         """The camera's newest preview with its results. Asking makes the decoder produce previews."""
         camera, servers = named_camera(), connected()
         previews.ask_for(servers.queues, camera, Interest.CLOSE if "large" in request.args else Interest.SOME)
-        newest = previews.fetch(servers, camera, unless=request.args.get("unless", type=int))
+        newest = served_preview(servers, camera, unless=request.args.get("unless", type=int))
         return _json(newest._asdict()) if newest else ("", 204)
 
     @api.get("/events")
@@ -117,6 +118,7 @@ def _describe(camera: Camera, status: Status) -> dict[str, Any]:
     return {
         "name": camera.name,
         "source": redact(camera.source),
+        "main_source": camera.main_source and redact(camera.main_source),
         "live": camera.live,
         "time": status.published.position.time,
         "shapes": camera.all_shapes,

@@ -65,6 +65,7 @@ class Collector:
         yield from _workers(workers)
         yield _outputs(workers)
         yield from _alerts(workers)
+        yield _evidence(workers)
         yield from _gpus()
         if self._servers:
             yield from _queues(self._servers, [camera for camera, _ in cameras], workers)
@@ -198,6 +199,18 @@ def _alerts(workers: Sequence[WorkerHeartbeat]) -> Iterator[Metric]:
     ):
         samples = ((labels, getattr(counts, field)) for labels, counts in destinations)
         yield _family(Counter, name, meaning, "output worker", samples)
+
+
+def _evidence(workers: Sequence[WorkerHeartbeat]) -> Metric:
+    samples = (
+        ([worker.id, outcome], count)
+        for worker in workers
+        if isinstance(worker, OutputsHeartbeat)
+        for outcome, count in worker.evidence.items()
+    )
+    return _family(
+        Counter, "evidence_files", "Snapshots and clips, stored or missed.", "worker outcome", samples
+    )
 
 
 def _journals(servers: Servers, cameras: Sequence[Camera]) -> Iterator[Metric]:

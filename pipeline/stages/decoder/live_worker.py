@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Box
@@ -26,6 +26,9 @@ from tracklane.pipeline.video.receiver import RECONNECT_SECONDS, Receiver
 from tracklane.pipeline.video.schedule import DetectionSchedule
 from tracklane.pipeline.video.selection import scene_for
 from tracklane.pipeline.video.timeline import FrameRateLimiter
+
+if TYPE_CHECKING:
+    from tracklane.pipeline.stages.decoder.video_sender import MainStreamSender, TappedSender
 
 RENEW_REQUEST_SECONDS = 2.0
 """An inference request that is still queued after this long is replaced by one for a newer frame."""
@@ -69,6 +72,12 @@ class LiveWorker(CameraWorker):
         self._offline_reason: str | None = None
         self._last_request = self._last_send = 0.0
         self._refused_frames = 0
+        self._video: TappedSender | None = None
+        """Set while a stream is played whose packets are needed for evidence."""
+        self._main_stream: MainStreamSender | None = None
+
+    def suits(self, camera: Camera) -> bool:
+        return super().suits(camera) and camera.main_source == self.camera.main_source
 
     def progress(self) -> tuple[float, float]:
         """Returns the megapixels that the camera has sent, and the seconds of video that they made."""
@@ -86,17 +95,24 @@ class LiveWorker(CameraWorker):
                 self._report_offline(error)
                 self._halted.wait(RECONNECT_SECONDS)
 
+    def close(self, gone: bool) -> None:
+        super().close(gone)
+        if self._main_stream and self._main_stream.is_alive():
+            self._main_stream.join(timeout=1)
+
     def _play_stream(self) -> None:
         self._router.route()  # A model that cannot be loaded is refused before the camera is dialled.
         file_position = self.publisher.position.file_position if self.publisher else None
         receiver = Receiver(self.camera, self._halted, file_position)
         scene = scene_for(self.camera.options, self._nvdec)
+        video = self._video = self._send_video()
         stream = LiveStream(
             receiver,
             self._nvdec,
             self._router.largest_input,
             aspect=lambda: self._router.options.aspect,
             scene=scene,
+            tap=video.tap if video else None,
         )
         frames = self._frames(stream)
         if not (splice := self._splice(frames)):
@@ -122,11 +138,29 @@ class LiveWorker(CameraWorker):
             stream.dropped = self._refused_frames = 0
             meta.frozen_seconds = self._frozen_seconds
             self._offline_reason = None
+            if video:
+                video.note(meta, splice.pts_offset, frame.still)
             if scene:
                 meta.still_decoding = scene.decoding
                 scene.is_viewed = publisher.is_viewed_closely
             self._send_in_batches(publisher, frame, more_have_come=not receiver.is_drained)
+        if video:
+            video.tap.restart(None)
+            video.send()
         self._send(publisher)
+
+    def _send_video(self) -> "TappedSender | None":
+        """Returns the sender of a new stream's packets if evidence needs one, and starts `main_source`'s."""
+        evidence, queues = self.camera.options.evidence, self._decoder.servers.queues
+        if not (evidence and evidence.needs_video):
+            return None
+        # A decoder without evidence does not load it.
+        from tracklane.pipeline.stages.decoder import video_sender  # noqa: PLC0415
+
+        if self.camera.main_source and evidence.is_stored and not self._main_stream:
+            self._main_stream = video_sender.MainStreamSender(queues, self.camera, self._halted)
+            self._main_stream.start()
+        return video_sender.TappedSender(queues, self.camera)
 
     def _send_in_batches(self, publisher: FramePublisher, frame: Frame, more_have_come: bool) -> None:
         """Sends the frames up to this one, unless they can share their trip to Redis with the next."""
@@ -150,6 +184,8 @@ class LiveWorker(CameraWorker):
         seconds_before, counted, frozen = self._video_seconds, 0, FreezeDetector()
         for item in gathered(stream, self._patience):
             if isinstance(item, UserError):
+                if self._video:
+                    self._video.send()
                 self._report_offline(item)
                 continue
             self._pixels += math.prod(item.decoded.stored) * (stream.frames - counted)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import InputSpec, Manifest
 from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.domain.tuning import check_blur
 from tracklane.pipeline.drift.guard import is_guarded, largest_input, reported_classes
 from tracklane.pipeline.stages.decoder.catalogue import Catalogue
 from tracklane.pipeline.stages.decoder.requests import Route
@@ -55,6 +56,11 @@ class Router:
         manifest = model.manifest
         classes = reported_classes(manifest, self.options)
         if not (manifest.teacher and is_guarded(manifest, self.options)):
+            check_blur(manifest, self.options)
             return Route(model, None, classes)
         teacher = catalogue.find(manifest.teacher.digest)
-        return Route(model, teacher, classes) if teacher else None
+        if not teacher:
+            return None
+        check_blur(manifest, self.options)
+        check_blur(teacher.manifest, self.options)
+        return Route(model, teacher, classes)

@@ -12,6 +12,7 @@ from tracklane.pipeline.domain.heartbeats import Heartbeat, OutputsHeartbeat
 from tracklane.pipeline.domain.outputs import FINISH_SECONDS, OutputSettings
 from tracklane.pipeline.domain.redaction import redact
 from tracklane.pipeline.outputs.alerts.sweeper import GroupSweeper
+from tracklane.pipeline.outputs.evidence.output import EvidenceOutput
 from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
 from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
 from tracklane.pipeline.outputs.output import Output
@@ -38,6 +39,7 @@ class OutputsStage:
         self._stop = threading.Event()
         outputs = list(file_outputs(servers, scope, settings, self.heartbeat.id))
         outputs += _open_outputs(servers, scope, settings)
+        outputs.append(EvidenceOutput(servers, settings, self.heartbeat.evidence))
         self._sweeper = GroupSweeper(servers.results, settings)
         if settings.alerts:
             from tracklane.pipeline.outputs.alerts.opening import open_alerts  # noqa: PLC0415

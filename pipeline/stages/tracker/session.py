@@ -14,12 +14,13 @@ from tracklane.pipeline.domain.stage_messages import InboxEntry, QueueEntry
 from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.domain.track_ids import first_id
+from tracklane.pipeline.processor.blur_spans import BlurSpanMaker
 from tracklane.pipeline.processor.camera_processor import CameraProcessor
 from tracklane.pipeline.processor.checkpoint import Checkpoint
 from tracklane.pipeline.processor.synchronizer import FramesMissing
 from tracklane.pipeline.stages.tracker.journal_writer import JournalWriter
 from tracklane.pipeline.stages.tracker.recent_checkpoints import RecentCheckpoints
-from tracklane.pipeline.transport import heartbeats, request_queues
+from tracklane.pipeline.transport import blur_spans, heartbeats, request_queues
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.inbox import ENTRIES_PER_READ, Inbox, can_wait_for_inboxes, discard_before
 from tracklane.pipeline.transport.leases import Lease
@@ -83,6 +84,7 @@ class TrackedCamera:
         self._status = self._processor.status
         self._journal = JournalWriter(camera, (last_number, max(last_number, self._clock) + 1))
         self._trimmed_to = self._processor.synchronizer.oldest_needed()
+        self._blur = BlurSpanMaker(camera.options.blur, camera.live) if camera.options.blur else None
 
     @property
     def cursor(self) -> StreamId:
@@ -118,6 +120,8 @@ class TrackedCamera:
         synchronizer = self._processor.synchronizer
         if entries:
             self._last_entry_time = self._last_silence_check = now
+            if self._blur:
+                blur_spans.store(self._servers.queues, self.camera, self._blur.receive(entries))
         try:
             self._processor.receive(entries, now)
             if not self.blocked:
