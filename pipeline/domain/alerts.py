@@ -128,7 +128,7 @@ class DeliveryCounts(Struct):
     lost: int = 0
     """Events that Redis trimmed before they were judged. Not all of them need have been alerts."""
     is_busy: bool = True
-    """Whether events wait, and the destination has lately worked. A run of recordings stays until it is not."""
+    """Whether events wait, and the destination has lately worked. A run of recordings waits while it is."""
 
 
 def destinations_of(rules: Iterable[AlertRule]) -> Iterator[Destination]:

@@ -15,16 +15,16 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.outputs.evidence.context import EvidenceContext
 from tracklane.pipeline.outputs.evidence.paths import EVIDENCE_FOLDER
 from tracklane.pipeline.outputs.evidence.store import ANNOTATED_FILES, EVIDENCE_FILES, FileStore
-from tracklane.pipeline.outputs.evidence.workshop import Workshop
 from tracklane.pipeline.transport import evidence_progress, keys
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.leases import Lease
 from tracklane.pipeline.transport.reader import ResultReader
 
 if TYPE_CHECKING:
-    from tracklane.pipeline.outputs.evidence.camera_work import CameraWork
+    from tracklane.pipeline.outputs.evidence.camera_evidence import CameraEvidence
 
 _BUSY_SECONDS, _STEP_SECONDS, _UNUSED_SECONDS = 0.05, 0.2, 0.5
 _CLAIM_SECONDS = 1.0
@@ -51,9 +51,9 @@ class EvidenceOutput:
             annotated = FileStore(Path(snapshots.path), ANNOTATED_FILES, snapshots.megabytes * 1e6)
         threads = min(os.cpu_count() or 1, _MAX_THREADS)
         pools = {kind: ThreadPoolExecutor(threads, kind) for kind in ("snapshot", "clip")}
-        self._workshop = Workshop(servers, store, annotated, pools, counts)
+        self._context = EvidenceContext(servers, store, annotated, pools, counts)
         self._client = servers.results
-        self._works: dict[str, CameraWork] = {}
+        self._works: dict[str, CameraEvidence] = {}
         self._removed: dict[str, float] = {}
         """When each camera that is still worked on was found to be gone, on the monotonic clock."""
         self._claim_at: dict[tuple[str, int], float] = {}
@@ -63,11 +63,11 @@ class EvidenceOutput:
     def step(self, cameras: Mapping[str, Camera]) -> float:
         if time.monotonic() >= self._next_tidy:
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
-            self._workshop.pools["clip"].submit(self._workshop.store.tidy)
+            self._context.pools["clip"].submit(self._context.store.tidy)
         self._claim(cameras)
         self._work(cameras, is_last=False)
-        if self._workshop.trouble:
-            raise UserError(self._workshop.trouble)
+        if self._context.trouble:
+            raise UserError(self._context.trouble)
         if any(work.is_running for work in self._works.values()):
             return _BUSY_SECONDS
         return _STEP_SECONDS if self._works else _UNUSED_SECONDS
@@ -77,8 +77,8 @@ class EvidenceOutput:
         while self._works:
             self._work(cameras, is_last=True)
             time.sleep(_BUSY_SECONDS if self._works else 0)
-        if self._workshop.trouble:
-            raise UserError(self._workshop.trouble)
+        if self._context.trouble:
+            raise UserError(self._context.trouble)
 
     def _claim(self, cameras: Mapping[str, Camera]) -> None:
         """Takes on cameras that want evidence, and that no worker holds."""
@@ -96,10 +96,10 @@ class EvidenceOutput:
                 self._claim_at[key] = math.inf
                 continue
             # It loads the video libraries, which a worker without evidence does not need.
-            from tracklane.pipeline.outputs.evidence.camera_work import CameraWork  # noqa: PLC0415
+            from tracklane.pipeline.outputs.evidence.camera_evidence import CameraEvidence  # noqa: PLC0415
 
             if lease := Lease.acquire(self._client, keys.evidence_lease(camera.name)):
-                self._works[camera.name] = CameraWork(self._workshop, camera, lease)
+                self._works[camera.name] = CameraEvidence(self._context, camera, lease)
                 claims += 1
             else:
                 self._claim_at[key] = now + _CLAIM_SECONDS

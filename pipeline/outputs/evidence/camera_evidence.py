@@ -1,4 +1,4 @@
-"""One camera's evidence: hands its events to its lanes, runs their jobs, and records how far it has got."""
+"""One camera's evidence: hands its events to its queues, runs their jobs, and records how far it has got."""
 
 import logging
 import math
@@ -12,9 +12,9 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
 from tracklane.pipeline.domain.stream_ids import StreamId
-from tracklane.pipeline.outputs.evidence.lane import Job, Lane, Request
-from tracklane.pipeline.outputs.evidence.lanes import AnnotatedLane, ClipLane, SnapshotLane
-from tracklane.pipeline.outputs.evidence.workshop import Workshop
+from tracklane.pipeline.outputs.evidence.context import EvidenceContext
+from tracklane.pipeline.outputs.evidence.file_queues import AnnotatedQueue, ClipQueue, SnapshotQueue
+from tracklane.pipeline.outputs.evidence.job_queue import Job, JobQueue, Request
 from tracklane.pipeline.transport import evidence_progress
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, now_microseconds
 from tracklane.pipeline.transport.leases import Lease
@@ -23,29 +23,29 @@ from tracklane.pipeline.transport.reader import Entry, ResultReader, Topic, deco
 log = logging.getLogger(__name__)
 
 _MAX_WAITING = 5000
-"""With this many requests in a lane, further events are left in Redis for now."""
+"""With this many requests in a queue, further events are left in Redis for now."""
 _WARNING_SECONDS = 60.0
 _RENEW_SECONDS = 1.0
 _GONE = "its video was no longer there"
 
 
-class CameraWork:
+class CameraEvidence:
     """Makes a camera's evidence under its lease. Its position passes only what is stored or missed."""
 
-    def __init__(self, workshop: Workshop, camera: Camera, lease: Lease) -> None:
+    def __init__(self, context: EvidenceContext, camera: Camera, lease: Lease) -> None:
         self.camera, self.lease, self.stream = camera, lease, Topic.EVENTS.stream(camera.name)
-        self._workshop, servers = workshop, workshop.servers
+        self._context, servers = context, context.servers
         settings = camera.options.evidence
         assert settings
         self._stored = self.cursor = evidence_progress.position(servers.results, camera)
         """The newest event that has been read."""
         self._renewed = time.monotonic()
-        self._lanes: list[Lane] = [SnapshotLane(servers.queues, camera, workshop.store)]
+        self._queues: list[JobQueue] = [SnapshotQueue(servers.queues, camera, context.store)]
         if length := settings.clip_length:
-            self._lanes.append(ClipLane(servers.queues, camera, workshop.store, length))
-        if settings.annotated and workshop.annotated_store:
-            self._lanes.append(AnnotatedLane(servers.queues, camera, workshop.annotated_store))
-        self._running: dict[Lane, tuple[Job, set[str], Future[None]]] = {}
+            self._queues.append(ClipQueue(servers.queues, camera, context.store, length))
+        if settings.annotated and context.annotated_store:
+            self._queues.append(AnnotatedQueue(servers.queues, camera, context.annotated_store))
+        self._running: dict[JobQueue, tuple[Job, set[str], Future[None]]] = {}
         self._next_warning = -math.inf
         self._buffer_seconds = settings.buffer_seconds
         self._too_old = StreamId()
@@ -56,40 +56,40 @@ class CameraWork:
 
     @property
     def has_room(self) -> bool:
-        return all(len(lane.waiting) < _MAX_WAITING for lane in self._lanes)
+        return all(len(queue.waiting) < _MAX_WAITING for queue in self._queues)
 
     @property
     def is_idle(self) -> bool:
-        return not (self._running or any(lane.waiting for lane in self._lanes))
+        return not (self._running or any(queue.waiting for queue in self._queues))
 
     @property
     def is_running(self) -> bool:
         return bool(self._running)
 
     def receive(self, entries: Sequence[Entry]) -> None:
-        """Queues the next events in the lanes that want them."""
+        """Queues the next events in the queues that want them."""
         message = None
         for entry in entries:
             event, entry_id = decode_event(entry.data), StreamId.parse(entry.id)
-            lanes = [lane for lane in self._lanes if event.run == self.camera.run and lane.wants(event)]
-            is_drawn = any(isinstance(lane, AnnotatedLane) for lane in lanes)
+            queues = [queue for queue in self._queues if event.run == self.camera.run and queue.wants(event)]
+            is_drawn = any(isinstance(queue, AnnotatedQueue) for queue in queues)
             if is_drawn and not (message and message.frame == event.frame):
                 message = self._message_of(event, entry_id)
             received = -math.inf if entry_id < self._too_old else time.monotonic()
-            for lane in lanes:
-                lane.waiting.append(Request(self.cursor, event, received, message))
+            for queue in queues:
+                queue.waiting.append(Request(self.cursor, event, received, message))
             self.cursor = entry_id
 
     def step(self, is_final: bool, may_start: bool = True) -> bool:
         """Starts the jobs that are ready, and stores the position. Returns False if the lease is lost."""
-        for lane in self._lanes:
-            if lane in self._running and self._running[lane][2].done():
-                self._review(lane, *self._running.pop(lane), is_final)
-            if may_start and lane not in self._running and (job := lane.next_job(is_final)):
+        for queue in self._queues:
+            if queue in self._running and self._running[queue][2].done():
+                self._review(queue, *self._running.pop(queue), is_final)
+            if may_start and queue not in self._running and (job := queue.next_job(is_final)):
                 done: set[str] = set()
-                self._running[lane] = job, done, self._workshop.pools[lane.kind].submit(job.run, done)
+                self._running[queue] = job, done, self._context.pools[queue.kind].submit(job.run, done)
         unfinished = [job.requests[0] for job, _, _ in self._running.values()]
-        unfinished += [lane.waiting[0] for lane in self._lanes if lane.waiting]
+        unfinished += [queue.waiting[0] for queue in self._queues if queue.waiting]
         position = min((each.after for each in unfinished), default=self.cursor)
         if position == self._stored and time.monotonic() - self._renewed < _RENEW_SECONDS:
             return True
@@ -99,38 +99,40 @@ class CameraWork:
 
     def close(self) -> None:
         """Closes the files that no job is reading, and gives up the lease."""
-        for lane in self._lanes:
-            if lane not in self._running:
-                lane.close()
+        for queue in self._queues:
+            if queue not in self._running:
+                queue.close()
         self.lease.release()
 
-    def _review(self, lane: Lane, job: Job, done: set[str], future: Future[None], is_final: bool) -> None:
+    def _review(
+        self, queue: JobQueue, job: Job, done: set[str], future: Future[None], is_final: bool
+    ) -> None:
         """Counts what a finished job has stored and missed. What may work later is queued again."""
-        workshop, error = self._workshop, future.exception()
-        workshop.counts["stored"] += len(done)
+        context, error = self._context, future.exception()
+        context.counts["stored"] += len(done)
         lacking = [each for each in job.requests if each.event.event_id not in done]
         if isinstance(error, REDIS_ERRORS):
-            lane.restart(lacking)
+            queue.restart(lacking)
             return
         if isinstance(error, OSError):
-            workshop.trouble = f"Evidence cannot be written: {error.strerror}."
+            context.trouble = f"Evidence cannot be written: {error.strerror}."
             oldest = time.monotonic() - self._buffer_seconds
             if self.camera.live and not is_final:
-                lane.restart([each for each in lacking if each.received > oldest])
+                queue.restart([each for each in lacking if each.received > oldest])
                 lacking = [each for each in lacking if each.received <= oldest]
         elif done:
-            workshop.trouble = ""
+            context.trouble = ""
         # An event about the camera itself need not have a frame.
         missed = [each.event for each in lacking if each.event.id is not None]
-        workshop.counts["missed"] += len(missed)
+        context.counts["missed"] += len(missed)
         if missed and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _WARNING_SECONDS
-            which = self.camera.name, missed[0].event_id, lane.kind
+            which = self.camera.name, missed[0].event_id, queue.kind
             log.warning("%s: the event %s has no %s: %s.", *which, _cause(error))
 
     def _message_of(self, event: EventMessage, entry_id: StreamId) -> FrameMessage | None:
         """Returns the results of an event's frame, which were published with it or before it."""
-        reader, tracks = ResultReader(self._workshop.servers.results), Topic.TRACKS.stream(event.camera)
+        reader, tracks = ResultReader(self._context.servers.results), Topic.TRACKS.stream(event.camera)
         end, count = b"%d" % entry_id.milliseconds, 1
         for _ in range(2):  # The newest frame up to the event tells how far back its own is.
             (entries,) = reader.read_back([(tracks, end)], count)

@@ -17,7 +17,7 @@ from tracklane.pipeline.domain.packets import Segment
 from tracklane.pipeline.outputs.canvas import BgrCanvas
 from tracklane.pipeline.outputs.drawing import Annotator
 from tracklane.pipeline.outputs.evidence.footage import Footage
-from tracklane.pipeline.outputs.evidence.lane import Lane, Located, Request
+from tracklane.pipeline.outputs.evidence.job_queue import JobQueue, Located, Request
 from tracklane.pipeline.outputs.evidence.mp4 import write_clip
 from tracklane.pipeline.outputs.evidence.paths import clip_path, snapshot_path
 from tracklane.pipeline.outputs.evidence.pictures import frames_at
@@ -31,7 +31,7 @@ _MAX_ERROR_SECONDS = 0.02
 _QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 85]
 
 
-class SnapshotLane(Lane):
+class SnapshotQueue(JobQueue):
     """Makes a JPEG of each event's own frame, at full size."""
 
     def wants(self, event: EventMessage) -> bool:
@@ -62,7 +62,7 @@ class SnapshotLane(Lane):
             file.write_bytes(cv2.imencode(".jpg", image, _QUALITY)[1].tobytes())
 
 
-class AnnotatedLane(SnapshotLane):
+class AnnotatedQueue(SnapshotQueue):
     """Makes the pictures of `--snapshots`: one of every event, with its frame's results drawn in."""
 
     takes_main_source = False
@@ -80,7 +80,7 @@ class AnnotatedLane(SnapshotLane):
             super()._save(image, [request])
 
 
-class ClipLane(Lane):
+class ClipQueue(JobQueue):
     """Makes an MP4 from before to after each event. Events whose clips would overlap share one."""
 
     kind = "clip"

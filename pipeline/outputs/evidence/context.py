@@ -9,7 +9,7 @@ from tracklane.pipeline.transport.connection import Servers
 
 
 @dataclass
-class Workshop:
+class EvidenceContext:
     """The servers, folders, threads and counts that the cameras share."""
 
     servers: Servers
@@ -17,7 +17,7 @@ class Workshop:
     annotated_store: FileStore | None
     """The folder of `--snapshots`."""
     pools: Mapping[str, Executor]
-    """The threads for each `Lane.kind`, so that no snapshot waits for a clip."""
+    """The threads for each `JobQueue.kind`, so that no snapshot waits for a clip."""
     counts: dict[str, int]
     """How many events' files were `stored`, and how many `missed`."""
     trouble: str = ""

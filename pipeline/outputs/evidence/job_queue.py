@@ -22,10 +22,6 @@ from tracklane.pipeline.transport.connection import RedisClient
 
 PATIENCE_SECONDS = 6.0
 """How long a live event waits for video or detections that should have come, before it does without."""
-_SNAPSHOT_SPAN_SECONDS = 10.0
-"""Snapshots within this time are made together, so that they share their decoding."""
-_MAX_ERROR_SECONDS = 0.02
-"""In a damaged file, a packet's time may differ this much from the one that its frame was given."""
 _MAX_REQUESTS_PER_JOB = 100
 
 
@@ -53,7 +49,7 @@ class Job(NamedTuple):
     """Adds to the set the ID of each event whose file is there. The others are missed."""
 
 
-class Lane:
+class JobQueue:
     """One camera's requests for one kind of file, in the order of their events."""
 
     kind = "snapshot"
@@ -66,7 +62,7 @@ class Lane:
         self._client, self._camera, self._store = client, camera, store
         self._recorded = None if camera.live else RecordedFootage(camera)
         self._done: set[str] = set()
-        """That of the job that is running. A lane runs one at a time."""
+        """That of the job that is running. A queue runs one at a time."""
 
     def wants(self, event: EventMessage) -> bool:
         raise NotImplementedError
