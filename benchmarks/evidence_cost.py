@@ -49,9 +49,8 @@ def main():
                 cores[who].append(run.cores)
     plain = statistics.median(cores["with a history"])
     for who, each in cores.items():
-        print(
-            f"{who}: {statistics.median(each):.3f} cores, {statistics.median(each) / plain:.3f} of the default"
-        )
+        median = statistics.median(each)
+        print(f"{who}: {median:.3f} cores, {median / plain:.3f} of the default")
 
 
 if __name__ == "__main__":

@@ -51,14 +51,17 @@ class CounterState(Struct, omit_defaults=True):
     """The time of the newest frame."""
     interval: float | None = None
     """The seconds between that frame and the one before."""
+    directions: dict[str, tuple[float, float]] = {}
+    """The step from each line's first point to its second."""
 
 
 class Counter:
     """Turns the positions of tracks into line and zone events, and keeps their totals in `counts`.
 
-    A line or zone that keeps its name keeps its totals, wherever it is moved. A visit to a zone keeps the
-    label with which it began, so that each label's entries and exits match. Shapes are numbered with the
-    lines first, and the arrays have a row for each track, in the order of their IDs.
+    A line or zone that keeps its name keeps its totals, wherever it is moved, unless its `in` becomes its
+    `out`. A visit to a zone keeps the label with which it began, so that each label's entries and exits
+    match. Shapes are numbered with the lines first, and the arrays have a row for each track, in the order of
+    their IDs.
     """
 
     def __init__(
@@ -76,6 +79,8 @@ class Counter:
         self.has_shapes = bool(counting)
         """Whether there is any line or zone to count at."""
         self._packed = PackedShapes.of(shapes)
+        ends = {name: line.points for name, line in shapes.full_lines.items()}
+        self._directions = {name: (x1 - x0, y1 - y0) for name, ((x0, y0), (x1, y1)) in ends.items()}
         self._classes = [frozenset(map(plain_label, shape.classes)) for shape in counting]
 
         self._labels = dict(tracks)
@@ -90,6 +95,10 @@ class Counter:
         """The exit events of tracks that were, when the state was saved, in a zone that has since gone."""
         counts.lines = {name: counts.lines.get(name, {}) for name in self._lines}
         counts.zones = {name: counts.zones.get(name, {}) for name in self._zones}
+        for number, (name, direction) in enumerate(self._directions.items()):
+            if np.dot(direction, saved.directions.get(name, direction)) < 0:
+                counts.lines[name] = {}
+                self._pair_states[:, number, NET_CROSSINGS] *= -1
 
     def save(self) -> CounterState:
         if not self.has_shapes:
@@ -106,6 +115,7 @@ class Counter:
             visit_labels=[(*visit, label) for visit, label in self._visit_labels.items()],
             pts=self._pts,
             interval=self._interval,
+            directions=self._directions,
         )
 
     def begin(self, track_id: int, label: str, first_box: Sequence[float] = ()) -> None:

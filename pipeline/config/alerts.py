@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.manifest import plain_label
-from tracklane.pipeline.config.schedules import read_days, read_duration, read_period
+from tracklane.pipeline.config.schedules import read_days, read_duration, read_period, write_day, write_period
 from tracklane.pipeline.config.sections import named_settings, setting_name
 from tracklane.pipeline.domain.alert_urls import parse_broker, parse_server, signing_key
 from tracklane.pipeline.domain.alerts import (
@@ -64,6 +64,21 @@ def parse_alerts(raw: Any, folder: Path, cameras: Collection[str] = ()) -> tuple
             if camera not in cameras and (hint := suggestion(camera, cameras)):
                 log.warning("The alert %r is for the camera %r, which the file lacks.%s", name, camera, hint)
     return tuple(rules)
+
+
+def write_condition(condition: Condition) -> dict[str, Any]:
+    """Returns a rule's `when` as a configuration file would give it."""
+    settings = {
+        "type": condition.types,
+        "camera": condition.cameras,
+        "name": condition.names,
+        "classes": condition.classes,
+        "direction": condition.directions,
+        "hours": list(map(write_period, condition.hours)),
+        "days": list(map(write_day, condition.days)),
+        "time_zone": condition.time_zone,
+    }
+    return {key: value for key, value in settings.items() if value}
 
 
 def _parse_rule(name: str, raw: Any, folder: Path) -> AlertRule:

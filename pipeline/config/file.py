@@ -150,12 +150,12 @@ def write_config(config: Config) -> tuple[str, list[str]]:
             variable = f"{stem}_PASSWORD" if key == "source" else f"{stem}_PASSWORD_MAIN"
             sources[key], new_variables = without_secrets(source, variable)
             variables += new_variables
-        cameras[name] = sources | _to_dict(replace(section, **sources))  # The sources are first.
+        cameras[name] = sources | settings_of(replace(section, **sources))  # The sources are first.
 
     file: dict[str, Any] = {"version": CONFIG_VERSION}
     if config.model:
         file["model"] = config.model
-    if defaults := _to_dict(config.defaults):
+    if defaults := settings_of(config.defaults):
         file["defaults"] = defaults
     file["cameras"] = cameras
     return yaml.safe_dump(file, sort_keys=False, allow_unicode=True, width=10**6), variables
@@ -201,7 +201,7 @@ def _with_model_located(options: Options, folder: Path) -> Options:
     return replace(options, model=locate_model(options.model, folder))
 
 
-def _to_dict(section: CameraOptions) -> dict[str, Any]:
+def settings_of(section: CameraOptions) -> dict[str, Any]:
     """Returns a section as plain dictionaries and lists, without the settings that have their defaults."""
     settings = msgspec.json.decode(msgspec.json.encode(section), type=dict[str, Any])
     settings.get("evidence", {}).pop("annotated", None)

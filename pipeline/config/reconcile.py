@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -117,10 +117,21 @@ def check_running(
         check_models(cameras, None, here=False)
 
 
-def run_defaults(servers: Servers, camera: Camera) -> CameraOptions:
-    """The default options of the run that serves a camera, which are empty if no run does."""
-    runs = (run for run in heartbeats.working(servers.queues, "run") if camera.owner in (None, run.id))
+def run_defaults(servers: Servers, camera: Camera | None) -> CameraOptions:
+    """The default options of the run that serves a camera, or would serve a new one. Empty without a run."""
+    owner = camera and camera.owner
+    runs = (run for run in heartbeats.working(servers.queues, "run") if owner in (None, run.id))
     return next((run.defaults for run in runs), CameraOptions())
+
+
+def served_model(servers: Servers, camera: Camera | None) -> Manifest | None:
+    """Returns a camera's model, or for None the default model, if an inference worker serves it."""
+    name = camera and camera.options.over(run_defaults(servers, camera)).model
+    for worker in heartbeats.working(servers.queues, "inference"):
+        model = worker.named_models.get(name) if name else worker.default_model
+        if model and not (camera and camera.owner not in (None, worker.owner)):
+            return model.manifest
+    return None
 
 
 def check_drawn(servers: Servers, camera: Camera, shapes: Shapes) -> None:
@@ -131,8 +142,15 @@ def check_drawn(servers: Servers, camera: Camera, shapes: Shapes) -> None:
 
 
 def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
-    """Checks and adds a camera that belongs to no run and no file, for `camera add` or the web view."""
-    (camera,) = cameras_of({name: section}, here=False)
+    """Checks and adds a camera that belongs to no run and no file."""
+    Registry(servers.results).add(checked_camera(servers, name, section))
+
+
+def checked_camera(
+    servers: Servers, name: str, section: CameraSection, listed: Mapping[str, Camera] | None = None
+) -> Camera:
+    """Returns a shared camera that the running pipeline can serve. `listed` is as for `cameras_of`."""
+    (camera,) = cameras_of({name: section}, listed, here=False)
     check_running(servers, [camera.with_defaults(run_defaults(servers, camera))])
     if exceeds_retention(camera):
         log.warning(
@@ -141,7 +159,7 @@ def add_by_command(servers: Servers, name: str, section: CameraSection) -> None:
             camera.expected_frames,
             KEEP_UNREAD,
         )
-    Registry(servers.results).add(camera)
+    return camera
 
 
 def apply_config(servers: Servers, config: Config) -> list[str]:
@@ -193,14 +211,22 @@ def reconcile_cameras(registry: Registry, cameras: Sequence[Camera], owner: str 
             changes.append(f"Removed {name}.")
     for name, camera in wanted.items():
         before = listed.get(name)
-        if before and camera.as_update_of(before) == before:
-            continue
-        if before and _can_carry_on(before, camera):
-            registry.update(before, camera)
-        else:
-            registry.add(replace(camera, ended=False), may_replace=may_replace)
-        changes.append(f"{'Changed' if before else 'Added'} {name}.")
+        if redefine(registry, before, camera, may_replace):
+            changes.append(f"{'Changed' if before else 'Added'} {name}.")
     return changes
+
+
+def redefine(
+    registry: Registry, before: Camera | None, camera: Camera, may_replace: Callable[[Camera], bool]
+) -> bool:
+    """Lists `camera` in place of `before`, without a restart if possible. Returns whether they differ."""
+    if before and camera.as_update_of(before) == before:
+        return False
+    if before and _can_carry_on(before, camera):
+        registry.update(before, camera)
+    else:
+        registry.add(replace(camera, ended=False), may_replace=may_replace)
+    return True
 
 
 def _can_carry_on(before: Camera, camera: Camera) -> bool:

@@ -40,6 +40,17 @@ def read_duration(text: str) -> float:
     raise UserError(f"is a time of up to {_MAX_DAYS} days, such as 30s, 5m or 2h, and not {text!r}.")
 
 
+def write_period(period: tuple[int, int]) -> str:
+    """Returns the text that `read_period` reads as this period."""
+    clocks = (f"{each // 3600:02}:{each // 60 % 60:02}:{each % 60:02}" for each in period)
+    return "-".join(clock.removesuffix(":00") for clock in clocks)
+
+
+def write_day(day: int) -> str:
+    """Returns a weekday as `mon`, `tue` and so on."""
+    return _DAYS[day][:3]
+
+
 def _read_clock(text: str) -> int | None:
     if not (found := _CLOCK.fullmatch(text)):
         return None

@@ -9,15 +9,17 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tracklane.pipeline.domain.messages import EventMessage
-from tracklane.pipeline.domain.redaction import URL
+from tracklane.pipeline.domain.redaction import HIDDEN, URL
 from tracklane.pipeline.domain.sources import expand, fill_variables
 
 MAX_DESTINATIONS = 200
 """The limit on all rules' destinations together. Each takes a thread and a connection to Redis."""
 GROUP_PREFIX = "tracklane-alert-"
 """Starts the name of each destination's consumer group. A recording does not wait for such a group."""
+SAVED_GROUP = "-saved"
 WEBHOOK_SCHEMES, MQTT_SCHEMES = ("http", "https"), ("mqtt", "mqtts")
 
 _ZONE_FIELDS = ("label", "name")
@@ -100,6 +102,20 @@ class AlertRule(Struct, frozen=True, kw_only=True):
     """The key that signs the webhooks' requests, which may be `${VARIABLE}`."""
     cooldown: float = 0.0
     """The least seconds between two alerts of one camera, type of event and shape."""
+    created: int = 0
+    """When it was first saved through the HTTP API, in microseconds on Redis's clock. 0 in a file."""
+    changed: int = 0
+    """When it was last saved in that way."""
+
+    @property
+    def group_suffix(self) -> str:
+        """Ends the names of its consumer groups, so that a saved rule never takes over another's."""
+        return f"{SAVED_GROUP}{self.created}" if self.created else ""
+
+    def without_secrets(self) -> "AlertRule":
+        """Returns a copy that may be shown. Its destinations are only schemes, and keep their names."""
+        schemes = (scheme_of(url) or scheme_of(_filled_in(url)) for url in self.to)
+        return replace(self, to=tuple(f"{each}://" for each in schemes), secret=self.secret and HIDDEN)
 
 
 class Destination(NamedTuple):
@@ -140,9 +156,13 @@ def destinations_of(rules: Iterable[AlertRule]) -> Iterator[Destination]:
             server = f"{scheme} {_server_of(url)}"
             seen.update([scheme, server])
             name = f"alert {rule.name} ({scheme}{f' {seen[scheme]}' if seen[scheme] > 1 else ''})"
-            yield Destination(
-                rule, url, name, f"{GROUP_PREFIX}{rule.name}-{digest(server, seen[server])[:8]}"
-            )
+            group = f"{GROUP_PREFIX}{rule.name}-{digest(server, seen[server])[:8]}{rule.group_suffix}"
+            yield Destination(rule, url, name, group)
+
+
+def saved_suffix(group: str) -> str:
+    """Returns the `group_suffix` of the rule that has this consumer group."""
+    return found[0] if (found := re.search(rf"{SAVED_GROUP}\d+$", group)) else ""
 
 
 def scheme_of(url: str) -> str:

@@ -110,6 +110,13 @@ class Camera(Struct, frozen=True, kw_only=True):
     """Whether it is a recording that has been processed to its end."""
     restarts: int = 0
     """How often it has started again because Redis lost its state."""
+    first_added: int = 0
+    """Its first `added`, if a removed camera had its name before. Its events' numbers are above this."""
+
+    @property
+    def is_given(self) -> bool:
+        """Whether a command line or a configuration file defines it, and would undo any other change."""
+        return bool(self.owner or self.configured)
 
     @property
     def all_shapes(self) -> Shapes:
@@ -122,8 +129,9 @@ class Camera(Struct, frozen=True, kw_only=True):
         return self.added / 1e6 if self.start_time is None else self.start_time
 
     def as_update_of(self, listed: "Camera") -> "Camera":
-        """Returns this definition with the `added`, `run`, `drawn` and `restarts` of the `listed` camera."""
-        return replace(self, added=listed.added, run=listed.run, drawn=listed.drawn, restarts=listed.restarts)
+        """Returns this definition with the registry's fields of the `listed` camera, except for `ended`."""
+        kept = "added", "run", "drawn", "restarts", "first_added"
+        return replace(self, **{name: getattr(listed, name) for name in kept})
 
     def with_defaults(self, defaults: CameraOptions) -> "Camera":
         """Returns this camera with its unset options taken from `defaults`."""

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from tracklane.pipeline.domain.alerts import DeliveryCounts
+from tracklane.pipeline.domain.alerts import AlertRule, DeliveryCounts
 from tracklane.pipeline.domain.cameras import CameraOptions
 from tracklane.pipeline.domain.histogram import Histogram
 
@@ -92,6 +92,10 @@ class OutputsHeartbeat(WorkerHeartbeat, kw_only=True, tag="outputs"):
 
     history: str = ""
     """The history's path, or its URL without the password. Empty if the worker keeps none."""
+    folder: str = ""
+    """`OutputSettings.folder`, which holds the evidence."""
+    rules: list[AlertRule] = []
+    """The alert rules of its configuration file, without their secrets."""
     troubles: dict[str, str] = {}
     """Why each output is failing, by its name. The text is empty for one that works."""
     alerts: dict[str, DeliveryCounts] = {}

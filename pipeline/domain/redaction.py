@@ -22,6 +22,8 @@ _SECRET_PARAMETER = re.compile(
     re.IGNORECASE,
 )
 """Matches a secret in a path or query, with its value as group 1. An SRT `streamid` with a colon is one."""
+_SERVER = re.compile(r"\A([^/]*)://(?:[^/?#]*@)?([^/?#]*)")
+"""Matches the scheme, and the host with its port, in a URL whose password is hidden."""
 _HOST = r"(?:\[[^\]]*\]|(?!(?:admin|root):)[^:/?#,]*)(?::(?:\d{1,5}|\$\{\w+\}))?"
 _HOSTS = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|\Z)")
 """Matches the start of an address that is only hosts and ports. `admin:` and `root:` are user names."""
@@ -50,6 +52,20 @@ def redact(source: str) -> str:
     for start, end in reversed(secret_spans(source)):
         source = source[:start] + HIDDEN + source[end:]
     return source
+
+
+def unredact(edited: str, source: str) -> str | None:
+    """Returns an edited copy of `redact(source)` with the passwords put back.
+
+    Returns None if that would send them to another server, or if they cannot be matched with their places.
+    """
+    if HIDDEN not in edited:
+        return edited
+    secrets, parts = [source[start:end] for start, end in secret_spans(source)], edited.split(HIDDEN)
+    if len(parts) != len(secrets) + 1 or _SERVER.findall(edited) != _SERVER.findall(redact(source)):
+        return None
+    filled = "".join(part + secret for part, secret in zip(parts, [*secrets, ""], strict=True))
+    return filled if redact(filled) == edited else None
 
 
 def secret_spans(source: str) -> list[tuple[int, int]]:

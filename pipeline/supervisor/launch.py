@@ -124,6 +124,7 @@ def launch(
         if monitor:
             monitor.servers = supervisor.servers
             monitor.snapshot = lambda: supervisor.latest
+            monitor.outputs = lambda: supervisor.outputs
             monitor.trouble = supervisor.trouble
             monitor.covered = supervisor.read_cameras
             say(monitor_addresses(monitor))

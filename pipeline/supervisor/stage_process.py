@@ -11,7 +11,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
@@ -29,6 +29,9 @@ from tracklane.pipeline.supervisor.settings import StageSettings
 from tracklane.pipeline.supervisor.startup import monitor_addresses, open_monitor, warn_if_pictures_reach_disk
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers, Unreachable
 from tracklane.pipeline.transport.statuses import with_statuses
+
+if TYPE_CHECKING:
+    from tracklane.pipeline.web.server import Monitor
 
 _RECONNECT_SECONDS = 0.5
 
@@ -68,7 +71,7 @@ def run_stage(settings: StageSettings, say: Callable[[str], None]) -> NoReturn:
     elif settings.role == "tracker":
         stage = _open_tracker(servers, assignment)
     else:
-        stage = _open_outputs(servers, assignment, settings)
+        stage = _open_outputs(servers, assignment, settings, monitor)
 
     worker = Worker(stage, servers)
     if monitor:
@@ -155,12 +158,17 @@ def _open_tracker(servers: Servers, assignment: Assignment) -> Stage:
     return TrackerStage(servers, assignment.scope, assignment.packs_log)
 
 
-def _open_outputs(servers: Servers, assignment: Assignment, settings: StageSettings) -> Stage:
+def _open_outputs(
+    servers: Servers, assignment: Assignment, settings: StageSettings, monitor: "Monitor | None"
+) -> Stage:
     from tracklane.pipeline.stages.outputs.stage import OutputsStage  # noqa: PLC0415
 
     def load() -> OutputSettings:
         config = load_config(settings.config) if settings.config else Config()
-        return output_settings(config, settings.history, settings.out, settings.state_dir)
+        outputs = output_settings(config, settings.history, settings.out, settings.state_dir)
+        if monitor:
+            monitor.outputs = lambda: outputs
+        return outputs
 
     open_stage = functools.partial(OutputsStage, servers, assignment.scope)
     if settings.config and not assignment.outputs:

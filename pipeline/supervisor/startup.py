@@ -19,7 +19,7 @@ def open_monitor(host: str, port: int | None) -> "Monitor | None":
     # Flask is slow to import, and most processes serve nothing.
     from tracklane.pipeline.web.server import Monitor  # noqa: PLC0415
 
-    return Monitor(host, port, os.environ.get("TRACKLANE_TOKEN"))
+    return Monitor(host, port, os.environ.get("TRACKLANE_TOKEN"), os.environ.get("TRACKLANE_VIEW_TOKEN"))
 
 
 def monitor_addresses(monitor: "Monitor") -> str:

@@ -92,7 +92,7 @@ class Supervisor:
         self._watch: ConfigWatch | None = None
         if plan.config and not plan.finite:
             self._watch = ConfigWatch(plan.config, self.servers, self._heartbeat)
-        self._outputs = plan.outputs(plan.config.first if plan.config else Config())
+        self.outputs = plan.outputs(plan.config.first if plan.config else Config())
         self._alerts_since = self._cameras.began
         self._frames_detected = 0
         self._frames_left = math.inf
@@ -161,7 +161,7 @@ class Supervisor:
         """The `Assignment` for this run's workers of one stage, as JSON for their standard input."""
         model = self._heartbeat.default_model
         workers = sum(1 for each in self._plan.workers if each.role == role)
-        outputs = replace(self._outputs, since=self._cameras.began, alerts_since=self._alerts_since)
+        outputs = replace(self.outputs, since=self._cameras.began, alerts_since=self._alerts_since)
         assignment = Assignment(
             results_url=self._redis.results_url,
             queue_url=self._redis.queue_url,
@@ -175,8 +175,8 @@ class Supervisor:
     def _step(self) -> None:
         for server in self._redis.processes:
             server.keep_alive()
-        if self._watch and (outputs := self._plan.outputs(self._watch.applied)) != self._outputs:
-            self._outputs = outputs
+        if self._watch and (outputs := self._plan.outputs(self._watch.applied)) != self.outputs:
+            self.outputs = outputs
             with contextlib.suppress(*REDIS_ERRORS):
                 self._alerts_since = now_microseconds(self.servers.results)
             for child in self._named("outputs"):

@@ -28,6 +28,8 @@ CAPACITY = 2000
 ENTRIES_PER_READ = 32
 # Workers delete a camera's queues when it goes. This clears up after a camera that went while none ran.
 _KEEP_SECONDS = 86400
+_NEWEST_RESULT_SECONDS = 90
+"""For how long the web view can look at a result. A still scene has one a minute."""
 
 # KEYS are `_Keys`, then the two keys of preview interest. ARGV is the token, the message and the position.
 _SEND = f"""{FENCE}
@@ -43,10 +45,10 @@ else
 end
 redis.call('EXPIRE', KEYS[2], '{_KEEP_SECONDS}')
 local answered, interest = {{}}, 0
-if redis.call('EXISTS', KEYS[4], KEYS[5], KEYS[6]) > 0 then
+if redis.call('EXISTS', KEYS[4], KEYS[6], KEYS[7]) > 0 then
     answered = redis.call('LRANGE', KEYS[4], 0, -1)
     redis.call('DEL', KEYS[4])
-    interest = math.max(redis.call('EXISTS', KEYS[5]), 2 * redis.call('EXISTS', KEYS[6]))
+    interest = math.max(redis.call('EXISTS', KEYS[6]), 2 * redis.call('EXISTS', KEYS[7]))
 end
 return {{accepted and 1 or 0, length, answered, interest}}
 """
@@ -57,6 +59,10 @@ if redis.call('EXISTS', KEYS[3]) == 0 then return end
 redis.call('XADD', KEYS[2], '*', 'm', ARGV[1])
 if ARGV[2] ~= '' then redis.call('RPUSH', KEYS[4], ARGV[2]) end
 for n = 2, 4 do redis.call('EXPIRE', KEYS[n], '{_KEEP_SECONDS}') end
+if ARGV[3] == '' then
+    redis.set_repl(redis.REPL_NONE)
+    redis.call('SET', KEYS[5], ARGV[1], 'EX', {_NEWEST_RESULT_SECONDS})
+end
 """
 
 
@@ -81,10 +87,11 @@ class _Keys(NamedTuple):
     position: str
     """Holds the decoder's `Position`. It exists for as long as the camera wants results."""
     answered: str
+    newest_result: str
 
     @classmethod
     def of(cls, camera: str, added: int) -> "_Keys":
-        spellers = keys.decoder_lease, keys.inbox, keys.decoder_position, keys.answered
+        spellers = keys.decoder_lease, keys.inbox, keys.decoder_position, keys.answered, keys.newest_result
         return cls(*(spell(camera, added) for spell in spellers))
 
 
@@ -117,6 +124,11 @@ class Inbox:
         """Returns the newest frame that any decoder has sent."""
         stored = self._client.get(self._keys.position)
         return msgspec.msgpack.decode(stored, type=Position) if stored else Position()
+
+    def newest_result(self) -> InferenceResult | None:
+        """Returns all that the detector last found, if that was lately."""
+        stored = self._client.get(self._keys.newest_result)
+        return msgspec.msgpack.decode(stored, type=InferenceResult) if stored else None
 
     def newest_id(self) -> StreamId | None:
         entries = self._client.xrevrange(self.key, count=1)
@@ -193,4 +205,5 @@ class ResultSender:
         self._send(_Keys.of(camera.name, camera.added), result, b"")
 
     def _send(self, camera_keys: _Keys, result: InferenceResult, answered: bytes) -> None:
-        checked(call_all(self._client, self._script, [(camera_keys, [encode(result), answered])]))
+        arguments = encode(result), answered, "audit" if result.audit else ""
+        checked(call_all(self._client, self._script, [(camera_keys, arguments)]))

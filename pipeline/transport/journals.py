@@ -1,12 +1,20 @@
 """Reads the cameras' journals, which are queues: an entry is deleted once the history has it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.batching import Command, checked, execute_all
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.group_member import GroupMember
-from tracklane.pipeline.transport.reader import Batch, ResultReader, Stream, Topic
+from tracklane.pipeline.transport.reader import (
+    Batch,
+    Entry,
+    ResultReader,
+    Stream,
+    Topic,
+    after,
+    parse_entries,
+)
 
 GROUP = "tracklane-history"
 _KEYS_PER_SCAN = 1000
@@ -47,6 +55,22 @@ class JournalReader:
     def leave(self) -> None:
         """Hands what is not confirmed back to the other consumers."""
         self._member.leave()
+
+
+def peek(
+    client: RedisClient, cursors: Mapping[str, bytes | None], count: int
+) -> Iterator[tuple[bytes | None, list[Entry]]]:
+    """Yields for each camera the ID of its oldest entry, and its newest `count` entries after the cursor.
+
+    It takes no entry from the history's workers.
+    """
+    pipeline = client.pipeline(transaction=False)
+    for camera, cursor in cursors.items():
+        key = _stream_of(camera).key
+        pipeline.xrange(key, count=1).xrevrange(key, min=after(cursor) if cursor else "-", count=count)
+    replies = pipeline.execute()
+    for oldest, newest in zip(replies[::2], replies[1::2], strict=True):
+        yield oldest[0][0] if oldest else None, parse_entries(reversed(newest))
 
 
 def _stream_of(camera: str) -> Stream:

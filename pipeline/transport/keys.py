@@ -18,6 +18,8 @@ CAMERAS_EPOCH = "tracklane:{tracklane:cameras}:epoch"
 RESTORED_EPOCHS = "tracklane:{tracklane:cameras}:restored"
 ALERT_RULES = "tracklane:alerts:rules"
 """A digest of a fleet's alert rules, and the time at which it took them up."""
+SAVED_ALERTS = "tracklane:alerts:saved"
+"""A hash of the alert rules that were made through the HTTP API, by name."""
 
 
 def _of_camera(camera: str, part: str) -> str:
@@ -95,6 +97,11 @@ def decoder_position(camera: str, added: int) -> str:
 def answered(camera: str, added: int) -> str:
     """A list of the frames whose inference results have arrived since the decoder last looked."""
     return _of_camera(camera, f"answered:{added}")
+
+
+def newest_result(camera: str, added: int) -> str:
+    """A copy of the newest inference result, from which the web view shows what was rejected."""
+    return _of_camera(camera, f"newest-result:{added}")
 
 
 def decoder_lease(camera: str, added: int) -> str:

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _KEYS = keys.CAMERA_NAMES, keys.CAMERAS, keys.CAMERAS_REVISION, keys.CAMERAS_EPOCH, keys.RESTORED_EPOCHS
 _NAMES = "local names, cameras, revision, epoch, restored = unpack(KEYS)"
+_FORGOTTEN = b"next"
+"""Stands in a removed camera's state for the `first_added` of the next camera of that name."""
 _CHANGED = "redis.call('SET', revision, table.concat(redis.call('TIME'), '.'))"
 
 # Returns the epoch, the revision, and the cameras unless the caller has that revision. The epoch is a random
@@ -128,11 +130,15 @@ class Registry:
     def draw(self, listed: Camera, change: Callable[[Shapes], Shapes]) -> None:
         """Changes the shapes that were drawn on a camera in the web view.
 
-        They come back with the next camera of that name, unless this one is removed with `forget`.
+        They come back with the next camera of that name, unless this one is removed with `forget`. The shapes
+        that came with a camera count as drawn too, unless it `is_given`.
         """
 
         def drawn_on(old: Camera) -> Camera:
-            new = replace(old, drawn=change(old.drawn))
+            if old.is_given:
+                new = replace(old, drawn=change(old.drawn))
+            else:
+                new = replace(old, shapes=Shapes(), drawn=change(old.all_shapes))
             new.all_shapes.checked()
             self._keep_drawn(new)
             return new
@@ -148,7 +154,7 @@ class Registry:
     def forget(self, name: str) -> None:
         """Removes a camera with what was drawn on it. Its results stay."""
         self.remove(self.find(name))
-        self._client.hdel(keys.state(name), "drawn")
+        self._client.hset(keys.state(name), mapping={"drawn": "", "first_added": _FORGOTTEN})
 
     def remove(self, camera: Camera) -> None:
         """Removes a camera from the list. Its results and what was drawn on it stay."""
@@ -167,8 +173,11 @@ class Registry:
         open_state(self._client, camera.name)
         if camera.drawn:
             self._keep_drawn(camera)
-        drawn = msgspec.json.decode(self._client.hget(keys.state(camera.name), "drawn") or "{}", type=Shapes)
-        return replace(camera, added=added, run=run, drawn=drawn)
+        stored, first_added = self._client.hmget(keys.state(camera.name), "drawn", "first_added")
+        if first_added == _FORGOTTEN:
+            self._client.hset(keys.state(camera.name), "first_added", first_added := added)
+        drawn = msgspec.json.decode(stored or "{}", type=Shapes)
+        return replace(camera, added=added, run=run, drawn=drawn, first_added=int(first_added or 0))
 
     def _keep_drawn(self, camera: Camera) -> None:
         self._client.hset(keys.state(camera.name), "drawn", msgspec.json.encode(camera.drawn))

@@ -134,6 +134,12 @@ def with_statuses(client: RedisClient, cameras: Sequence[Camera]) -> list[tuple[
     return list(zip(cameras, read_statuses(client, cameras), strict=True))
 
 
+def seconds_since_commit(client: RedisClient, cameras: Sequence[Camera]) -> list[float]:
+    """Returns for how long each camera has had no news, by Redis's clock. It is up to a second too low."""
+    replies, now = _read_state(client, cameras, "committed"), now_microseconds(client) / 1e6
+    return [max(0.0, now - int(committed) - 1) if committed else 0.0 for (committed,) in replies]
+
+
 def _read_state(client: RedisClient, cameras: Sequence[Camera], *fields: str) -> list[list[bytes | None]]:
     return checked(execute_all(client, [("HMGET", keys.state(camera.name), *fields) for camera in cameras]))
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 
 import av
@@ -35,7 +35,7 @@ _PAST_END_SECONDS = 0.5
 """A time this far after the last frame's still means that frame."""
 
 
-def frames_until(camera: Camera, seconds: float, lead_in: float = 0.0) -> Iterator[Frame]:
+def frames_until(camera: Camera, seconds: float, lead_in: float = 0.0) -> Generator[Frame, None, None]:
     """Yields a recording's frames up to the one that shows at `seconds`, from at least `lead_in` before it.
 
     In a folder, only the file that holds that time is read. Raises `VideoError` if there is no such frame.
@@ -58,7 +58,7 @@ def frames_until(camera: Camera, seconds: float, lead_in: float = 0.0) -> Iterat
         raise VideoError(f"it has no frame at {seconds:g} s: the last before that is at {last.pts:.2f} s")
 
 
-def live_frames(camera: Camera, seconds: float = 0.0) -> Iterator[Frame]:
+def live_frames(camera: Camera, seconds: float = 0.0) -> Generator[Frame, None, None]:
     """Yields a live camera's first frame, and those of the next `seconds`. Raises `UserError` if it fails."""
     stop = threading.Event()
     try:

@@ -1,10 +1,12 @@
-"""Decides who may use the web view and the API."""
+"""Decides who may use the web view and the API, and who may only look."""
 
 import contextlib
 import ipaddress
 import secrets
 from collections.abc import Collection
-from urllib.parse import urlsplit
+from datetime import timedelta
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 import flask
 from flask import request
@@ -12,44 +14,71 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import Forbidden, Unauthorized
 
 _COOKIE = "tracklane-token"
+_COOKIE_AGE = timedelta(days=30)
+_SIGN_IN_FILES = "/static/base.css", "/static/icon.svg"
 _SECURITY_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob:; media-src 'self' blob:; "
+    "frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
 
 
-def require_auth(app: flask.Flask, host: str, token: str | None, public_endpoints: Collection[str]) -> None:
+class Tokens(NamedTuple):
+    """The secrets that open a server. One without an `operator` token listens on loopback, and is open."""
+
+    operator: str | None = None
+    viewer: str | None = None
+    """Lets its holder look, but change nothing."""
+
+    def find(self, *given: str | None) -> str | None:
+        """Returns the first of the `given` texts that is one of the tokens."""
+        texts = (text.strip() for text in given if text)
+        return next((text for text in texts if any(_equals(text, token) for token in self)), None)
+
+
+def may_change() -> bool:
+    """Returns whether this request's caller may do more than look."""
+    return bool(flask.g.get("may_change"))
+
+
+def require_operator() -> None:
+    if not may_change():
+        raise Forbidden("This token can only look. Sign in with the other one to change anything.")
+
+
+def require_auth(app: flask.Flask, host: str, tokens: Tokens, public_endpoints: Collection[str]) -> None:
     """Makes `app` check each request, and add security headers to each response.
 
-    A request needs the `token`, unless it is for one of the `public_endpoints`. A server without a token
-    listens on loopback, and refuses only cross-site API requests and unknown host names (DNS rebinding).
+    A request needs one of the `tokens`, unless it is for one of the `public_endpoints`. A server without any
+    refuses only cross-site API requests and unknown host names (DNS rebinding).
     """
-
-    def is_token(given: str | None) -> bool:
-        return bool(token and given and secrets.compare_digest(given.encode(), token.encode()))
 
     @app.before_request
     def check() -> ResponseReturnValue | None:
-        if request.endpoint in public_endpoints:
+        if request.endpoint in public_endpoints or request.path in _SIGN_IN_FILES:
             return None
-        if request.path.startswith("/api/") and _is_from_another_site():
+        only_reads = request.method in ("GET", "HEAD")
+        if (request.path.startswith("/api/") or not only_reads) and _is_from_another_site():
             raise Forbidden("Other sites may not use this API.")
-        if not token:
+        if not tokens.operator:
             # DNS rebinding: another site could point its own name at loopback, and so pass for this one.
             name = urlsplit(f"//{request.host}").hostname or ""
             if not _is_loopback(name) and name != host.lower():
                 raise Forbidden("Use localhost as the host name, or set TRACKLANE_TOKEN.")
+            flask.g.may_change = True
             return None
-        if request.path == "/" and is_token(request.args.get("token")):
-            # A redirect would not carry the cookie when the link was followed from another site.
-            response = app.send_static_file("index.html")
-            response.set_cookie(_cookie_name(), token, httponly=True, samesite="Strict")
-            return response
+        if request.path == "/" and (not only_reads or "token" in request.args):
+            return _sign_in(app, tokens)
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not (is_token(bearer) or is_token(request.cookies.get(_cookie_name()))):
-            raise Unauthorized("Open /?token=TOKEN, or send the header `Authorization: Bearer TOKEN`.")
+        if not (token := tokens.find(bearer, request.cookies.get(_cookie_name()))):
+            if request.path == "/":
+                return _sign_in_form(was_refused=False)
+            raise Unauthorized("Sign in at /, or send the header `Authorization: Bearer TOKEN`.")
+        flask.g.may_change = token == tokens.operator
+        if not only_reads:
+            require_operator()
         return None
 
     @app.after_request
@@ -57,6 +86,36 @@ def require_auth(app: flask.Flask, host: str, token: str | None, public_endpoint
         response.headers.update(_SECURITY_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
+
+
+def _sign_in(app: flask.Flask, tokens: Tokens) -> ResponseReturnValue:
+    """Answers the form, its `sign_out` button, or a link with a token."""
+    if "sign_out" in request.form:
+        response = flask.make_response(flask.redirect(".", 303))
+        response.delete_cookie(_cookie_name())
+        return response
+    # In a link that was typed, a `+` or `&` is part of the token, and a `%` may be.
+    typed = request.query_string.decode(errors="replace").partition("token=")[2]
+    if not (
+        token := tokens.find(request.form.get("token"), request.args.get("token"), unquote(typed), typed)
+    ):
+        return _sign_in_form(was_refused=True)
+    # A redirect would not carry the cookie when a link was followed from another site.
+    response = flask.make_response(
+        flask.redirect(".", 303) if request.form else app.send_static_file("index.html")
+    )
+    response.set_cookie(_cookie_name(), token, max_age=_COOKIE_AGE, httponly=True, samesite="Strict")
+    return response
+
+
+def _sign_in_form(was_refused: bool) -> ResponseReturnValue:
+    return flask.render_template("sign-in.html", was_refused=was_refused), 401
+
+
+def _equals(given: str, token: str | None) -> bool:
+    return bool(
+        token and secrets.compare_digest(given.encode(errors="replace"), token.encode(errors="replace"))
+    )
 
 
 def _cookie_name() -> str:

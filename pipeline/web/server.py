@@ -5,7 +5,8 @@ import logging
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 import flask
 from flask.typing import ResponseReturnValue
@@ -16,13 +17,13 @@ from werkzeug.exceptions import HTTPException, ServiceUnavailable
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.cluster.fleet import FleetStatus
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.domain.status import Status
 from tracklane.pipeline.domain.track_ids import SHORT_IDS
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, Servers
 from tracklane.pipeline.transport.registry import Registry, UnknownCamera
 from tracklane.pipeline.transport.statuses import with_statuses
-from tracklane.pipeline.web.api import make_api
-from tracklane.pipeline.web.auth import require_auth
+from tracklane.pipeline.web.auth import Tokens, require_auth
 from tracklane.pipeline.web.metrics import Collector
 
 MAX_BODY_BYTES = 2**20
@@ -37,8 +38,11 @@ class Monitor:
     public attributes later, when the pipeline is up.
     """
 
-    def __init__(self, host: str, port: int, token: str | None) -> None:
-        """Starts to listen. On an address other than loopback, it makes up a `token` if given none."""
+    def __init__(self, host: str, port: int, token: str | None, view_token: str | None = None) -> None:
+        """Starts to listen. Given no `token`, it makes one up beyond loopback, or beside a `view_token`."""
+        token, view_token = (each and each.strip() for each in (token, view_token))
+        if token and token == view_token:
+            raise UserError("TRACKLANE_VIEW_TOKEN must differ from TRACKLANE_TOKEN.")
         self.servers: Servers | None = None
         self.snapshot: Callable[[], FleetStatus] = FleetStatus
         """Gives the cameras and workers that `/metrics` reports on."""
@@ -48,6 +52,8 @@ class Monitor:
         """Gives the cameras that `/healthz` answers for."""
         self.is_hung: Callable[[], bool] = lambda: False
         """Tells `/livez` whether the process should be restarted."""
+        self.outputs: Callable[[], OutputSettings | None] = lambda: None
+        """Gives the settings that say where the history and the evidence are, if this process has them."""
         try:
             listener = socket.create_server(
                 (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -59,14 +65,48 @@ class Monitor:
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.view_url = self.url
         """The link to show the user, with the token if that was made up."""
-        if not token and not ipaddress.ip_address(address).is_loopback:
+        if not token and (view_token or not ipaddress.ip_address(address).is_loopback):
             token = secrets.token_urlsafe(18)
             self.view_url += f"/?token={token}"
 
         logging.getLogger("waitress").setLevel(logging.CRITICAL)
-        options = {"threads": _THREADS, "max_request_body_size": MAX_BODY_BYTES, "asyncore_use_poll": True}
-        server = create_server(self._make_app(host, token), sockets=[listener], **options)  # type: ignore[arg-type]
+        self._host, self._tokens = host, Tokens(token, view_token)
+        self._app, self._api_lock = self._make_app(), threading.Lock()
+        self._api_app: flask.Flask | None = None
+        server = create_server(
+            self._dispatch,
+            sockets=[listener],
+            threads=_THREADS,
+            max_request_body_size=MAX_BODY_BYTES,
+            asyncore_use_poll=True,
+            channel_request_lookahead=1,  # It lets a request see that its caller has gone.
+        )
         threading.Thread(target=server.run, daemon=True).start()
+
+    def _dispatch(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        app = self._api() if environ["PATH_INFO"].startswith("/api/") else self._app
+        return app(environ, start_response)
+
+    def _api(self) -> flask.Flask:
+        """The API's application. It loads the history's libraries, which metrics alone do not need."""
+        with self._api_lock:
+            if not self._api_app:
+                from tracklane.pipeline.web.api import add_api  # noqa: PLC0415
+                from tracklane.pipeline.web.site import Site  # noqa: PLC0415
+
+                app = self._guarded_app()
+                add_api(app, Site(self._connected, lambda: self.outputs(), bool(self._tokens.operator)))
+                self._api_app = app
+            return self._api_app
+
+    def _guarded_app(self) -> flask.Flask:
+        app = flask.Flask(__name__)
+        require_auth(
+            app, self._host, self._tokens, public_endpoints={"metrics", "healthz", "readyz", "livez"}
+        )
+        for error_type in (HTTPException, UserError, *REDIS_ERRORS):
+            app.register_error_handler(error_type, _error_response)
+        return app
 
     def _connected(self) -> Servers:
         if not self.servers:
@@ -79,10 +119,8 @@ class Monitor:
         cameras = [camera for camera in Registry(client).cameras().values() if not camera.owner]
         return with_statuses(client, cameras)
 
-    def _make_app(self, host: str, token: str | None) -> flask.Flask:
-        app = flask.Flask(__name__)
-        require_auth(app, host, token, public_endpoints={"metrics", "healthz", "readyz", "livez"})
-        app.register_blueprint(make_api(self._connected, bool(token)), url_prefix="/api")
+    def _make_app(self) -> flask.Flask:
+        app = self._guarded_app()
 
         @app.get("/")
         def page() -> ResponseReturnValue:
@@ -109,8 +147,6 @@ class Monitor:
         def livez() -> ResponseReturnValue:
             return _health_response("hung" if self.is_hung() else None)
 
-        for error_type in (HTTPException, UserError, *REDIS_ERRORS):
-            app.register_error_handler(error_type, _error_response)
         return app
 
 

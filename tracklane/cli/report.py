@@ -10,17 +10,14 @@ import click
 from click.core import ParameterSource
 
 from tracklane.cli import options
-from tracklane.pipeline.analytics.intervals import Intervals, parse_length
-from tracklane.pipeline.analytics.record import CameraRecord
-from tracklane.pipeline.analytics.report import Report, StudyReport
+from tracklane.pipeline.analytics.intervals import parse_length
+from tracklane.pipeline.analytics.report import Report
 from tracklane.pipeline.analytics.studies import STUDIES, Routes
-from tracklane.pipeline.analytics.tally import Tally
 from tracklane.pipeline.domain.outputs import OFF, history_location
-from tracklane.pipeline.outputs.reports.request import Request, parse_period, parse_time_zone
+from tracklane.pipeline.domain.time_zones import parse_time_zone
+from tracklane.pipeline.outputs.reports.request import Request, parse_period
 from tracklane.pipeline.outputs.reports.sources import Sources
 from tracklane.pipeline.outputs.reports.text import table_cells, write_csv
-
-_HOUR = 3600
 
 
 @click.command()
@@ -98,7 +95,7 @@ def report(
             chosen = page.pictures_by_camera(pictures, [each.camera for each in records])
             text, notes = page.make_page(records, request, every, chosen, sources.folders)
         else:
-            made = _table_of(records, request, every)
+            made = request.table(records, every)
             notes = made.notes
     if html:
         html.parent.mkdir(parents=True, exist_ok=True)
@@ -110,14 +107,6 @@ def report(
         _print_table(made)
     for note in notes:
         click.echo(note, err=True)
-
-
-def _table_of(records: list[CameraRecord], request: Request, every: int | None) -> Report:
-    intervals = Intervals(every or _HOUR, request.zone)
-    if not request.studies:
-        return Tally(records, request.times, intervals)
-    (study,) = request.studies
-    return StudyReport(study, [(each, request.times) for each in records], intervals, whole=not every)
 
 
 def _add_sources(

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,12 +13,11 @@ from tracklane.pipeline.domain.alert_urls import parse_broker
 from tracklane.pipeline.domain.alerts import (
     MQTT_SCHEMES,
     WEBHOOK_SCHEMES,
-    DeliveryCounts,
+    AlertRule,
     Destination,
     destinations_of,
 )
 from tracklane.pipeline.domain.messages import SCHEMA, EventMessage
-from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.outputs.alerts.delivery import AlertDelivery
 from tracklane.pipeline.outputs.alerts.sender import Alert, Sender
 from tracklane.pipeline.outputs.output import Output
@@ -26,18 +25,13 @@ from tracklane.pipeline.transport.connection import Servers
 
 
 def open_alerts(
-    servers: Servers, scope: Scope, settings: OutputSettings, since: int, counts: dict[str, DeliveryCounts]
+    servers: Servers, scope: Scope, rules: Iterable[AlertRule], folder: Path, since: int
 ) -> Iterator[Output]:
-    """Yields an output for each destination, and puts its running totals in `counts`, under its name."""
+    """Yields an output for each destination. `folder` and `since` are as for `AlertDelivery`."""
     is_lasting = not scope.shared_since
-    destinations = list(destinations_of(settings.alerts or ()))
+    destinations = list(destinations_of(rules))
     for destination in destinations:
-        sender = open_sender(destination)
-        delivery = AlertDelivery(
-            servers.results, destination, sender, Path(settings.folder), since, is_lasting
-        )
-        counts[delivery.name] = delivery.counts
-        yield delivery
+        yield AlertDelivery(servers.results, destination, open_sender(destination), folder, since, is_lasting)
     if is_lasting and (brokers := [each for each in destinations if each.scheme in MQTT_SCHEMES]):
         yield from _open_states(servers, scope, brokers)
 

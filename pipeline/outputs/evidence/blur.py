@@ -63,13 +63,18 @@ class Blur:
         return [box for span in near for box in span.boxes]
 
 
+def hide_whole(image: NDArray[Any]) -> None:
+    """Blurs all of a picture in place, as is done where nothing is known about it."""
+    _smear(image, _WHOLE_CELLS)
+
+
 def _holds(span: BlurSpan, pts: float, margin: float) -> bool:
     return span.start - margin <= pts <= span.end + margin
 
 
 def _hide(image: NDArray[Any], boxes: Sequence[Sequence[float]] | None) -> None:
     if boxes is None:
-        _smear(image, _WHOLE_CELLS)
+        hide_whole(image)
         return
     height, width = image.shape[:2]
     corners = np.clip(np.reshape(boxes, (-1, 4)), 0, 1) * (width, height, width, height)

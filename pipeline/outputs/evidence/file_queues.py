@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import cv2
 from av.video.reformatter import VideoReformatter
 
 from tracklane.engines.detector import Pixels
@@ -20,7 +19,7 @@ from tracklane.pipeline.outputs.evidence.footage import Footage
 from tracklane.pipeline.outputs.evidence.job_queue import JobQueue, Located, Request
 from tracklane.pipeline.outputs.evidence.mp4 import write_clip
 from tracklane.pipeline.outputs.evidence.paths import clip_path, snapshot_path
-from tracklane.pipeline.outputs.evidence.pictures import frames_at
+from tracklane.pipeline.outputs.evidence.pictures import frames_at, to_jpeg
 from tracklane.pipeline.outputs.evidence.store import FileStore
 from tracklane.pipeline.transport.connection import RedisClient
 
@@ -28,7 +27,6 @@ _SNAPSHOT_SPAN_SECONDS = 10.0
 """Snapshots within this time are made together, so that they share their decoding."""
 _MAX_ERROR_SECONDS = 0.02
 """In a damaged file, a packet's time may differ this much from the one that its frame was given."""
-_QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 85]
 
 
 class SnapshotQueue(JobQueue):
@@ -59,7 +57,7 @@ class SnapshotQueue(JobQueue):
 
     def _save(self, image: Pixels, requests: Sequence[Request]) -> None:
         with self._writing(requests) as file:
-            file.write_bytes(cv2.imencode(".jpg", image, _QUALITY)[1].tobytes())
+            file.write_bytes(to_jpeg(image))
 
 
 class AnnotatedQueue(SnapshotQueue):

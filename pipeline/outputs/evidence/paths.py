@@ -20,8 +20,13 @@ def camera_folder(folder: Path, camera: str) -> Path:
 
 def snapshot_path(folder: Path, camera: str, event: EventMessage) -> Path:
     """Returns `evidence/CAMERA/DATE/EVENT_ID.jpg` in `folder`, with the event's date in UTC."""
-    date = (_EPOCH + timedelta(seconds=min(max(event.time, 0), _MAX_SECONDS))).date()
-    return camera_folder(folder, camera) / date.isoformat() / f"{file_stem(event.event_id)}.jpg"
+    return snapshot_path_at(folder, camera, event.time, event.event_id)
+
+
+def snapshot_path_at(folder: Path, camera: str, time: float, event_id: str) -> Path:
+    """Does as `snapshot_path`, for an event of which only the `time` and the ID are at hand."""
+    date = (_EPOCH + timedelta(seconds=min(max(time, 0), _MAX_SECONDS))).date()
+    return camera_folder(folder, camera) / date.isoformat() / f"{file_stem(event_id)}.jpg"
 
 
 def clip_path(folder: Path, camera: str, event: EventMessage) -> Path:

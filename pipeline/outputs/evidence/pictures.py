@@ -7,10 +7,27 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import av
+import cv2
+import numpy as np
 
+from tracklane.engines.detector import Pixels
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.domain.packets import SAME_FRAME_SECONDS, Segment, cut
 from tracklane.pipeline.video.frames import DecodedPicture, Frame, create_codec
+
+
+def to_jpeg(image: Pixels) -> bytes:
+    """Encodes a BGR picture as a snapshot."""
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+
+
+def shrunk_jpeg(jpeg: bytes, width: int) -> bytes:
+    """Returns a small copy of a snapshot. Raises `OSError` if that is not a picture."""
+    data = np.frombuffer(jpeg, np.uint8)
+    if (image := cv2.imdecode(data, cv2.IMREAD_REDUCED_COLOR_2) if jpeg else None) is None:
+        raise OSError
+    size = width, max(1, round(width * image.shape[0] / image.shape[1]))
+    return to_jpeg(np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8))
 
 
 def frames_of(segment: Segment, aspect: float | None) -> Iterator[Frame]:

@@ -9,7 +9,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy
-from sqlalchemy import URL, Column, Connection, MetaData, StaticPool, String, Table, event, func, select
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    MetaData,
+    NullPool,
+    StaticPool,
+    String,
+    Table,
+    event,
+    func,
+    select,
+)
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from tracklane.engines.errors import UserError
@@ -33,19 +45,23 @@ class HistoryUnavailable(UserError):
 class History:
     """A history's database. Leaving its context closes its connections."""
 
-    def __init__(self, location: str, sqlite_options: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, location: str, sqlite_options: dict[str, str] | None = None, is_reader: bool = False
+    ) -> None:
         """`location` is a PostgreSQL URL, an SQLite file's path, or `IN_MEMORY`. Nothing is opened yet.
 
-        `sqlite_options` are the parameters of an SQLite URI, and need an absolute path.
+        `sqlite_options` are the parameters of an SQLite URI, and need an absolute path. With `is_reader`, a
+        file is closed after each use, so that its writer can leave it whole and without a log.
         """
         self.shown = redaction.redact(location)
         """The location without its password."""
         self.is_sqlite = not is_url(location)
         self._location = location
         self._is_prepared = False
-        self._engine = (
-            _sqlite_engine(location, sqlite_options) if self.is_sqlite else _postgresql_engine(location)
-        )
+        if self.is_sqlite:
+            self._engine = _sqlite_engine(location, sqlite_options, is_reader)
+        else:
+            self._engine = _postgresql_engine(location)
 
     def __enter__(self) -> Self:
         return self
@@ -164,12 +180,12 @@ def _create_file(path: Path) -> None:
         os.close(folder)
 
 
-def _sqlite_engine(path: str, options: dict[str, str] | None) -> sqlalchemy.Engine:
+def _sqlite_engine(path: str, options: dict[str, str] | None, is_reader: bool) -> sqlalchemy.Engine:
     url = URL.create("sqlite", database=path)
     engine = sqlalchemy.create_engine(
         url.set(database=Path(path).as_uri(), query={**options, "uri": "true"}) if options else url,
         connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
-        poolclass=StaticPool if path == IN_MEMORY else None,
+        poolclass=StaticPool if path == IN_MEMORY else NullPool if is_reader else None,
     )
 
     @event.listens_for(engine, "connect")

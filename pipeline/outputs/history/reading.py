@@ -35,6 +35,12 @@ _ROWS_PER_FETCH = 10_000
 _NO_SHAPE = ShapeId("line", "", UNKNOWN_REVISION)
 
 
+def read_shapes(connection: Connection) -> dict[int, tuple[str, ShapeId]]:
+    """Returns the camera and the ID of each form of a line or zone, by its row."""
+    rows = connection.execute(select(*schema.shapes.c["id", "camera", "kind", "name", "revision"]))
+    return {row: (camera, ShapeId(kind, name, revision)) for row, camera, kind, name, revision in rows}
+
+
 class HistorySource:
     """The runs in a history. It is an `analytics.runs.Source`."""
 
@@ -44,12 +50,11 @@ class HistorySource:
         """`connection` is from `History.reading`, and must stay open."""
         self._connection = connection
         self._lock = threading.Lock()
-        self._shapes: dict[int, tuple[str, ShapeId]] = {}
+        self._shapes = read_shapes(connection)
         self._points = defaultdict[str, dict[ShapeId, Points | None]](dict)
-        for row in connection.execute(select(schema.shapes).order_by(schema.shapes.c.id)):
-            shape = ShapeId(row.kind, row.name, row.revision)
-            self._shapes[row.id] = row.camera, shape
-            self._points[row.camera][shape] = row.points
+        for row in connection.execute(select(*schema.shapes.c["id", "points"]).order_by(schema.shapes.c.id)):
+            camera, shape = self._shapes[row.id]
+            self._points[camera][shape] = row.points
         self._ids = dict(self._read_runs())
         self.runs = list(self._ids)
 

@@ -18,6 +18,7 @@ SHAPE_KINDS: dict[str, Literal["line", "zone"]] = {
     "dwell_exceeded": "zone",
 }
 """The kind of shape that each type of event names."""
+COUNTED_TYPES = "line_crossed", "zone_entered", "zone_left"
 COUNTED_COLUMNS = "run", "time_ms", "type", "shape", "label", "direction"
 """The columns of `events` that `count_rows` needs."""
 
@@ -36,6 +37,10 @@ def number_of(event: EventMessage) -> int:
 def pack_box(box: Sequence[float]) -> bytes:
     """Returns left, top, right and bottom in whole pixels, as little-endian 16-bit numbers."""
     return _BOX.pack(*(min(max(round(side), 0), 65535) for side in box))
+
+
+def unpack_box(packed: bytes) -> list[float]:
+    return list(_BOX.unpack(packed))
 
 
 def event_row(event: EventMessage, run: int, shape: int | None) -> Row:
@@ -76,7 +81,7 @@ def count_rows(events: Iterable[Sequence[Any]], sign: int = 1) -> list[Row]:
     """Sums the `COUNTED_COLUMNS` of some events into rows of `counts`. A `sign` of -1 negates them."""
     inward, outward = Counter[tuple[Any, ...]](), Counter[tuple[Any, ...]]()
     for run, time_ms, kind, shape, label, direction in events:
-        if kind in SHAPE_KINDS and kind != "dwell_exceeded":
+        if kind in COUNTED_TYPES:
             totals = inward if direction == "in" or kind == "zone_entered" else outward
             for seconds in COUNT_SECONDS:
                 totals[seconds, run, time_ms - time_ms % (1000 * seconds), shape, label or ""] += sign

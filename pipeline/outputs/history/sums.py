@@ -14,6 +14,7 @@ from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.runs import Sums
 from tracklane.pipeline.analytics.spans import Spans, Times
 from tracklane.pipeline.domain.journal import ShapeId
+from tracklane.pipeline.outputs.history.rows import COUNTED_TYPES
 from tracklane.pipeline.outputs.history.schema import COUNT_SECONDS, counts, events
 
 QUARTER_MS, _HOUR_MS = (1000 * seconds for seconds in COUNT_SECONDS)
@@ -58,7 +59,7 @@ class SumReader:
         where = (
             events.c.run.in_(self._runs)
             & events.c.time_ms.between(start, end - 1)
-            & events.c.type.in_(("line_crossed", "zone_entered", "zone_left"))
+            & events.c.type.in_(COUNTED_TYPES)
         )
         inward = case(((events.c.direction == "in") | (events.c.type == "zone_entered"), 1), else_=0)
         numbers = events.c.time_ms, events.c.shape, inward, 1 - inward

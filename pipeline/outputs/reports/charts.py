@@ -1,4 +1,4 @@
-"""Lays out the bar charts of a report's page. The template draws them."""
+"""Lays out the bar charts of counts, which a report's template or the web view draws."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracklane.engines.errors import UserError
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.spans import Times
-from tracklane.pipeline.analytics.tally import EMPTY, FULL_COVERAGE, CameraCounts
+from tracklane.pipeline.analytics.tally import EMPTY, FULL_COVERAGE, CameraCounts, Tally
 
+MAX_BARS = 2000
 _DAY = 86_400
 
 
@@ -36,6 +38,11 @@ class Chart(NamedTuple):
     coverage: float
     is_trimmed: bool
     """Whether some counts are no longer kept, so that the totals are too low."""
+
+
+def check_bars(tally: Tally) -> None:
+    if any(len(each.starts) > MAX_BARS for each in tally.cameras):
+        raise UserError(f"A chart has at most {MAX_BARS:,} intervals. Use longer ones, or a shorter period.")
 
 
 def charts_of(counts: CameraCounts, intervals: Intervals) -> Iterator[Chart]:

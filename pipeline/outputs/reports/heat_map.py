@@ -48,6 +48,10 @@ def heat_map(paths: Sequence[bytes]) -> Picture:
     return np.dstack([colours, opacity]).astype(np.uint8)
 
 
+def heat_map_png(paths: Sequence[bytes]) -> bytes:
+    return cv2.imencode(".png", heat_map(paths))[1].tobytes()
+
+
 def read_view(path: Path) -> Picture | None:
     """Returns a file's picture, shrunk to suit a page, or None if the file is not a picture."""
     content = np.fromfile(path, np.uint8)

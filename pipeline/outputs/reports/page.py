@@ -17,11 +17,10 @@ from tracklane.pipeline.analytics.spans import Spans
 from tracklane.pipeline.analytics.studies import Dwell, Routes, Speeds, Study
 from tracklane.pipeline.analytics.tally import MAX_GAP_MS, CameraCounts, Tally
 from tracklane.pipeline.outputs.reports import heat_map
-from tracklane.pipeline.outputs.reports.charts import Chart, charts_of
+from tracklane.pipeline.outputs.reports.charts import Chart, charts_of, check_bars
 from tracklane.pipeline.outputs.reports.request import Request
 from tracklane.pipeline.outputs.reports.text import table_cells
 
-MAX_BARS = 2000
 MAX_PATHS = 10_000
 MAX_STUDIED = 50_000
 """The crossings, entries and exits of each camera that the page's studies reach back for."""
@@ -75,8 +74,7 @@ def make_page(
     intervals = Intervals(every or _suitable_length(records, request.times), request.zone)
     tally = Tally(records, request.times, intervals)
     counts = {each.camera: each for each in tally.cameras}
-    if any(len(each.starts) > MAX_BARS for each in tally.cameras):
-        raise UserError(f"A chart has at most {MAX_BARS:,} intervals. Use a longer --every, or --since.")
+    check_bars(tally)
     sections = [
         Section(
             camera=record.camera,

@@ -1,18 +1,20 @@
 """What a report is to cover, and the parsing of its times."""
 
-import zoneinfo
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from tracklane.engines.errors import UserError, suggestion
-from tracklane.pipeline.analytics.intervals import seconds_in
+from tracklane.pipeline.analytics.intervals import Intervals, seconds_in
 from tracklane.pipeline.analytics.record import CameraRecord
+from tracklane.pipeline.analytics.report import Report, StudyReport
 from tracklane.pipeline.analytics.runs import Run, Source
 from tracklane.pipeline.analytics.spans import EARLIEST, LATEST, Spans
 from tracklane.pipeline.analytics.studies import Study
+from tracklane.pipeline.analytics.tally import Tally
 
+_HOUR = 3600
 _DAYS_AGO = {"yesterday": 1, "today": 0, "tomorrow": -1}
 
 
@@ -31,26 +33,24 @@ class Request:
     def wants(self, camera: str) -> bool:
         return not self.cameras or camera in self.cameras
 
-    def records(self, sources: Iterable[Source]) -> list[CameraRecord]:
-        """Returns the record of each wanted camera, in order of name."""
+    def records(self, sources: Iterable[Source], may_lack: Collection[str] = ()) -> list[CameraRecord]:
+        """Returns the record of each wanted camera, in order of name. Those in `may_lack` may have none."""
         runs = defaultdict[str, list[Run]](list)
         for source in sources:
             for run in source.runs:
                 runs[run.camera].append(run)
         for name in self.cameras:
-            if name not in runs:
+            if name not in runs and name not in may_lack:
                 raise UserError(f"Nothing is stored of a camera named {name!r}.{suggestion(name, runs)}")
         return [CameraRecord(runs[name], int(1000 * self.now)) for name in sorted(runs) if self.wants(name)]
 
-
-def parse_time_zone(text: str) -> tzinfo:
-    """The time zone with this IANA name, in any case."""
-    known = {name.lower(): name for name in zoneinfo.available_timezones()}
-    if (name := text.strip().lower().replace(" ", "_")) not in known:
-        raise ValueError(
-            f"{text!r} is not a time zone such as Europe/Paris.{suggestion(text, known.values())}"
-        )
-    return zoneinfo.ZoneInfo(known[name])
+    def table(self, records: Sequence[CameraRecord], every: int | None) -> Report:
+        """Returns the counts, or the one study. Without the seconds `every`, a study has one interval."""
+        intervals = Intervals(every or _HOUR, self.zone)
+        if not self.studies:
+            return Tally(records, self.times, intervals)
+        (study,) = self.studies
+        return StudyReport(study, [(each, self.times) for each in records], intervals, whole=not every)
 
 
 def parse_period(since: str | None, until: str | None, zone: tzinfo | None, now: float) -> Spans:

@@ -15,24 +15,23 @@ _RETRY_SECONDS = 1.0
 
 
 class OutputRunner(threading.Thread):
-    """Steps an output until `stop` is set, and then finishes it."""
+    """Steps an output until `stopping` is set, and then finishes it."""
 
-    def __init__(
-        self, output: Output, cameras: Callable[[], Mapping[str, Camera]], stop: threading.Event
-    ) -> None:
+    def __init__(self, output: Output, cameras: Callable[[], Mapping[str, Camera]]) -> None:
         super().__init__(name=output.name, daemon=True)
         self.trouble = ""
         """Why the output's last step failed. Empty if it did not."""
         self.has_finished = False
         self.crash: Exception | None = None
         """The unexpected error that ended the thread, if one did."""
-        self._output, self._cameras, self._stopping = output, cameras, stop
+        self.stopping = threading.Event()
+        self._output, self._cameras = output, cameras
 
     def run(self) -> None:
         try:
-            while not self._stopping.is_set():
+            while not self.stopping.is_set():
                 pause = self._attempt(self._output.step)
-                self._stopping.wait(_RETRY_SECONDS if pause is None else pause)
+                self.stopping.wait(_RETRY_SECONDS if pause is None else pause)
             self._attempt(self._finish)
         except Exception as error:
             self.crash = error

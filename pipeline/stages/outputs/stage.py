@@ -1,7 +1,6 @@
 """The outputs stage: a thread for each destination, and a loop that tells them which cameras there are."""
 
 import contextlib
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,6 +15,7 @@ from tracklane.pipeline.outputs.evidence.output import EvidenceOutput
 from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
 from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
 from tracklane.pipeline.outputs.output import Output
+from tracklane.pipeline.stages.outputs.alert_runners import AlertRunners
 from tracklane.pipeline.stages.outputs.files import file_outputs
 from tracklane.pipeline.stages.outputs.runner import OutputRunner
 from tracklane.pipeline.transport import heartbeats
@@ -32,21 +32,18 @@ class OutputsStage:
     ) -> None:
         """`former` is the heartbeat of the stage that this one replaces, in the same worker."""
         self.heartbeat = OutputsHeartbeat(owner=scope.owner, history=redact(settings.history_location or ""))
+        self.heartbeat.folder = settings.folder
+        self.heartbeat.rules = [rule.without_secrets() for rule in settings.alerts or ()]
         if former:
             self.heartbeat.id, self.heartbeat.started = former.id, former.started
         self._roster = Roster(servers, scope, with_ended=True)
         self._cameras: Mapping[str, Camera] = {}
-        self._stop = threading.Event()
         outputs = list(file_outputs(servers, scope, settings, self.heartbeat.id))
         outputs += _open_outputs(servers, scope, settings)
         outputs.append(EvidenceOutput(servers, settings, self.heartbeat.evidence))
         self._sweeper = GroupSweeper(servers.results, settings)
-        if settings.alerts:
-            from tracklane.pipeline.outputs.alerts.opening import open_alerts  # noqa: PLC0415
-
-            counts = self.heartbeat.alerts
-            outputs += open_alerts(servers, scope, settings, self._sweeper.since, counts)
-        self._runners = [OutputRunner(output, lambda: self._cameras, self._stop) for output in outputs]
+        self._alerts = AlertRunners(servers, scope, settings, self._sweeper, lambda: self._cameras)
+        self._runners = [OutputRunner(output, lambda: self._cameras) for output in outputs]
         self._recorders = [output for output in outputs if isinstance(output, HistoryRecorder)]
         if scope.owner is None:
             # Of two that start together, one must see the other before it stores anything.
@@ -57,15 +54,17 @@ class OutputsStage:
         self._sweeper.others = others
         for recorder in self._recorders:
             recorder.rival = self.heartbeat.rival_history(others)
-        self.heartbeat.troubles = {runner.name: runner.trouble for runner in self._runners}
+        troubles = {runner.name: runner.trouble for runner in self._all_runners()}
+        self.heartbeat.troubles, self.heartbeat.alerts = troubles | self._alerts.troubles, self._alerts.counts
 
     def handing_over(self) -> bool:
         return False
 
     def step(self) -> float:
         self._cameras = self._roster.cameras()
+        self._alerts.follow_saved()
         self._sweeper.sweep(self._cameras)
-        for runner in self._runners:
+        for runner in self._all_runners():
             if runner.crash:
                 raise runner.crash
             if runner.ident is None:
@@ -76,12 +75,14 @@ class OutputsStage:
         """Finishes every output. Raises `UserError` if one has left results in Redis."""
         with contextlib.suppress(*REDIS_ERRORS):
             self.step()
-        self._stop.set()
+        runners = self._all_runners()
+        for runner in runners:
+            runner.stopping.set()
         deadline = time.monotonic() + FINISH_SECONDS
-        for runner in self._runners:
+        for runner in runners:
             if runner.is_alive():
                 runner.join(max(0.0, deadline - time.monotonic()))
-        for runner in self._runners:
+        for runner in runners:
             if runner.crash:
                 raise runner.crash
             if not runner.has_finished:
@@ -89,6 +90,9 @@ class OutputsStage:
 
     def cameras(self) -> Sequence[Camera]:
         return ()
+
+    def _all_runners(self) -> list[OutputRunner]:
+        return [*self._runners, *self._alerts.runners]
 
 
 def _open_outputs(servers: Servers, scope: Scope, settings: OutputSettings) -> Iterator[Output]:

@@ -1,135 +1,67 @@
-// The page. It shows a grid of all cameras, or a close-up of the camera that the URL names after its #.
+// The page. It shows the screen that the URL names after its #, and a banner while anything is not live.
 
-import { $, api, ask, confirmRemoval, fill, sleep } from "./common.js";
-import { Drawing } from "./drawing.js";
-import { countChips, eventRows, healthRows, shapeCards } from "./panels.js";
-import { Screen } from "./screen.js";
+import { $, element, fill } from "./lib/dom.js";
+import { duration, plural, sentence } from "./lib/format.js";
+import { ageOf, conditionOf, connect, follow, secondsSince, site } from "./site.js";
+import { alertsView } from "./views/alerts.js";
+import { cameraView } from "./views/camera.js";
+import { countsView } from "./views/counts.js";
+import { liveView } from "./views/live.js";
+import { reviewView } from "./views/review.js";
 
-const RATE_SECONDS = 5;
-const MAX_CAMERAS_WITH_EVENTS = 20;
+/** A view takes the URL's parameters and a signal that aborts when it is left, and returns its element. */
+const VIEWS = new Map(Object.entries({ review: reviewView, counts: countsView, alerts: alertsView }));
+const MAX_NAMES = 3;
+let leave = new AbortController();
 
-const tiles = new Map();
-const closeUp = new Screen($("#focus .screen"), true);
-const drawing = new Drawing(closeUp, refresh);
-let cameras = [];
-
-const addressOf = (name) => `#${new URLSearchParams({ camera: name })}`;
-const chosen = () => cameras.find(({ name }) => name === new URLSearchParams(location.hash.slice(1)).get("camera"));
-
-function showState(within, { state }) {
-  const badge = $(".state", within);
-  badge.textContent = badge.dataset.state = state;
+function route() {
+  const parameters = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const name = VIEWS.has(parameters.view) ? parameters.view : "live";
+  const view = VIEWS.get(name) ?? (parameters.camera ? cameraView : liveView);
+  leave.abort();
+  leave = new AbortController();
+  $("dialog")?.close();
+  $("#toast").replaceChildren();
+  for (const link of $("nav").children) link.ariaCurrent = link.dataset.view === name ? "page" : null;
+  $("main").replaceChildren(view(parameters, leave.signal));
+  scrollTo(0, 0);
 }
 
-/** A camera's tile in the grid, which is made on first use. */
-function tileOf(camera) {
-  if (!tiles.has(camera.name)) {
-    const node = $("#tile").content.firstElementChild.cloneNode(true);
-    node.href = addressOf(camera.name);
-    $("h3", node).textContent = camera.name;
-    $("#grid").append(node);
-    tiles.set(camera.name, { node, screen: new Screen($(".screen", node), false), history: [] });
+/** An age changes every second, which a screen reader must not read out each time. */
+const age = (text) => element("span", { "aria-hidden": "true" }, ` ${text}`);
+
+function bannerContent() {
+  if (site.lost) {
+    return [sentence(site.lost), site.info && age(`What you see is ${duration(secondsSince(site.heardAt))} old.`)];
   }
-  return tiles.get(camera.name);
+  const isDown = (camera) => camera.live && camera.state !== "starting" && conditionOf(camera).cause;
+  const down = site.cameras.filter(isDown);
+  if (down.length === 1) {
+    const [camera] = down;
+    const last = camera.frames > 0 && age(`Its last frame was ${duration(ageOf(camera.time))} ago.`);
+    return [`${camera.name} is not live: ${conditionOf(camera).cause}.`, last];
+  }
+  if (down.length) {
+    const causes = new Set(down.map((camera) => conditionOf(camera).cause));
+    const names = down.slice(0, MAX_NAMES).map(({ name }) => name).join(", ") + (down.length > MAX_NAMES ? " and others" : "");
+    const newest = Math.max(...down.map(({ time }) => time));
+    const last = newest > 0 && age(`Their last frame was ${duration(ageOf(newest))} ago.`);
+    return [`${plural(down.length, "camera")} are not live: ${causes.size === 1 ? [...causes][0] : names}.`, last];
+  }
+  return site.info?.troubles.slice(0, 1) ?? [];
 }
 
-/** Sets `camera.rate`, in frames a second, from how its frame count has risen lately. */
-function measureRate(camera) {
-  const tile = tileOf(camera);
-  const now = performance.now() / 1000;
-  const recent = tile.history.filter(({ at, frames }) => now - at < RATE_SECONDS && frames <= camera.frames);
-  tile.history = camera.frames ? [...recent, { at: now, frames: camera.frames }] : [];
-  if (now - recent[0]?.at > 0.5) camera.rate = (camera.frames - recent[0].frames) / (now - recent[0].at);
-}
-
-function render() {
-  const one = chosen();
-  for (const [name, tile] of tiles) {
-    if (cameras.some((camera) => camera.name === name)) continue;
-    tile.screen.close();
-    tile.node.remove();
-    tiles.delete(name);
-  }
-  $("#grid").hidden = Boolean(one);
-  $("#focus").hidden = $("#details").hidden = !one;
-  $("#welcome").hidden = cameras.length > 0;
-  for (const camera of cameras) {
-    const { node, screen } = tileOf(camera);
-    screen.show(camera);
-    showState(node, camera);
-    $(".rate", node).textContent = camera.rate ? `${camera.rate.toFixed(0)} fps` : "";
-    fill($(".counts", node), countChips(camera));
-  }
-  if (one) {
-    $("#focus h1").textContent = one.name;
-    showState($("#focus"), one);
-    closeUp.show(one);
-    fill($("#shapes"), shapeCards(one));
-    fill($("#health"), healthRows(one));
-  }
-  const online = cameras.filter(({ state }) => state === "online").length;
-  $("#summary").textContent = cameras.length ? `${online} of ${cameras.length} online` : "";
-}
-
-/** Fetches the cameras and their newest events, and shows them. */
-async function refresh() {
-  try {
-    cameras = await api("GET", "cameras");
-    cameras.forEach(measureRate);
-    render();
-    const one = chosen();
-    const shown = one ? [one] : cameras.filter(({ name }) => tiles.get(name).screen.visible);
-    const names = shown.slice(0, MAX_CAMERAS_WITH_EVENTS).map(({ name }) => ["camera", name]);
-    const events = names.length ? await api("GET", "events", [...names, ["count", one ? 200 : 60]]) : [];
-    if (names.length || !cameras.length) fill($("#events"), eventRows(events, $("#with-tracks").checked, !one));
-    $("#summary").classList.remove("lost");
-  } catch (failure) {
-    $("#summary").textContent = `Not up to date: ${failure.message}`;
-    $("#summary").classList.add("lost");
-  }
-}
-
-$("#add").onclick = () => {
-  const dialog = $("#add-dialog");
-  $("form", dialog).reset();
-  ask(dialog, async ({ name, source, classes, loop }) => {
-    const camera = { name: name.trim(), source: source.trim(), classes: classes || null, loop: Boolean(loop) };
-    await api("POST", "cameras", {}, camera);
-    await refresh();
-    location.hash = addressOf(camera.name);
-  });
-};
-
-$("#remove").onclick = () => {
-  const camera = chosen().name;
-  confirmRemoval(camera, "What you drew on it goes too. Its results stay in Redis.", async () => {
-    await api("DELETE", "cameras", { camera });
-    location.hash = "";
-  });
-};
-
-/** A line with its direction reversed. It is its two points, or those with its settings. */
-const flipped = (line) => (line.points ? { ...line, points: line.points.toReversed() } : line.toReversed());
-
-$("#shapes").onclick = async ({ target }) => {
-  const { action, kind, name } = target.dataset;
-  const camera = chosen();
-  const query = { camera: camera.name, name };
-  if (action === "Flip") await api("PUT", kind, query, flipped(camera.shapes.lines[name]));
-  if (action === "Remove") await confirmRemoval(name, "Its totals go too.", () => api("DELETE", kind, query));
-  if (action) refresh();
-};
-
-$("#with-tracks").onchange = refresh;
-addEventListener("hashchange", () => {
-  drawing.choose(null);
-  render();
-  refresh();
-});
-
-drawing.choose(null);
 history.replaceState(null, "", location.pathname + location.hash); // Takes the token out of the URL.
-for (;;) {
-  if (!document.hidden) await refresh();
-  await sleep(1000);
-}
+follow(null, () => {
+  fill($("#banner"), bannerContent());
+  $("#banner").classList.toggle("lost", Boolean(site.lost));
+});
+await connect();
+$("#alerts-link").hidden = !site.info.may_change;
+$("#sign-out").hidden = !site.info.has_token;
+$("#role").textContent = site.info.may_change ? "" : "View only";
+addEventListener("hashchange", () => {
+  route();
+  $("main").focus({ preventScroll: true });
+});
+route();

@@ -1,4 +1,4 @@
-# Any worker can serve the web view. Visitors need the secret TRACKLANE_TOKEN.
+# The outputs worker serves the web view, since it has the history and the evidence. Visitors need the secret TRACKLANE_TOKEN.
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,5 +7,5 @@ metadata:
 spec:
   selector:
     {{- include "tracklane.labels" . | nindent 4 }}
-    app.kubernetes.io/component: tracker
+    app.kubernetes.io/component: outputs
   ports: [{name: http, port: 9379, targetPort: http}]

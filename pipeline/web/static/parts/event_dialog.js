@@ -1,0 +1,50 @@
+// The dialog that shows one event's clip and snapshot.
+
+import { apiUrl } from "../lib/api.js";
+import { Dialog } from "../lib/dialog.js";
+import { button, element } from "../lib/dom.js";
+import { dayOf, secondOf } from "../lib/format.js";
+import { ageOf, site } from "../site.js";
+import { describe } from "./event_text.js";
+
+/** The longest that a live event waits for its clip. */
+const MAKING_SECONDS = 90;
+
+export const evidenceUrl = (kind, { camera, event_id, time }) => apiUrl(`evidence/${kind}`, { camera, event_id, time });
+
+const isStored = (kind, event) => fetch(evidenceUrl(kind, event), { method: "HEAD" }).then(({ ok }) => ok, () => false);
+
+export async function showEvent(event) {
+  const [hasClip, hasSnapshot] = await Promise.all(["clip", "snapshot"].map((kind) => event[kind] || isStored(kind, event)));
+  const stage = element("div");
+  const download = element("a.button", "Download");
+
+  function show(kind) {
+    const src = evidenceUrl(kind, event);
+    const name = `${event.camera} ${event.local.slice(0, 19).replaceAll(":", "-")}.${kind === "clip" ? "mp4" : "jpg"}`;
+    Object.assign(download, { href: src, download: name });
+    stage.replaceChildren(kind === "clip" ? player(src) : element("img", { src, alt: "The snapshot of the event" }));
+    swap.textContent = kind === "clip" ? "Snapshot" : "Play clip";
+    swap.onclick = () => show(kind === "clip" ? "snapshot" : "clip");
+  }
+
+  const swap = button("", null, "", { hidden: !(hasClip && hasSnapshot) });
+  if (hasClip || hasSnapshot) show(hasSnapshot ? "snapshot" : "clip");
+  else stage.append(element("p", whyNone(event)));
+  const when = element("p.faint", `${event.camera}, ${dayOf(event.local)} at ${secondOf(event.local)}`);
+  const hasEvidence = hasClip || hasSnapshot;
+  new Dialog({ title: describe(event), body: [when, stage], otherButtons: hasEvidence ? [swap, download] : [], wide: hasEvidence });
+}
+
+function player(src) {
+  const video = element("video", { src, controls: true, autoplay: true, playsinline: true });
+  video.muted = true;
+  video.onerror = () => video.replaceWith(element("p.error", "This browser cannot play the clip. Download it, and open it in a video player."));
+  return video;
+}
+
+function whyNone(event) {
+  const yet = ageOf(event.time) < MAKING_SECONDS ? " yet" : "";
+  const advice = site.info.may_change ? " A camera stores them only if its settings ask for that, and keeps them while there is room." : "";
+  return `This event has no snapshot or clip${yet}.${advice}`;
+}
