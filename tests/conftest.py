@@ -28,8 +28,12 @@ def _own_folders(tmp_path, monkeypatch):
     """No test finds the user's running pipeline, or leaves anything in the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKLANE_STATE_DIR", str(tmp_path / "state"))
-    for name in ("TRACKLANE_REDIS", "TRACKLANE_QUEUE_REDIS", "TRACKLANE_TOKEN", "TRACKLANE_HISTORY"):
-        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _none_of_the_users_settings():
+    for name in ("REDIS", "QUEUE_REDIS", "TOKEN", "VIEW_TOKEN", "HISTORY"):
+        os.environ.pop(f"TRACKLANE_{name}", None)
 
 
 @pytest.fixture(scope="session", autouse=True)

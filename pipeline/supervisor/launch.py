@@ -126,6 +126,7 @@ def launch(
             monitor.snapshot = lambda: supervisor.latest
             monitor.outputs = lambda: supervisor.outputs
             monitor.trouble = supervisor.trouble
+            monitor.is_stopping = stop.is_set
             monitor.covered = supervisor.read_cameras
             say(monitor_addresses(monitor))
         if not cameras:

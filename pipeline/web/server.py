@@ -52,6 +52,8 @@ class Monitor:
         """Gives the cameras that `/healthz` answers for."""
         self.is_hung: Callable[[], bool] = lambda: False
         """Tells `/livez` whether the process should be restarted."""
+        self.is_stopping: Callable[[], bool] = lambda: False
+        """Closes the API, in which the cameras of a `run` that is stopping would seem to be removed."""
         self.outputs: Callable[[], OutputSettings | None] = lambda: None
         """Gives the settings that say where the history and the evidence are, if this process has them."""
         try:
@@ -95,6 +97,7 @@ class Monitor:
                 from tracklane.pipeline.web.site import Site  # noqa: PLC0415
 
                 app = self._guarded_app()
+                app.before_request(self._check_running)
                 add_api(app, Site(self._connected, lambda: self.outputs(), bool(self._tokens.operator)))
                 self._api_app = app
             return self._api_app
@@ -107,6 +110,10 @@ class Monitor:
         for error_type in (HTTPException, UserError, *REDIS_ERRORS):
             app.register_error_handler(error_type, _error_response)
         return app
+
+    def _check_running(self) -> None:
+        if self.is_stopping():
+            raise ServiceUnavailable("Tracklane is stopping.")
 
     def _connected(self) -> Servers:
         if not self.servers:

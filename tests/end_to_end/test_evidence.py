@@ -4,7 +4,6 @@ import base64
 import contextlib
 import itertools
 import json
-import shutil
 from pathlib import Path
 
 import av
@@ -12,8 +11,8 @@ import cv2
 import numpy as np
 import pytest
 import yaml
-from playwright.sync_api import sync_playwright
 
+from tests.support.browser import chromium
 from tests.support.commands import Background, fetch, metrics, read_lines, read_stream, tracklane, with_label
 from tests.support.numbered import is_hidden, is_sharp, number_in, numbered, numbers_in, pictures_in
 from tests.support.patches import ENCODINGS, FRAMES, HEIGHT, RATE, WIDTH, red_box, write_clip
@@ -95,8 +94,8 @@ def source_number(client, event):
 
 def play_in_chromium(path):
     """Plays a file to its end, and returns its width and how many frames were decoded."""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.goto(path.absolute().as_uri())
         return page.evaluate("""async () => {
             const video = document.querySelector("video");

@@ -6,7 +6,16 @@ import signal
 import pytest
 
 from tests.support.commands import Background, read_lines, read_stream, tracklane
-from tests.support.history import NOON, FakeRun, published_ids, rows_of, stored_ids, totals, watched_spans
+from tests.support.history import (
+    NOON,
+    FakeRun,
+    publish_entry,
+    published_ids,
+    rows_of,
+    stored_ids,
+    totals,
+    watched_spans,
+)
 from tests.support.patches import FRAMES, HEIGHT, RATE, WIDTH, red_box
 from tests.support.postgresql import PASSWORD, PostgreSQL
 from tests.support.servers import wait_for
@@ -16,7 +25,6 @@ from tracklane.pipeline.outputs.history import schema
 from tracklane.pipeline.outputs.history.database import History, HistoryUnavailable
 from tracklane.pipeline.transport import keys
 from tracklane.pipeline.transport.registry import Registry
-from tracklane.pipeline.transport.statuses import encode_stored
 
 GATE = "--line", "gate=0.5,0,0.5,1"
 MARCH = 1_772_323_200
@@ -93,8 +101,7 @@ def test_a_live_camera_loses_nothing_while_its_database_or_worker_is_down(
 
 def test_a_fleet_never_splits_its_history(tmp_path, redis_url, client):
     def publish(second):
-        entry = run.entry(NOON + second, NOON + second + 1, [NOON + second])
-        client.xadd(keys.journal("door"), {"data": encode_stored(entry, compress=True)})
+        publish_entry(client, run.entry(NOON + second, NOON + second + 1, [NOON + second]))
         wait_for(lambda: not client.xlen(keys.journal("door")))
 
     run, command = FakeRun(), ("stage", "outputs", "--redis", redis_url, "--history")

@@ -117,7 +117,7 @@ def test_a_hung_tracker_a_full_disk_and_a_camera_replaced_in_the_web_view(patch_
         Path("aside").replace(file)
         wait_for(lambda: health(url)[0] == 200)
 
-        urllib.request.urlopen(urllib.request.Request(f"{url}/api/cameras?camera=door", method="DELETE"))
+        tracklane("camera", "remove", "door")
         body = f'{{"name": "door", "source": "{write_clip(Path("other.mp4").absolute(), 5)}", "loop": true}}'
         headers = {"Content-Type": "application/json"}
         urllib.request.urlopen(urllib.request.Request(f"{url}/api/cameras", body.encode(), headers))

@@ -2,6 +2,7 @@
 
 import itertools
 
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from tracklane.pipeline.domain.cameras import STATE_FORMAT, run_name
@@ -10,6 +11,8 @@ from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.outputs.history import schema
 from tracklane.pipeline.outputs.history.writer import store_entries
+from tracklane.pipeline.transport import keys
+from tracklane.pipeline.transport.statuses import encode_stored
 
 NOON = 1_767_268_800
 """Noon of 1 January 2026 in UTC."""
@@ -48,6 +51,12 @@ class FakeRun:
 def store(history, *entries, camera="door"):
     with history.writing() as connection:
         store_entries(connection, camera, entries)
+
+
+def publish_entry(client, entry, camera="door"):
+    """Adds an entry to a camera's journal, as a tracker does."""
+    events = [replace(event, camera=camera) for event in entry.events]
+    client.xadd(keys.journal(camera), {"data": encode_stored(replace(entry, events=events), compress=True)})
 
 
 def rows_of(history, table):

@@ -60,6 +60,8 @@ class Page:
 
     def __init__(self, selection: Selection, count: int) -> None:
         self.events: list[EventMessage] = []
+        self.sizes: dict[tuple[str, str], tuple[int, int]] = {}
+        """The width and height of the stored runs' frames, by camera and run."""
         self._selection, self._count = selection, count
 
     def add(self, events: Iterable[EventMessage]) -> None:
@@ -69,8 +71,9 @@ class Page:
 
     def add_stored(self, connection: Connection, now_ms: int) -> None:
         selection = self._selection
-        rows = connection.execute(select(*schema.runs.c["id", "camera", "name", "live"]))
+        rows = connection.execute(select(*schema.runs.c["id", "camera", "name", "live", "width", "height"]))
         runs = {run.id: run for run in rows if not selection.cameras or run.camera in selection.cameras}
+        self.sizes = {(run.camera, run.name): (run.width, run.height) for run in runs.values() if run.width}
         names = {row: shape.name for row, (_, shape) in read_shapes(connection).items()}
         last = min(selection.times.end - 1, selection.before.time_ms if selection.before else 2**52)
         recent = min(last, now_ms) - _RECENT_MS
@@ -81,7 +84,9 @@ class Page:
         for query in self._queries(names):
             for some, first, until in reads:
                 if (start := max(first, self._start)) <= until and some:
-                    found = connection.execute(query, {"runs": some, "first": start, "last": until})
+                    # Each run may have an event at the very place where the page begins, and where it ends.
+                    limited = query.limit(self._count + 2 * len(some))
+                    found = connection.execute(limited, {"runs": some, "first": start, "last": until})
                     self.add(_event_of(row, runs[row.run], names) for row in found)
         if NOT_WATCHED in selection.types and not (selection.name or selection.label):
             self.add(self._gaps(connection, {run: runs[run] for run in live}, last))
@@ -111,7 +116,7 @@ class Page:
             query = query.where(c.label == self._selection.label)
         if before:
             query = query.where((c.time_ms < before.time_ms) | (c.number <= before.number))
-        return query.order_by(c.time_ms.desc(), c.number.desc()).limit(self._count + 1)
+        return query.order_by(c.time_ms.desc(), c.number.desc())
 
     def _gaps(self, connection: Connection, runs: dict[int, Row[Any]], last: int) -> Iterator[EventMessage]:
         span, earlier = schema.watched.c, schema.watched.alias().c

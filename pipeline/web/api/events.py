@@ -57,7 +57,10 @@ def stored_events() -> ResponseReturnValue:
     folder, older = site().folder(), None
     if len(page.events) == count:
         older = "{}:{}:{}".format(*Place.of(page.events[-1]))
-    events = [_describe(event, cameras, folder) for event in page.events]
+    events = [
+        _describe(event, cameras, folder) | {"size": page.sizes.get((event.camera, event.run))}
+        for event in page.events
+    ]
     return reply({"events": events, "older": older, "trouble": trouble})
 
 

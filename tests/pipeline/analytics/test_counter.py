@@ -127,6 +127,13 @@ def test_shapes_change_under_a_track():
     assert walk.counts.zones == {}
 
 
+def test_a_flipped_line_starts_its_totals_afresh_and_a_moved_one_keeps_them():
+    walk = Walk(GATE).to(0.7, 0.3).restart(Shapes({"gate": ((0.45, 0.1), (0.55, 0.9))}))
+    assert walk.counts.lines == {"gate": {"person": LineTotals(1, 0)}}
+    walk.restart(Shapes({"gate": ((0.5, 0.8), (0.5, 0.2))})).to(0.3, 0.7, 0.3, 0.7)
+    assert walk.counts.lines == {"gate": {"person": LineTotals(2, 1)}}
+
+
 def test_an_overhead_camera_counts_by_the_centre():
     across = Shapes({"gate": ((0, 0.5), (1, 0.5))})
     assert Walk(across).to((0.5, 0.3), (0.5, 0.55)).end() == ["in"]

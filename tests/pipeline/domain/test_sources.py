@@ -11,7 +11,7 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import CameraSection, Config, write_config
 from tracklane.pipeline.config.intake import split_argument
 from tracklane.pipeline.domain.cameras import check_name, file_stem
-from tracklane.pipeline.domain.redaction import hide_secrets, redact, without_secrets
+from tracklane.pipeline.domain.redaction import hide_secrets, redact, unredact, without_secrets
 from tracklane.pipeline.domain.sources import Kind, check_source, expand, kind_of, readings
 
 passwords = st.text("Zq7@#/:?&= ", min_size=1).map(lambda text: f"Zq{text}")
@@ -37,6 +37,22 @@ def test_one_of_the_readings_has_the_password_and_an_export_has_none(password, u
     found = [(unquote(url.password), url.hostname) for url in map(urlsplit, readings(source))]
     assert (password, "10.0.0.5") in found[: 1 if encoded or set(password) & set("@#/") else 2]
     assert without_secrets(source, "P") == (f"rtsp://{user}:${{P}}@10.0.0.5/main", ["P"])
+
+
+@given(passwords)
+def test_a_hidden_password_is_put_back_only_for_its_own_server(password):
+    source = f"rtsp://admin:{password}@camera.example:554/main"
+    assert unredact("rtsp://admin:***@camera.example:554/sub", source) == source.replace("main", "sub")
+    assert unredact("rtsp://admin:new@other.example/", source) == "rtsp://admin:new@other.example/"
+    for elsewhere in (
+        "rtsp://admin:***@other.example:554/main",
+        "rtsp://admin:***@camera.example:8554/main",
+        "http://admin:***@camera.example:554/main",
+        "rtsp://camera.example:554/***",
+        "rtsp://admin:***@camera.example:554/***",
+        "rtsp://admin:***@camera.example:554@other.example/",
+    ):
+        assert unredact(elsewhere, source) is None
 
 
 @pytest.mark.parametrize("password", ["50%25", "a%zz", "p@ss/w:rd#", "${OTHER}"])

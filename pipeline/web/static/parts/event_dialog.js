@@ -23,7 +23,7 @@ export async function showEvent(event) {
     const src = evidenceUrl(kind, event);
     const name = `${event.camera} ${event.local.slice(0, 19).replaceAll(":", "-")}.${kind === "clip" ? "mp4" : "jpg"}`;
     Object.assign(download, { href: src, download: name });
-    stage.replaceChildren(kind === "clip" ? player(src) : element("img", { src, alt: "The snapshot of the event" }));
+    stage.replaceChildren(kind === "clip" ? player(src) : markedSnapshot(src, event));
     swap.textContent = kind === "clip" ? "Snapshot" : "Play clip";
     swap.onclick = () => show(kind === "clip" ? "snapshot" : "clip");
   }
@@ -34,6 +34,16 @@ export async function showEvent(event) {
   const when = element("p.faint", `${event.camera}, ${dayOf(event.local)} at ${secondOf(event.local)}`);
   const hasEvidence = hasClip || hasSnapshot;
   new Dialog({ title: describe(event), body: [when, stage], otherButtons: hasEvidence ? [swap, download] : [], wide: hasEvidence });
+}
+
+/** The snapshot, with a frame around the event's object. The stored file has none. */
+function markedSnapshot(src, { box, size }) {
+  const image = element("img", { src, alt: "The snapshot of the event" });
+  const [left, top, right, bottom] = box && size ? box.map((side, index) => (100 * side) / size[index % 2]) : [];
+  const style = `inset: ${top}% ${100 - right}% ${100 - bottom}% ${left}%`;
+  const frame = element("div.picture", image, left !== undefined && element("div.mark", { style }));
+  image.onload = () => frame.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
+  return element("div.screen.snapshot", frame);
 }
 
 function player(src) {

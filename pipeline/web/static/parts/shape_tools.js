@@ -79,8 +79,9 @@ export class ShapeTools {
     const opener = document.activeElement;
     if (this.#editor) return toast("Finish or cancel the other shape first.");
     this.#showEditingBar(true);
-    screen.frame.scrollIntoView({ block: "nearest" });
     const editor = (this.#editor = new Editor(screen, this.#editingBar, shape));
+    screen.frame.style.scrollMarginTop = `${this.node.offsetHeight}px`; // The bar stays above the picture.
+    screen.frame.scrollIntoView({ block: "nearest" });
     api("GET", "history/paths", { camera: this.#camera.name, since: "7d", count: RECENT_PATHS }).then(
       (paths) => this.#editor === editor && (screen.overlay.paths = paths),
       () => {}, // One can draw without them.
@@ -91,7 +92,8 @@ export class ShapeTools {
       opener.focus({ preventScroll: true });
       if (points && JSON.stringify(points) !== JSON.stringify(shape.points)) await keep(points);
     } finally {
-      this.#editor = screen.overlay.sketch = screen.overlay.paths = null;
+      this.#editor = null;
+      Object.assign(screen.overlay, { sketch: null, paths: [] });
       screen.paint();
     }
   }

@@ -4,6 +4,8 @@ import { kmh, shortId } from "../lib/format.js";
 import { LABEL_HEIGHT, Labels } from "./labels.js";
 
 const COLOURS = { lines: "#ffc83c", zones: "#5ac8ff", ignore: "#c3ccda", ground: "#7dfaa0" };
+/** In a narrower picture, an object's label is only its ID. */
+const SMALL_PIXELS = 440;
 const REJECTED = "#e4e8ee";
 const REASONS = {
   weak: "low score", min_score: "low score", min_size: "too small", cut_off: "too small", max_size: "too large",
@@ -46,7 +48,8 @@ export function paint(canvas, { picture, paths = [], shapes = [], objects = [], 
   for (const { kind, name, points } of shapes) labelShape(pen, labels, kind, name, points.map(place));
   for (const { id, label, box, speed } of objects) {
     const named = id ? `${label} ${shortId(id)}` : label;
-    const texts = [speed != null && `${named}, ${kmh(speed)}`, named, id && String(shortId(id))];
+    const full = width < SMALL_PIXELS && id ? [] : [speed != null && `${named}, ${kmh(speed)}`, named];
+    const texts = [...full, id && String(shortId(id))];
     tag(pen, labels, texts.filter(Boolean), [placeBox(box)], colourOf(id));
   }
   for (const { label, score, reason, box } of rejected) {
@@ -74,18 +77,24 @@ function stroke(pen, points, colour, width, edge = "#00000066") {
 
 /** Writes the first of `texts` for which there is room beside one of the boxes. */
 function tag(pen, labels, texts, boxes, colour) {
-  for (const text of texts) {
-    const width = Math.min(pen.measureText(text).width, labels.width / 2) + 8;
+  for (const text of texts.map((each) => shortened(pen, each, 0.6 * labels.width))) {
+    const width = pen.measureText(text).width + 8;
     for (const box of boxes) {
       const [left, top] = labels.place(box, width) ?? [];
       if (left === undefined) continue;
       Object.assign(pen, { fillStyle: colour }).beginPath();
       pen.roundRect(left, top, width, LABEL_HEIGHT, 3);
       pen.fill();
-      Object.assign(pen, { fillStyle: "#11151c" }).fillText(text, left + 4, top + 13, width - 8);
+      Object.assign(pen, { fillStyle: "#11151c" }).fillText(text, left + 4, top + 13);
       return;
     }
   }
+}
+
+function shortened(pen, text, width) {
+  const share = width / pen.measureText(text).width;
+  const letters = [...text];
+  return share >= 1 ? text : `${letters.slice(0, share * letters.length - 1).join("")}…`;
 }
 
 function paintShape(pen, kind, points) {

@@ -5,7 +5,6 @@ import { reporting } from "../lib/dialog.js";
 import { button, element, fill } from "../lib/dom.js";
 import { EventList } from "../parts/event_list.js";
 import { figures, occupancy, totalsOf, totalsPeriod } from "../parts/totals.js";
-import { shapesOf } from "../picture/paint.js";
 import { Screen } from "../picture/screen.js";
 import { addressOf, conditionOf, follow, keepTotals, site } from "../site.js";
 
@@ -63,7 +62,8 @@ class Tile {
 
 /** The counts under a tile: those of its lines and zones, or without any, the objects in view. */
 function chips(camera) {
-  const counted = shapesOf(camera).filter(({ kind }) => kind !== "ignore").toReversed().map(({ kind, name }) =>
+  const shapes = ["lines", "zones"].flatMap((kind) => Object.keys(camera.shapes[kind] ?? {}).map((name) => ({ kind, name })));
+  const counted = shapes.map(({ kind, name }) =>
     element(`li.${kind}`, element("span.shape-name", name), "\u2002", figures(kind, totalsOf(camera, kind, name)), kind === "zones" && occupancy(camera, name)),
   );
   if (counted.length || conditionOf(camera).cause) return counted;

@@ -1,14 +1,13 @@
 """The page of `report --html`, in a real browser."""
 
-import shutil
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from playwright.sync_api import sync_playwright
 
+from tests.support.browser import chromium
 from tests.support.history import NOON, FakeRun, store
 from tracklane.cli.report import report
 from tracklane.engines.errors import UserError
@@ -39,8 +38,8 @@ def two_hours_and_an_outage():
 def test_the_page_shows_counts_an_outage_and_routes_without_any_request():
     cv2.imwrite("view.png", np.full((300, 200, 3), 90, np.uint8))
     write_page("--every", "1h", "--picture", "view.png")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := Path("page.html").absolute().as_uri())
