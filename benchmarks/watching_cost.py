@@ -38,7 +38,7 @@ def timed(command, cameras, watched):
     """Its seconds, and the pictures that the viewer got."""
     port, done, served = free_port(), threading.Event(), []
     paths = {f"/api/picture?camera={name}": 0.2 for name in cameras}
-    paths |= {"/api/cameras": 1, "/api/events?count=60" + "".join(f"&camera={name}" for name in cameras): 1}
+    paths |= {"/api/cameras": 1, "/api/totals": 1, "/api/history/events?count=40": 1, "/api/site": 5}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         stack.callback(done.set)
         for path, seconds in paths.items() if watched else ():

@@ -89,7 +89,7 @@ class User(contextlib.AbstractContextManager):
         expect(self.dialog).to_be_visible()
         self.fill(**fields)
         self.press(action)
-        expect(self.dialog).to_have_count(0)
+        expect(self.dialog).to_have_text([])  # If it stays open, this shows its error.
 
     def pixel(self, x, y):
         """Where a point of the picture is in the window."""

@@ -37,7 +37,8 @@ def shared_site(tmp_path_factory, patch_model):
     with History(str(folder / "history.sqlite")) as history:
         store(history, run.entry(EIGHT, EIGHT + HOUR, events=people))
         store(history, run.entry(ten, ten + HOUR, events=drive, paths=[path]))
-        store(history, run.entry(EIGHT + DAY, EIGHT + DAY + HOUR, [EIGHT + DAY] * 3))
+        later = [run.event(EIGHT + DAY, id=each) for each in (101, 102, 103)]
+        store(history, run.entry(EIGHT + DAY, EIGHT + DAY + HOUR, events=later))
         store(history, FakeRun(EIGHT).entry(EIGHT, EIGHT + HOUR, [EIGHT + 30]), camera="yard")
     with Site(folder, patch_model) as started:
         yield started
@@ -107,12 +108,12 @@ def test_counts_have_charts_routes_a_heat_map_and_the_reports_csv(site, user):
 
 def test_rows_do_not_move_under_the_reader(site, user, standing):
     site.add(user.look, standing)
-    run, client = FakeRun(round(time.time())), site.redis()
+    run, client = FakeRun(began := round(time.time())), site.redis()
 
     def cross(*ids):
         now = time.time()
         publish_entry(
-            client, run.entry(now, now, events=[run.event(now, id=each) for each in ids]), user.look
+            client, run.entry(began, now, events=[run.event(now, id=each) for each in ids]), user.look
         )
 
     cross(1)

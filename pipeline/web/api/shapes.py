@@ -48,8 +48,6 @@ def change_shapes() -> ResponseReturnValue:
     camera, added = named_camera(), Shapes()
     changes = _converted(exchange.body(), Annotated[list[_Change], Meta(max_length=2 * MAX_SHAPES)])
     for change in changes:
-        if change.before is None and change.name in getattr(camera.all_shapes, change.kind):
-            raise _conflict(change)
         _check_changeable(camera, change.kind, change.name)
         added = _shapes_of(change, change.after).over(added)
 

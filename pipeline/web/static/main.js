@@ -32,7 +32,10 @@ const age = (text) => element("span", { "aria-hidden": "true" }, ` ${text}`);
 
 function bannerContent() {
   if (site.lost) {
-    return [sentence(site.lost), site.info && age(`What you see is ${duration(secondsSince(site.heardAt))} old.`)];
+    return [
+      sentence(site.lost),
+      site.info && age(`What you see is ${duration(secondsSince(site.heardAt))} old.`),
+    ];
   }
   const isDown = (camera) => camera.live && camera.state !== "starting" && conditionOf(camera).cause;
   const down = site.cameras.filter(isDown);
@@ -43,10 +46,17 @@ function bannerContent() {
   }
   if (down.length) {
     const causes = new Set(down.map((camera) => conditionOf(camera).cause));
-    const names = down.slice(0, MAX_NAMES).map(({ name }) => name).join(", ") + (down.length > MAX_NAMES ? " and others" : "");
+    const names =
+      down
+        .slice(0, MAX_NAMES)
+        .map(({ name }) => name)
+        .join(", ") + (down.length > MAX_NAMES ? " and others" : "");
     const newest = Math.max(...down.map(({ time }) => time));
     const last = newest > 0 && age(`Their last frame was ${duration(ageOf(newest))} ago.`);
-    return [`${plural(down.length, "camera")} are not live: ${causes.size === 1 ? [...causes][0] : names}.`, last];
+    return [
+      `${plural(down.length, "camera")} are not live: ${causes.size === 1 ? [...causes][0] : names}.`,
+      last,
+    ];
   }
   return site.info?.troubles.slice(0, 1) ?? [];
 }

@@ -45,9 +45,13 @@ export function conditionOf({ state, detail, stalled, frozen_seconds: frozenSeco
   if (site.lost) return { state: "not live", cause: site.lost };
   if (stalled) return { state: "not live", cause: stalled };
   if (state !== "online" && state !== "degraded") {
-    return { state, cause: detail || { starting: "connecting", ended: "the recording has ended" }[state] || state };
+    return {
+      state,
+      cause: detail || { starting: "connecting", ended: "the recording has ended" }[state] || state,
+    };
   }
-  if (frozenSeconds > FROZEN_SECONDS) return { state: "not live", cause: "the camera keeps sending one frozen picture" };
+  if (frozenSeconds > FROZEN_SECONDS)
+    return { state: "not live", cause: "the camera keeps sending one frozen picture" };
   return { state, cause: "" };
 }
 
@@ -98,7 +102,9 @@ function measureRates(cameras) {
   const now = performance.now() / 1000;
   const counts = cameras.map((camera) => {
     const { name, frames } = camera;
-    const recent = (frameCounts.get(name) ?? []).filter((each) => now - each.at < RATE_SECONDS && each.frames <= frames);
+    const recent = (frameCounts.get(name) ?? []).filter(
+      (each) => now - each.at < RATE_SECONDS && each.frames <= frames,
+    );
     if (now - recent[0]?.at > 0.5) camera.rate = (frames - recent[0].frames) / (now - recent[0].at);
     return [name, frames ? [...recent, { at: now, frames }] : []];
   });

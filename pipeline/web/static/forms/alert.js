@@ -6,21 +6,45 @@ import { button, element } from "../lib/dom.js";
 import { EVENT_NAMES } from "../parts/event_text.js";
 import { shapesOf } from "../picture/paint.js";
 import { site } from "../site.js";
-import { checkField, choicesField, columns, commonFirst, listField, section, selectField, textField } from "./fields.js";
+import {
+  checkField,
+  choicesField,
+  columns,
+  commonFirst,
+  listField,
+  section,
+  selectField,
+  textField,
+} from "./fields.js";
 
-const TYPES = ["line_crossed", "zone_entered", "zone_left", "dwell_exceeded", "camera_offline", "camera_online"];
+const TYPES = [
+  "line_crossed",
+  "zone_entered",
+  "zone_left",
+  "dwell_exceeded",
+  "camera_offline",
+  "camera_online",
+];
 const DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-const DIRECTIONS = [["", "Either"], ["in", "In"], ["out", "Out"]];
+const DIRECTIONS = [
+  ["", "Either"],
+  ["in", "In"],
+  ["out", "Out"],
+];
 const NEW_RULE = { when: { type: ["zone_entered"] }, to: [], cooldown: 0 };
 
 /** A destination as the user knows it. Its URL is a secret, which the server never sends. */
 export const destinationName = ({ scheme }) =>
-  ({ http: "Webhook", https: "Webhook", mqtt: "MQTT", mqtts: "MQTT" })[scheme]?.concat(` (${scheme})`) ?? scheme;
+  ({ http: "Webhook", https: "Webhook", mqtt: "MQTT", mqtts: "MQTT" })[scheme]?.concat(` (${scheme})`) ??
+  scheme;
 
 /** A line for each result of `POST /api/alerts/test`. */
 export const testResults = (results) =>
   results.map((each) =>
-    element(each.trouble ? "p.error" : "p.good", `${destinationName(each)}: ${each.trouble ? `not delivered, since ${each.trouble}` : "delivered"}.`),
+    element(
+      each.trouble ? "p.error" : "p.good",
+      `${destinationName(each)}: ${each.trouble ? `not delivered, since ${each.trouble}` : "delivered"}.`,
+    ),
   );
 
 /** Opens the dialog for a rule from `GET /api/alerts`, or for a new one. Resolves when it closes. */
@@ -28,14 +52,31 @@ export async function editAlert(rule = NEW_RULE) {
   const name = textField("Name", rule.name, { required: true, placeholder: "after hours" });
   const when = conditionFields(rule.when, commonFirst(await api("GET", "classes")));
   const kept = rule.to.map((each) => checkField(`Keep sending to ${destinationName(each)}`, true));
-  const help = "One URL on each line: a webhook, an MQTT broker, or a phone or chat in Apprise's form, such as ntfys://TOPIC.";
-  const urls = textField(kept.length ? "Also send to" : "Send to", "", { tag: "textarea", rows: 2, required: !kept.length, help, placeholder: "https://hooks.example/tracklane" });
-  const cooldown = textField("Least time between alerts", rule.cooldown ? `${rule.cooldown}s` : "", { placeholder: "none, or such as 5m" });
+  const help =
+    "One URL on each line: a webhook, an MQTT broker, or a phone or chat in Apprise's form, such as ntfys://TOPIC.";
+  const urls = textField(kept.length ? "Also send to" : "Send to", "", {
+    tag: "textarea",
+    rows: 2,
+    required: !kept.length,
+    help,
+    placeholder: "https://hooks.example/tracklane",
+  });
+  const cooldown = textField("Least time between alerts", rule.cooldown ? `${rule.cooldown}s` : "", {
+    placeholder: "none, or such as 5m",
+  });
   const secret = textField("Secret that signs webhooks", rule.secret ? "***" : "");
   const results = element("div", { role: "status" });
   const send = (method, path) => {
-    const to = [...kept.flatMap(({ value }, index) => (value ? [index] : [])), ...urls.value.split(/\s*\n\s*/).filter(Boolean)];
-    const body = { when: when.value, to, cooldown: cooldown.value || 0, secret: secret.value === "***" || secret.value || null };
+    const to = [
+      ...kept.flatMap(({ value }, index) => (value ? [index] : [])),
+      ...urls.value.split(/\s*\n\s*/).filter(Boolean),
+    ];
+    const body = {
+      when: when.value,
+      to,
+      cooldown: cooldown.value || 0,
+      secret: secret.value === "***" || secret.value || null,
+    };
     return api(method, path, { name: name.value }, { body, signal: dialog.signal });
   };
 
@@ -47,7 +88,18 @@ export async function editAlert(rule = NEW_RULE) {
 
   const dialog = new Dialog({
     title: rule.name ? `Edit ${rule.name}` : "Add an alert",
-    body: [!rule.name && name.node, ...when.nodes, kept.length > 0 && element("div", kept.map(({ node }) => node)), urls.node, section("More", cooldown.node, secret.node), results],
+    body: [
+      !rule.name && name.node,
+      ...when.nodes,
+      kept.length > 0 &&
+        element(
+          "div",
+          kept.map(({ node }) => node),
+        ),
+      urls.node,
+      section("More", cooldown.node, secret.node),
+      results,
+    ],
     action: "Save",
     otherButtons: [button("Send test", () => dialog.form.reportValidity() && dialog.attempt(test))],
     submit: () => send(rule.name ? "PUT" : "POST", "alerts"),
@@ -56,22 +108,40 @@ export async function editAlert(rule = NEW_RULE) {
 }
 
 function conditionFields(when, labels) {
-  const typeOptions = [...new Set([...TYPES, ...(when.type ?? [])])].map((type) => [type, EVENT_NAMES[type] ?? type]);
-  const shapeNames = site.cameras.flatMap(shapesOf).filter(({ kind }) => kind !== "ignore").map(({ name }) => name);
+  const typeOptions = [...new Set([...TYPES, ...(when.type ?? [])])].map((type) => [
+    type,
+    EVENT_NAMES[type] ?? type,
+  ]);
+  const shapeNames = site.cameras
+    .flatMap(shapesOf)
+    .filter(({ kind }) => kind !== "ignore")
+    .map(({ name }) => name);
   const fields = {
     type: choicesField("When", typeOptions, when.type ?? []),
-    camera: listField("Cameras", site.cameras.map(({ name }) => name), when.camera ?? [], "all"),
+    camera: listField(
+      "Cameras",
+      site.cameras.map(({ name }) => name),
+      when.camera ?? [],
+      "all",
+    ),
     name: listField("Lines and zones", shapeNames, when.name ?? [], "all"),
     classes: listField("Classes", labels, when.classes ?? [], "all"),
     days: listField("Days", DAYS, when.days ?? [], "every day"),
-    hours: textField(`Hours, in ${when.time_zone ?? site.info.time_zone}`, when.hours?.join(", "), { placeholder: "20:00-07:00" }),
+    hours: textField(`Hours, in ${when.time_zone ?? site.info.time_zone}`, when.hours?.join(", "), {
+      placeholder: "20:00-07:00",
+    }),
     direction: selectField("Direction", DIRECTIONS, when.direction?.length === 1 ? when.direction[0] : ""),
   };
   return {
-    nodes: [...["type", "camera", "name", "classes", "days"].map((key) => fields[key].node), columns(fields.hours, fields.direction)],
+    nodes: [
+      ...["type", "camera", "name", "classes", "days"].map((key) => fields[key].node),
+      columns(fields.hours, fields.direction),
+    ],
     get value() {
       if (when.type && !fields.type.value.length) throw new Error("Tick at least one kind of event.");
-      const given = Object.entries(fields).map(([key, field]) => [key, field.value]).filter(([, value]) => value.length);
+      const given = Object.entries(fields)
+        .map(([key, field]) => [key, field.value])
+        .filter(([, value]) => value.length);
       return { ...Object.fromEntries(given), time_zone: when.time_zone };
     },
   };

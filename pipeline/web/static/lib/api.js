@@ -13,11 +13,21 @@ export function queryString(query) {
 export const apiUrl = (path, query = {}) => `api/${path}?${queryString(query)}`;
 
 /** Returns the reply's JSON, a Blob for any other type, or null if it is empty. Throws a message for the user. */
-export async function api(method, path, query = {}, { body, signal = AbortSignal.timeout(TIMEOUT_MILLISECONDS) } = {}) {
+export async function api(
+  method,
+  path,
+  query = {},
+  { body, signal = AbortSignal.timeout(TIMEOUT_MILLISECONDS) } = {},
+) {
   let response, reply;
   try {
     const headers = body ? { "Content-Type": "application/json" } : {};
-    response = await fetch(apiUrl(path, query), { method, headers, body: body && JSON.stringify(body), signal });
+    response = await fetch(apiUrl(path, query), {
+      method,
+      headers,
+      body: body && JSON.stringify(body),
+      signal,
+    });
     const isJson = response.headers.get("Content-Type")?.includes("json");
     reply = response.status === 204 ? null : await (isJson ? response.json() : response.blob());
   } catch {
@@ -38,4 +48,5 @@ export async function repeat(milliseconds, signal, work) {
 }
 
 /** A JPEG that came in JSON. */
-export const jpegBlob = (base64) => new Blob([Uint8Array.from(atob(base64), (each) => each.charCodeAt(0))], { type: "image/jpeg" });
+export const jpegBlob = (base64) =>
+  new Blob([Uint8Array.from(atob(base64), (each) => each.charCodeAt(0))], { type: "image/jpeg" });

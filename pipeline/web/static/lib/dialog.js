@@ -65,7 +65,10 @@ export function toast(text, { failed = false, action, onclick } = {}) {
   const node = $("#toast");
   const dismiss = () => node.replaceChildren();
   node.classList.toggle("failed", failed);
-  node.replaceChildren(element("span", text), button(action ?? "OK", () => [dismiss(), onclick?.()]));
+  node.replaceChildren(
+    element("span", text),
+    button(action ?? "OK", () => [dismiss(), onclick?.()]),
+  );
   clearTimeout(toastTimer);
   toastTimer = setTimeout(dismiss, TOAST_MILLISECONDS);
 }

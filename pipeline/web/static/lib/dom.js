@@ -14,11 +14,14 @@ export const usesTouch = () => matchMedia("(pointer: coarse)").matches;
 export function element(selector, ...children) {
   const [head, ...classes] = selector.split(".");
   const [tag, id] = head.split("#");
-  const made = SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const made = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries({ id, class: classes.join(" ") || null, ...attributes })) {
     if (name.startsWith("on")) made[name] = value;
-    else if (name === "style") made.style.cssText = value; // The page's security policy refuses the attribute.
+    else if (name === "style")
+      made.style.cssText = value; // The page's security policy refuses the attribute.
     else if (isPresent(value)) made.setAttribute(name, value === true ? "" : value);
   }
   made.append(...children.flat().filter(isPresent));
@@ -32,7 +35,10 @@ export const button = (text, onclick, look = "", attributes = {}) =>
 
 /** Gives `parent` these children by changing those that it has, so that focus, selections and clicks survive. */
 export function fill(parent, ...children) {
-  const wanted = children.flat().filter(isPresent).map((child) => (child instanceof Node ? child : new Text(child)));
+  const wanted = children
+    .flat()
+    .filter(isPresent)
+    .map((child) => (child instanceof Node ? child : new Text(child)));
   wanted.forEach((child, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(child);
@@ -55,11 +61,22 @@ function update(old, wanted) {
 
 /** Makes a table that scrolls by itself. The columns from `firstNumber` on are aligned as numbers. */
 export function table(label, headings, rows, firstNumber) {
-  const row = (tag, cells) => element("tr", cells.map((cell, at) => element(at < firstNumber ? tag : `${tag}.number`, cell)));
-  const content = element("table", row("th", headings), rows.map((cells) => row("td", cells)));
+  const row = (tag, cells) =>
+    element(
+      "tr",
+      cells.map((cell, at) => element(at < firstNumber ? tag : `${tag}.number`, cell)),
+    );
+  const content = element(
+    "table",
+    row("th", headings),
+    rows.map((cells) => row("td", cells)),
+  );
   return element("div.scrolls", { role: "region", "aria-label": label, tabindex: 0 }, content);
 }
 
 /** Makes a key to some colours, from their classes and meanings. */
 export const legend = (meanings) =>
-  element("p.bar.legend", Object.entries(meanings).map(([look, text]) => element("span", element(`i.${look}`), text)));
+  element(
+    "p.bar.legend",
+    Object.entries(meanings).map(([look, text]) => element("span", element(`i.${look}`), text)),
+  );

@@ -8,7 +8,8 @@ const DAY_MILLISECONDS = 86_400_000;
 
 export const shortId = (id) => id % SHORT_IDS;
 export const kmh = (speed) => `${Math.round(speed * KMH_PER_METRE_PER_SECOND)} km/h`;
-export const percent = (share) => (share > 0 && share < 0.01 ? "under 1%" : `${Math.floor(100 * share + 1e-6)}%`);
+export const percent = (share) =>
+  share > 0 && share < 0.01 ? "under 1%" : `${Math.floor(100 * share + 1e-6)}%`;
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
@@ -16,7 +17,8 @@ export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0)
 export const dayOf = (local) => local.slice(0, 10);
 export const minuteOf = (local) => local.slice(11, 16);
 export const secondOf = (local) => local.slice(11, 19);
-export const addDays = (day, days) => dayOf(new Date(Date.parse(day) + days * DAY_MILLISECONDS).toISOString());
+export const addDays = (day, days) =>
+  dayOf(new Date(Date.parse(day) + days * DAY_MILLISECONDS).toISOString());
 export const daysBetween = (first, last) => (Date.parse(last) - Date.parse(first)) / DAY_MILLISECONDS;
 export const isDay = (text) => /^[12]\d{3}-\d\d-\d\d$/.test(text ?? "") && !Number.isNaN(Date.parse(text));
 export const shortDay = (local) =>

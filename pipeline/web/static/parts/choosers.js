@@ -9,11 +9,15 @@ import { site } from "../site.js";
 export function setNames({ input }, names, text = (name) => name) {
   const chosen = input.value;
   const all = [...new Set([...names, chosen])].filter(Boolean);
-  input.replaceChildren(input.firstChild, ...all.map((name) => element("option", { value: name, selected: name === chosen }, text(name))));
+  input.replaceChildren(
+    input.firstChild,
+    ...all.map((name) => element("option", { value: name, selected: name === chosen }, text(name))),
+  );
 }
 
 /** A list of names to choose one from, or all. */
-export const namesField = (label, chosen, onchange) => selectField(label, [["", "All"], ...(chosen ? [[chosen, chosen]] : [])], chosen, onchange);
+export const namesField = (label, chosen, onchange) =>
+  selectField(label, [["", "All"], ...(chosen ? [[chosen, chosen]] : [])], chosen, onchange);
 
 /** Fills a list with the site's cameras, and those that only the history has. Returns `GET /api/history`. */
 export async function listCameras(field) {

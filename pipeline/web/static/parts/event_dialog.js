@@ -10,12 +10,19 @@ import { describe } from "./event_text.js";
 /** The longest that a live event waits for its clip. */
 const MAKING_SECONDS = 90;
 
-export const evidenceUrl = (kind, { camera, event_id, time }) => apiUrl(`evidence/${kind}`, { camera, event_id, time });
+export const evidenceUrl = (kind, { camera, event_id, time }) =>
+  apiUrl(`evidence/${kind}`, { camera, event_id, time });
 
-const isStored = (kind, event) => fetch(evidenceUrl(kind, event), { method: "HEAD" }).then(({ ok }) => ok, () => false);
+const isStored = (kind, event) =>
+  fetch(evidenceUrl(kind, event), { method: "HEAD" }).then(
+    ({ ok }) => ok,
+    () => false,
+  );
 
 export async function showEvent(event) {
-  const [hasClip, hasSnapshot] = await Promise.all(["clip", "snapshot"].map((kind) => event[kind] || isStored(kind, event)));
+  const [hasClip, hasSnapshot] = await Promise.all(
+    ["clip", "snapshot"].map((kind) => event[kind] || isStored(kind, event)),
+  );
   const stage = element("div");
   const download = element("a.button", "Download");
 
@@ -33,13 +40,19 @@ export async function showEvent(event) {
   else stage.append(element("p", whyNone(event)));
   const when = element("p.faint", `${event.camera}, ${dayOf(event.local)} at ${secondOf(event.local)}`);
   const hasEvidence = hasClip || hasSnapshot;
-  new Dialog({ title: describe(event), body: [when, stage], otherButtons: hasEvidence ? [swap, download] : [], wide: hasEvidence });
+  new Dialog({
+    title: describe(event),
+    body: [when, stage],
+    otherButtons: hasEvidence ? [swap, download] : [],
+    wide: hasEvidence,
+  });
 }
 
 /** The snapshot, with a frame around the event's object. The stored file has none. */
 function markedSnapshot(src, { box, size }) {
   const image = element("img", { src, alt: "The snapshot of the event" });
-  const [left, top, right, bottom] = box && size ? box.map((side, index) => (100 * side) / size[index % 2]) : [];
+  const [left, top, right, bottom] =
+    box && size ? box.map((side, index) => (100 * side) / size[index % 2]) : [];
   const style = `inset: ${top}% ${100 - right}% ${100 - bottom}% ${left}%`;
   const frame = element("div.picture", image, left !== undefined && element("div.mark", { style }));
   image.onload = () => frame.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
@@ -49,12 +62,17 @@ function markedSnapshot(src, { box, size }) {
 function player(src) {
   const video = element("video", { src, controls: true, autoplay: true, playsinline: true });
   video.muted = true;
-  video.onerror = () => video.replaceWith(element("p.error", "This browser cannot play the clip. Download it, and open it in a video player."));
+  video.onerror = () =>
+    video.replaceWith(
+      element("p.error", "This browser cannot play the clip. Download it, and open it in a video player."),
+    );
   return video;
 }
 
 function whyNone(event) {
   const yet = ageOf(event.time) < MAKING_SECONDS ? " yet" : "";
-  const advice = site.info.may_change ? " A camera stores them only if its settings ask for that, and keeps them while there is room." : "";
+  const advice = site.info.may_change
+    ? " A camera stores them only if its settings ask for that, and keeps them while there is room."
+    : "";
   return `This event has no snapshot or clip${yet}.${advice}`;
 }

@@ -12,7 +12,9 @@ const PAGE_ROWS = 40;
 const READING_SECONDS = 15;
 const HEADER_PIXELS = 52;
 
-const keyOf = ({ camera, event_id: id, time }) => `${time} ${id} ${camera}`;
+/** The gaps in one run share an ID. */
+const keyOf = ({ camera, event_id: id, type, time }) =>
+  `${type === "not_watched" ? time : ""} ${id} ${camera}`;
 
 /**
  * The events that a query of `GET /api/history/events` selects. New ones wait behind a button.
@@ -28,7 +30,12 @@ export class EventList {
   #status = element("p.faint");
   #trouble = element("p.note");
   #newButton = button("", () => this.#showNewest(), ".primary", { hidden: true });
-  #olderButton = button("Show older", reporting(() => this.#showOlder()), "", { hidden: true });
+  #olderButton = button(
+    "Show older",
+    reporting(() => this.#showOlder()),
+    "",
+    { hidden: true },
+  );
 
   /** With `ofOneCamera`, rows leave out the camera's name, and the events of a removed one of that name. */
   constructor(signal, { title, query, live = false, ofOneCamera = false }) {
@@ -50,7 +57,12 @@ export class EventList {
     const top = this.#rows.getBoundingClientRect().top;
     const isScrolled = top < HEADER_PIXELS || this.node.parentElement?.scrollTop > 0;
     const isPointedAt = matchMedia("(hover: hover)").matches && this.#rows.matches(":hover");
-    return isScrolled || isPointedAt || this.#rows.matches(":has(:focus-visible)") || secondsSince(this.#touchedAt) < READING_SECONDS;
+    return (
+      isScrolled ||
+      isPointedAt ||
+      this.#rows.matches(":has(:focus-visible)") ||
+      secondsSince(this.#touchedAt) < READING_SECONDS
+    );
   }
 
   async #fetch(query, before) {
@@ -94,9 +106,13 @@ export class EventList {
       fill(row, this.#content(event));
       return row;
     });
-    if (rows.length !== kept.size || rows.some((row, index) => row !== this.#rows.children[index])) this.#rows.replaceChildren(...rows);
+    if (rows.length !== kept.size || rows.some((row, index) => row !== this.#rows.children[index]))
+      this.#rows.replaceChildren(...rows);
     if (waiting !== undefined) {
-      Object.assign(this.#newButton, { hidden: !waiting, textContent: `${waiting}${waiting === PAGE_ROWS ? "+" : ""} new` });
+      Object.assign(this.#newButton, {
+        hidden: !waiting,
+        textContent: `${waiting}${waiting === PAGE_ROWS ? "+" : ""} new`,
+      });
     }
     this.#status.textContent = rows.length ? "" : this.live ? "None yet." : "No events match.";
     this.#olderButton.hidden = this.live || !this.#older;
@@ -105,9 +121,15 @@ export class EventList {
   #content(event) {
     const day = this.live && dayOf(event.local) !== today() && element("span", shortDay(event.local));
     const where = !this.ofOneCamera && element("small", event.camera + (event.removed ? " (removed)" : ""));
-    const picture = event.snapshot && element("img", { src: evidenceUrl("thumbnail", event), alt: "", loading: "lazy" });
+    const picture =
+      event.snapshot && element("img", { src: evidenceUrl("thumbnail", event), alt: "", loading: "lazy" });
     const parts = [element("time", secondOf(event.local), day), element("span.what", describe(event), where)];
-    if (event.id == null) return element(TROUBLE_TYPES.includes(event.type) ? "div.event.trouble" : "div.event", parts);
-    return button([...parts, element(event.clip ? "span.thumbnail.clip" : "span.thumbnail", picture)], () => showEvent(event), ".event");
+    if (event.id == null)
+      return element(TROUBLE_TYPES.includes(event.type) ? "div.event.trouble" : "div.event", parts);
+    return button(
+      [...parts, element(event.clip ? "span.thumbnail.clip" : "span.thumbnail", picture)],
+      () => showEvent(event),
+      ".event",
+    );
   }
 }

@@ -25,12 +25,19 @@ export function describe({ type, label, id, name, direction, seconds, reason, sp
   const who = `${label} ${shortId(id)}`;
   const shape = (kind) => element(`span.shape-name.${kind}`, name);
   switch (type) {
-    case "line_crossed": return [`${who} went ${direction} at `, shape("lines"), speed == null ? "" : `, ${kmh(speed)}`];
-    case "zone_entered": return [`${who} entered `, shape("zones")];
-    case "zone_left": return [`${who} left `, shape("zones"), ` after ${duration(seconds)}`];
-    case "dwell_exceeded": return [`${who} has stayed in `, shape("zones"), ` for ${duration(seconds)}`];
-    case "track_ended": return [`${who} is gone`];
-    case "not_watched": return [`Not watched for ${duration(seconds)}, so nothing was counted`];
-    default: return [(EVENT_NAMES[type] ?? type) + (reason ? `: ${reason}` : "")];
+    case "line_crossed":
+      return [`${who} went ${direction} at `, shape("lines"), speed == null ? "" : `, ${kmh(speed)}`];
+    case "zone_entered":
+      return [`${who} entered `, shape("zones")];
+    case "zone_left":
+      return [`${who} left `, shape("zones"), ` after ${duration(seconds)}`];
+    case "dwell_exceeded":
+      return [`${who} has stayed in `, shape("zones"), ` for ${duration(seconds)}`];
+    case "track_ended":
+      return [`${who} is gone`];
+    case "not_watched":
+      return [`Not watched for ${duration(seconds)}, so nothing was counted`];
+    default:
+      return [(EVENT_NAMES[type] ?? type) + (reason ? `: ${reason}` : "")];
   }
 }

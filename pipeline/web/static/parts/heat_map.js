@@ -12,12 +12,20 @@ export async function heatMap(query, signal) {
   const heat = await api("GET", "history/heat-map", query);
   if (!heat) return element("p.faint", "No paths are stored for this period.");
   const [camera, canvas] = [cameraNamed(query.camera), element("canvas")];
-  const frame = element("div.picture", element("img", { src: URL.createObjectURL(heat), alt: "Where the tracks went" }), canvas);
+  const frame = element(
+    "div.picture",
+    element("img", { src: URL.createObjectURL(heat), alt: "Where the tracks went" }),
+    canvas,
+  );
   if (camera) {
     new ResizeObserver(() => paint(canvas, { shapes: shapesOf(camera) })).observe(canvas);
     addBackdrop(frame, camera, signal);
   }
-  return element("div.stack", element("div.screen.heat", frame), element("small", "The paths of up to 10,000 of the last tracks. Yellow is where most went."));
+  return element(
+    "div.stack",
+    element("div.screen.heat", frame),
+    element("small", "The paths of up to 10,000 of the last tracks. Yellow is where most went."),
+  );
 }
 
 async function addBackdrop(frame, { name, state }, signal) {

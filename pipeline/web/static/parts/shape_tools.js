@@ -43,18 +43,27 @@ export class ShapeTools {
   /** The buttons for one shape's card. */
   actions(kind, name) {
     const shape = this.#camera.shapes[kind][name];
-    const replaceBy = (points, message) => this.#save([{ kind, name, before: shape, after: withPoints(shape, points) }], message);
-    const action = (text, work, disabled) => button(text, reporting(work), ".plain", { "aria-label": `${text} ${name}`, disabled });
-    const move = () => this.#edit({ kind, name, points: pointsOf(shape) }, (points) => replaceBy(points, `Moved ${name}.`));
+    const replaceBy = (points, message) =>
+      this.#save([{ kind, name, before: shape, after: withPoints(shape, points) }], message);
+    const action = (text, work, disabled) =>
+      button(text, reporting(work), ".plain", { "aria-label": `${text} ${name}`, disabled });
+    const move = () =>
+      this.#edit({ kind, name, points: pointsOf(shape) }, (points) => replaceBy(points, `Moved ${name}.`));
     const consequence =
       kind === "ignore"
         ? "Objects in it will be tracked again."
         : `What it has counted stays in the history. Another ${NOUNS[kind]} of this name is counted apart, unless it is exactly the same.`;
     return [
-      action("Edit", () => editShape(this.#camera, { kind, name, shape }, (changes) => this.#save(changes, `Changed ${name}.`))),
+      action("Edit", () =>
+        editShape(this.#camera, { kind, name, shape }, (changes) => this.#save(changes, `Changed ${name}.`)),
+      ),
       action("Move", move, !this.screen.hasPicture),
       kind === "lines" && action("Flip", () => replaceBy(pointsOf(shape).toReversed(), `Flipped ${name}.`)),
-      action("Remove", () => confirmRemoval(name, consequence, () => this.#save([{ kind, name, before: shape }], `Removed ${name}.`))),
+      action("Remove", () =>
+        confirmRemoval(name, consequence, () =>
+          this.#save([{ kind, name, before: shape }], `Removed ${name}.`),
+        ),
+      ),
     ];
   }
 
@@ -67,10 +76,20 @@ export class ShapeTools {
     const { ground } = this.#camera;
     const draw = () => this.#edit({ kind: "ground" }, (points) => measureGround(this.#camera, points));
     if (!ground) return draw();
-    const adjust = () => this.#edit({ kind: "ground", points: ground.points }, (points) => saveGround(this.#camera, { ...ground, points }));
+    const adjust = () =>
+      this.#edit({ kind: "ground", points: ground.points }, (points) =>
+        saveGround(this.#camera, { ...ground, points }),
+      );
     const choice = (text, work, look) => button(text, () => [dialog.close(), reporting(work)()], look);
-    const choices = [choice("Move its points", adjust), choice("Draw it again", draw), choice("Remove it", () => saveGround(this.#camera, null), ".danger")];
-    const dialog = new Dialog({ title: "The ground is set", body: [element("p", "It gives objects their speeds."), element("div.bar", choices)] });
+    const choices = [
+      choice("Move its points", adjust),
+      choice("Draw it again", draw),
+      choice("Remove it", () => saveGround(this.#camera, null), ".danger"),
+    ];
+    const dialog = new Dialog({
+      title: "The ground is set",
+      body: [element("p", "It gives objects their speeds."), element("div.bar", choices)],
+    });
   }
 
   /** Lets the user place a shape's points over the recent paths, and then calls `keep` with them. */
@@ -104,7 +123,11 @@ export class ShapeTools {
 
   async #save(changes, message) {
     await this.#send(changes);
-    this.#undos.push(changes.toReversed().map(({ kind, name, before, after }) => ({ kind, name, before: after, after: before })));
+    this.#undos.push(
+      changes
+        .toReversed()
+        .map(({ kind, name, before, after }) => ({ kind, name, before: after, after: before })),
+    );
     this.render();
     toast(message, { action: "Undo", onclick: () => this.#undo() });
   }

@@ -16,7 +16,11 @@ export class Timeline {
   constructor(choose) {
     this.choose = choose;
     const key = legend({ counted: "counts", watched: "watched", outage: "outage" });
-    this.node = element("section#timeline.card.stack", element("div.bar", element("h2.grow", "Timeline"), key), this.#rows);
+    this.node = element(
+      "section#timeline.card.stack",
+      element("div.bar", element("h2.grow", "Timeline"), key),
+      this.#rows,
+    );
   }
 
   clearChoice() {
@@ -39,14 +43,23 @@ export class Timeline {
       outages: cameras.flatMap(({ outages }) => outages),
     };
     const rows = cameras.length > 1 ? [whole, ...cameras] : cameras;
-    fill(this.#rows, rows.length ? [this.#axis(), ...rows.map((row) => this.#track(row))] : element("p.faint", "There is no video of this day."));
+    fill(
+      this.#rows,
+      rows.length
+        ? [this.#axis(), ...rows.map((row) => this.#track(row))]
+        : element("p.faint", "There is no video of this day."),
+    );
   }
 
   #axis() {
     const starts = this.#reply.local_edges.slice(0, -1);
     const ticks = starts.map((start, index) => {
       const [hour, minute] = minuteOf(start).split(":").map(Number);
-      return !minute && hour % TICK_HOURS === 0 && element("span", { style: `left: ${(100 * index) / starts.length}%` }, minuteOf(start));
+      return (
+        !minute &&
+        hour % TICK_HOURS === 0 &&
+        element("span", { style: `left: ${(100 * index) / starts.length}%` }, minuteOf(start))
+      );
     });
     return element("div.track.axis", { "aria-hidden": "true" }, element("div.ticks", ticks));
   }
@@ -55,9 +68,15 @@ export class Timeline {
     const { edges, local_edges: localEdges } = this.#reply;
     const place = (time) => ((counts.length * (time - edges[0])) / (edges.at(-1) - edges[0])).toFixed(3);
     const spans = (look, list, top) =>
-      element(`path.${look}`, { d: list.map(([start, end]) => `M${place(start)} ${top}H${place(end)}V${HEIGHT}H${place(start)}z`).join("") });
+      element(`path.${look}`, {
+        d: list
+          .map(([start, end]) => `M${place(start)} ${top}H${place(end)}V${HEIGHT}H${place(start)}z`)
+          .join(""),
+      });
     const [peak, floor] = [Math.max(...counts), HEIGHT - OUTAGE_HEIGHT];
-    const bars = counts.map((count, index) => (count ? `M${index + 0.1} ${floor}v${-Math.max(1, ((floor - 3) * count) / peak)}h.8V${floor}z` : ""));
+    const bars = counts.map((count, index) =>
+      count ? `M${index + 0.1} ${floor}v${-Math.max(1, ((floor - 3) * count) / peak)}h.8V${floor}z` : "",
+    );
     const at = this.#chosen?.camera === camera ? this.#chosen.index : null;
     const current = at ?? Math.max(0, counts.findLastIndex(Boolean));
     const name = camera || "Whole site";
@@ -68,8 +87,14 @@ export class Timeline {
       this.choose(camera, localEdges[index + 1]);
     };
     const slider = {
-      viewBox: `0 0 ${counts.length} ${HEIGHT}`, preserveAspectRatio: "none", role: "slider", tabindex: 0,
-      "aria-label": `Timeline of ${name}`, "aria-valuemin": 0, "aria-valuemax": counts.length - 1, "aria-valuenow": current,
+      viewBox: `0 0 ${counts.length} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      role: "slider",
+      tabindex: 0,
+      "aria-label": `Timeline of ${name}`,
+      "aria-valuemin": 0,
+      "aria-valuemax": counts.length - 1,
+      "aria-valuenow": current,
       "aria-valuetext": `${minuteOf(localEdges[current])}, ${plural(counts[current], "count")}`,
       onclick: ({ currentTarget, clientX }) => {
         const { left, width } = currentTarget.getBoundingClientRect();
@@ -82,10 +107,20 @@ export class Timeline {
         select(current + step);
       },
     };
-    const lost = camera && outages.length ? `, ${duration(sum(outages.map(([start, end]) => end - start)))}` : "";
-    const summary = outages.length ? element("small.error", plural(outages.length, "outage") + lost) : element("small", plural(sum(counts), "count"));
+    const lost =
+      camera && outages.length ? `, ${duration(sum(outages.map(([start, end]) => end - start)))}` : "";
+    const summary = outages.length
+      ? element("small.error", plural(outages.length, "outage") + lost)
+      : element("small", plural(sum(counts), "count"));
     const mark = at !== null && element("rect.chosen", { x: at, y: 1, width: 1, height: HEIGHT - 2 });
-    const drawing = element("svg", slider, spans("watched", watched, 0), spans("outage", outages, floor), element("path.counted", { d: bars.join("") }), mark);
+    const drawing = element(
+      "svg",
+      slider,
+      spans("watched", watched, 0),
+      spans("outage", outages, floor),
+      element("path.counted", { d: bars.join("") }),
+      mark,
+    );
     return element("div.track", element("div", element("h3.one-line", name), summary), drawing);
   }
 }

@@ -21,9 +21,14 @@ export function totalsPeriod(camera) {
 export function totalsOf(camera, kind, name) {
   if (!site.totals) return null;
   if (hasOnlyRunningTotals(camera)) {
-    return Object.entries(own(camera[kind], name) ?? {}).map(([label, each]) => [label, { in: each.entered, ...each }]);
+    return Object.entries(own(camera[kind], name) ?? {}).map(([label, each]) => [
+      label,
+      { in: each.entered, ...each },
+    ]);
   }
-  const found = countedToday(camera).find((each) => each.current && each.kind === KINDS[kind] && each.name === name);
+  const found = countedToday(camera).find(
+    (each) => each.current && each.kind === KINDS[kind] && each.name === name,
+  );
   return Object.entries(found?.labels ?? {});
 }
 
@@ -35,12 +40,21 @@ export const formerTotals = (camera) =>
 
 /** Totals over all labels, as in "3 in 1 out" or "12 entered". */
 export function figures(kind, totals) {
-  const figure = (side, word) => [element("b", totals ? sum(totals.map(([, each]) => each[side])).toLocaleString() : "–"), ` ${word}\u2002`];
+  const figure = (side, word) => [
+    element("b", totals ? sum(totals.map(([, each]) => each[side])).toLocaleString() : "–"),
+    ` ${word}\u2002`,
+  ];
   return kind === "lines" ? [...figure("in", "in"), ...figure("out", "out")] : figure("in", "entered");
 }
 
 /** How many are in a zone now. Nobody knows that while the camera is not live. */
 export function occupancy(camera, name) {
   const isKnown = camera.occupancy_known && conditionOf(camera).state !== "not live";
-  return [element("b", isKnown ? sum(Object.values(own(camera.zones, name) ?? {}).map(({ inside }) => inside)) : "?"), " inside"];
+  return [
+    element(
+      "b",
+      isKnown ? sum(Object.values(own(camera.zones, name) ?? {}).map(({ inside }) => inside)) : "?",
+    ),
+    " inside",
+  ];
 }

@@ -60,13 +60,17 @@ export class Editor {
     const isTall = canvas.clientHeight > innerHeight - TOOLBAR_PIXELS; // Then a swipe must scroll, and not draw.
     const on = (type, listener) => canvas.addEventListener(type, listener, { signal });
     canvas.classList.add("drawing", ...(isTall ? ["tall"] : []));
-    Object.assign(canvas, { tabIndex: 0, ariaLabel: "The picture. Arrow keys move the cross, and Enter places a point." });
+    Object.assign(canvas, {
+      tabIndex: 0,
+      ariaLabel: "The picture. Arrow keys move the cross, and Enter places a point.",
+    });
     let pressed = null;
     on("pointerdown", (event) => {
       canvas.setPointerCapture(event.pointerId);
       pressed = this.#pointOf(event);
       // A tap ends in a click on whatever is then under the finger, such as the dialog that the tap opens.
-      if (event.pointerType === "touch") canvas.addEventListener("touchend", (end) => end.cancelable && end.preventDefault(), { once: true });
+      if (event.pointerType === "touch")
+        canvas.addEventListener("touchend", (end) => end.cancelable && end.preventDefault(), { once: true });
     });
     on("pointermove", (event) => {
       const dragged = this.kind === "lines" && pressed && !this.points.length ? [pressed] : this.points;
@@ -101,7 +105,8 @@ export class Editor {
   /** Where a pointer is. Near an edge it snaps to that, because an object that the edge cuts off stands there. */
   #pointOf({ clientX, clientY }) {
     const { left, top, width, height } = this.screen.canvas.getBoundingClientRect();
-    const fraction = (pixels, whole) => (pixels < EDGE_PIXELS ? 0 : pixels > whole - EDGE_PIXELS ? 1 : pixels / whole);
+    const fraction = (pixels, whole) =>
+      pixels < EDGE_PIXELS ? 0 : pixels > whole - EDGE_PIXELS ? 1 : pixels / whole;
     return rounded([fraction(clientX - left, width), fraction(clientY - top, height)]);
   }
 
@@ -109,7 +114,8 @@ export class Editor {
   #place(point) {
     const { clientWidth, clientHeight } = this.screen.canvas;
     const reach = usesTouch() ? 18 : 10;
-    const isNear = (other) => other && Math.hypot((point[0] - other[0]) * clientWidth, (point[1] - other[1]) * clientHeight) < reach;
+    const isNear = (other) =>
+      other && Math.hypot((point[0] - other[0]) * clientWidth, (point[1] - other[1]) * clientHeight) < reach;
     const isRepeat = isNear(this.points[0]) || isNear(this.points.at(-1));
     if (!isRepeat) this.#change([...this.points, point]);
     if (this.#isComplete && (isRepeat || this.kind in POINT_COUNTS)) this.finish(this.points);
@@ -133,7 +139,9 @@ export class Editor {
 
   #render() {
     const isPolygon = !(this.kind in POINT_COUNTS);
-    const hint = this.isNew ? drawingHint(this.kind) : `Drag a point, or the middle to move it all.${isPolygon ? " A + adds a corner." : ""}`;
+    const hint = this.isNew
+      ? drawingHint(this.kind)
+      : `Drag a point, or the middle to move it all.${isPolygon ? " A + adds a corner." : ""}`;
     const removeCorner = () => {
       const points = this.points.toSpliced(this.#chosen, 1);
       this.#chosen = null;
@@ -143,9 +151,14 @@ export class Editor {
       this.bar,
       element("p#hint", { role: "status" }, hint),
       button("Undo", () => this.#undo(), "", { disabled: !this.#earlier.length }),
-      isPolygon && !this.isNew && button("Remove corner", removeCorner, "", { disabled: this.#chosen === null || this.points.length < 4 }),
+      isPolygon &&
+        !this.isNew &&
+        button("Remove corner", removeCorner, "", {
+          disabled: this.#chosen === null || this.points.length < 4,
+        }),
       button("Cancel", () => this.finish(null)),
-      (isPolygon || !this.isNew) && button("Done", () => this.finish(this.points), ".primary", { disabled: !this.#isComplete }),
+      (isPolygon || !this.isNew) &&
+        button("Done", () => this.finish(this.points), ".primary", { disabled: !this.#isComplete }),
     );
     if (!this.isNew) fill(this.#handles, this.#makeHandles(isPolygon));
     this.#sketch(this.points);
@@ -154,8 +167,15 @@ export class Editor {
   #makeHandles(isPolygon) {
     const { points } = this;
     const corners = points.map((point, index) => {
-      const moved = (from, [across, down]) => from.with(index, rounded([from[index][0] + across, from[index][1] + down]));
-      const handle = this.#handle(`Point ${index + 1}`, point, index === this.#chosen ? ".chosen" : "", "", moved);
+      const moved = (from, [across, down]) =>
+        from.with(index, rounded([from[index][0] + across, from[index][1] + down]));
+      const handle = this.#handle(
+        `Point ${index + 1}`,
+        point,
+        index === this.#chosen ? ".chosen" : "",
+        "",
+        moved,
+      );
       handle.onfocus = () => {
         this.#chosen = index;
         this.#render();
@@ -200,7 +220,10 @@ export class Editor {
     handle.focus({ preventScroll: true });
     on("pointermove", ({ clientX, clientY }) => {
       if (this.points === from) this.#earlier.push(from);
-      this.points = moved(from, [(clientX - press.clientX) / clientWidth, (clientY - press.clientY) / clientHeight]);
+      this.points = moved(from, [
+        (clientX - press.clientX) / clientWidth,
+        (clientY - press.clientY) / clientHeight,
+      ]);
       this.#render();
     });
     on("lostpointercapture", () => released.abort());

@@ -16,8 +16,14 @@ export class Labels {
   /** Takes and returns a free box of this width that touches `box`, or returns null if there is none. */
   place([left, top, right, bottom], width) {
     const corners = [
-      [left, top - LABEL_HEIGHT], [right - width, top - LABEL_HEIGHT], [left, bottom], [right - width, bottom],
-      [right, top], [left - width, top], [right, bottom - LABEL_HEIGHT], [left - width, bottom - LABEL_HEIGHT],
+      [left, top - LABEL_HEIGHT],
+      [right - width, top - LABEL_HEIGHT],
+      [left, bottom],
+      [right - width, bottom],
+      [right, top],
+      [left - width, top],
+      [right, bottom - LABEL_HEIGHT],
+      [left - width, bottom - LABEL_HEIGHT],
     ];
     for (const corner of corners) {
       const x = Math.max(0, Math.min(corner[0], this.width - width));

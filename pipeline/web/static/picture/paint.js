@@ -8,8 +8,14 @@ const COLOURS = { lines: "#ffc83c", zones: "#5ac8ff", ignore: "#c3ccda", ground:
 const SMALL_PIXELS = 440;
 const REJECTED = "#e4e8ee";
 const REASONS = {
-  weak: "low score", min_score: "low score", min_size: "too small", cut_off: "too small", max_size: "too large",
-  mask: "ignored region", class: "other class", duplicate: "duplicate",
+  weak: "low score",
+  min_score: "low score",
+  min_size: "too small",
+  cut_off: "too small",
+  max_size: "too large",
+  mask: "ignored region",
+  class: "other class",
+  duplicate: "duplicate",
 };
 
 /** A shape's points, whether it is only those or has settings too. */
@@ -18,7 +24,11 @@ export const pointsOf = (shape) => shape.points ?? shape;
 /** Each of a camera's shapes as its kind, name and points, in the order of painting. */
 export const shapesOf = (camera) =>
   ["ignore", "zones", "lines"].flatMap((kind) =>
-    Object.entries(camera.shapes[kind] ?? {}).map(([name, shape]) => ({ kind, name, points: pointsOf(shape) })),
+    Object.entries(camera.shapes[kind] ?? {}).map(([name, shape]) => ({
+      kind,
+      name,
+      points: pointsOf(shape),
+    })),
   );
 
 /** Paints a scene over the whole of a canvas. Every part of the scene may be missing. */
@@ -30,7 +40,11 @@ export function paint(canvas, { picture, paths = [], shapes = [], objects = [], 
   Object.assign(pen, { lineJoin: "round", lineCap: "round", font: "600 12px system-ui, sans-serif" });
   const place = ([x, y]) => [x * width, y * height];
   const placeBox = (box) => [...place(box), ...place(box.slice(2))];
-  const labels = new Labels(width, height, [...objects, ...rejected].map(({ box }) => placeBox(box)));
+  const labels = new Labels(
+    width,
+    height,
+    [...objects, ...rejected].map(({ box }) => placeBox(box)),
+  );
 
   if (picture) pen.drawImage(picture, 0, 0, width, height);
   for (const path of paths) stroke(pen, path.map(place), "#ffffff80", 1.5, "#00000030");
@@ -58,19 +72,40 @@ export function paint(canvas, { picture, paths = [], shapes = [], objects = [], 
   }
   if (cursor) {
     const [x, y] = place(cursor);
-    for (const [across, down] of [[12, 0], [0, 12]]) stroke(pen, [[x - across, y - down], [x + across, y + down]], "#fff", 2);
+    for (const [across, down] of [
+      [12, 0],
+      [0, 12],
+    ])
+      stroke(
+        pen,
+        [
+          [x - across, y - down],
+          [x + across, y + down],
+        ],
+        "#fff",
+        2,
+      );
   }
 }
 
 const colourOf = (id) => (id ? `hsl(${(shortId(id) * 137.5) % 360} 85% 68%)` : "#ffffffb0");
-const outline = ([left, top, right, bottom]) => [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]];
+const outline = ([left, top, right, bottom]) => [
+  [left, top],
+  [right, top],
+  [right, bottom],
+  [left, bottom],
+  [left, top],
+];
 const around = ([x, y], margin) => [x - margin, y - margin, x + margin, y + margin];
 
 /** Joins points with a line that has a dark edge, so that it shows on any background. */
 function stroke(pen, points, colour, width, edge = "#00000066") {
   pen.beginPath();
   for (const [index, [x, y]] of points.entries()) pen.lineTo(x + (index ? 0.01 : 0), y); // A line of no length is not drawn.
-  for (const [strokeStyle, lineWidth] of [[edge, width + 2], [colour, width]]) {
+  for (const [strokeStyle, lineWidth] of [
+    [edge, width + 2],
+    [colour, width],
+  ]) {
     Object.assign(pen, { strokeStyle, lineWidth }).stroke();
   }
 }
@@ -111,14 +146,26 @@ function paintShape(pen, kind, points) {
 
 function labelShape(pen, labels, kind, name, points) {
   const corners = points.map((point) => around(point, 5));
-  if (kind === "ground") corners.forEach((box, index) => tag(pen, labels, [String(index + 1)], [box], COLOURS[kind]));
-  if (name) tag(pen, labels, [name], corners.toSorted((a, b) => a[1] - b[1]), COLOURS[kind]);
-  if (kind === "lines" && points.length === 2) tag(pen, labels, ["in"], [around(besideLine(points)(28), 9)], COLOURS[kind]);
+  if (kind === "ground")
+    corners.forEach((box, index) => tag(pen, labels, [String(index + 1)], [box], COLOURS[kind]));
+  if (name)
+    tag(
+      pen,
+      labels,
+      [name],
+      corners.toSorted((a, b) => a[1] - b[1]),
+      COLOURS[kind],
+    );
+  if (kind === "lines" && points.length === 2)
+    tag(pen, labels, ["in"], [around(besideLine(points)(28), 9)], COLOURS[kind]);
 }
 
 /** Gives points by their distance from a line's middle. "In" is to the right of someone who walks along the line. */
 function besideLine([[x0, y0], [x1, y1]]) {
   const length = Math.hypot(x1 - x0, y1 - y0) || 1;
   const [alongX, alongY] = [(x1 - x0) / length, (y1 - y0) / length];
-  return (inward, along = 0) => [(x0 + x1) / 2 - alongY * inward + alongX * along, (y0 + y1) / 2 + alongX * inward + alongY * along];
+  return (inward, along = 0) => [
+    (x0 + x1) / 2 - alongY * inward + alongX * along,
+    (y0 + y1) / 2 + alongX * inward + alongY * along,
+  ];
 }

@@ -51,7 +51,9 @@ export class Screen {
   paint() {
     if (!this.camera || this.#visibleSince === null) return;
     const { sketch, paths, rejected, cursor } = this.overlay;
-    const others = shapesOf(this.camera).filter(({ kind, name }) => kind !== sketch?.kind || name !== sketch.name);
+    const others = shapesOf(this.camera).filter(
+      ({ kind, name }) => kind !== sketch?.kind || name !== sketch.name,
+    );
     const shapes = this.#picture ? [...others, ...(sketch ? [sketch] : [])] : [];
     paint(this.canvas, { picture: this.#picture, objects: this.#objects, shapes, paths, rejected, cursor });
   }
@@ -89,7 +91,11 @@ export class Screen {
   }
 
   async #fetch() {
-    const reply = await api("GET", "picture", { camera: this.camera.name, unless: this.#frame, large: this.large || null });
+    const reply = await api("GET", "picture", {
+      camera: this.camera.name,
+      unless: this.#frame,
+      large: this.large || null,
+    });
     if (!reply) return;
     const picture = await createImageBitmap(jpegBlob(reply.jpeg));
     this.#picture?.close();
@@ -106,8 +112,14 @@ export class Screen {
     const earlier = new Map(this.#objects.map(({ id, trail }) => [id, trail]));
     return objects.map((object) => {
       const box = object.box.map((side, index) => side / (index % 2 ? height : width));
-      const anchor = [(box[0] + box[2]) / 2, this.camera.anchor === "centre" ? (box[1] + box[3]) / 2 : box[3], pts];
-      const trail = ((object.id && earlier.get(object.id)) || []).filter((step) => pts - step[2] < TRAIL_SECONDS);
+      const anchor = [
+        (box[0] + box[2]) / 2,
+        this.camera.anchor === "centre" ? (box[1] + box[3]) / 2 : box[3],
+        pts,
+      ];
+      const trail = ((object.id && earlier.get(object.id)) || []).filter(
+        (step) => pts - step[2] < TRAIL_SECONDS,
+      );
       return { ...object, box, trail: [...trail, anchor] };
     });
   }

@@ -17,17 +17,40 @@ const ORIGINS = { file: "a configuration file", "command line": "the command lin
 export function cameraView({ camera: name }, signal) {
   const screen = new Screen(signal, true);
   const tools = site.info.may_change && new ShapeTools(screen, signal);
-  const [state, period, shapes, health, upkeep] = ["span.state", "h2", "ul#shapes.stack", "dl#health", "div.bar"].map((each) => element(each));
+  const [state, period, shapes, health, upkeep] = [
+    "span.state",
+    "h2",
+    "ul#shapes.stack",
+    "dl#health",
+    "div.bar",
+  ].map((each) => element(each));
   const back = element("a.button.plain", { href: "#", "aria-label": "All cameras" }, "←");
   const link = (text, view) => element("a.button.plain", { href: addressOf({ view, camera: name }) }, text);
-  const title = element("div.bar", back, element("h1.one-line", name), element("span.grow", state), link("Review", "review"), link("Counts", "counts"));
-  const events = new EventList(signal, { title: "Recent events", query: { camera: name }, live: true, ofOneCamera: true });
+  const title = element(
+    "div.bar",
+    back,
+    element("h1.one-line", name),
+    element("span.grow", state),
+    link("Review", "review"),
+    link("Counts", "counts"),
+  );
+  const events = new EventList(signal, {
+    title: "Recent events",
+    query: { camera: name },
+    live: true,
+    ofOneCamera: true,
+  });
   const content = element(
     "div.with-aside",
     element("section#close-up.stack", title, tools.node, screen.node, rejectedSwitch(screen, signal)),
     element("aside.stack", period, shapes, element("h2", "Camera"), health, upkeep, events.node),
   );
-  const missing = element("div.empty", element("h1", `There is no camera named ${name}`), element("p", "It may have been removed."), element("a.button", { href: "#" }, "All cameras"));
+  const missing = element(
+    "div.empty",
+    element("h1", `There is no camera named ${name}`),
+    element("p", "It may have been removed."),
+    element("a.button", { href: "#" }, "All cameras"),
+  );
 
   keepTotals(signal);
   follow(signal, () => {
@@ -49,9 +72,11 @@ function rejectedSwitch(screen, signal) {
   const count = element("small");
   const { node, input } = checkField("Show rejected detections", false);
   repeat(400, signal, async () => {
-    const reply = input.checked && (await api("GET", "detections", { camera: screen.camera.name }).catch(() => null));
+    const reply =
+      input.checked && (await api("GET", "detections", { camera: screen.camera.name }).catch(() => null));
     screen.overlay.rejected = (input.checked && reply?.detections.filter(({ reason }) => reason)) || [];
-    count.textContent = input.checked && reply ? `${screen.overlay.rejected.length} rejected, in dashed boxes` : "";
+    count.textContent =
+      input.checked && reply ? `${screen.overlay.rejected.length} rejected, in dashed boxes` : "";
   });
   return element("div.bar", node, count);
 }
@@ -62,26 +87,42 @@ function shapeCards(camera, tools) {
       const totals = kind === "ignore" ? [] : totalsOf(camera, kind, name);
       const details = [
         kind === "ignore" && "Nothing here is tracked.",
-        ...(totals ?? []).map(([label, each]) => `${label} ${each.in}${kind === "lines" ? ` / ${each.out}` : ""}`),
+        ...(totals ?? []).map(
+          ([label, each]) => `${label} ${each.in}${kind === "lines" ? ` / ${each.out}` : ""}`,
+        ),
         shape.classes?.length && `only ${shape.classes.join(", ")}`,
         shape.dwell_seconds && `long stay after ${duration(shape.dwell_seconds)}`,
       ];
       const isDrawn = Object.hasOwn(camera.drawn[kind] ?? {}, name);
-      const actions = tools && (isDrawn ? tools.actions(kind, name) : element("small.plain", `It comes from ${ORIGINS[camera.origin]}.`));
+      const actions =
+        tools &&
+        (isDrawn
+          ? tools.actions(kind, name)
+          : element("small.plain", `It comes from ${ORIGINS[camera.origin]}.`));
       return element(
         `li.card.${kind}`,
         element("div.shape-name", name),
-        kind !== "ignore" && element("div.total", figures(kind, totals), kind === "zones" && occupancy(camera, name)),
+        kind !== "ignore" &&
+          element("div.total", figures(kind, totals), kind === "zones" && occupancy(camera, name)),
         element("small", details.filter(Boolean).join(" · ")),
         element("div.bar", actions),
       );
     }),
   );
   const former = formerTotals(camera).map(({ kind, name, totals }) =>
-    element("p.former.faint", `Earlier today, ${name} counted `, figures(kind, totals), "before it was changed or removed."),
+    element(
+      "p.former.faint",
+      `Earlier today, ${name} counted `,
+      figures(kind, totals),
+      "before it was changed or removed.",
+    ),
   );
   const advice = tools ? "Draw a line to count what crosses it." : "It has no lines or zones.";
-  const notes = [!cards.length && element("p.faint", advice), ...former, site.totals?.trouble && element("p.note", site.totals.trouble)];
+  const notes = [
+    !cards.length && element("p.faint", advice),
+    ...former,
+    site.totals?.trouble && element("p.note", site.totals.trouble),
+  ];
   return [...cards, ...notes.filter(Boolean).map((note) => element("li", note))];
 }
 
@@ -90,21 +131,30 @@ function healthRows(camera) {
     Source: camera.source,
     Trouble: camera.state === "degraded" ? camera.detail : null,
     Model: camera.model || "–",
-    "Frames a second": site.lost ? "–" : camera.rate?.toFixed(0) ?? "–",
+    "Frames a second": site.lost ? "–" : (camera.rate?.toFixed(0) ?? "–"),
     "Frames detected": percent(camera.frames_detected / (camera.frames || 1)),
     "Frames dropped": camera.frames_dropped.toLocaleString(),
     Reconnects: camera.reconnects,
   };
-  return Object.entries(rows).flatMap(([title, value]) => (value === null ? [] : [element("dt", title), element("dd", value)]));
+  return Object.entries(rows).flatMap(([title, value]) =>
+    value === null ? [] : [element("dt", title), element("dd", value)],
+  );
 }
 
 function upkeepButtons({ name, origin }) {
-  if (origin !== "added") return element("p.note", `This camera comes from ${ORIGINS[origin]}. Change or remove it there.`);
+  if (origin !== "added")
+    return element("p.note", `This camera comes from ${ORIGINS[origin]}. Change or remove it there.`);
   const consequence = "Its lines and zones go too. What it has counted stays in the history.";
   const remove = async () => {
     await api("DELETE", "cameras", { camera: name });
     await refreshCameras();
     location.hash = "";
   };
-  return [button("Settings", reporting(() => editCamera(name))), button("Remove camera", () => confirmRemoval(name, consequence, remove), ".danger")];
+  return [
+    button(
+      "Settings",
+      reporting(() => editCamera(name)),
+    ),
+    button("Remove camera", () => confirmRemoval(name, consequence, remove), ".danger"),
+  ];
 }

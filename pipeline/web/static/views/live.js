@@ -11,8 +11,16 @@ import { addressOf, conditionOf, follow, keepTotals, site } from "../site.js";
 export function liveView(_, signal) {
   const tiles = new Map();
   const [grid, summary] = [element("div#grid"), element("p#summary.faint.grow")];
-  const add = site.info.may_change && button("Add camera", reporting(() => editCamera()), ".primary");
-  const advice = add ? "Add one by its RTSP URL, and draw a line to count what crosses." : "They appear here once someone adds them.";
+  const add =
+    site.info.may_change &&
+    button(
+      "Add camera",
+      reporting(() => editCamera()),
+      ".primary",
+    );
+  const advice = add
+    ? "Add one by its RTSP URL, and draw a line to count what crosses."
+    : "They appear here once someone adds them.";
   const welcome = element("div.empty", element("h1", "No cameras yet"), element("p", advice));
   const events = new EventList(signal, { title: "Recent events", query: {}, live: true });
 
@@ -32,9 +40,19 @@ export function liveView(_, signal) {
     }
     const online = site.cameras.filter((camera) => !conditionOf(camera).cause).length;
     welcome.hidden = names.size > 0;
-    fill(summary, names.size > 0 && [`${online} of ${names.size} live. Totals: ${totalsPeriod().replace(/^./, (first) => first.toLowerCase())}. `, site.totals?.trouble]);
+    fill(
+      summary,
+      names.size > 0 && [
+        `${online} of ${names.size} live. Totals: ${totalsPeriod().replace(/^./, (first) => first.toLowerCase())}. `,
+        site.totals?.trouble,
+      ],
+    );
   });
-  return element("div.with-aside", element("div.stack", element("div.bar", summary, add), grid, welcome), element("aside.feed", events.node));
+  return element(
+    "div.with-aside",
+    element("div.stack", element("div.bar", summary, add), grid, welcome),
+    element("aside.feed", events.node),
+  );
 }
 
 class Tile {
@@ -45,7 +63,13 @@ class Tile {
   constructor(name, signal) {
     this.screen = new Screen(AbortSignal.any([signal, this.#removed.signal]));
     const title = element("div.bar", element("h3.grow.one-line", name), this.#state);
-    this.node = element("a.tile.card", { href: addressOf({ camera: name }) }, this.screen.node, title, this.#chips);
+    this.node = element(
+      "a.tile.card",
+      { href: addressOf({ camera: name }) },
+      this.screen.node,
+      title,
+      this.#chips,
+    );
   }
 
   show(camera) {
@@ -62,10 +86,20 @@ class Tile {
 
 /** The counts under a tile: those of its lines and zones, or without any, the objects in view. */
 function chips(camera) {
-  const shapes = ["lines", "zones"].flatMap((kind) => Object.keys(camera.shapes[kind] ?? {}).map((name) => ({ kind, name })));
+  const shapes = ["lines", "zones"].flatMap((kind) =>
+    Object.keys(camera.shapes[kind] ?? {}).map((name) => ({ kind, name })),
+  );
   const counted = shapes.map(({ kind, name }) =>
-    element(`li.${kind}`, element("span.shape-name", name), "\u2002", figures(kind, totalsOf(camera, kind, name)), kind === "zones" && occupancy(camera, name)),
+    element(
+      `li.${kind}`,
+      element("span.shape-name", name),
+      "\u2002",
+      figures(kind, totalsOf(camera, kind, name)),
+      kind === "zones" && occupancy(camera, name),
+    ),
   );
   if (counted.length || conditionOf(camera).cause) return counted;
-  return Object.entries(camera.in_view).map(([label, count]) => element("li", element("b", count), ` ${label} in view`));
+  return Object.entries(camera.in_view).map(([label, count]) =>
+    element("li", element("b", count), ` ${label} in view`),
+  );
 }

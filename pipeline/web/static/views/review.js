@@ -14,30 +14,52 @@ import { addressOf, site, today } from "../site.js";
 const TIMELINE_MILLISECONDS = 15_000;
 const KINDS = [
   ["", "All"],
-  ...["line_crossed", "zone_entered", "zone_left", "dwell_exceeded", "track_ended"].map((type) => [type, EVENT_NAMES[type]]),
+  ...["line_crossed", "zone_entered", "zone_left", "dwell_exceeded", "track_ended"].map((type) => [
+    type,
+    EVENT_NAMES[type],
+  ]),
   ["outage", "Outages"],
 ];
 
 export function reviewView(parameters, signal) {
-  const day = textField("Day", isDay(parameters.day) ? parameters.day : today(), { type: "date", onchange: () => isDay(day.value) && change() });
-  const [camera, name, label] = [["Camera", "camera"], ["Line or zone", "name"], ["Class", "label"]].map(([title, key]) =>
-    namesField(title, parameters[key], change),
-  );
+  const day = textField("Day", isDay(parameters.day) ? parameters.day : today(), {
+    type: "date",
+    onchange: () => isDay(day.value) && change(),
+  });
+  const [camera, name, label] = [
+    ["Camera", "camera"],
+    ["Line or zone", "name"],
+    ["Class", "label"],
+  ].map(([title, key]) => namesField(title, parameters[key], change));
   const kind = selectField("Event", KINDS, parameters.type, change);
   const [narrowed, extent] = [element("div.bar"), element("div.bar")];
   let stored = [];
 
   const period = () => ({ since: day.value, until: addDays(day.value, 1), camera: camera.value });
-  const query = () => ({ ...period(), name: name.value, label: label.value, type: kind.value === "outage" ? TROUBLE_TYPES : kind.value });
+  const query = () => ({
+    ...period(),
+    name: name.value,
+    label: label.value,
+    type: kind.value === "outage" ? TROUBLE_TYPES : kind.value,
+  });
   const events = new EventList(signal, { title: "Events", query: query() });
   const timeline = new Timeline((rowCamera, until) => {
     events.select({ ...query(), camera: rowCamera || camera.value, until });
-    fill(narrowed, element("p.grow", `${rowCamera || "Whole site"}, up to ${minuteOf(until).replace("00:00", "midnight")}`), button("Whole day", change));
+    fill(
+      narrowed,
+      element(
+        "p.grow",
+        `${rowCamera || "Whole site"}, up to ${minuteOf(until).replace("00:00", "midnight")}`,
+      ),
+      button("Whole day", change),
+    );
   });
 
   async function showTimeline() {
     const asked = JSON.stringify(period());
-    const reply = await api("GET", "history/timeline", { ...period(), every: "15m" }).catch((failure) => ({ failure }));
+    const reply = await api("GET", "history/timeline", { ...period(), every: "15m" }).catch((failure) => ({
+      failure,
+    }));
     if (asked !== JSON.stringify(period())) return;
     if (reply.failure) timeline.showTrouble(reply.failure.message);
     else timeline.show(reply);
@@ -47,15 +69,35 @@ export function reviewView(parameters, signal) {
   function showStored() {
     const isChosen = (each) => !camera.value || each === camera.value;
     const records = stored.filter((each) => isChosen(each.camera));
-    const drawn = site.cameras.filter((each) => isChosen(each.name)).flatMap(shapesOf).filter((shape) => shape.kind !== "ignore");
+    const drawn = site.cameras
+      .filter((each) => isChosen(each.name))
+      .flatMap(shapesOf)
+      .filter((shape) => shape.kind !== "ignore");
     setNames(name, [...drawn.map((shape) => shape.name), ...records.flatMap(({ names }) => names)].sort());
     const days = records.flatMap(({ first, last }) => [dayOf(first), dayOf(last)]).sort();
     const nearest = day.value < days[0] ? days[0] : day.value > days.at(-1) ? days.at(-1) : null;
-    fill(extent, nearest && [element("p.faint", `The history runs from ${days[0]} to ${days.at(-1)}.`), button(`Go to ${nearest}`, () => goTo(nearest))]);
+    fill(
+      extent,
+      nearest && [
+        element("p.faint", `The history runs from ${days[0]} to ${days.at(-1)}.`),
+        button(`Go to ${nearest}`, () => goTo(nearest)),
+      ],
+    );
   }
 
   function change() {
-    history.replaceState(null, "", addressOf({ view: "review", day: day.value, camera: camera.value, type: kind.value, name: name.value, label: label.value }));
+    history.replaceState(
+      null,
+      "",
+      addressOf({
+        view: "review",
+        day: day.value,
+        camera: camera.value,
+        type: kind.value,
+        name: name.value,
+        label: label.value,
+      }),
+    );
     fill(narrowed);
     timeline.clearChoice();
     events.select(query());
@@ -68,14 +110,30 @@ export function reviewView(parameters, signal) {
     change();
   }
 
-  const step = (mark, text, days) => button(mark, () => goTo(addDays(isDay(day.value) ? day.value : today(), days)), "", { "aria-label": text });
+  const step = (mark, text, days) =>
+    button(mark, () => goTo(addDays(isDay(day.value) ? day.value : today(), days)), "", {
+      "aria-label": text,
+    });
   const dayControls = element("div.day", step("‹", "Day before", -1), day.node, step("›", "Day after", 1));
   repeat(TIMELINE_MILLISECONDS, signal, () => isDay(day.value) && showTimeline());
   listCameras(camera).then((records) => {
     stored = records;
     showStored();
   });
-  api("GET", "classes").then((labels) => setNames(label, [...site.cameras.flatMap(({ classes }) => classes), ...commonFirst(labels)]), () => {});
-  const filters = element("div.filters", dayControls, [camera, kind, name, label].map(({ node }) => node));
-  return element("div.page.stack", filters, extent, timeline.node, element("div.card", narrowed, events.node));
+  api("GET", "classes").then(
+    (labels) => setNames(label, [...site.cameras.flatMap(({ classes }) => classes), ...commonFirst(labels)]),
+    () => {},
+  );
+  const filters = element(
+    "div.filters",
+    dayControls,
+    [camera, kind, name, label].map(({ node }) => node),
+  );
+  return element(
+    "div.page.stack",
+    filters,
+    extent,
+    timeline.node,
+    element("div.card", narrowed, events.node),
+  );
 }

@@ -1,0 +1,101 @@
+"""Times the web view in a real browser: opening each screen of a large site, and showing that it is not live.
+
+The site has 100 small, still cameras. Its history has a month of counts, and a million events and two million
+tracks of yesterday. The browser shares the machine with the pipeline. Needs `scripts/setup dev`.
+"""
+
+import argparse
+import signal
+import statistics
+import time
+from datetime import UTC, datetime, timedelta
+
+from benchmarks.history_report import CROSSINGS, LINES, fill
+from benchmarks.rig import patch_rig
+from tests.support.browser import User, chromium
+from tests.support.patches import picture, write_clip
+from tests.support.servers import wait_for
+from tests.support.web import Site
+from tracklane.pipeline.outputs.history.database import History
+
+_ALL_SHOW = "selectors => selectors.every((each) => document.querySelector(each))"
+
+
+def seconds_until(page, action, *selectors):
+    began = time.perf_counter()
+    action()
+    page.wait_for_function(_ALL_SHOW, arg=selectors, polling=20, timeout=60_000)
+    return time.perf_counter() - began
+
+
+def show(title, seconds):
+    print(f"{title:28} median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s", flush=True)
+
+
+def time_screens(browser, site, rounds):
+    """Each round is a new browser profile, with nothing cached."""
+    day = f"{datetime.now(UTC) - timedelta(hours=12 + time.gmtime().tm_hour):%Y-%m-%d}"
+    month = f"from={datetime.now(UTC) - timedelta(days=29):%Y-%m-%d}&every=1d"
+    for title, address, *selectors in (
+        ("Live", "", ".tile", ".event", ".chips b"),
+        ("Live, with a picture", "", ".tile canvas[data-frame]"),
+        ("Review of the site", f"view=review&day={day}", ".track svg", "button.event"),
+        ("Review of a rare class", f"view=review&day={day}&label=bus", ".events p.faint:not(:empty)"),
+        ("Counts of 30 days", f"view=counts&{month}", "#totals"),
+        ("One camera's charts", f"view=counts&{month}&camera=camera 0", ".counted canvas"),
+    ):
+        seconds = []
+        for _ in range(rounds):
+            with User(browser, site, "desktop-light") as user:
+                url, page = f"{site.url}/#{address}", user.page
+                seconds.append(seconds_until(page, lambda page=page, url=url: page.goto(url), *selectors))
+        show(title, seconds)
+
+
+def time_faults(browser, site, rounds):
+    with User(browser, site, "desktop-light") as user:
+        page = user.open()
+        for title, process in (
+            ("A hung tracker shows", site.run.stage("tracker")),
+            ("A hung decoder shows", site.run.stage("decoder")),
+            ("A hung server shows", site.run.process),
+        ):
+            seconds = []
+            for _ in range(rounds):
+                seconds_until(page, lambda: None, "#banner:empty", ".tile:first-child .screen:not(.stale)")
+                page.wait_for_timeout(2300)
+                try:
+                    pause = lambda process=process: process.send_signal(signal.SIGSTOP)  # noqa: E731
+                    shown = "#banner:not(:empty)", ".tile:first-child .stale .notice b"
+                    seconds.append(seconds_until(page, pause, *shown))
+                finally:
+                    process.send_signal(signal.SIGCONT)
+            show(title, seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cameras", type=int, default=100)
+    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with patch_rig() as (folder, model, _), chromium() as browser:
+        with History(str(folder / "history.sqlite")) as history:
+            busy = -(-arguments.events // CROSSINGS)
+            days = {"days": 30, "quarter_days": 30, "event_days": 1}
+            fill(history, argparse.Namespace(cameras=arguments.cameras, event_cameras=busy, **days))
+        clip = write_clip(folder / "still.mp4", 20, size=(180, 320), draw=lambda _: picture(0), rate=2, g="4")
+        camera = {
+            "source": str(clip),
+            "loop": True,
+            "lines": {n: list(map(list, p)) for n, p in LINES.lines.items()},
+        }
+        cameras = {f"camera {number}": dict(camera) for number in range(arguments.cameras)}
+        with Site(folder, argparse.Namespace(folder=model), cameras=cameras) as site:
+            wait_for(lambda: all(each["frames"] > 20 for each in site.cameras().values()), 120)
+            time_screens(browser, site, arguments.rounds)
+            time_faults(browser, site, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
