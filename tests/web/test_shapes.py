@@ -109,12 +109,12 @@ def test_a_zone_is_drawn_with_undo_and_done_and_then_reshaped(site, user):
     user.press("Move yard")
     user.press("Add a corner after point 2")
     user.drag((0.6, 0.5), (0.8, 0.5))
-    user.press("Point 1")
+    user.press("Point 2")
     user.press("Remove corner")
     user.press("Done")
     expect(user.toast).to_contain_text("Moved yard")
     zone = shapes(site, "zones")["yard"]
-    assert is_near(zone["points"], [SQUARE[1], [0.8, 0.5], *SQUARE[2:]]) and zone["dwell_seconds"] == 90
+    assert is_near(zone["points"], [SQUARE[0], [0.8, 0.5], *SQUARE[2:]]) and zone["dwell_seconds"] == 90
     user.press("Edit yard")
     user.submit(**{"Tell me of stays longer than, in seconds": 0.5})
     expect(page.locator(".events")).to_contain_text("has stayed in yard")
