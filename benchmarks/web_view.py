@@ -21,6 +21,11 @@ from tracklane.pipeline.outputs.history.database import History
 _ALL_SHOW = "selectors => selectors.every((each) => document.querySelector(each))"
 
 
+def still_picture(frame):
+    """Its brightness wavers a little, or the camera would count as frozen."""
+    return picture(0) + frame // 4 % 2
+
+
 def seconds_until(page, action, *selectors):
     began = time.perf_counter()
     action()
@@ -84,7 +89,7 @@ def main():
             busy = -(-arguments.events // CROSSINGS)
             days = {"days": 30, "quarter_days": 30, "event_days": 1}
             fill(history, argparse.Namespace(cameras=arguments.cameras, event_cameras=busy, **days))
-        clip = write_clip(folder / "still.mp4", 20, size=(180, 320), draw=lambda _: picture(0), rate=2, g="4")
+        clip = write_clip(folder / "still.mp4", 20, size=(180, 320), draw=still_picture, rate=2, g="4")
         camera = {
             "source": str(clip),
             "loop": True,
