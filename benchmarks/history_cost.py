@@ -39,7 +39,8 @@ def time_runs(arguments, folder):
         contestants["the other release"] = (arguments.against,)
     seconds = {who: [] for who in contestants}
     for number in range(arguments.rounds + 1):  # The first fills the caches.
-        for place, (who, (checkout, *options)) in enumerate(contestants.items()):
+        # They take turns to go first, since a machine's speed drifts.
+        for place, (who, (checkout, *options)) in enumerate(list(contestants.items())[:: (-1) ** number]):
             options += ["--out", folder / f"{number}-{place}", "--state-dir", folder / "state"]
             seconds[who].append(measure(run_command(checkout, arguments, arguments.copies, *options)).seconds)
     for who, times in seconds.items():

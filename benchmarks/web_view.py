@@ -5,6 +5,7 @@ tracks of yesterday. The browser shares the machine with the pipeline. Needs `sc
 """
 
 import argparse
+import functools
 import signal
 import statistics
 import time
@@ -38,7 +39,7 @@ def show(title, seconds):
 
 
 def time_screens(browser, site, rounds):
-    """Each round is a new browser profile, with nothing cached."""
+    """Times each screen as a first visit with nothing cached, and then as reached from another screen."""
     day = f"{datetime.now(UTC) - timedelta(hours=12 + time.gmtime().tm_hour):%Y-%m-%d}"
     month = f"from={datetime.now(UTC) - timedelta(days=29):%Y-%m-%d}&every=1d"
     for title, address, *selectors in (
@@ -49,12 +50,15 @@ def time_screens(browser, site, rounds):
         ("Counts of 30 days", f"view=counts&{month}", "#totals"),
         ("One camera's charts", f"view=counts&{month}&camera=camera 0", ".counted canvas"),
     ):
-        seconds = []
+        first, later = [], []
         for _ in range(rounds):
             with User(browser, site, "desktop-light") as user:
-                url, page = f"{site.url}/#{address}", user.page
-                seconds.append(seconds_until(page, lambda page=page, url=url: page.goto(url), *selectors))
-        show(title, seconds)
+                go = functools.partial(user.page.goto, f"{site.url}/#{address}")
+                first.append(seconds_until(user.page, go, *selectors))
+                user.open(view="alerts").wait_for_timeout(2000)
+                later.append(seconds_until(user.page, go, *selectors))
+        show(title, first)
+        show("  from another screen", later)
 
 
 def time_faults(browser, site, rounds):

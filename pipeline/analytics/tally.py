@@ -171,12 +171,13 @@ class Tally:
         forms = defaultdict[tuple[str, str], list[ShapeId]](list)
         for shape, name in record.names.items():
             forms[shape.kind, name].append(shape)
-        shares = {}
+        # `stretches` would not do, since a sum is dated at the start of its hour, maybe before any video.
+        shares, period_ms = {}, max(1, (record.period(self._times, self._max_gap) & self._times).length)
         is_known, has_row = np.ones((2, len(starts), len(series)), bool)
         for (kind, name), group in itertools.groupby(series, key=lambda each: each[:2]):
             columns = [column_of[each] for each in group]
             watched = Spans.union(record.watched_with[shape] for shape in forms[kind, name]) & self._times
-            shares[kind, name] = watched.length / stretches.length
+            shares[kind, name] = watched.length / period_ms
             share = watched.overlap(starts, ends) / (ends - starts)
             coverage[:, columns] = np.maximum(np.rint(FULL_COVERAGE * share), share > 0)[:, None]
             was_in_use = (share > 0) | (inward[:, columns] + outward[:, columns]).any(axis=1)

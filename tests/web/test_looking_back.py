@@ -1,5 +1,6 @@
 """The screens that show the history: timelines, events, charts, routes, the heat map and CSV."""
 
+import math
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -106,9 +107,16 @@ def test_counts_have_charts_routes_a_heat_map_and_the_reports_csv(site, user):
     assert Path(download.value.path()).read_text() == printed and printed.count("\n") > 4
 
 
+def test_a_day_before_a_cameras_first_video_is_not_a_day_of_no_counts(site, user, standing):
+    site.add(user.look, standing)
+    page = user.open(view="review", day=DATE)
+    expect(page.locator(".track", has_text=user.look).locator("small")).to_have_text("not watched")
+
+
 def test_rows_do_not_move_under_the_reader(site, user, standing):
     site.add(user.look, standing)
-    run, client = FakeRun(began := round(time.time())), site.redis()
+    # A run that began before the camera was added would be that of a removed camera.
+    run, client = FakeRun(math.ceil(began := time.time())), site.redis()
 
     def cross(*ids):
         now = time.time()

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import time
 from datetime import datetime
 
@@ -108,7 +109,7 @@ def test_the_list_has_events_from_behind_many_tracks_and_of_cameras_off_the_scre
         )
     site.add("last", standing, zones={"yard": [*GATE, [0, 1], [0, 0]]})
     wait_for(lambda: "zone_entered" in str(site.api("GET", "events", camera="last")))
-    run, now, client = FakeRun(round(time.time())), time.time(), site.redis()
+    run, now, client = FakeRun(math.ceil(time.time())), time.time(), site.redis()
     tracks = [run.event(now, kind, id=1, label="red") for kind in ("track_started", "track_ended") * 300]
     publish_entry(client, run.entry(now, now, events=tracks), "last")
     for user in users:

@@ -111,7 +111,7 @@ export class Timeline {
       camera && outages.length ? `, ${duration(sum(outages.map(([start, end]) => end - start)))}` : "";
     const summary = outages.length
       ? element("small.error", plural(outages.length, "outage") + lost)
-      : element("small", plural(sum(counts), "count"));
+      : element("small", watched.length || sum(counts) ? plural(sum(counts), "count") : "not watched");
     const mark = at !== null && element("rect.chosen", { x: at, y: 1, width: 1, height: HEIGHT - 2 });
     const drawing = element(
       "svg",

@@ -1,5 +1,6 @@
 """The page of `report --html`, in a real browser."""
 
+import re
 from pathlib import Path
 
 import cv2
@@ -54,6 +55,14 @@ def test_the_page_shows_counts_an_outage_and_routes_without_any_request():
         assert box["width"] / box["height"] == pytest.approx(2 / 3, abs=0.01)
         assert page.evaluate("window.hacked") is None
     assert [url for url in requests if not url.startswith("data:")] == [address]
+
+
+def test_a_camera_that_began_within_an_hour_was_watched_all_the_time():
+    with History("history.sqlite") as history:
+        began = NOON + 40 * 60
+        store(history, FakeRun(began).entry(began, NOON + HOUR, [began + 30]), camera="late")
+    write_page("--camera", "late")
+    assert re.findall(r'<td class="n">(\d+)%', Path("page.html").read_text()) == ["100"]
 
 
 @pytest.mark.parametrize(
