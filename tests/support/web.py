@@ -81,7 +81,8 @@ class Site(contextlib.AbstractContextManager):
     def add(self, name, source, **settings):
         """Adds a file as a live camera, and waits for its first frames."""
         self.api("POST", "cameras", {"name": name, "source": str(source), "loop": True, **settings})
-        wait_for(lambda: self.cameras()[name]["frames"])
+        before = self.cameras()[name]["frames"]  # It counts on from a removed camera of that name.
+        wait_for(lambda: self.cameras()[name]["frames"] > before)
 
     def remove_added(self):
         """Removes the cameras and alerts that were added through the API."""
