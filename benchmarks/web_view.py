@@ -11,6 +11,8 @@ import statistics
 import time
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
+
 from benchmarks.history_report import CROSSINGS, LINES, fill
 from benchmarks.rig import patch_rig
 from tests.support.browser import User, chromium
@@ -23,8 +25,9 @@ _ALL_SHOW = "selectors => selectors.every((each) => document.querySelector(each)
 
 
 def still_picture(frame):
-    """Its brightness wavers a little, or the camera would count as frozen."""
-    return picture(0) + frame // 4 % 2
+    """Each keyframe has its own faint noise, or the camera would count as frozen."""
+    pixels = picture(0)
+    return pixels ^ np.random.default_rng(frame // 4).integers(0, 4, pixels.shape, np.uint8)
 
 
 def seconds_until(page, action, *selectors):
@@ -61,24 +64,29 @@ def time_screens(browser, site, rounds):
         show("  from another screen", later)
 
 
+def send(processes, number):
+    for process in processes:
+        process.send_signal(number)
+
+
 def time_faults(browser, site, rounds):
     with User(browser, site, "desktop-light") as user:
         page = user.open()
-        for title, process in (
-            ("A hung tracker shows", site.run.stage("tracker")),
-            ("A hung decoder shows", site.run.stage("decoder")),
-            ("A hung server shows", site.run.process),
+        for title, processes in (
+            ("Hung trackers show", site.run.workers("tracker")),
+            ("Hung decoders show", site.run.workers("decoder")),
+            ("A hung server shows", [site.run.process]),
         ):
             seconds = []
             for _ in range(rounds):
                 seconds_until(page, lambda: None, "#banner:empty", ".tile:first-child .screen:not(.stale)")
                 page.wait_for_timeout(2300)
                 try:
-                    pause = lambda process=process: process.send_signal(signal.SIGSTOP)  # noqa: E731
+                    pause = functools.partial(send, processes, signal.SIGSTOP)
                     shown = "#banner:not(:empty)", ".tile:first-child .stale .notice b"
                     seconds.append(seconds_until(page, pause, *shown))
                 finally:
-                    process.send_signal(signal.SIGCONT)
+                    send(processes, signal.SIGCONT)
             show(title, seconds)
 
 
@@ -93,7 +101,7 @@ def main():
             busy = -(-arguments.events // CROSSINGS)
             days = {"days": 30, "quarter_days": 30, "event_days": 1}
             fill(history, argparse.Namespace(cameras=arguments.cameras, event_cameras=busy, **days))
-        clip = write_clip(folder / "still.mp4", 20, size=(180, 320), draw=still_picture, rate=2, g="4")
+        clip = write_clip(folder / "still.mp4", 40, size=(180, 320), draw=still_picture, rate=2, g="4")
         camera = {
             "source": str(clip),
             "loop": True,

@@ -64,10 +64,14 @@ class Background(contextlib.AbstractContextManager):
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def workers(self, role):
+        """The processes of this run's workers of one stage."""
+        title = f"stage {role}"
+        return wait_for(lambda: [each for each in self.children() if title in " ".join(each.cmdline())])
+
     def stage(self, role):
         """The process of one of this run's workers."""
-        title = f"stage {role}"
-        return wait_for(lambda: [each for each in self.children() if title in " ".join(each.cmdline())])[0]
+        return self.workers(role)[0]
 
     def stop(self, signal=15):
         if self.process.poll() is None:

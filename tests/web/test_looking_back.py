@@ -108,9 +108,9 @@ def test_counts_have_charts_routes_a_heat_map_and_the_reports_csv(site, user):
 
 
 def test_a_day_before_a_cameras_first_video_is_not_a_day_of_no_counts(site, user, standing):
-    site.add(user.look, standing)
+    site.add(name := f"new {user.look}", standing)
     page = user.open(view="review", day=DATE)
-    expect(page.locator(".track", has_text=user.look).locator("small")).to_have_text("not watched")
+    expect(page.locator(".track", has_text=name).locator("small")).to_have_text("not watched")
 
 
 def test_rows_do_not_move_under_the_reader(site, user, standing):

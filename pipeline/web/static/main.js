@@ -2,7 +2,7 @@
 
 import { $, element, fill } from "./lib/dom.js";
 import { duration, plural, sentence } from "./lib/format.js";
-import { ageOf, conditionOf, connect, follow, secondsSince, site } from "./site.js";
+import { ageOf, conditionOf, connect, follow, frozenSecondsOf, secondsSince, site } from "./site.js";
 import { alertsView } from "./views/alerts.js";
 import { cameraView } from "./views/camera.js";
 import { countsView } from "./views/counts.js";
@@ -39,9 +39,11 @@ function bannerContent() {
   }
   const isDown = (camera) => camera.live && camera.state !== "starting" && conditionOf(camera).cause;
   const down = site.cameras.filter(isDown);
+  const lastFrameTime = (camera) => camera.time - frozenSecondsOf(camera);
   if (down.length === 1) {
     const [camera] = down;
-    const last = camera.frames > 0 && age(`Its last frame was ${duration(ageOf(camera.time))} ago.`);
+    const last =
+      camera.frames > 0 && age(`Its last frame was ${duration(ageOf(lastFrameTime(camera)))} ago.`);
     return [`${camera.name} is not live: ${conditionOf(camera).cause}.`, last];
   }
   if (down.length) {
@@ -51,7 +53,7 @@ function bannerContent() {
         .slice(0, MAX_NAMES)
         .map(({ name }) => name)
         .join(", ") + (down.length > MAX_NAMES ? " and others" : "");
-    const newest = Math.max(...down.map(({ time }) => time));
+    const newest = Math.max(...down.map(lastFrameTime));
     const last = newest > 0 && age(`Their last frame was ${duration(ageOf(newest))} ago.`);
     return [
       `${plural(down.length, "camera")} are not live: ${causes.size === 1 ? [...causes][0] : names}.`,

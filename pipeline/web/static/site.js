@@ -40,8 +40,12 @@ export function follow(signal, listener) {
 
 const notify = () => listeners.forEach((listener) => listener());
 
+/** How long a camera has repeated one picture, or 0 while that is too short to call it frozen. */
+export const frozenSecondsOf = ({ frozen_seconds: seconds }) => (seconds > FROZEN_SECONDS ? seconds : 0);
+
 /** A camera's state in a word, and the `cause` if what it shows is not live. */
-export function conditionOf({ state, detail, stalled, frozen_seconds: frozenSeconds }) {
+export function conditionOf(camera) {
+  const { state, detail, stalled } = camera;
   if (site.lost) return { state: "not live", cause: site.lost };
   if (stalled) return { state: "not live", cause: stalled };
   if (state !== "online" && state !== "degraded") {
@@ -50,7 +54,7 @@ export function conditionOf({ state, detail, stalled, frozen_seconds: frozenSeco
       cause: detail || { starting: "connecting", ended: "the recording has ended" }[state] || state,
     };
   }
-  if (frozenSeconds > FROZEN_SECONDS)
+  if (frozenSecondsOf(camera))
     return { state: "not live", cause: "the camera keeps sending one frozen picture" };
   return { state, cause: "" };
 }

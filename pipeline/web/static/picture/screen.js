@@ -3,7 +3,7 @@
 import { api, jpegBlob, repeat, sleep } from "../lib/api.js";
 import { element, fill } from "../lib/dom.js";
 import { duration, sentence } from "../lib/format.js";
-import { ageOf, conditionOf, secondsSince } from "../site.js";
+import { ageOf, conditionOf, frozenSecondsOf, secondsSince } from "../site.js";
 import { paint, shapesOf } from "./paint.js";
 
 const TRAIL_SECONDS = 3;
@@ -68,7 +68,7 @@ export class Screen {
       [state, cause] = ["not live", "no picture is arriving"];
     }
     const age = this.#picture
-      ? `This picture is ${duration(secondsSince(this.#pictureAt) + (cause.includes("frozen") ? camera.frozen_seconds : 0))} old.`
+      ? `This picture is ${duration(secondsSince(this.#pictureAt) + frozenSecondsOf(camera))} old.`
       : camera.live && camera.frames > 0 && `Its last frame was ${duration(ageOf(camera.time))} ago.`;
     const waiting = !this.#picture && "Waiting for a picture…";
     fill(this.#notice, cause ? [element("b", sentence(cause)), age && element("span", age)] : waiting);
