@@ -44,6 +44,10 @@ class JournalReader:
         self._member.join(streams, expected=())
         return self._member.read(streams, count)
 
+    def waiting(self, camera: str) -> Iterator[Entry]:
+        """Yields a camera's entries, oldest first, without taking them. Any thread may call it."""
+        return ResultReader(self._client).forwards(_stream_of(camera))
+
     def confirm(self, batch: Batch) -> None:
         """Acknowledges and deletes entries that are safely stored."""
         commands: list[Command] = []

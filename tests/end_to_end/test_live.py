@@ -173,7 +173,7 @@ def test_in_a_long_queue_no_camera_starves_and_detections_stay_fresh(
 
 def test_pictures_that_are_set_aside_are_reported(pipeline_with, patch_model, client, clip):
     def fail(batch):
-        if runner.calls > 3 and batch.any():
+        if batch.any():  # It passes the blank picture that tells a broken detector from a bad picture.
             raise RuntimeError
 
     runner = MeddledRunner(open_runner(patch_model), fail)

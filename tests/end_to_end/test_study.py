@@ -10,10 +10,10 @@ import pytest
 import yaml
 
 import tracklane as library
-from tests.end_to_end.test_web import call
 from tests.support.commands import Background, metrics, tracklane
 from tests.support.road import OVERHEAD, PERSPECTIVE, write_drive
 from tests.support.servers import wait_for
+from tests.support.web import call
 
 SPEED = 14
 DRIVES = {

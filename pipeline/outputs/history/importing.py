@@ -3,7 +3,7 @@
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -56,19 +56,25 @@ class WatchedTimes:
         return [] if self._start is None else [Span(self._start, self._end)]
 
 
-def import_events(history: History, events: Iterable[EventMessage], before: float = math.inf) -> None:
+def import_events(
+    history: History,
+    events: Iterable[EventMessage],
+    journal_start: Callable[[str, str], float] = lambda _camera, _run: math.inf,
+) -> None:
     """Stores events that are in their published order, unless the history has had them.
 
-    Those of a tracker that started after the Unix time `before` are left to the journal.
+    `journal_start` gives the number from which a camera's run is left to the journal, which knows more.
     """
     for (camera, run), of_run in itertools.groupby(events, key=lambda event: (event.camera, event.run)):
         watched, template = WatchedTimes(), None
         while chunk := list(itertools.islice(of_run, _EVENTS_PER_WRITE)):
             template = template or describe_run(chunk)
+            # In this order, an entry that leaves the journal meanwhile is found in the history.
+            journaled = journal_start(camera, run)
             with history.writing() as connection:
                 lock_camera(connection, camera)
                 low, high = missing_numbers(connection, camera, run)
-                early = [event for event in chunk if number_of(event) < min(high, before * 1e6)]
+                early = [event for event in chunk if number_of(event) < min(high, journaled)]
                 spans = watched.add(early)
                 if new := [event for event in early if number_of(event) > low]:
                     entry = msgspec.structs.replace(template, events=new, watched=spans)

@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -14,6 +14,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.journal import JournalEntry
 from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.outputs.history.database import History
+from tracklane.pipeline.outputs.history.rows import number_of
 from tracklane.pipeline.outputs.history.writer import store_entries
 from tracklane.pipeline.transport.connection import RedisClient
 from tracklane.pipeline.transport.journals import JournalReader
@@ -71,6 +72,12 @@ class HistoryRecorder:
             while not self.rival and ((has_more := self._move_batch()) or not self._journals.is_settled):
                 time.sleep(0 if has_more else _SETTLING_SECONDS)
 
+    def first_waiting(self, camera: str, run: str) -> float:
+        """Returns the number of a run's first event that this has yet to store, or else infinity."""
+        entries = self._journals.waiting(camera) if camera in self._names else ()
+        events = (event for entry in _decoded(camera, entries) if entry.run == run for event in entry.events)
+        return next(map(number_of, events), math.inf)
+
     def _move_batch(self) -> bool:
         """Stores one batch of entries. Returns whether more are probably waiting."""
         count = max(_MIN_ENTRIES_PER_CAMERA, _ENTRIES_PER_WRITE // max(len(self._names), 1))
@@ -88,7 +95,7 @@ class HistoryRecorder:
         return has_more
 
 
-def _decoded(camera: str, entries: Sequence[Entry]) -> Iterator[JournalEntry]:
+def _decoded(camera: str, entries: Iterable[Entry]) -> Iterator[JournalEntry]:
     for entry in entries:
         try:
             if entry.data:

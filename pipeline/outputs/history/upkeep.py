@@ -71,7 +71,9 @@ class HistoryUpkeep:
         for camera in self._reader.stored_cameras(Topic.EVENTS) if self._recorder.takes_strays else ():
             with self._passing_over_damage():
                 entries = self._reader.forwards(Topic.EVENTS.stream(camera))
-                import_events(self._history, (decode_event(each.data) for each in entries), self._started)
+                import_events(
+                    self._history, (decode_event(each.data) for each in entries), self._journal_start
+                )
         self._has_imported = True
 
     def _event_files(self) -> list[Path]:
@@ -84,7 +86,11 @@ class HistoryUpkeep:
             with self._history.writing() as connection:
                 low, high = missing_numbers(connection, first.camera, first.run)
             if max(low, number_of(first)) < high:
-                import_events(self._history, itertools.chain([first], events), self._started)
+                import_events(self._history, itertools.chain([first], events), self._journal_start)
+
+    def _journal_start(self, camera: str, run: str) -> float:
+        """Returns the number from which a run's events are in the journal, or are of a later tracker."""
+        return min(1e6 * self._started, self._recorder.first_waiting(camera, run))
 
     @contextlib.contextmanager
     def _passing_over_damage(self) -> Iterator[None]:

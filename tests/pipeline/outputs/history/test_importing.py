@@ -1,8 +1,17 @@
 """Events from before the history are taken in once, and never over what the journal has brought."""
 
-from tests.support.history import DAY, NOON, FakeRun, rows_of, store, totals, watched_spans
+import time
+
+import msgspec
+
+from tests.support.history import DAY, NOON, FakeRun, publish_entry, rows_of, store, totals, watched_spans
+from tests.support.servers import wait_for
+from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.outputs.history import importing, schema
+from tracklane.pipeline.outputs.history.database import History
 from tracklane.pipeline.outputs.history.importing import import_events
+from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
+from tracklane.pipeline.outputs.history.upkeep import HistoryUpkeep
 
 
 def recording(run, start, crossings, box=(1, 2, 3, 4)):
@@ -66,6 +75,21 @@ def test_only_what_came_before_the_journal_is_taken(history):
     assert totals(history) == (4, 0) and not rows_of(history, schema.events)
 
 
-def test_a_tracker_that_has_just_started_is_left_to_the_journal(history):
-    import_events(history, [FakeRun(NOON).event(NOON + 1)], before=NOON - 1)
-    assert totals(history) == (0, 0)
+def test_what_the_journal_is_about_to_bring_is_left_to_it(tmp_path, client):
+    settings = OutputSettings(folder=str(tmp_path), out=str(tmp_path))
+    recorder, cameras = HistoryRecorder(client, settings, False), {"door": None}
+    upkeep = HistoryUpkeep(client, settings, recorder)
+    wait_for(lambda: recorder.step(cameras) and recorder.has_caught_up)
+
+    # One tracker started before the worker, and commits only now. Another starts after it.
+    entry = FakeRun(NOON, origin=NOON, footage="film").entry(NOON, NOON + 10, [NOON + 1])
+    publish_entry(client, entry)
+    later = FakeRun(round(time.time()) + 60).event(NOON + DAY)
+    for name, event in ("door.events.jsonl.1", entry.events[0]), ("door.events.jsonl", later):
+        (tmp_path / name).write_bytes(msgspec.json.encode(event) + b"\n")
+    upkeep.step(cameras)
+    recorder.finish(cameras)
+    upkeep.finish(cameras)
+    with History(settings.history_location) as history:
+        assert totals(history) == (1, 0) and watched_spans(history) == [(0, 10)]
+        assert [run.footage for run in rows_of(history, schema.runs)] == ["film"]
