@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import logging
-import signal
 import subprocess
 import sys
 import time
@@ -242,15 +241,19 @@ def test_close_ends_an_iteration_that_waits_in_another_thread(client, consumer, 
         consumer.events()
 
 
-def test_a_signal_handler_may_close_and_the_message_in_hand_is_not_repeated(client, consumer, redis_url):
+CLOSED_BY_A_SIGNAL = """
+import signal, sys, tracklane
+consumer = tracklane.Client(sys.argv[1])
+signal.signal(signal.SIGUSR1, lambda *_: consumer.close())
+for event in consumer.events(group="g"):
+    if event.frame == 4:
+        signal.raise_signal(signal.SIGUSR1)
+"""
+
+
+def test_a_signal_handler_may_close_and_the_message_in_hand_is_not_repeated(client, redis_url):
     publish(client, range(20))
-    usual = signal.signal(signal.SIGUSR1, lambda *_: consumer.close())
-    try:
-        for event in consumer.events(group="g"):
-            if event.frame == 4:
-                signal.raise_signal(signal.SIGUSR1)
-    finally:
-        signal.signal(signal.SIGUSR1, usual)
+    subprocess.run([sys.executable, "-P", "-c", CLOSED_BY_A_SIGNAL, redis_url], check=True, timeout=60)
     with Client(redis_url) as second:
         assert frames(second.events(group="g", timeout=0)) == list(range(5, 20))
 
