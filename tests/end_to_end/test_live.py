@@ -28,7 +28,7 @@ from tests.support.commands import (
     with_label,
 )
 from tests.support.patches import FRAMES, overlap, red_box
-from tests.support.servers import wait_for
+from tests.support.servers import free_port, wait_for
 from tracklane.engines.backends import open_runner
 from tracklane.pipeline.cluster.ownership import Scope
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
@@ -84,7 +84,7 @@ def test_cameras_are_added_and_removed_while_running(patch_model, clip):
 
 def test_a_restart_keeps_the_port_the_added_cameras_and_the_count(patch_model, clip):
     arguments = "run", f"given={clip}", "--loop", "--model", patch_model.folder, "--out", "out"
-    with Background(*arguments) as run:
+    with Background(*arguments, "--redis-port", free_port()) as run:  # Other tests take the default one.
         url = run.redis_url
         tracklane("camera", "add", "added", clip, "--loop")
         wait_for_frames(connect(url), "added", 20)

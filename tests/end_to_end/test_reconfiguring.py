@@ -17,7 +17,7 @@ from tests.support.commands import (
 )
 from tests.support.fleet import Fleet
 from tests.support.patches import FRAMES, RATE
-from tests.support.servers import ffmpeg, wait_for
+from tests.support.servers import ffmpeg, free_port, wait_for
 from tests.support.variants import assert_no_gap, give_no_numbers
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import GRAPH_FILE
@@ -131,7 +131,7 @@ def test_a_run_follows_its_file_and_exports_what_is_running(patch_model, variant
     looped = {"source": str(clip), "loop": True}
     door = looped | {"lines": {"entrance": [[0.5, 0.0], [0.5, 1.0]]}}
     write({"door": door, "old": looped})
-    with Background("run", "--config", "c.yaml") as run:
+    with Background("run", "--config", "c.yaml", "--redis-port", free_port()) as run:
         client = connect(url := run.redis_url)
         wait_for_object(client, "door", "blue")
         tracklane("camera", "add", "added", clip, "--loop", "--max-fps", 5)
