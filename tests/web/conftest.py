@@ -2,10 +2,11 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 from tests.support.browser import LOOKS, User, chromium
-from tests.support.patches import picture, write_clip
+from tests.support.patches import HEIGHT, WIDTH, picture, write_clip
 from tests.support.web import Site
 
 
@@ -53,5 +54,12 @@ def one_way(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def standing(tmp_path_factory):
-    """A clip in which nothing moves. It costs little, however many cameras play it."""
-    return write_clip(tmp_path_factory.mktemp("video") / "standing.mp4", 25, draw=lambda _: picture(0), g="5")
+    """A clip in which nothing moves. It costs little, however many cameras play it.
+
+    Its keyframes differ by a sensor's faint noise, or it would count as frozen after a minute.
+    """
+
+    def draw(frame):
+        return picture(0) + np.random.default_rng(frame // 5).integers(0, 4, (HEIGHT, WIDTH, 1), np.uint8)
+
+    return write_clip(tmp_path_factory.mktemp("video") / "standing.mp4", 50, draw=draw, g="5", qp="24")

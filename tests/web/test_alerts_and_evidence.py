@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import User
 from tests.support.patches import HEIGHT, WIDTH
 from tests.support.servers import wait_for
 from tests.support.web import GATE
@@ -45,6 +46,17 @@ def test_an_alert_is_made_tested_changed_and_removed(site, users, one_way):
             user.press(f"Remove {user.look}")
             user.submit("Remove")
         expect(page.get_by_text("No alerts yet")).to_be_visible()
+
+
+def test_a_button_stays_with_its_alert_when_another_is_removed(site, browser):
+    with Webhook() as webhook, User(browser, site, "desktop-light") as user:
+        for name in "abc":
+            site.api("POST", "alerts", {"when": {"type": "zone_left"}, "to": [webhook.url]}, name=name)
+        page = user.open(view="alerts")
+        user.button("Remove b").focus()
+        site.api("DELETE", "alerts", name="a")
+        expect(page.locator("#alerts .card")).to_have_count(2)
+        expect(user.button("Remove b")).to_be_focused()
 
 
 def test_evidence_is_switched_on_tried_and_opened(site, users, one_way):

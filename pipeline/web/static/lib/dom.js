@@ -33,15 +33,23 @@ const isPresent = (value) => value != null && value !== false;
 export const button = (text, onclick, look = "", attributes = {}) =>
   element(`button${look}`, { type: "button", onclick, ...attributes }, text);
 
-/** Gives `parent` these children by changing those that it has, so that focus, selections and clicks survive. */
+const keyOf = (node) => node.dataset?.key;
+
+/**
+ * Gives `parent` these children by changing those that it has, so that focus, selections and clicks survive. A
+ * child with a `data-key` never becomes another, so a button that has the focus goes on acting on the same thing.
+ */
 export function fill(parent, ...children) {
   const wanted = children
     .flat()
     .filter(isPresent)
     .map((child) => (child instanceof Node ? child : new Text(child)));
+  const keys = new Set(wanted.map(keyOf));
+  for (const old of [...parent.childNodes]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
   wanted.forEach((child, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(child);
+    else if (keyOf(old) !== keyOf(child)) old.before(child);
     else if (old.nodeName !== child.nodeName) old.replaceWith(child);
     else if (old instanceof Element) update(old, child);
     else if (old.data !== child.data) old.data = child.data;

@@ -10,9 +10,13 @@ import { EVENT_NAMES } from "../parts/event_text.js";
 export function alertsView(_, signal) {
   const list = element("div#alerts.stack");
 
+  let newestRequest = 0;
+
   async function refresh() {
+    const request = ++newestRequest;
     try {
       const rules = await api("GET", "alerts");
+      if (request !== newestRequest) return; // It may be from before a change.
       const none = element(
         "div.empty",
         element("h2", "No alerts yet"),
@@ -49,6 +53,7 @@ function ruleCard(rule, refresh) {
   ];
   return element(
     "section.card.stack",
+    { "data-key": name },
     element("div", element("h2", name), element("p.faint", conditionText(rule))),
     element(
       "ul",

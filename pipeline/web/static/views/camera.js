@@ -101,6 +101,7 @@ function shapeCards(camera, tools) {
           : element("small.plain", `It comes from ${ORIGINS[camera.origin]}.`));
       return element(
         `li.card.${kind}`,
+        { "data-key": `${kind} ${name}` },
         element("div.shape-name", name),
         kind !== "ignore" &&
           element("div.total", figures(kind, totals), kind === "zones" && occupancy(camera, name)),
