@@ -19,6 +19,8 @@ MAX_PIXELS = 70_000_000
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
+Task = Literal["detector", "classifier", "embedder"]
+"""What a model does. A detector is shown whole pictures, and the others are shown crops of one object."""
 
 
 class Size(NamedTuple):
@@ -148,6 +150,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """Where the model came from, such as a file's name or a Hugging Face name."""
     importer: str
     """The name of the importer that wrote the bundle, and that can load it in torch."""
+    task: Task = "detector"
     labels: tuple[str, ...]
     """The class names, by class index. An empty label marks an index that is not in use."""
     input: InputSpec

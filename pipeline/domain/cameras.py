@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
+from tracklane.pipeline.domain.attributes import AttributeSettings, SearchSettings
 from tracklane.pipeline.domain.evidence import EvidenceSettings
 from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import URL, looks_like_address, redact, secret_spans
@@ -58,6 +59,14 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ground: Ground | None = None
     """The calibration that gives objects a position and a speed."""
     evidence: EvidenceSettings | None = None
+    attributes: dict[str, AttributeSettings] | None = None
+    """What to work out from each track's best crops, by the name that messages give it."""
+    search: SearchSettings | bool | None = None
+    """Whether each track's appearance goes into the history."""
+
+    @property
+    def search_settings(self) -> SearchSettings | None:
+        return SearchSettings() if self.search is True else self.search or None
 
     @property
     def blur(self) -> tuple[str, ...]:

@@ -44,6 +44,27 @@ class TrackPath(NamedTuple):
     """See `domain.paths`."""
 
 
+class Appearance(Struct, frozen=True, kw_only=True):
+    """How a track looked in one of its best crops. A track has a few, and the last may follow its end."""
+
+    id: int
+    """The track's ID."""
+    label: str
+    frame: int
+    time: float
+    """When the crop's frame was taken, in Unix seconds."""
+    quality: float
+    """Higher for a crop that is larger, sharper, more whole and less hidden. Always above 0."""
+    space: str
+    """Only vectors of one space can be compared. See `engines.appearance.space_of`."""
+    model: str
+    """The embedder as the camera's `search` names it. Empty for colours alone."""
+    vector: bytes
+    """Little-endian float16 of unit length. The dot product of two is their likeness."""
+    picture: bytes
+    """A small JPEG of the crop. Empty if the camera has `blur`."""
+
+
 class JournalEntry(Struct, kw_only=True, omit_defaults=True):
     """What one commit of a tracker adds to a camera's history."""
 
@@ -68,6 +89,7 @@ class JournalEntry(Struct, kw_only=True, omit_defaults=True):
     watched: list[Span] = []
     events: list[EventMessage] = []
     paths: list[TrackPath] = []
+    appearances: list[Appearance] = []
 
 
 def identified(shapes: Shapes) -> Iterator[tuple[ShapeId, Line | Zone]]:

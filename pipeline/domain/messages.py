@@ -7,6 +7,14 @@ from msgspec import Struct, field
 SCHEMA = 1
 
 
+class Attribute(Struct, frozen=True):
+    """What a track's crops have shown of one of its camera's `attributes`."""
+
+    value: str
+    score: float
+    """How strongly the crops agree on the value, from 0 to 1."""
+
+
 class TrackedObject(Struct, omit_defaults=True):
     """One object in one frame."""
 
@@ -23,6 +31,8 @@ class TrackedObject(Struct, omit_defaults=True):
     """Where it is on the ground, in metres. Only a camera with a `ground` gives it."""
     speed: float | None = None
     """Its speed over the ground in metres a second, where that could be measured."""
+    attributes: dict[str, Attribute] | None = None
+    """Those that are known so far, by name."""
 
 
 class FrameMessage(Struct):
@@ -71,6 +81,7 @@ class EventMessage(Struct, omit_defaults=True):
     """For how long the object has been in the zone."""
     class_id: int | None = None
     box: list[float] | None = None
-    """Where the object was last seen. This and the next two are as for a `TrackedObject`."""
+    """Where the object was last seen. This and the next three are as for a `TrackedObject`."""
     position: list[float] | None = None
     speed: float | None = None
+    attributes: dict[str, Attribute] | None = None
