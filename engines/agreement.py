@@ -1,12 +1,17 @@
-"""Measures how alike the raw outputs of two runs of a detector are."""
+"""Measures how alike the raw outputs of two runs of a model are."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracklane.engines.manifest import Task
+
 Candidates = NDArray[np.float32]
 """One picture's output of a bundle's graph, (N, 6): corners in pixels, score and class index."""
+Outputs = Iterable[NDArray[np.float32]]
+"""The output of a bundle's graph for each of several pictures."""
 
 _COMPARED = 30
 """How many of each run's best candidates are looked for in the other run."""
@@ -14,6 +19,30 @@ _SLACK_PIXELS = 4
 """Added to a box's sides, so that a tiny box is not judged by a fraction of a pixel."""
 _TIED_LOGITS = 1e-3
 """Scores count as tied when their logits are typically closer than this."""
+
+
+def agreement_measure(task: Task, weak: float) -> Callable[[Outputs, Outputs], float]:
+    """Returns the function that scores a task's outputs against the expected ones, from 0 to 1.
+
+    `weak` is as for `agreement`, which is the measure for detectors.
+    """
+    if task == "detector":
+        return functools.partial(agreement, weak=weak)
+    return functools.partial(_row_agreement, order=1 if task == "classifier" else 2)
+
+
+def _row_agreement(found: Outputs, expected: Outputs, order: int) -> float:
+    """Returns 1 less the mean distance between rows of length 1, in the norm of this `order`.
+
+    Rows with nothing in common score 0. For probabilities, whose order is 1, the distance is their total
+    variation: the share of the probability that has moved to other labels. For embeddings it is Euclidean,
+    since cosines crowd near 1: a cosine of 0.99 scores 0.9.
+    """
+    differences = np.array([actual - reference for actual, reference in zip(found, expected, strict=True)])
+    if not np.isfinite(differences).all():
+        return 0.0
+    distances = np.linalg.norm(differences, order, axis=1) / 2 ** (1 / order)
+    return float((1 - distances).clip(0).mean())
 
 
 def agreement(found: Iterable[Candidates], expected: Iterable[Candidates], weak: float) -> float:

@@ -1,7 +1,11 @@
 """A bundle is the form in which every model is served: a folder with a manifest and one ONNX graph.
 
-The graph takes `pictures`, uint8 RGB (batch, height, width, 3), and returns `detections`, float32
-(batch, candidates, 6): left, top, right, bottom in input pixels, then score and class index.
+The graph takes `pictures`, uint8 RGB (batch, height, width, 3). It has one float32 output:
+
+- A detector's `detections`, (batch, candidates, 6), are left, top, right, bottom in input pixels, then score
+  and class index.
+- A classifier's `probabilities`, (batch, labels), add up to 1 in each row.
+- An embedder's `embeddings`, (batch, length), are vectors of unit length.
 """
 
 import hashlib
@@ -12,13 +16,18 @@ import msgspec
 
 from tracklane.engines.errors import ModelError, UserError
 from tracklane.engines.files import check_format, format_of
-from tracklane.engines.manifest import BUNDLE_FORMAT, Manifest
+from tracklane.engines.manifest import BUNDLE_FORMAT, Manifest, Task
 
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "graph.onnx"
 TEACHER_FOLDER = "teacher"
 GRAPH_INPUT = "pictures"
 GRAPH_OUTPUT = "detections"
+GRAPH_OUTPUTS: dict[Task, str] = {
+    "detector": GRAPH_OUTPUT,
+    "classifier": "probabilities",
+    "embedder": "embeddings",
+}
 TOP_CANDIDATES = 1000
 """How many of each picture's best candidates are copied back from a GPU."""
 
@@ -81,5 +90,10 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Completes the bundle in `folder`, recording the checksum of each file that is there."""
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST_FILE)
     checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
-    text = msgspec.json.encode(msgspec.structs.replace(manifest, checksums=checksums))
-    (folder / MANIFEST_FILE).write_bytes(msgspec.json.format(text))
+    document = msgspec.structs.asdict(manifest) | {"checksums": checksums}
+    if manifest.task == "detector":
+        # Exactly format 1, so that a detector has the same digest whichever release imports it.
+        del document["task"], document["framing"]
+    else:
+        document["format"] = BUNDLE_FORMAT
+    (folder / MANIFEST_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(document)))

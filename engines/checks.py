@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from tracklane.engines.agreement import agreement
+from tracklane.engines.agreement import agreement_measure
 from tracklane.engines.bundle import GRAPH_FILE, Bundle
 from tracklane.engines.detector import Pixels, fit_batch
 from tracklane.engines.errors import CheckFailed, ModelError
@@ -16,10 +16,10 @@ from tracklane.engines.importers import load_torch_module
 from tracklane.engines.manifest import Size
 from tracklane.engines.reference import Reference
 from tracklane.engines.runner import Runner
-from tracklane.engines.samples import sample_pictures
+from tracklane.engines.samples import samples_for
 
 MIN_AGREEMENT = {"fp32": 0.98, "fp16": 0.9, "bf16": 0.85, "int8": 0.75}
-"""The minimum `agreement` score between an engine and the float32 reference, by the engine's precision."""
+"""The minimum agreement between an engine and the float32 reference, by the engine's precision."""
 _MIN_AGREEMENT_WITH_PROPOSALS = 0.9
 """The minimum agreement for two-stage detectors. Choosing and pooling proposals is not continuous, so even in
 fp32 single boxes differ between back ends."""
@@ -54,7 +54,7 @@ class Checker:
         if runner.precision == "int8" and RANGES_FILE in bundle.manifest.checksums:
             graph = onnx.load(bundle.graph)
             to_int8(graph, read_ranges(bundle), signed=bundle.manifest.build_for("tensorrt") is not None)
-        return cls(bundle, sample_pictures(), graph)
+        return cls(bundle, samples_for(bundle.manifest.task), graph)
 
     def check(self, runner: Runner, size: Size) -> float:
         """Checks the precision, batch independence and results of the runner's engine for `size`.
@@ -65,10 +65,11 @@ class Checker:
         def refusal(reason: str) -> CheckFailed:
             return CheckFailed(f"The {size} engine of {runner.description} is refused: {reason}.")
 
-        weak = self._manifest.thresholds.weak
+        task = self._manifest.task
+        agreement = agreement_measure(task, self._manifest.thresholds.weak)
         pictures = fit_batch(self._manifest.input, self._pictures, size)
         expected = self._run_reference(pictures)
-        if not np.isfinite(expected[..., 4]).all():
+        if not np.isfinite(expected[..., 4] if task == "detector" else expected).all():
             raise ModelError(
                 f"The model {self._manifest.name} failed on a sample picture: its output is not numbers."
             )
@@ -85,7 +86,7 @@ class Checker:
         batch_size = len(batches[0])
         for index in (0, batch_size - 1):
             copies = [index] * batch_size
-            measured = agreement(runner.run(pictures[copies]), rows[copies], weak)
+            measured = agreement(runner.run(pictures[copies]), rows[copies])
             if measured < _MIN_INDEPENDENCE:
                 raise refusal(f"a picture's result depends on its batch (agreement {measured:.3f})")
 
@@ -93,7 +94,7 @@ class Checker:
         if self._manifest.proposes:
             required = min(required, _MIN_AGREEMENT_WITH_PROPOSALS)
         alone = runner.run(pictures[-1:])  # A batch of one often has kernels of its own.
-        measured = agreement([*rows, *alone], [*expected, expected[-1]], weak)
+        measured = agreement([*rows, *alone], [*expected, expected[-1]])
         if measured < required:
             raise refusal(f"its agreement with the reference is {measured:.3f}, and must be {required}")
         return measured

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracklane.engines.detector import Pixels, fit_batch
-from tracklane.engines.manifest import Manifest
+from tracklane.engines.manifest import Framing, Manifest, Size
 from tracklane.engines.runner import Runner
 
 
@@ -22,6 +22,29 @@ class CropModel:
 
         A classifier's row holds the probability of each label. An embedder's is a vector of unit length.
         """
-        spec, step = self.manifest.input, self.runner.max_batch
+        step = self.runner.max_batch
         batches = (crops[start : start + step] for start in range(0, len(crops), step))
-        return np.concatenate([self.runner.run(fit_batch(spec, batch, spec.sizes[0])) for batch in batches])
+        return np.concatenate([self.runner.run(fit_crops(self.manifest, batch)) for batch in batches])
+
+
+def fit_crops(manifest: Manifest, crops: Sequence[Pixels]) -> Pixels:
+    """Cuts and scales RGB crops of any sizes into a graph's input, (N, height, width, 3)."""
+    size = manifest.input.sizes[0]
+    if manifest.framing is None:
+        return fit_batch(manifest.input, crops, size)
+    return np.stack([_framed(crop, manifest.framing, size) for crop in crops])
+
+
+def _framed(crop: Pixels, framing: Framing, size: Size) -> Pixels:
+    """Scales the central part of a crop to `size`, with Pillow, as the libraries that train models do."""
+    from PIL import Image  # noqa: PLC0415  (Only imported models need it.)
+
+    height, width, _ = crop.shape
+    down, across = height / size.height, width / size.width  # The crop's pixels for each of the input's.
+    if framing.keeps_aspect:
+        down = across = min(down, across)
+    top = max(0.0, (height - down * size.height * framing.centre) / 2)
+    left = max(0.0, (width - across * size.width * framing.centre) / 2)
+    method = Image.Resampling.BICUBIC if framing.bicubic else Image.Resampling.BILINEAR
+    part = (left, top, width - left, height - top)
+    return np.asarray(Image.fromarray(crop).resize((size.width, size.height), method, part))

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError, suggestion
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
+"""Format 2 adds classifiers and embedders. A detector is still written in format 1."""
 MOTION = "motion"
 """The name of the model that has no network, and finds whatever moves. See `engines.motion`."""
 MIN_SIDE, MAX_SIDE = 32, 4096
@@ -21,6 +22,11 @@ Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 Task = Literal["detector", "classifier", "embedder"]
 """What a model does. A detector is shown whole pictures, and the others are shown crops of one object."""
+_TASK_WORDS: dict[Task, str] = {
+    "detector": "a detector, which finds objects in whole pictures",
+    "classifier": "a classifier, which gives a label to a crop of one object",
+    "embedder": "an embedder, which describes the look of a crop of one object",
+}
 
 
 class Size(NamedTuple):
@@ -91,6 +97,17 @@ class InputSpec(Struct, frozen=True):
         return Placement(best, Size(*(max(1, round(side * scale(best))) for side in picture)))
 
 
+class Framing(Struct, frozen=True):
+    """Which part of a crop a classifier is shown, and how that is scaled, as the model's makers do it."""
+
+    centre: float = 1.0
+    """The share of the height and of the width that is kept, around the centre."""
+    keeps_aspect: bool = False
+    """Whether the longer side is first cut to the input's aspect ratio, so that nothing is stretched."""
+    bicubic: bool = False
+    """Whether the interpolation is bicubic, and not bilinear."""
+
+
 class Thresholds(Struct, frozen=True):
     """A model's score thresholds. Scores mean different things in each model, so each has its own."""
 
@@ -144,7 +161,7 @@ class Teacher(Struct, frozen=True, omit_defaults=True):
 class Manifest(Struct, frozen=True, kw_only=True):
     """The content of a bundle's `manifest.json`."""
 
-    format: int = BUNDLE_FORMAT
+    format: int = 1
     name: str
     origin: str
     """Where the model came from, such as a file's name or a Hugging Face name."""
@@ -154,6 +171,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...]
     """The class names, by class index. An empty label marks an index that is not in use."""
     input: InputSpec
+    framing: Framing | None = None
+    """None shows a classifier or an embedder the whole crop, fitted as `input` says."""
     thresholds: Thresholds
     repeats_boxes: bool = True
     """Whether the model gives duplicate boxes, so that its published accuracy relies on NMS."""
@@ -179,6 +198,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
                 f"The model {MOTION} compares the frames of a video and has no network, so {reason}."
             )
 
+    def require_task(self, task: Task | None) -> None:
+        """Raises `UserError` unless the model has this task. None stands for any."""
+        check_task(f"The model {self.name}", self.task, task)
+
     def build_for(self, backend: str) -> Build | None:
         """Returns what was built, if it was built for this back end."""
         return self.build if self.build and self.build.backend == backend else None
@@ -198,6 +221,38 @@ class Manifest(Struct, frozen=True, kw_only=True):
                 raise UserError(f"The model {self.name} has no class {name!r}.{hint}")
             resolved.append(known[plain_label(name)])
         return tuple(resolved)
+
+
+def crop_manifest(
+    task: Task,
+    *,
+    name: str,
+    origin: str,
+    size: Size,
+    labels: Iterable[str] = (),
+    importer: str = "trained",
+    framing: Framing | None = None,
+    batched: bool = True,
+) -> Manifest:
+    """Returns the manifest of a classifier, or of an embedder, which has no labels."""
+    return Manifest(
+        format=BUNDLE_FORMAT,
+        name=name,
+        origin=origin,
+        importer=importer,
+        task=task,
+        labels=tuple(labels),
+        input=InputSpec("stretch", (size,), batched=batched),
+        framing=framing,
+        thresholds=Thresholds(weak=0, confident=0, certain=0, nms_iou=1),  # Only detectors use them.
+        repeats_boxes=False,
+    )
+
+
+def check_task(subject: str, found: Task, wanted: Task | None) -> None:
+    """Raises `UserError` unless a model has the `wanted` task, if any. `subject` starts the message."""
+    if wanted not in (None, found):
+        raise UserError(f"{subject} is {_TASK_WORDS[found]}. This needs {_TASK_WORDS[wanted]}.")
 
 
 def plain_label(label: str) -> str:

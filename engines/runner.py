@@ -30,7 +30,7 @@ class Runner(Protocol):
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Runs the graph on 1 to `max_batch` RGB pictures, (batch, height, width, 3).
 
-        Returns (batch, candidates, 6) as `engines.bundle` describes it. Candidates beyond each picture's
+        Returns the output that `engines.bundle` describes. A detector's candidates beyond each picture's
         `TOP_CANDIDATES` best may be left out. The caller owns both arrays.
         """
 

@@ -8,8 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tracklane.engines.manifest import Task
+
 _FRAMES = (38, 120, 150, 192)
 """The numbers of four frames that show different scenes."""
+_CROPS = ((0.0, 0.25, 0.9, 0.6), (0.3, 0.5, 1.0, 0.95))
+"""Two parts of each frame: top, left, bottom and right, as fractions."""
 
 
 def demo_video() -> Path:
@@ -27,3 +31,19 @@ def sample_pictures() -> Sequence[NDArray[np.uint8]]:
     with av.open(demo_video()) as container:
         frames = enumerate(container.decode(video=0))
         return [np.asarray(frame.to_ndarray(format="rgb24"), np.uint8) for n, frame in frames if n in _FRAMES]
+
+
+def sample_crops() -> Sequence[NDArray[np.uint8]]:
+    """Returns eight parts of the sample pictures, for checking a classifier or an embedder."""
+    pictures = sample_pictures()
+    height, width, _ = pictures[0].shape
+    return [
+        picture[int(top * height) : int(bottom * height), int(left * width) : int(right * width)]
+        for top, left, bottom, right in _CROPS
+        for picture in pictures
+    ]
+
+
+def samples_for(task: Task) -> Sequence[NDArray[np.uint8]]:
+    """Returns the samples of the kind that a model with this task is shown."""
+    return sample_pictures() if task == "detector" else sample_crops()

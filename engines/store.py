@@ -20,7 +20,7 @@ from tracklane.engines.importers.darknet_files import find_files
 from tracklane.engines.importers.hints import Hints
 from tracklane.engines.importers.motion import motion_manifest
 from tracklane.engines.importers.process import run_importer
-from tracklane.engines.manifest import MOTION
+from tracklane.engines.manifest import MOTION, Task
 from tracklane.engines.zoo import OnnxDownload, PublishedModel, find_published, published_names
 
 log = logging.getLogger(__name__)
@@ -63,16 +63,23 @@ def locate_model(model: str, folder: Path = Path()) -> str:
     return str(path.absolute()) if path.exists() else model
 
 
-def get_bundle(model: str, hints: Hints | None = None) -> Bundle:
+def get_bundle(model: str, hints: Hints | None = None, task: Task | None = "detector") -> Bundle:
     """Opens a model as a bundle, downloading and importing it first unless it is cached.
 
     Args:
         model: A name from `engines.zoo`, `motion`, a bundle's folder, an ONNX or Darknet file, a Hugging
             Face name, or a folder saved by transformers.
         hints: What the user says about a model whose files do not describe it.
+        task: What the model is needed for, or None for whatever it was made for. A model of another task
+            is refused, except that a classifier's source can be imported as an embedder.
     """
+    bundle = _open(model, replace(hints or Hints(), task=task))
+    bundle.manifest.require_task(task)
+    return bundle
+
+
+def _open(model: str, hints: Hints) -> Bundle:
     path = Path(model).expanduser()
-    hints = hints or Hints()
     if published := _published(model, path):
         return _cached_or_imported(_published_original(published), hints)
     if _is_motion(model, path):
@@ -152,7 +159,10 @@ def _checksums(files: list[Path]) -> list[str]:
 
 def _bundle_folder(original: _Original, hints: Hints) -> Path:
     """Returns the folder in the cache for the bundle of this model, imported with these hints."""
-    key = msgspec.json.encode([_IMPORT_REVISION, original.identity, hints])
+    options = msgspec.structs.asdict(hints)
+    if hints.task != "embedder":  # For any other task, a source is imported as what it was made for.
+        del options["task"]
+    key = msgspec.json.encode([_IMPORT_REVISION, original.identity, options])
     return cache_folder() / "bundles" / f"{original.name}-{hashlib.sha256(key).hexdigest()[:12]}"
 
 

@@ -6,6 +6,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 import safetensors.torch
+import torch
 from msgspec import Struct
 
 from tracklane.engines.bundle import Bundle
@@ -37,7 +38,7 @@ class Description(Struct, kw_only=True):
     """The rank of each layer that truncated SVD has compressed, by the layer's name."""
 
 
-def save(network: Network, description: Description, folder: Path) -> None:
+def save(network: torch.nn.Module, description: Description, folder: Path) -> None:
     """Writes the network's description and weights into a bundle's folder."""
     (folder / NETWORK_FILE).parent.mkdir(exist_ok=True)
     (folder / NETWORK_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(description)))
@@ -62,17 +63,22 @@ def outline(description: Description, classes: int) -> Network:
 
 def load_module(bundle: Bundle) -> Network:
     """Returns a bundle's network with its weights, in evaluation mode. The torch back end calls this."""
-    network = outline(_read_description(bundle), len(bundle.manifest.labels))
-    network.load_state_dict(safetensors.torch.load_file(bundle.folder / WEIGHTS_FILE))
+    network = outline(read_description(bundle), len(bundle.manifest.labels))
+    network.load_state_dict(read_weights(bundle))
     return network.eval()
+
+
+def read_weights(bundle: Bundle) -> dict[str, torch.Tensor]:
+    """Returns the state dictionary that `save` stored. `read_description` verifies its file."""
+    return safetensors.torch.load_file(bundle.folder / WEIGHTS_FILE)
 
 
 def compress(bundle: Bundle) -> None:
     """Rewrites the bundle's weights and graph with truncated SVD. Its manifest is then out of date."""
     name = bundle.manifest.name
-    if bundle.manifest.importer != "trained":
-        raise UserError(f"--svd is for the output of `tracklane train`, which {name} is not.")
-    description = _read_description(bundle)
+    if bundle.manifest.importer != "trained" or bundle.manifest.task != "detector":
+        raise UserError(f"--svd is for a detector from `tracklane train`, which {name} is not.")
+    description = read_description(bundle)
     network = load_module(bundle)
     if description.ranks or not (ranks := svd.default_ranks(network)):
         raise UserError(f"{name} has no fully connected layers left for --svd to compress.")
@@ -88,11 +94,12 @@ def _count_weights(network: Network) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def _read_description(bundle: Bundle) -> Description:
+def read_description(bundle: Bundle) -> Description:
+    """Verifies the files that `save` stored, and returns the network's description."""
     bundle.verify("torch/")
     text = (bundle.folder / NETWORK_FILE).read_bytes()
     check_format(format_of(text), NETWORK_FORMAT, f"The network in {bundle.folder}")
     description = msgspec.json.decode(text, type=Description)
-    if description.family not in FAMILIES:
+    if bundle.manifest.task == "detector" and description.family not in FAMILIES:
         raise UserError(f"{bundle.folder} was trained by a later release. Upgrade Tracklane to open it.")
     return description

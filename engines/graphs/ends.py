@@ -1,9 +1,12 @@
 """The nodes that importers put around a network, so that it takes and returns what a bundle's graph does."""
 
+from typing import Literal
+
 import onnx
 
-from tracklane.engines.bundle import GRAPH_INPUT, GRAPH_OUTPUT
+from tracklane.engines.bundle import GRAPH_INPUT, GRAPH_OUTPUT, GRAPH_OUTPUTS
 from tracklane.engines.graphs.edit import OPSET, parse_nodes, set_nodes
+from tracklane.engines.manifest import Task
 
 # For red, green and blue, on the scale of 0 to 255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -23,6 +26,46 @@ _NORMALISATIONS = {
         $pixels = Div ($centred, $std)
     """,
 }
+
+Reading = Literal["logits", "probabilities", "logit", "probability", "features"]
+"""What a network gives for a crop. A single `logit` or `probability` is that of the second of two labels."""
+_TWO_LABELS = """
+    $one = Constant <value = float {1}> ()
+    $first = Sub ($one, $second)
+    $result = Concat <axis = 1> ($first, $second)
+"""
+_CROP_OUTPUTS: dict[Reading, str] = {
+    "logits": "$result = Softmax <axis = 1> ($rows)",
+    # Independent sigmoids do not add up to 1 by themselves.
+    "probabilities": """
+        $total = ReduceSum ($rows, $axis)
+        $divisor = Add ($total, $tiny)
+        $result = Div ($rows, $divisor)
+    """,
+    "logit": f"$second = Sigmoid ($rows) {_TWO_LABELS}",
+    "probability": f"$second = Identity ($rows) {_TWO_LABELS}",
+    "features": """
+        $squares = Mul ($rows, $rows)
+        $total = ReduceSum ($squares, $axis)
+        $padded = Add ($total, $tiny)
+        $length = Sqrt ($padded)
+        $result = Div ($rows, $length)
+    """,
+}
+
+
+def crop_output_nodes(output: str, reading: Reading) -> list[onnx.NodeProto]:
+    """Returns nodes that turn the tensor named `output`, (batch, ...), into a crop model's output."""
+    text = f"""
+        $axis = Constant <value = int64[1] {{1}}> ()
+        $tiny = Constant <value = float {{1e-12}}> ()
+        $rows = Flatten <axis = 1> ($output)
+        {_CROP_OUTPUTS[reading]}
+    """
+    nodes = parse_nodes(text, "tracklane_")
+    nodes[2].input[0] = output
+    nodes[-1].output[0] = GRAPH_OUTPUTS["embedder" if reading == "features" else "classifier"]
+    return nodes
 
 
 def normalising_nodes(normalise: str, pixels: str) -> list[onnx.NodeProto]:
@@ -64,17 +107,19 @@ def assemble(
     nodes: list[onnx.NodeProto],
     sides: tuple[int | str, int | str],
     batch: int | str,
+    task: Task = "detector",
 ) -> onnx.ModelProto:
     """Makes a bundle's graph from `nodes` and the weights of `network`.
 
     `sides` are the input's height and width. They and `batch` are numbers if fixed, and names if dynamic.
     """
     describe = onnx.helper.make_tensor_value_info
+    row: list[int | str] = ["candidates", 6] if task == "detector" else ["length"]
     graph = onnx.helper.make_graph(
         nodes=[],
-        name="detector",
+        name=task,
         inputs=[describe(GRAPH_INPUT, onnx.TensorProto.UINT8, [batch, *sides, 3])],
-        outputs=[describe(GRAPH_OUTPUT, onnx.TensorProto.FLOAT, [batch, "candidates", 6])],
+        outputs=[describe(GRAPH_OUTPUTS[task], onnx.TensorProto.FLOAT, [batch, *row])],
         initializer=network.initializer,
     )
     set_nodes(graph, nodes)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tracklane.engines.agreement import agreement
-from tracklane.engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUT
+from tracklane.engines.agreement import agreement_measure
+from tracklane.engines.bundle import GRAPH_FILE, GRAPH_INPUT, GRAPH_OUTPUTS
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs.edit import OPSET
-from tracklane.engines.manifest import InputSpec
+from tracklane.engines.manifest import InputSpec, Task
 from tracklane.engines.reference import Reference
 
 _MIN_AGREEMENT = 0.99
@@ -25,6 +25,7 @@ def export_graph(
     pictures: NDArray[np.uint8],
     weak: float,
     expected: NDArray[np.float32] | None = None,
+    task: Task = "detector",
 ) -> None:
     """Writes `module` into `folder` as a graph for any batch, and for any size that `spec` allows.
 
@@ -43,7 +44,7 @@ def export_graph(
             module,
             (torch.zeros(2, *spec.sizes[0], 3, dtype=torch.uint8),),
             input_names=[GRAPH_INPUT],
-            output_names=[GRAPH_OUTPUT],
+            output_names=[GRAPH_OUTPUTS[task]],
             opset_version=OPSET,
             dynamic_shapes=(dynamic_axes,),
             verbose=False,
@@ -52,6 +53,6 @@ def export_graph(
     for node in program.model.graph:
         node.metadata_props.clear()  # They hold the paths of this machine.
     program.save(folder / GRAPH_FILE, external_data=False)
-    measured = agreement(Reference(folder / GRAPH_FILE).run(pictures), expected, weak)
+    measured = agreement_measure(task, weak)(Reference(folder / GRAPH_FILE).run(pictures), expected)
     if measured < _MIN_AGREEMENT:
         raise UserError(f"its exported graph differs from its results in torch (agreement {measured:.3f}).")

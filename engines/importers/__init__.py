@@ -49,4 +49,6 @@ def get_importer(name: str) -> Importer:
 
 def load_torch_module(bundle: Bundle) -> torch.nn.Module:
     """Loads a bundle's model in torch, on the CPU and in evaluation mode."""
-    return get_importer(bundle.manifest.importer).load_module(bundle).eval()
+    # A classifier or an embedder always has a graph, and torch runs that, wherever it came from.
+    importer = bundle.manifest.importer if bundle.manifest.task == "detector" else "onnx_file"
+    return get_importer(importer).load_module(bundle).eval()

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tracklane.engines.errors import UserError
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Size, Task
 
 
 class Hints(Struct, frozen=True, kw_only=True):
@@ -14,6 +14,8 @@ class Hints(Struct, frozen=True, kw_only=True):
     normalise: str | None = None
     size: Size | None = None
     """The input size to export for. Only architectures whose graph has a single size use it."""
+    task: Task | None = "detector"
+    """What the model is wanted for, which `get_bundle` fills in. None takes it for what it was made for."""
 
     def refuse_onnx_options(self) -> None:
         """Raises `UserError` if an option was given that applies only to ONNX files."""

@@ -7,7 +7,7 @@ import, is imported on first use.
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracklane.engines import DEFAULT_MODEL
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Size, Task
 from tracklane.pipeline.domain.heartbeats import DefaultModel
 
 if TYPE_CHECKING:
@@ -23,15 +23,15 @@ class ModelSpec(NamedTuple):
     labels: str | None = None
     normalise: Any = None
 
-    def bundle(self, size: Size | None = None) -> "Bundle":
-        """Opens the model's bundle, which the first use downloads and imports."""
+    def bundle(self, size: Size | None = None, task: Task | None = "detector") -> "Bundle":
+        """Opens the bundle, which the first use downloads and imports. `task` is as for `get_bundle`."""
         from tracklane.engines.importers.hints import Hints  # noqa: PLC0415
         from tracklane.engines.importers.labels import read_labels  # noqa: PLC0415
         from tracklane.engines.store import get_bundle  # noqa: PLC0415
 
         labels = None if self.labels is None else read_labels(self.labels)
         hints = Hints(layout=self.layout, labels=labels, normalise=self.normalise, size=size)
-        return get_bundle(self.name or DEFAULT_MODEL, hints)
+        return get_bundle(self.name or DEFAULT_MODEL, hints, task)
 
     def config_name(self, bundle: "Bundle") -> str:
         """The name or absolute path by which a configuration file in any folder can refer to this model.

@@ -45,7 +45,7 @@ def test_format_1_opens():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format": 2}, "Upgrade"), ({"labels": 3}, "damaged"), ({"checksums": {"../x": ""}}, "outside")],
+    [({"format": 3}, "Upgrade"), ({"labels": 3}, "damaged"), ({"checksums": {"../x": ""}}, "outside")],
 )
 def test_other_manifests_are_refused(change, cause):
     with pytest.raises(UserError, match=cause):

@@ -92,11 +92,12 @@ def cache_file(*identity: object, suffix: str) -> Path:
 
 
 def engine_graph(bundle: Bundle, size: Size, precision: str) -> onnx.ModelProto:
-    """Returns the ONNX graph for TensorRT: fixed to `size`, in `precision`, ending in a top-k by score."""
+    """Returns the ONNX graph for TensorRT: fixed to `size`, in `precision`, and for a detector with a top-k."""
     bundle.verify(GRAPH_FILE)
     model = onnx.load(bundle.graph)
     set_shape(model.graph.input[0], ["batch" if bundle.manifest.input.batched else 1, *size, 3])
-    keep_top(model, TOP_CANDIDATES)
+    if bundle.manifest.task == "detector":
+        keep_top(model, TOP_CANDIDATES)
     if precision == "int8":
         to_int8(model, read_ranges(bundle), signed=True)
     if precision != "fp32":

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tracklane.engines.backends.cuda import open_gpu
 from tracklane.engines.backends.tensorrt import compiler as tensorrt
 from tracklane.engines.backends.tensorrt.session import LANES, Session
-from tracklane.engines.bundle import Bundle
+from tracklane.engines.bundle import GRAPH_OUTPUTS, Bundle
 from tracklane.engines.checks import Checker
 from tracklane.engines.errors import UserError
 from tracklane.engines.files import cache_lock, write_to_cache
@@ -98,7 +98,10 @@ class TensorRtRunner:
         """Loads a serialised engine. Returns None if TensorRT refuses it."""
         with self._loading, self._gpu.current():
             engine = self._runtime.deserialize_cuda_engine(plan)
-        return None if engine is None else Session(self._gpu, engine, self.description, self.precision)
+        if engine is None:
+            return None
+        output = GRAPH_OUTPUTS[self._bundle.manifest.task]
+        return Session(self._gpu, engine, self.description, self.precision, output)
 
     def _check(self, session: Session, size: Size) -> None:
         """Checks a new engine against the CPU reference. Builds differ, so no cached verdict covers it."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tracklane.engines.backends.cuda import Gpu
 from tracklane.engines.backends.tensorrt.compiler import library
-from tracklane.engines.bundle import GRAPH_INPUT, GRAPH_OUTPUT
+from tracklane.engines.bundle import GRAPH_INPUT
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
 
@@ -30,7 +30,7 @@ _PRECISION_WORDS = {
 class _Lane:
     """One concurrent inference slot: an execution context, a stream, and buffers for the largest batch."""
 
-    def __init__(self, cuda: Any, engine: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, cuda: Any, engine: Any, shape: tuple[int, ...], output: str) -> None:
         self._cuda = cuda
         self._engine = engine
         self._context = engine.create_execution_context()
@@ -40,13 +40,11 @@ class _Lane:
         self._stream = cuda.Stream()
         self._done = cuda.Event(cuda.event_flags.BLOCKING_SYNC)  # Waiting on the stream would spin a core.
         self._host_in = cuda.pagelocked_empty(shape, np.uint8)
-        self._host_out = cuda.pagelocked_empty(
-            tuple(self._context.get_tensor_shape(GRAPH_OUTPUT)), np.float32
-        )
+        self._host_out = cuda.pagelocked_empty(tuple(self._context.get_tensor_shape(output)), np.float32)
         self._device_in = cuda.mem_alloc(self._host_in.nbytes)
         self._device_out = cuda.mem_alloc(self._host_out.nbytes)
         _ensure(self._context.set_tensor_address(GRAPH_INPUT, int(self._device_in)))
-        _ensure(self._context.set_tensor_address(GRAPH_OUTPUT, int(self._device_out)))
+        _ensure(self._context.set_tensor_address(output, int(self._device_out)))
 
     def run(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Uploads a batch, runs the engine on it, and waits for a copy of its output."""
@@ -80,12 +78,12 @@ class _Lane:
 
 
 class Session:
-    """A `Runner` for one loaded engine, and so for one input size."""
+    """A `Runner` for one loaded engine, and so for one input size. `output` names the graph's output."""
 
     on_gpu = True
     lanes = LANES
 
-    def __init__(self, gpu: Gpu, engine: Any, description: str, precision: str) -> None:
+    def __init__(self, gpu: Gpu, engine: Any, description: str, precision: str, output: str) -> None:
         self.description = description
         self.precision = precision
         self._gpu = gpu
@@ -94,7 +92,7 @@ class Session:
         with gpu.current():
             _smallest, _optimal, largest = engine.get_tensor_profile_shape(GRAPH_INPUT, 0)
             for _ in range(LANES):
-                self._idle.put(_Lane(gpu.cuda, engine, tuple(largest)))
+                self._idle.put(_Lane(gpu.cuda, engine, tuple(largest), output))
         self.max_batch: int = largest[0]
 
     def prepare(self, size: Size) -> None:

@@ -147,8 +147,8 @@ class TorchCudaRunner(TorchCpuRunner):
             )
 
     def _forward(self, pictures: torch.Tensor) -> torch.Tensor:
-        """Runs the module, and keeps each picture's `TOP_CANDIDATES` best rows."""
+        """Runs the module, and keeps a detector's `TOP_CANDIDATES` best rows for each picture."""
         rows: torch.Tensor = self._module(pictures).float()
-        if rows.shape[1] <= TOP_CANDIDATES:
+        if rows.ndim == 2 or rows.shape[1] <= TOP_CANDIDATES:
             return rows
         return rows.gather(1, rows[..., 4:5].topk(TOP_CANDIDATES, dim=1).indices.expand(-1, -1, 6))

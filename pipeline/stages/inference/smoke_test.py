@@ -1,4 +1,4 @@
-"""The smoke test that a model must pass before a running pipeline uses it: detecting in a sample picture.
+"""The smoke test that a model must pass before a running pipeline uses it: running on a sample picture.
 
 Run as a program, this module is the child process of `smoke_test_in_child`.
 """
@@ -21,7 +21,7 @@ from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import fit_batch
 from tracklane.engines.errors import UserError, cause_of
 from tracklane.engines.manifest import Manifest, Size
-from tracklane.engines.samples import sample_pictures
+from tracklane.engines.samples import samples_for
 from tracklane.pipeline.stages.inference.runners import open_serving_runner
 
 _CHILD_MODULE = "tracklane.pipeline.stages.inference.smoke_test"
@@ -44,9 +44,10 @@ def smoke_test(manifest: Manifest, runner: Runner, sizes: Iterable[Size]) -> Non
 
     That also prepares the engines of these sizes, so that no camera waits for them afterwards.
     """
+    check = _check_candidates if manifest.task == "detector" else _check_row
     try:
         for size in sizes:
-            _check_output(manifest, runner.run(fit_batch(manifest.input, sample_pictures()[:1], size)))
+            check(manifest, runner.run(fit_batch(manifest.input, samples_for(manifest.task)[:1], size)))
     except UserError:
         raise
     except Exception as error:  # Each back end has errors of its own.
@@ -74,8 +75,18 @@ def smoke_test_in_child(bundle: Bundle, sizes: Sequence[Size], backend: str, dev
         )
 
 
-def _check_output(manifest: Manifest, candidates: NDArray[np.float32]) -> None:
-    """Refuses a graph's output, (batch, candidates, 6), that holds no numbers or an unlabelled class."""
+def _check_row(manifest: Manifest, rows: NDArray[np.float32]) -> None:
+    """Refuses a classifier's or an embedder's output for one crop, unless it is a row that suits the task."""
+    if rows.ndim != 2 or not rows.size:
+        raise ValueError(f"its output has the shape {rows.shape}, and is not one row for each crop")
+    if not np.isfinite(rows).all():
+        raise ValueError("its output is not numbers")
+    if manifest.task == "classifier" and rows.shape[1] != len(manifest.labels):
+        raise ValueError(f"it gives {rows.shape[1]} probabilities, but has {len(manifest.labels)} labels")
+
+
+def _check_candidates(manifest: Manifest, candidates: NDArray[np.float32]) -> None:
+    """Refuses a detector's output, (batch, candidates, 6), that holds no numbers or an unlabelled class."""
     rows = candidates[np.isfinite(candidates).all(axis=-1)]
     if candidates.size and not len(rows):
         raise ValueError("its output is not numbers")
