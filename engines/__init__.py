@@ -1,4 +1,4 @@
-"""Detection models at run time: detections, bundles, importers and runners.
+"""Models at run time: detections, bundles, importers and runners.
 
 This package knows nothing of Redis or cameras.
 """
@@ -16,8 +16,9 @@ os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(MAX_IMAGE_PIXELS)
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 
-# The values of --backend, --precision, --layout and --normalise.
+# The values of --backend, --precision, --task, --layout and --normalise.
 BACKENDS = ("auto", "tensorrt", "openvino", "torch")
 PRECISIONS = ("fp32", "fp16", "int8")
+TASKS = ("detector", "classifier", "embedder")
 LAYOUTS = ("yolox", "yolov5", "yolov8", "nms-free")
 NORMALISATIONS = ("0-1", "0-255", "bgr-0-255", "imagenet")
