@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from tracklane.engines.manifest import Scoring, Size
 from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.ground_truth import GroundTruth
-from tracklane.training.parts.network import Losses, Network
+from tracklane.training.parts.network import Network
 from tracklane.training.parts.roi_head import RoiHead, RoiHeadDesign
 from tracklane.training.parts.roi_pooling import RoiPooler
 from tracklane.training.parts.selective_search import SelectiveSearch
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import FLIP_ONLY, Augmentation, Recipe, sgd
 
 _STRIDES = (16,)
@@ -59,6 +60,9 @@ class FastRcnn(Network):
         self.search = design.search
         self.backbone = open_backbone(design.backbone, _STRIDES, pretrained, paper_backbones.vgg16)
         self.head = RoiHead(design, self.backbone.channels[0], classes, RoiPooler(_STRIDES, design.samples))
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return self.head.class_layers()
 
     def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         return self.head.losses(self.backbone(images), [truth.proposals for truth in truths], truths)

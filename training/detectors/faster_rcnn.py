@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from tracklane.engines.manifest import Scoring, Size
 from tracklane.training.parts import paper_backbones
 from tracklane.training.parts.anchors import anchor_shapes, k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.ground_truth import GroundTruth
-from tracklane.training.parts.network import Losses, Network
+from tracklane.training.parts.network import Network
 from tracklane.training.parts.roi_head import RoiHead
 from tracklane.training.parts.roi_pooling import MAX_POOLED_CELLS, RoiPooler
 from tracklane.training.parts.rpn import Rpn, RpnDesign
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import FLIP_ONLY, MULTI_SCALE, Recipe, sgd
 
 _STRIDES = (16,)
@@ -32,6 +33,9 @@ class TwoStageDetector(Network):
     def feature_maps(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Returns the feature maps for the RPN, and those for the head."""
         raise NotImplementedError
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return self.head.class_layers()
 
     def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         rpn_maps, head_maps = self.feature_maps(images)

@@ -19,9 +19,10 @@ from tracklane.training.parts.coders import UNWEIGHTED_CODER, centres_and_sides,
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import fully_connected
 from tracklane.training.parts.matching import Matcher, sample_regions
-from tracklane.training.parts.network import Design, Example, Losses, Network
+from tracklane.training.parts.network import Design, Example, Network
 from tracklane.training.parts.selective_search import SelectiveSearch
 from tracklane.training.parts.svm import HardNegativeSvm
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import FLIP_ONLY, Count, Recipe, sgd
 
 _CONTEXT = 16 / 227
@@ -115,6 +116,9 @@ class Rcnn(Network):
         self.svms = nn.Linear(fc7_width, classes).requires_grad_(False)
         self.regressors = nn.Linear(pool5_width, 4 * classes).requires_grad_(False)
         self.train()
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return {self.logits: ClassRows(before=1), self.svms: ClassRows(), self.regressors: ClassRows(width=4)}
 
     def extract_features(self, images: Tensor, regions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Returns the pool5 and fc7 features, both (all regions, features), of each image's (R, 4) regions.

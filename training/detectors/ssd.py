@@ -15,7 +15,8 @@ from tracklane.training.parts.coders import WEIGHTED_CODER
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_relu, predictor
 from tracklane.training.parts.matching import NEGATIVE, Matcher
-from tracklane.training.parts.network import Design, Losses, Network, sum_losses
+from tracklane.training.parts.network import Design, Network, sum_losses
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import Augmentation, Count, sgd
 
 VOC_SIZES = (30, 60, 111, 162, 213, 264, 315)
@@ -104,6 +105,9 @@ class Ssd(Network):
 
         self.logits = predictors(classes + 1)
         self.deltas = predictors(4)
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return dict.fromkeys(self.logits, ClassRows(before=1))
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Returns (N, 4) anchors, (batch, N, 1 + K) logits, background first, and (batch, N, 4) deltas."""

@@ -14,7 +14,8 @@ from tracklane.training.parts.backbones import open_backbone
 from tracklane.training.parts.coders import centres_and_sides
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_relu, predictor
-from tracklane.training.parts.network import Design, Losses, Network, sum_losses
+from tracklane.training.parts.network import Design, Network, sum_losses
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import Augmentation, Count, Recipe
 
 BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
@@ -97,6 +98,9 @@ class Student(Network):
         distances = _STRIDE * per_anchor(self.reaches(features), 4).clamp(max=_MAX_LOG_DISTANCE).exp()
         boxes = torch.cat([centres - distances[..., :2], centres + distances[..., 2:]], 2)
         return cells, per_anchor(self.logits(features), self.classes), boxes
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return {self.logits: ClassRows()}
 
     def losses(self, images: Tensor, truths: Sequence[GroundTruth]) -> Losses:
         """Returns the quality focal loss of the scores, and the generalised IoU loss of the boxes."""

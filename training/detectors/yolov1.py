@@ -14,7 +14,8 @@ from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.coders import centres_and_sides, corners
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, conv_leaky, predictor
-from tracklane.training.parts.network import GridDesign, Losses, Network, sum_losses
+from tracklane.training.parts.network import GridDesign, Network, sum_losses
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import Augmentation, Count, Recipe, sgd
 
 _BOXES_PER_CELL = 2
@@ -94,6 +95,12 @@ class YoloV1(Network):
         last.bias = nn.Parameter(torch.tensor(biases).repeat_interleave(grid.numel()))
         self.output = nn.Sequential(last, nn.Unflatten(1, (len(biases), *grid)))
         self.train()
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        layer = self.output[0]
+        # A fully connected layer has outputs for every cell.
+        cells = layer.get_parameter("bias").numel() // (len(_INITIAL_BOXES) + self.classes)
+        return {layer: ClassRows(before=len(_INITIAL_BOXES), width=cells)}
 
     def predict(self, images: Tensor) -> Tensor:
         """Returns float32 (batch, rows, columns, 5B + K): each cell's boxes, then its class probabilities.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import torch
 from msgspec import Meta, field
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torchvision.ops import box_iou
 
@@ -15,7 +15,8 @@ from tracklane.training.parts.anchors import Shapes, choose_grid_stride, k_means
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, predictor
-from tracklane.training.parts.network import GridDesign, Losses, Network, sum_losses
+from tracklane.training.parts.network import GridDesign, Network, sum_losses
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.parts.yolo_grid import CENTRE, CLASSES, OBJECTNESS, SIDES, YoloGrid, reorg
 from tracklane.training.settings import MULTI_SCALE, Augmentation, Count, Recipe, sgd
 
@@ -117,6 +118,9 @@ class YoloV2(Network):
         anchor_biases = [0, 0, 0, 0, _INITIAL_OBJECTNESS_LOGIT] + [0] * classes
         self.predictor = predictor(width, anchor_biases * len(design.anchors))
         self.register_buffer("seen", torch.tensor(0))
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return {self.predictor: ClassRows(before=CLASSES.start)}
 
     def predict(self, images: Tensor) -> YoloGrid:
         fine, coarse = self.backbone(images)

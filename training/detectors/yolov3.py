@@ -16,7 +16,8 @@ from tracklane.training.parts.anchors import Shapes, k_means_by_level
 from tracklane.training.parts.backbones import ORIGINAL, open_backbone
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_bn_leaky, predictor
-from tracklane.training.parts.network import Design, Losses, Network, sum_losses
+from tracklane.training.parts.network import Design, Network, sum_losses
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.parts.yolo_grid import CENTRE, CLASSES, OBJECTNESS, SIDES, YoloGrid
 from tracklane.training.settings import MULTI_SCALE, Count, Fraction, Recipe, sgd
 
@@ -100,6 +101,9 @@ class YoloV3(Network):
             biases = anchor_biases * len(design.anchors[level])
             self.heads.append(_Head(channels, width, design.pairs, biases, finest=level == 0))
             top_down_channels = width // 2
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return {head.get_submodule("output"): ClassRows(before=CLASSES.start) for head in self.heads}
 
     def predict(self, images: Tensor) -> YoloGrid:
         outputs: list[Tensor] = []

@@ -4,17 +4,15 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tracklane.engines.manifest import MAX_SIDE, Scoring, Size
 from tracklane.training.parts.backbones import DEFAULT_BACKBONE, ORIGINAL
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.selection import top_candidates
 from tracklane.training.parts.selective_search import SelectiveSearch
+from tracklane.training.parts.trainable import Losses, Trainable
 from tracklane.training.settings import Recipe, Settings
-
-Losses = dict[str, Tensor]
-"""Scalar losses by name. Training minimises their sum."""
 
 
 class Design(Settings, frozen=True, kw_only=True):
@@ -50,7 +48,7 @@ class Example(NamedTuple):
     truth: GroundTruth
 
 
-class Network(nn.Module):
+class Network(Trainable):
     """The base class of the trainable detectors. They take uint8 RGB images, (batch, height, width, 3)."""
 
     FIT: ClassVar[Literal["letterbox", "stretch"]] = "letterbox"
@@ -66,9 +64,8 @@ class Network(nn.Module):
     """The training settings of `--paper`."""
     PAPER_SIZE: ClassVar[Size]
     """The input size of `--paper`."""
-    POST_FIT_FRACTION: ClassVar[float] = 0
-    """The fraction of the training time that is set aside for `fit_after_training`."""
 
+    design: Design
     recordable = False
     """Whether a forward pass can be recorded as a CUDA graph."""
     search: SelectiveSearch | None = None

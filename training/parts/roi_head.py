@@ -12,8 +12,9 @@ from tracklane.training.parts.coders import WEIGHTED_CODER
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import fully_connected
 from tracklane.training.parts.matching import Matcher, sample_regions
-from tracklane.training.parts.network import Design, Losses
+from tracklane.training.parts.network import Design
 from tracklane.training.parts.roi_pooling import POOLED_SIDE, RoiPooler
+from tracklane.training.parts.trainable import ClassRows, Losses
 from tracklane.training.settings import Count, Fraction
 
 
@@ -47,6 +48,9 @@ class RoiHead(nn.Module):
         for layer, std in ((self.logits, 0.01), (self.deltas, 0.001)):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
+
+    def class_layers(self) -> dict[nn.Module, ClassRows]:
+        return {self.logits: ClassRows(before=1), self.deltas: ClassRows(before=1, width=4)}
 
     def forward(self, maps: Sequence[Tensor], regions: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Returns (all regions, 1 + K) logits and (all regions, 1 + K, 4) deltas. Background comes first."""

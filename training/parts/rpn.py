@@ -13,9 +13,10 @@ from tracklane.training.parts.coders import UNWEIGHTED_CODER
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.layers import ConvStack, conv_relu, predictor
 from tracklane.training.parts.matching import IGNORED, Matcher, sample_matches
-from tracklane.training.parts.network import Losses, sum_losses
+from tracklane.training.parts.network import sum_losses
 from tracklane.training.parts.roi_head import RoiHeadDesign
 from tracklane.training.parts.selection import PADDING_SCORE, gather_rows, nms_mask, top_k
+from tracklane.training.parts.trainable import Losses
 from tracklane.training.settings import Count
 
 _MATCHER = Matcher(positive_iou=0.7, negative_iou=0.3, low_quality_matches="ties")

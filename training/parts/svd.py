@@ -52,6 +52,17 @@ def compress(network: nn.Module, ranks: Mapping[str, int], keep_weights: bool = 
         network.set_submodule(name, factorise(layer, rank, keep_weights))
 
 
+def expand(network: nn.Module) -> None:
+    """Multiplies each pair of layers that `compress` made back into one."""
+    for name, pair in list(network.named_modules()):
+        if isinstance(pair, nn.Sequential) and _parent_name(name) == "hidden":
+            first, second = pair
+            assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
+            whole = nn.Linear(first.in_features, second.out_features)
+            whole.weight, whole.bias = nn.Parameter(second.weight @ first.weight), second.bias
+            network.set_submodule(name, whole)
+
+
 def _parent_name(path: str) -> str:
     """Returns `hidden` for the module path `head.hidden.1`."""
     parent, _, _ = path.rpartition(".")

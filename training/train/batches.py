@@ -3,13 +3,12 @@
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import joblib
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -21,6 +20,7 @@ from tracklane.training.parts.network import Example, Network
 from tracklane.training.progress import progress
 from tracklane.training.settings import Augmentation, Recipe
 from tracklane.training.train import sizing
+from tracklane.training.train.batch_sequence import BatchSequence, Truths, numpy_random
 from tracklane.training.train.distributed import DistributedContext
 from tracklane.training.train.lighting import relight
 from tracklane.training.train.pasting import LabelledPicture, Paster
@@ -32,9 +32,6 @@ _PROPOSAL = -2
 _CACHE_BYTES = 2**30
 _CACHE_SCALE = 1.5
 """Pictures are cached this much larger than the network's input, for crops to zoom into."""
-_STEPS_PER_SCALE = 10
-# Each use of randomness has its own stream, so that none disturbs another.
-_ORDER_STREAM, _SEED_STREAM, _SCALE_STREAM = range(3)
 
 Sample = dict[str, Any]
 """What torchvision's transforms take and return: a "picture", its "boxes" and their "labels"."""
@@ -75,7 +72,7 @@ class Examples(Sequence[Example]):
         """
         labelled = self._labelled_picture(index)
         if max_pasted:
-            labelled = self._paster.paste(labelled, max_pasted, _numpy_random())
+            labelled = self._paster.paste(labelled, max_pasted, numpy_random())
         proposals = self._proposals[index] * _corner_units(Size(*labelled.pixels.shape[:2]))
         sample = {
             "picture": tv_tensors.Image(torch.from_numpy(labelled.pixels).permute(2, 0, 1)),
@@ -129,59 +126,24 @@ class Examples(Sequence[Example]):
         return self._search(scale(self._images[index].read(), content), cached=True) / _corner_units(content)
 
 
-class Batch(NamedTuple):
-    """The input and the targets of one forward pass."""
-
-    pictures: Tensor
-    """(batch, height, width, 3) uint8 RGB, padded at the right and the bottom."""
-    truths: list[GroundTruth]
-    seed: int
-    """Seeds what the network draws at random, such as dropout and sampled regions."""
-
-
-class Batches(Dataset[Batch]):
-    """An endless sequence of augmented batches.
-
-    Each depends only on the seed, its number and the process's rank, so resuming needs no loader state.
-    """
+class Batches(BatchSequence):
+    """An endless sequence of a detector's augmented batches."""
 
     def __init__(self, examples: Examples, recipe: Recipe, seed: int, context: DistributedContext) -> None:
+        super().__init__(len(examples), recipe, seed, context)
         self._examples = examples
-        self._recipe = recipe
-        self._seed = seed
-        self._context = context
-        self._epoch_order = functools.lru_cache(2)(self._shuffle)  # A batch may span two epochs.
         self._geometry = _geometry_transform(recipe.augmentation)
-        self._colour = _colour_transform(recipe.augmentation)
+        self._colour = colour_transform(recipe.augmentation)
 
-    def __getitem__(self, number: int) -> Batch:
-        recipe = self._recipe
-        global_number = number * self._context.world_size + self._context.rank
-        own_seed, network_seed = self._random(_SEED_STREAM, global_number).integers(2**62, size=2).tolist()
-        torch.manual_seed(own_seed)
-        period = number // (_STEPS_PER_SCALE * recipe.accumulation_steps)
-        zoom = self._random(_SCALE_STREAM, period).choice(recipe.augmentation.scales)
-        examples = []
-        for position in range(global_number * recipe.batch, (global_number + 1) * recipe.batch):
-            epoch, offset = divmod(position, len(self._examples))
-            index = self._epoch_order(epoch)[offset]
-            examples.append(
-                self._examples.augmented(index, self._geometry, zoom, recipe.augmentation.max_pasted)
-            )
+    def assemble(self, indices: list[int], zoom: float) -> tuple[Tensor, Truths]:
+        max_pasted = self.recipe.augmentation.max_pasted
+        examples = [self._examples.augmented(index, self._geometry, zoom, max_pasted) for index in indices]
         pictures = [self._colour(example.picture) for example in examples]
         size = Size(*np.max([picture.shape[:2] for picture in pictures], axis=0).tolist())
         if self._examples.fit != "stretch":
             size = sizing.round_up_to_stride(size)
         padded = torch.from_numpy(pad_batch(sizing.PADDING, pictures, size))
-        return Batch(padded, [example.truth for example in examples], network_seed)
-
-    def _shuffle(self, epoch: int) -> list[int]:
-        order: list[int] = self._random(_ORDER_STREAM, epoch).permutation(len(self._examples)).tolist()
-        return order
-
-    def _random(self, stream: int, number: int) -> np.random.Generator:
-        """Returns a generator determined by the seed, a purpose (`stream`), and a counter within that."""
-        return np.random.default_rng([self._seed, stream, number])
+        return padded, [example.truth for example in examples]
 
 
 def _shuffle_with_every_class_first(images: Sequence[LabelledImage]) -> list[LabelledImage]:
@@ -190,11 +152,6 @@ def _shuffle_with_every_class_first(images: Sequence[LabelledImage]) -> list[Lab
         item.label: index for index, image in enumerate(mixed) for item in image.annotations if item.counts
     }
     return [mixed[index] for index in dict.fromkeys([*index_of_class.values(), *range(len(images))])]
-
-
-def _numpy_random() -> np.random.Generator:
-    """Returns a NumPy generator that follows from torch's seed, like the rest of a batch."""
-    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def _corner_units(size: Size) -> Tensor:
@@ -226,13 +183,13 @@ def _geometry_transform(settings: Augmentation) -> Callable[[Sample], Sample]:
     return transform
 
 
-def _colour_transform(settings: Augmentation) -> Callable[[Tensor], Pixels]:
+def colour_transform(settings: Augmentation) -> Callable[[Tensor], Pixels]:
     """Returns a random change of colour for (height, width, 3) uint8 RGB pictures.
 
     Only "ssd" changes hues, which may be all that tells two classes apart.
     """
     if settings.colour == "harsh":
-        return lambda picture: relight(picture.contiguous().numpy(), _numpy_random())
+        return lambda picture: relight(picture.contiguous().numpy(), numpy_random())
     transform = {
         "none": v2.Identity(),
         "mild": v2.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.2),

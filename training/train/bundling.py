@@ -1,16 +1,18 @@
 """Writes a trained network to the folder that the user gets: a bundle, and plots of how it does."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 
 from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import GRAPH_FILE
 from tracklane.engines.detector import Pixels
+from tracklane.engines.importers import load_torch_module
 from tracklane.engines.manifest import Manifest, Thresholds
 from tracklane.training import trained
 from tracklane.training.datasets.images import LabelledImage
@@ -23,38 +25,44 @@ from tracklane.training.train import plots, sizing
 log = logging.getLogger(__name__)
 
 
-def write_bundle(
-    network: Network,
-    family: str,
-    labels: Sequence[str],
-    validation: Sequence[LabelledImage],
-    out: Path,
-    gpu: int | None,
-) -> Scores:
-    """Writes the network's bundle, curves and samples to `out`, and returns its scores on `validation`.
-
-    Those images also set the bundle's thresholds. The first of them checks the exported graph.
-    """
-    network.cpu().eval()
+def describe(network: Network, labels: Sequence[str], origin: str, out: Path) -> Manifest:
+    """Returns the manifest of a trained detector, with thresholds that `write_bundle` will replace."""
     scoring = network.design.scoring
-    manifest = Manifest(
+    return Manifest(
         name=out.resolve().name,
-        origin=f"{family} on {network.design.backbone}",
+        origin=origin,
         importer="trained",
         labels=tuple(labels),
         input=sizing.input_spec(network),
-        thresholds=choose_thresholds([], scoring.nms_iou),  # Placeholders, until there are curves.
+        thresholds=choose_thresholds([], scoring.nms_iou),
         scoring=scoring,
         proposes=network.proposes,
     )
+
+
+def write_bundle(
+    manifest: Manifest,
+    save: Callable[[Path], None],
+    validation: Sequence[LabelledImage],
+    out: Path,
+    gpu: int | None,
+    export: bool = True,
+) -> Scores:
+    """Writes a detector's bundle, curves and samples to `out`, and returns its scores on `validation`.
+
+    `save` writes the weights into a folder, as the manifest's importer reads them. The validation images
+    also set the bundle's thresholds. The first of them checks the exported graph.
+    """
     with staging(out) as folder:
-        trained.save(network, trained.Description(family=family, design=network.design), folder)
-        with closing(open_runner(seal(folder, manifest), "torch", gpu)) as runner:
+        save(folder)
+        bundle = seal(folder, manifest)
+        with closing(open_runner(bundle, "torch", gpu)) as runner:
             results = detect_all(manifest, runner, validation)
         by_class = curves(validation, results)
-        manifest = replace(manifest, thresholds=choose_thresholds(by_class.values(), scoring.nms_iou))
-        if not network.search:
-            _try_to_export(network, manifest, folder, validation[0].read())
+        thresholds = choose_thresholds(by_class.values(), manifest.thresholds.nms_iou)
+        manifest = replace(manifest, thresholds=thresholds)
+        if export:
+            _try_to_export(load_torch_module(bundle), manifest, folder, validation[0].read())
         seal(folder, manifest)
     plots.plot_curves(by_class, out)
     plots.draw_samples(validation, results, manifest.thresholds.confident, out)
@@ -78,7 +86,7 @@ def choose_thresholds(class_curves: Iterable[PrecisionRecallCurve], nms_iou: flo
     )
 
 
-def _try_to_export(network: Network, manifest: Manifest, folder: Path, picture: Pixels) -> None:
+def _try_to_export(network: torch.nn.Module, manifest: Manifest, folder: Path, picture: Pixels) -> None:
     """Writes the ONNX graph, or warns that there will be none."""
     try:
         trained.write_graph(network, manifest, folder, picture)

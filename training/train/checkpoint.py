@@ -83,10 +83,11 @@ class Checkpoint:
             stored = msgspec.json.decode(text, type=TrainingState)
         except (SafetensorError, KeyError, msgspec.DecodeError):
             raise UserError(f"{self.path} is damaged. Delete it to start again.") from None
-        for name, value in stored.job.items():
-            if self.state.job.get(name) != value:
+        for name in stored.job | self.state.job:
+            if self.state.job.get(name) != stored.job.get(name):
+                option = name.replace("_", " ")
                 raise UserError(
-                    f"{self.path.parent} holds an unfinished training that differs in its {name}. "
+                    f"{self.path.parent} holds an unfinished training that differs in its {option}. "
                     f"Repeat that command, give another --out, or delete {self.path.name}."
                 )
         self.state = stored

@@ -40,6 +40,14 @@ class DistributedContext(NamedTuple):
         distributed.broadcast(shared, 0)
         return shared.cpu()
 
+    def all_agree(self, answer: bool) -> bool:
+        """Returns whether every process answers True. Every process must call this."""
+        if self.world_size == 1:
+            return answer
+        lowest = torch.tensor(int(answer), device=self.device)
+        distributed.all_reduce(lowest, distributed.ReduceOp.MIN)
+        return bool(lowest)
+
     def broadcast_bytes(self, content: bytes) -> bytes:
         """Returns the main process's bytes, so that machines need not share a disk."""
         length = int(self.broadcast(torch.tensor(len(content))))

@@ -1,31 +1,25 @@
-"""The options of one training, and the network, recipe and budget that follow from them."""
+"""The options of one training, and the budget that follows from them."""
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-from msgspec.structs import asdict, replace
-
+from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import MAX_SIDE, Size
-from tracklane.training.datasets.images import LabelledImage, classes_in
-from tracklane.training.detectors import family_class
-from tracklane.training.parts.backbones import ORIGINAL, freeze_early_layers, timm_name
-from tracklane.training.parts.network import Design, Network
-from tracklane.training.settings import Recipe, apply_changes
-from tracklane.training.train import sizing
+from tracklane.training.settings import Recipe
 from tracklane.training.train.loop import Budget
 
 DEFAULT_MINUTES = 10
-_MIN_SIDE = 64
 
 
 class Job(NamedTuple):
     """The options of `tracklane train`. Checkpoints store them under these names."""
 
     family: str
+    """A family of detectors, or `classifier`, `embedder` or `finetune`."""
     data: Path
     split: str | None = None
     backbone: str | None = None
@@ -38,32 +32,20 @@ class Job(NamedTuple):
     seed: int = 0
     changes: Mapping[str, Any] = {}
     """The values of `--set`, by name."""
+    starting_model: Bundle | None = None
+    """The model of `--from`."""
 
-    def create_network(
-        self, images: Sequence[LabelledImage], stored_settings: Mapping[str, Any]
-    ) -> tuple[Network, Recipe]:
-        """Builds the network for these training images, and returns it with its recipe.
+    def check(self) -> None:
+        """Refuses options that contradict each other."""
+        if self.starting_model and (self.backbone or self.from_scratch or "backbone" in self.changes):
+            raise UserError("--from keeps the model's own backbone. Leave out --backbone and --from-scratch.")
+        if self.paper and self.family in ("classifier", "finetune"):
+            raise UserError(f"--paper is for the families of detectors, and not for `train {self.family}`.")
 
-        `stored_settings` are a checkpoint's, or empty. They override this release's defaults and `--set`.
-        """
-        family = family_class(self.family)
-        try:
-            defaults = self._design(family, images), family.PAPER_RECIPE if self.paper else family.RECIPE
-            design, recipe = apply_changes(defaults, stored_settings or self.changes)
-            if not all(_MIN_SIDE <= side <= MAX_SIDE for side in design.size):
-                raise ValueError(f"the input's sides must be from {_MIN_SIDE} to {MAX_SIDE}")
-            # A checkpoint holds every weight, so resuming downloads none.
-            pretrained = not (self.from_scratch or stored_settings)
-            network = family(design, len(classes_in(images)), pretrained=pretrained).eval()
-            if not self.from_scratch:
-                freeze_early_layers(network)
-            if not network.search:
-                with torch.no_grad():  # Layers that do not fit together show only when they run.
-                    network(torch.zeros(1, *sizing.input_spec(network).sizes[0], 3, dtype=torch.uint8))
-        except (ValueError, RuntimeError) as error:
-            cause = str(error).partition("\n")[0]
-            raise UserError(f"{self.family} cannot be built with these settings: {cause}.") from None
-        return network, recipe
+    def identity(self, fingerprint: str, processes: int) -> dict[str, Any]:
+        """Returns what a resumed training must have in common with this one. Its files may have moved."""
+        start = self.starting_model and self.starting_model.digest
+        return self._asdict() | {"data": fingerprint, "processes": processes, "starting_model": start}
 
     def budget(self, recipe: Recipe, image_count: int, world_size: int) -> Budget:
         """Returns how long to train. The recipe's epochs count only if the user gave no length."""
@@ -74,18 +56,17 @@ class Job(NamedTuple):
         steps = math.ceil(epochs * image_count / images_per_step)
         return Budget(steps=steps, seconds=60 * (self.minutes or math.inf))
 
-    def _design(self, family: type[Network], images: Sequence[LabelledImage]) -> Design:
-        """Returns the paper's design or one fitted to the images, on the backbone that the user chose."""
-        if self.paper:
-            design = family.paper_design(self.size or family.PAPER_SIZE, len(classes_in(images)))
-        else:
-            size = self.size or sizing.default_size(family, images)
-            design = family.default_design(size, sizing.object_shapes(size, family.FIT, images))
-        if not self.backbone:
-            return design
-        if self.backbone.lower() != ORIGINAL:
-            return replace(design, backbone=timm_name(self.backbone))
-        # The original backbone works only with the paper's stride and input.
-        paper = asdict(family.paper_design(family.PAPER_SIZE, 1))
-        tied_to_backbone = paper.keys() & {"backbone", "stride", "warp"}
-        return replace(design, **{name: paper[name] for name in tied_to_backbone})
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        """Turns a failure to build the network within the block into a `UserError`."""
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(f"{self.family} cannot be built with these settings: {cause}.") from None
+
+
+def check_sides(size: Size, smallest: int) -> None:
+    """Raises ValueError for an input size that is out of bounds."""
+    if not all(smallest <= side <= MAX_SIDE for side in size):
+        raise ValueError(f"the input's sides must be from {smallest} to {MAX_SIDE}")

@@ -12,17 +12,16 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tracklane.engines.errors import UserError
-from tracklane.training.parts.network import Network
+from tracklane.training.parts.trainable import Losses, Trainable
 from tracklane.training.progress import Clock, fraction_bar
 from tracklane.training.settings import Recipe
-from tracklane.training.train.batches import Batch, Batches
+from tracklane.training.train.batch_sequence import Batch, BatchSequence
 from tracklane.training.train.checkpoint import Checkpoint, TrainingState
 from tracklane.training.train.distributed import DistributedContext
 
 log = logging.getLogger(__name__)
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_MAX_GRADIENT_NORM = 35
 _MAX_LOADER_WORKERS = 8
 
 
@@ -43,19 +42,29 @@ def fastest_precision(device: torch.device) -> str:
     return "bf16" if torch.cpu._is_amx_tile_supported() else "fp32"
 
 
+def compute_losses(model: nn.Module, batch: Batch, precision: str, device: torch.device) -> Losses:
+    """Makes the forward pass of one batch."""
+    torch.manual_seed(batch.seed)
+    with torch.autocast(device.type, _DTYPES[precision], enabled=precision != "fp32"):
+        losses: Losses = model(*batch.to(device))
+    return losses
+
+
 class Trainer:
     """Trains one network in place, with mixed precision, gradient accumulation and checkpoints."""
 
-    def __init__(self, network: Network, recipe: Recipe, precision: str, context: DistributedContext) -> None:
+    def __init__(
+        self, network: Trainable, recipe: Recipe, precision: str, context: DistributedContext
+    ) -> None:
         self._network = network
         self._recipe = recipe
-        self._dtype = _DTYPES[precision]
+        self._precision = precision
         self._context = context
         network.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimiser = _create_optimiser(network, recipe)
         self._scaler = torch.amp.GradScaler(context.device.type, enabled=precision == "fp16")
 
-    def run(self, batches: Batches, budget: Budget, checkpoint: Checkpoint, clock: Clock) -> None:
+    def run(self, batches: BatchSequence, budget: Budget, checkpoint: Checkpoint, clock: Clock) -> None:
         """Trains from where the checkpoint stands until the budget is spent, and updates the checkpoint."""
         context, recipe, state = self._context, self._recipe, checkpoint.state
         if state.steps:
@@ -114,21 +123,19 @@ class Trainer:
                 layer.training = progress < recipe.freeze_norms_at and not frozen
         means: dict[str, Any] = {}
         for batch in batches:
-            torch.manual_seed(batch.seed)
-            with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
-                losses = model(batch.pictures.to(device), [truth.to(device) for truth in batch.truths])
+            losses = compute_losses(model, batch, self._precision, device)
             self._scaler.scale(torch.stack(list(losses.values())).sum() / len(batches)).backward()
             for name, loss in losses.items():
                 means[name] = means.get(name, 0) + loss.detach() / len(batches)
         self._scaler.unscale_(self._optimiser)
-        nn.utils.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        nn.utils.clip_grad_norm_(model.parameters(), self._network.MAX_GRADIENT_NORM, foreach=True)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
         return {name: float(mean) for name, mean in means.items()}
 
 
-def _load_batches(batches: Batches, first: int, device: torch.device) -> Iterator[Batch]:
+def _load_batches(batches: BatchSequence, first: int, device: torch.device) -> Iterator[Batch]:
     """Yields the batches from number `first` on, without end."""
     numbers: Any = itertools.count(first)
     if device.type == "cpu":  # Loading in other processes would only take cores from the network.
@@ -141,7 +148,7 @@ def _load_batches(batches: Batches, first: int, device: torch.device) -> Iterato
     )
 
 
-def _create_optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+def _create_optimiser(network: Trainable, recipe: Recipe) -> torch.optim.Optimizer:
     """Returns the recipe's optimiser. The backbone has its own learning rate; biases and norms do not decay.
 
     Checkpoints number the parameters in the order of these groups.
@@ -149,7 +156,7 @@ def _create_optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer
     parameters: dict[tuple[bool, bool], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
-            in_backbone, decays = name.startswith("backbone."), parameter.ndim > 1
+            in_backbone, decays = network.in_backbone(name), parameter.ndim > 1
             parameters.setdefault((in_backbone, decays), []).append(parameter)
     groups = [
         {
