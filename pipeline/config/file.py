@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.files import check_format
 from tracklane.engines.store import locate_model
+from tracklane.pipeline.config.attributes import parse_attributes, parse_search, with_second_stages_located
 from tracklane.pipeline.config.sections import named_settings, setting_name
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.alerts import AlertRule
@@ -101,7 +102,7 @@ def load_config(path: Path) -> Config:
         files = _parse_section(file.files, FileSettings, "files")
         history = _parse_history(file.history, folder)
         evidence = _parse_evidence_limits(file.evidence)
-        alerts = _parse_alerts(file, folder)
+        alerts = _parse_alerts(file, folder, [defaults, *cameras.values()])
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     model = locate_model(file.model, folder) if file.model else None
@@ -185,17 +186,19 @@ def _parse_history(raw: Any, folder: Path) -> HistorySettings:
     return replace(history, url=history.url and history_location(history.url, folder))
 
 
-def _parse_alerts(file: _TopLevel, folder: Path) -> tuple[AlertRule, ...]:
+def _parse_alerts(file: _TopLevel, folder: Path, sections: list[CameraOptions]) -> tuple[AlertRule, ...]:
     if not file.alerts:
         return ()
     # Checking the rules loads TLS and the time zones, which would delay the start of a run without any.
     from tracklane.pipeline.config.alerts import parse_alerts  # noqa: PLC0415
 
-    return parse_alerts(file.alerts, folder, file.cameras)
+    attributes = {name for section in sections for name in section.attributes or ()}
+    return parse_alerts(file.alerts, folder, file.cameras, attributes)
 
 
 def _with_model_located(options: Options, folder: Path) -> Options:
-    """Returns the options with their model as an absolute path, if it is a path from `folder`."""
+    """Returns the options with each of their models as an absolute path, if it is a path from `folder`."""
+    options = with_second_stages_located(options, folder)
     if options.model is None:
         return options
     return replace(options, model=locate_model(options.model, folder))
@@ -252,6 +255,10 @@ def _expand_shorthand(key: str, value: Any, where: str) -> Any:
             return split_classes(value)
         case "evidence", _ if value is not None and where != "the file":
             return _parse_evidence(value, f"`evidence` of {where}")
+        case "attributes", _ if value is not None:
+            return parse_attributes(value, where)
+        case "search", _ if value is not None:
+            return parse_search(value, where)
         case "clip", dict():
             return _parse_section(value, ClipLength, f"`clip` in {where}")
         case "source" | "main_source", int():  # A device's number.

@@ -11,7 +11,9 @@ from msgspec.structs import asdict, replace
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Manifest
 from tracklane.engines.store import get_bundle
+from tracklane.pipeline.config.attributes import check_second_stage
 from tracklane.pipeline.config.file import CameraSection, Config
+from tracklane.pipeline.domain.attributes import SecondStage
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera, CameraOptions
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.sources import Kind, kind_of, with_absolute_paths
@@ -66,16 +68,21 @@ def cameras_of(
 
 
 def check_models(
-    cameras: Iterable[Camera | CameraOptions], default: Manifest | None, here: bool = True
+    cameras: Iterable[Camera | CameraOptions],
+    default: Manifest | None,
+    here: bool = True,
+    second_stages: bool = True,
 ) -> None:
     """Refuses a model that cannot be opened, a class that a camera's model lacks, and clashing settings.
 
     Each of `cameras` has its defaults applied, or is only a set of options. `default` is the default model's
     manifest, if it is known. `here` says that inference runs on this machine. Otherwise an absolute path that
-    is missing here goes unchecked, since the workers may have it.
+    is missing here goes unchecked, since the workers may have it. `second_stages` says whether the models
+    of `attributes` and `search` are checked too.
     """
     classes = defaultdict[str | None, set[str]](set)
     blurring: dict[str | None, CameraOptions] = {}
+    stages: set[SecondStage] = set()
     for each in cameras:
         options, shapes = (each.options, each.shapes) if isinstance(each, Camera) else (each, Shapes())
         try:
@@ -90,10 +97,13 @@ def check_models(
                 f"In camera {each.name!r}: {error}" if isinstance(each, Camera) else error
             ) from None
         classes[options.model].update(named_classes(options, shapes))
+        stages.update(options.second_stages if second_stages else ())
         if options.blur:
             blurring[options.model] = options
-    if len(classes) > MAX_MODELS:
-        raise UserError(f"The cameras name {len(classes)} models, and {MAX_MODELS} are the most.")
+    if (models := len(classes) + len(stages)) > MAX_MODELS:
+        raise UserError(f"The cameras name {models} models, and {MAX_MODELS} are the most.")
+    for stage in sorted(stages):
+        check_second_stage(stage, here)
     for model, wanted in classes.items():
         manifest = None if model else default
         if model and (here or Path(model).exists() or not Path(model).is_absolute()):

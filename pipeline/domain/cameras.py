@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.domain.attributes import AttributeSettings, SearchSettings
+from tracklane.pipeline.domain.attributes import AttributeSettings, SearchSettings, SecondStage
+from tracklane.pipeline.domain.crops import SEARCH
 from tracklane.pipeline.domain.evidence import EvidenceSettings
 from tracklane.pipeline.domain.ground import Ground
 from tracklane.pipeline.domain.redaction import URL, looks_like_address, redact, secret_spans
@@ -69,6 +70,17 @@ class CameraOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return SearchSettings() if self.search is True else self.search or None
 
     @property
+    def crop_purposes(self) -> dict[str, AttributeSettings | SearchSettings]:
+        """What the tracks' best crops are taken for: each attribute by its name, and `crops.SEARCH`."""
+        search = self.search_settings
+        return {**(self.attributes or {}), **({SEARCH: search} if search else {})}
+
+    @property
+    def second_stages(self) -> list[SecondStage]:
+        """The models and functions that are shown those crops."""
+        return list(dict.fromkeys(filter(None, (each.second_stage for each in self.crop_purposes.values()))))
+
+    @property
     def blur(self) -> tuple[str, ...]:
         """The classes to hide in every picture that is stored or served."""
         return (self.evidence and self.evidence.blur) or ()
@@ -91,7 +103,7 @@ class Camera(Struct, frozen=True, kw_only=True):
     source: str
     """The URL, path or device as the user wrote it. It may hold a password or `${VARIABLE}`."""
     main_source: str | None = None
-    """A live camera's larger stream, written as `source` is. Only evidence is made from it."""
+    """A live camera's larger stream, written as `source` is. Only evidence and crops are made from it."""
     live: bool
     """True for a live camera. False for a recording, which ends, and of which no frame may be dropped."""
     options: CameraOptions = CameraOptions()

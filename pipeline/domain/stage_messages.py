@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from tracklane.engines.detections import Detections
 from tracklane.engines.manifest import Box, Manifest, Size, Thresholds
 from tracklane.engines.views import Crop
+from tracklane.pipeline.domain.crops import CropNote, CropResult
 from tracklane.pipeline.domain.motion import Detail, MotionField
 from tracklane.pipeline.domain.status import ResumePoint
 from tracklane.pipeline.domain.stillness import StillDecoding
@@ -59,6 +60,8 @@ class InferenceRequest(Struct):
     """True for an audit (see `drift.guard`): a frame's second request, to the model that is not serving."""
     crops: list[PackedCrop] = []
     """Enlarged parts of the frame, whose detections join the whole picture's in one result."""
+    object_crop: CropNote | None = None
+    """Set if the picture is not a frame, but one object's crop for a second-stage model."""
 
 
 class InferenceResult(Struct, tag="Answer"):
@@ -193,6 +196,8 @@ class FrameMeta(Struct, array_like=True):
     """The size of the upright picture in square pixels. None means that it is `size`."""
     still_decoding: StillDecoding = StillDecoding.UNKNOWN
     """Whether the decoder skips the camera's still frames, if it has found that out."""
+    is_held: bool = False
+    """Whether the decoder keeps the frame's pixels for a while, so that crops can be ordered from it."""
 
     @property
     def aspect(self) -> float:
@@ -239,7 +244,7 @@ class Ended(Struct, tag=True):
         return cls(frames, faults, failed)
 
 
-InboxMessage = Frames | Offline | Ended | InferenceResult
+InboxMessage = Frames | Offline | Ended | InferenceResult | CropResult
 
 
 class InboxEntry(NamedTuple):

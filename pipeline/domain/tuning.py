@@ -85,7 +85,8 @@ def without_tuning(options: CameraOptions) -> CameraOptions:
 
 def named_classes(options: CameraOptions, shapes: Shapes) -> list[str]:
     """Returns every class that a camera's settings name, all of which its model must know."""
-    return [*(options.classes or ()), *_limited_classes(options), *shapes.classes, *options.blur]
+    cropped = (label for each in options.crop_purposes.values() for label in each.classes)
+    return [*(options.classes or ()), *_limited_classes(options), *shapes.classes, *options.blur, *cropped]
 
 
 def check_settings(options: CameraOptions, shapes: Shapes) -> None:
@@ -93,13 +94,13 @@ def check_settings(options: CameraOptions, shapes: Shapes) -> None:
     _check_sizes(options)
     reported = set(map(plain_label, options.classes or ()))
     counting: list[tuple[str, Line | Zone]] = [*shapes.full_lines.items(), *shapes.zones.items()]
-    for name, shape in counting:
-        for label in shape.classes:
+    uses = [(f"{name!r} is to count", shape.classes) for name, shape in counting]
+    uses += [(f"{name or 'search'!r} is for", each.classes) for name, each in options.crop_purposes.items()]
+    for use, labels in uses:
+        for label in labels:
             if reported and plain_label(label) not in reported:
                 hint = suggestion(label, options.classes or ()) or " Add it there."
-                raise UserError(
-                    f"{name!r} is to count {label!r}, which the camera's `classes` leave out.{hint}"
-                )
+                raise UserError(f"{use} {label!r}, which the camera's `classes` leave out.{hint}")
 
 
 def check_blur(model: Manifest, options: CameraOptions) -> None:

@@ -82,6 +82,11 @@ class LocalDecoder(threading.Thread):
             self._published_frame, self._guard_state = status.published.position.frame, status.guard
             self._changed.notify()
 
+    def frame(self, number: int) -> Frame:
+        """Returns a frame that has been delivered and not yet taken."""
+        with self._changed:
+            return self._frames[number]
+
     def take_frame(self, number: int) -> Frame:
         """Removes a decoded frame from the buffer and returns it, which makes room for another."""
         with self._changed:

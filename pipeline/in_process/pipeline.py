@@ -9,14 +9,22 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.crops import CropResult
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage
 from tracklane.pipeline.domain.redaction import redact
-from tracklane.pipeline.domain.stage_messages import Ended, Frames, InboxEntry, InferenceResult, Offline
+from tracklane.pipeline.domain.stage_messages import (
+    Ended,
+    Frames,
+    InboxEntry,
+    InboxMessage,
+    InferenceResult,
+    Offline,
+)
 from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.domain.stream_ids import StreamId
 from tracklane.pipeline.in_process.decoder import LocalDecoder
@@ -24,13 +32,16 @@ from tracklane.pipeline.in_process.frame_cache import FrameCache
 from tracklane.pipeline.in_process.inference import LocalInference
 from tracklane.pipeline.video.frames import Frame
 
+if TYPE_CHECKING:
+    from tracklane.pipeline.in_process.second_stage import CropListener, LocalSecondStage
+
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.02
 """How often a live camera's processor looks whether a frame has waited long enough for its detections."""
 _JOIN_SECONDS = 5.0
 
-_Delivery = Frames | Offline | Ended | Future[InferenceResult] | Exception
+_Delivery = Frames | Offline | Ended | CropResult | Future[InferenceResult] | Future[CropResult] | Exception
 
 
 class TrackedFrame(NamedTuple):
@@ -43,7 +54,7 @@ class TrackedFrame(NamedTuple):
 
 
 def track_camera(
-    camera: Camera, bundle: Bundle, backend: str, device: int | None
+    camera: Camera, bundle: Bundle, backend: str, device: int | None, on_crop: "CropListener | None" = None
 ) -> Generator[TrackedFrame, None, None]:
     """Yields a camera's frames in order. The threads start with the first, and end when this is closed."""
     inbox: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
@@ -53,17 +64,26 @@ def track_camera(
         stack.callback(atexit.unregister, stack.close)
         inference = LocalInference(bundle, camera.options, backend, device, inbox.put)
         stack.callback(inference.close)
+        second_stage = None
+        if camera.options.crop_purposes:
+            from tracklane.pipeline.in_process.second_stage import LocalSecondStage  # noqa: PLC0415
+
+            second_stage = LocalSecondStage(camera, backend, device, inbox.put, on_crop)
+            stack.callback(second_stage.close)
         decoder = LocalDecoder(camera, bundle.manifest.name, inference, inbox.put)
         decoder.start()
         stack.callback(decoder.join, _JOIN_SECONDS)
         stack.callback(decoder.halt)
         cache = FrameCache(camera, inference.largest_input)
-        for message, events in _process(camera, decoder, inbox):
+        for message, events in _process(camera, decoder, second_stage, inbox):
             yield TrackedFrame(message, events, cache.add(decoder.take_frame(message.frame)))
 
 
 def _process(
-    camera: Camera, decoder: LocalDecoder, inbox: queue.SimpleQueue[_Delivery]
+    camera: Camera,
+    decoder: LocalDecoder,
+    second_stage: "LocalSecondStage | None",
+    inbox: queue.SimpleQueue[_Delivery],
 ) -> Iterator[tuple[FrameMessage, list[EventMessage]]]:
     """Feeds the camera's processor from the inbox, and yields each frame's message with its events."""
     # These load Numba, the slowest part of starting. Coming this late, they overlap the model's compiling.
@@ -75,11 +95,24 @@ def _process(
     entry_ids = map(StreamId, itertools.count(1))
     messages: deque[FrameMessage] = deque()
     events: deque[EventMessage] = deque()
-    while not status.health.state.is_final:
-        deliveries = _take_deliveries(inbox, _TICK_SECONDS if camera.live else None)
+    timeout = usual_timeout = _TICK_SECONDS if camera.live else None
+    while not status.health.state.is_final or processor.is_output_held:
+        deliveries = _take_deliveries(inbox, timeout)
         now = time.monotonic()
+        if second_stage:
+            for meta in (meta for each in deliveries if isinstance(each, Frames) for meta in each.frames):
+                second_stage.hold(meta, decoder.frame(meta.number))
         processor.receive([InboxEntry(next(entry_ids), each) for each in deliveries], now)
         processor.process(now)
+        was_held, timeout = processor.is_output_held, usual_timeout
+        if second_stage:
+            second_stage.fill(processor.take_crop_orders(now))
+            if not processor.complete_output(now):
+                continue
+            if not camera.live:
+                second_stage.frames.release(status.published.position.frame)
+            if was_held:  # Frames may be ready that were not tracked meanwhile.
+                timeout = 0
         decoder.note_progress(status)
         _log_trouble(camera, status.health.state, processor.output.events)
         messages.extend(processor.output.frames)
@@ -96,16 +129,14 @@ def _process(
         raise UserError(f"Cannot read {redact(camera.source)}: {status.health.detail}.")
 
 
-def _take_deliveries(
-    inbox: queue.SimpleQueue[_Delivery], timeout: float | None
-) -> list[Frames | Offline | Ended | InferenceResult]:
+def _take_deliveries(inbox: queue.SimpleQueue[_Delivery], timeout: float | None) -> list[InboxMessage]:
     """Waits for a message, and returns it with all others that have come. Raises another thread's error."""
     try:
         deliveries = [inbox.get(timeout=timeout)]
     except queue.Empty:
         return []
     deliveries += [inbox.get() for _ in range(inbox.qsize())]
-    messages: list[Frames | Offline | Ended | InferenceResult] = []
+    messages: list[InboxMessage] = []
     for delivery in deliveries:
         if isinstance(delivery, Exception):
             raise delivery

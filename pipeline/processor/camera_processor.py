@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from tracklane.engines.boxes import Floats
+from tracklane.engines.boxes import Floats, to_corners
 from tracklane.engines.manifest import Size
 from tracklane.pipeline.analytics.counter import Counter, CountEvent
 from tracklane.pipeline.analytics.filters import DetectionFilter
 from tracklane.pipeline.analytics.geometry import Integers
 from tracklane.pipeline.analytics.speed import Speedometer
 from tracklane.pipeline.domain.cameras import CameraOptions
+from tracklane.pipeline.domain.crops import SEARCH, CropOrder, CropResult
 from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.motion import STILL, MotionField
 from tracklane.pipeline.domain.shapes import Shapes
@@ -28,6 +29,7 @@ from tracklane.pipeline.domain.stage_messages import (
 )
 from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.drift.guard import Guard
+from tracklane.pipeline.processor.attributes import Attributes, DetectedFrame
 from tracklane.pipeline.processor.checkpoint import Checkpoint, Pause
 from tracklane.pipeline.processor.result_builder import ResultBuilder
 from tracklane.pipeline.processor.sightings import Sightings
@@ -40,14 +42,17 @@ _PACKED_STILL = PackedMotion.pack(STILL)
 _ROUNDING_SECONDS = 1e-6
 _MAX_PAUSE_SECONDS = 1.0
 """In a still scene the tracker takes one step in this time, so a lost track may end that much later."""
+_BUSY_DETECTOR_SECONDS = 1.0
+"""While a live camera's detections come this late, each track gets only its first crop."""
 
 
 class CameraProcessor:
     """Tracks and counts the objects of one camera. It does no I/O, and knows nothing of Redis.
 
     The tracker stage and `tracklane.track` both use it in the same way: they `receive` what the decoder and
-    the detector have sent, call `process`, and deliver the messages that have gathered in `output`. Saving
-    `status` and `checkpoint()` along with those messages lets another processor carry on after a crash.
+    the detector have sent, call `process`, and pass `take_crop_orders` to the decoder. Once `complete_output`
+    allows it, they deliver the messages that have gathered in `output`. Saving `status` and `checkpoint()`
+    along with those messages lets another processor carry on after a crash.
     """
 
     def __init__(
@@ -74,11 +79,16 @@ class CameraProcessor:
         self._filter = DetectionFilter(options, shapes.ignore)
         self._applied_filter = checkpoint.filter
         self._pause = checkpoint.pause
+        self.is_output_held = False
+        """Whether the last `complete_output` returned False. Nothing is tracked meanwhile."""
         self._tracker = Tracker.restore(checkpoint.tracker)
         centre, labels = options.anchor == "centre", self._tracker.confirmed_labels()
         self._speedometer = Speedometer(options.ground, centre, checkpoint.speeds) if options.ground else None
         self._sightings = Sightings(checkpoint.sightings, self._speedometer)
         self._trails = Trails(checkpoint.trails, centre)
+        self._attributes = (
+            Attributes(options, status.live, checkpoint.attributes) if options.crop_purposes else None
+        )
         self._counter = Counter(shapes, status.counts, labels, checkpoint.counter, centre)
         self._add_count_events(self._counter.exits_from_removed_zones)
 
@@ -89,9 +99,16 @@ class CameraProcessor:
             models = (entry.message.model for entry in entries if isinstance(entry.message, Frames))
             detector.model = next(filter(None, models), "")
         self.synchronizer.receive(entries, now)
+        if self._attributes:
+            for _, message in entries:
+                if isinstance(message, CropResult):
+                    self._attributes.receive(message)
+                    self.revision += 1
 
     def process(self, now: float) -> None:
         """Tracks every frame that is ready. Raises `FramesMissing` if a recording has a gap."""
+        if self.is_output_held:  # Going on would order more crops, and the output would never be complete.
+            return
         for item in self.synchronizer.take_ready(now):
             if isinstance(item, SyncedFrame) and self._repeat(item):
                 continue
@@ -105,6 +122,28 @@ class CameraProcessor:
                 self._end_recording(item)
         self._judge_audit()
         self.synchronizer.discard_stale_results(self._guard.open_audit)
+
+    @property
+    def awaits_crops(self) -> bool:
+        """Whether any crop has been ordered and not answered."""
+        return bool(self._attributes and self._attributes.has_pending)
+
+    def take_crop_orders(self, now: float) -> list[CropOrder]:
+        """Returns the crops that the decoder is to cut."""
+        return self._attributes.take_orders(now) if self._attributes else []
+
+    def complete_output(self, now: float) -> bool:
+        """Fills in the `attributes` of `output`. Returns False while it must wait for answers about crops."""
+        self.is_output_held = bool(self._attributes and not self._attributes.complete(self.output, now))
+        if self._attributes and not self.is_output_held and self.status.health.state is State.ENDED:
+            self._report_failed_crops(self._attributes.failures)
+        return not self.is_output_held
+
+    def give_up_crops(self) -> None:
+        """Lets the output go without the answers that it waits for."""
+        if self._attributes:
+            self._attributes.give_up()
+        self.is_output_held = False
 
     def end(self, state: State, detail: str) -> None:
         """Ends all tracks, and leaves the camera in `state` for the reason `detail`."""
@@ -129,6 +168,7 @@ class CameraProcessor:
             pts=self._pts,
             pause=self._pause,
             trails=self._trails.save(),
+            attributes=self._attributes.save() if self._attributes else None,
         )
 
     def _repeat(self, synced: SyncedFrame) -> bool:
@@ -173,12 +213,13 @@ class CameraProcessor:
         self._pts = frame.pts
         if self._applied_filter != self._filter.checksum:
             self._apply_new_filter(frame.size)
+        found = None
         if synced.late:
-            self._apply(synced.late.result, synced.late.motions)
+            found = self._apply(synced.late.result, synced.late.motions, frame.size)
         if frame.request_id:
             self._guard.add_frame(frame)
         if synced.result:
-            self._apply(synced.result, motions=())
+            found = self._apply(synced.result, (), frame.size)
         if self._filter.has_masks:
             self._tracker.end_where(self._filter.is_deep_in_mask)
 
@@ -188,6 +229,12 @@ class CameraProcessor:
         detected = bool(synced.result or synced.late)
         self._sightings.add(objects, frame, detected)
         self._trails.add(objects, frame)
+        if self._attributes:
+            if frame.resume_point:  # A decoder that starts there has no earlier frame.
+                self._attributes.forget_candidates()
+            if found and not frame.degradation and (frame.is_held or self.status.live):
+                is_busy = (frame.number - found.number) * (frame.pts - last_pts) > _BUSY_DETECTOR_SECONDS
+                self._attributes.choose(found, objects, to_corners(boxes), frame.pts, sparingly=is_busy)
         self._add_track_events()
         if self._counter.has_shapes:
             self._add_count_events(self._counter.observe(ids, boxes, aspect, frame.pts, was_offline))
@@ -199,19 +246,30 @@ class CameraProcessor:
             until = self._pause_end(frame.pts)
             self._pause = Pause(self._own_objects(objects), frame.size, aspect, until)
 
-    def _apply(self, result: InferenceResult, motions: Sequence[MotionField | None]) -> None:
-        """Corrects the tracks with detections, after moving those through the `motions` since their frame."""
+    def _apply(
+        self, result: InferenceResult, motions: Sequence[MotionField | None], size: Size
+    ) -> DetectedFrame | None:
+        """Corrects the tracks with detections, after moving those through the `motions` since their frame.
+
+        Returns the detections from which crops may be cut, if the camera takes any.
+        """
         self._guard.add_result(result)
         detector = self.status.detector
         detector.failing = result.set_aside
         if result.set_aside:
             detector.pictures_set_aside += 1
-            return
+            return None
         detections, confident = self._filter.apply(result.detections, result.thresholds, result.classes)
-        self._tracker.update(carry_forward(detections, motions), result.thresholds, result.classes, confident)
+        carried = carry_forward(detections, motions)
+        self._tracker.update(carried, result.thresholds, result.classes, confident)
         self._class_ids.update(result.class_ids)
         detector.model, detector.detected_frame = result.model, result.request_id.frame
         detector.frames_detected += 1
+        if not self._attributes:
+            return None
+        sure = detections.scores >= (result.thresholds.confident if confident is None else confident)
+        boxes, scores = detections.boxes[sure], detections.scores[sure]
+        return DetectedFrame(result.request_id.frame, size, boxes, scores, carried.boxes[sure])
 
     def _apply_new_filter(self, size: Size) -> None:
         """Ends the tracks that new settings reject.
@@ -272,6 +330,14 @@ class CameraProcessor:
             faults = [*faults, f"the detector failed on {detector.pictures_set_aside} of its pictures"]
             failed = failed or not detector.frames_detected
         self.end(State.FAILED if failed else State.ENDED, "; ".join(faults))
+
+    def _report_failed_crops(self, failures: dict[str, int]) -> None:
+        """Adds to the end of a recording which models failed. That is known only once all have answered."""
+        for event in self.output.events:
+            if failures and event.type == "source_ended":
+                names = {name: "search" if name == SEARCH else f"the attribute {name!r}" for name in failures}
+                faults = [f"{names[name]} failed on {failures[name]} crops" for name in sorted(failures)]
+                event.reason = self.status.health.detail = "; ".join(filter(None, [event.reason, *faults]))
 
 
 def _copies(objects: list[TrackedObject]) -> list[TrackedObject]:

@@ -12,6 +12,7 @@ from tracklane.pipeline.domain.journal import TrackPath
 from tracklane.pipeline.domain.messages import TrackedObject
 from tracklane.pipeline.domain.stage_messages import RequestId
 from tracklane.pipeline.domain.stream_ids import StreamId
+from tracklane.pipeline.processor.attributes import AttributeState
 from tracklane.pipeline.tracking.algorithm import Tracker
 from tracklane.pipeline.tracking.records import TRACK
 from tracklane.pipeline.tracking.state import TrackerState, from_columns, to_columns
@@ -51,6 +52,7 @@ class Checkpoint(Struct, kw_only=True):
     """The timestamp that the tracks have reached. None means that of the newest published frame."""
     pause: Pause | None = None
     trails: list[TrackPath] = []
+    attributes: AttributeState | None = None
 
     def rounded(self) -> "Checkpoint":
         """Returns a copy that compresses better, since its tracks' numbers keep only six digits."""

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from tracklane.pipeline.domain.journal import TrackPath
+from tracklane.pipeline.domain.journal import Appearance, TrackPath
 from tracklane.pipeline.domain.messages import SCHEMA, EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.stage_messages import FrameMeta
 from tracklane.pipeline.domain.status import DetectorStats, Position, State, Status
@@ -32,6 +32,7 @@ class ResultBuilder:
         self.events: list[EventMessage] = []
         self.paths: list[TrackPath] = []
         """Those of the tracks whose ends are in `events`."""
+        self.appearances: list[Appearance] = []
         self.coverage = Coverage(status.published)
         self._camera, self._run, self._live = camera, status.run, status.live
         self._health, self._published = status.health, status.published
@@ -50,7 +51,7 @@ class ResultBuilder:
         return texts
 
     def clear(self) -> None:
-        self.frames, self.events, self.paths = [], [], []
+        self.frames, self.events, self.paths, self.appearances = [], [], [], []
         self.coverage.spans.clear()
 
     def begin_frame(self, frame: FrameMeta, degradation: str) -> None:

@@ -100,7 +100,7 @@ class FrameSynchronizer:
                 self._results[message.request_id, message.audit] = entry, message
             elif isinstance(message, Frames):
                 self._receive_frames(entry, message.frames, now)
-            elif entry > self.handled:
+            elif isinstance(message, Offline | Ended) and entry > self.handled:
                 self._waiting.append(_Waiting(entry, now, message))
 
     def take_ready(self, now: float) -> Iterator[SyncedFrame | Offline | Ended]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from tracklane.pipeline.domain.cameras import Camera
+from tracklane.pipeline.domain.crops import CropOrder, CropResult
 from tracklane.pipeline.domain.stage_messages import (
     InboxEntry,
     InboxMessage,
@@ -44,13 +45,13 @@ else
     redis.call('EXPIRE', KEYS[3], '{_KEEP_SECONDS}')
 end
 redis.call('EXPIRE', KEYS[2], '{_KEEP_SECONDS}')
-local answered, interest = {{}}, 0
-if redis.call('EXISTS', KEYS[4], KEYS[6], KEYS[7]) > 0 then
-    answered = redis.call('LRANGE', KEYS[4], 0, -1)
-    redis.call('DEL', KEYS[4])
-    interest = math.max(redis.call('EXISTS', KEYS[6]), 2 * redis.call('EXISTS', KEYS[7]))
+local answered, orders, interest = {{}}, {{}}, 0
+if redis.call('EXISTS', KEYS[4], KEYS[6], KEYS[7], KEYS[8]) > 0 then
+    answered, orders = redis.call('LRANGE', KEYS[4], 0, -1), redis.call('LRANGE', KEYS[6], 0, -1)
+    redis.call('DEL', KEYS[4], KEYS[6])
+    interest = math.max(redis.call('EXISTS', KEYS[7]), 2 * redis.call('EXISTS', KEYS[8]))
 end
-return {{accepted and 1 or 0, length, answered, interest}}
+return {{accepted and 1 or 0, length, answered, interest, orders}}
 """
 
 # Without a decoder's position the camera is gone, and the result is not wanted.
@@ -65,6 +66,16 @@ if ARGV[3] == '' then
 end
 """
 
+# Orders that no decoder takes are dropped, since the tracker repeats those that it still wants.
+_ORDER = """
+redis.set_repl(redis.REPL_NONE)
+redis.call('RPUSH', KEYS[1], ARGV[1])
+redis.call('LTRIM', KEYS[1], -100, -1)
+redis.call('EXPIRE', KEYS[1], 60)
+"""
+
+_decode_orders = msgspec.msgpack.Decoder(list[CropOrder]).decode
+
 
 class Ack(NamedTuple):
     """What a decoder learns each time that it sends to an inbox."""
@@ -77,6 +88,7 @@ class Ack(NamedTuple):
     """The frames whose detections have arrived since the last acknowledgement."""
     preview_interest: int
     """How closely someone is watching the camera, as a `previews.Interest`."""
+    crop_orders: list[CropOrder]
 
 
 class _Keys(NamedTuple):
@@ -88,11 +100,12 @@ class _Keys(NamedTuple):
     """Holds the decoder's `Position`. It exists for as long as the camera wants results."""
     answered: str
     newest_result: str
+    crop_orders: str
 
     @classmethod
     def of(cls, camera: str, added: int) -> "_Keys":
         spellers = keys.decoder_lease, keys.inbox, keys.decoder_position, keys.answered, keys.newest_result
-        return cls(*(spell(camera, added) for spell in spellers))
+        return cls(*(spell(camera, added) for spell in (*spellers, keys.crop_orders)))
 
 
 class Inbox:
@@ -115,10 +128,15 @@ class Inbox:
         (reply,) = checked(call_all(self._client, self._send, [(self._send_keys, arguments)]))
         if reply is None:
             raise LeaseLost
-        accepted, backlog, answered, interest = reply
+        accepted, backlog, answered, interest, orders = reply
         requests = (msgspec.msgpack.decode(each, type=RequestId) for each in answered)
         frames = [request.frame for request in requests if request.token == lease.token]
-        return Ack(bool(accepted), backlog, frames, interest)
+        crop_orders = [order for each in orders for order in _decode_orders(each)]
+        return Ack(bool(accepted), backlog, frames, interest, crop_orders)
+
+    def order_crops(self, orders: Sequence[CropOrder]) -> None:
+        """Leaves the tracker's orders for the decoder, which gets them with its next `Ack`."""
+        checked(execute_all(self._client, [("EVAL", _ORDER, 1, self._keys.crop_orders, encode(orders))]))
 
     def position(self) -> Position:
         """Returns the newest frame that any decoder has sent."""
@@ -195,15 +213,20 @@ class ResultSender:
         self._client = client
         self._script = client.register_script(_SEND_RESULT)
 
-    def send(self, request: InferenceRequest, result: InferenceResult) -> None:
-        """Gives a result to the camera's tracker, and tells its decoder that the request is answered."""
-        answered = b"" if request.audit else encode(request.request_id)  # No decoder waits for an audit.
+    def send(self, request: InferenceRequest, result: InferenceResult | CropResult) -> None:
+        """Gives a result to the camera's tracker, and tells its decoder if that waits for it."""
+        answered = encode(request.request_id) if _is_tracked(result) else b""
         self._send(_Keys.of(request.camera, request.added), result, answered)
 
-    def send_own(self, camera: Camera, result: InferenceResult) -> None:
+    def send_own(self, camera: Camera, result: InferenceResult | CropResult) -> None:
         """Gives the camera's tracker a result that its decoder has worked out without inference."""
         self._send(_Keys.of(camera.name, camera.added), result, b"")
 
-    def _send(self, camera_keys: _Keys, result: InferenceResult, answered: bytes) -> None:
-        arguments = encode(result), answered, "audit" if result.audit else ""
+    def _send(self, camera_keys: _Keys, result: InferenceResult | CropResult, answered: bytes) -> None:
+        arguments = encode(result), answered, "" if _is_tracked(result) else "other"
         checked(call_all(self._client, self._script, [(camera_keys, arguments)]))
+
+
+def _is_tracked(result: InferenceResult | CropResult) -> bool:
+    """Returns whether a result holds the detections that a frame is tracked with."""
+    return isinstance(result, InferenceResult) and not result.audit

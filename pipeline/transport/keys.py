@@ -99,6 +99,11 @@ def answered(camera: str, added: int) -> str:
     return _of_camera(camera, f"answered:{added}")
 
 
+def crop_orders(camera: str, added: int) -> str:
+    """A list of the crops that the camera's tracker has ordered since the decoder last looked."""
+    return _of_camera(camera, f"crop-orders:{added}")
+
+
 def newest_result(camera: str, added: int) -> str:
     """A copy of the newest inference result, from which the web view shows what was rejected."""
     return _of_camera(camera, f"newest-result:{added}")
@@ -155,6 +160,8 @@ def request_queue(digest: str, size: Size, shard: int) -> str:
 def pixels(queue: str, request: "InferenceRequest") -> str:
     """Holds the image of one inference request. It shares its queue's hash tag."""
     suffix = ".audit" if request.audit else ""
+    if crop := request.object_crop:
+        suffix = f".{crop.id.track}.{crop.id.purpose.encode().hex()}"
     token, frame = request.request_id
     return f"{queue}:{token}.{frame}{suffix}:{request.camera}"
 

@@ -18,6 +18,7 @@ from tracklane.engines.gpus import gpu_name
 from tracklane.engines.importers.hints import Hints
 from tracklane.engines.importers.labels import read_labels
 from tracklane.engines.store import get_bundle
+from tracklane.pipeline.config.attributes import check_second_stage
 from tracklane.pipeline.config.file import camera_section
 from tracklane.pipeline.config.intake import make_camera
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions, run_name
@@ -43,6 +44,7 @@ def track(
     anchor: Literal["bottom", "centre", "center"] = "bottom",
     aspect: float | str | None = None,
     ground: Mapping[str, Points] | None = None,
+    attributes: Mapping[str, str | os.PathLike[str] | Mapping[str, Any]] | None = None,
     detect_every: int | Literal["auto"] = "auto",
     max_fps: float | None = None,
     fps: float | None = None,
@@ -75,6 +77,8 @@ def track(
         anchor: Where an object stands: at the bottom of its box, or at its centre when seen from above.
         aspect: The picture's true width over its height, such as "16:9", if the video is squeezed.
         ground: Four points on flat ground, as {"points": ..., "metres": ...}. Gives positions and speeds.
+        attributes: What to work out from each track's best crops, by name: a classifier, or
+            {"model": ..., "classes": ...}, or {"function": "file.py:name", "classes": ...}.
         detect_every: Run the detector on every Nth frame, or choose the frames by what happens in them.
         max_fps: Use at most this many of the source's frames a second.
         fps: The frame rate of a folder of pictures, or of a snapshot URL.
@@ -111,6 +115,7 @@ def track(
         "anchor": anchor,
         "aspect": aspect,
         "ground": ground,
+        "attributes": attributes,
         "detect_every": detect_every,
         "max_fps": max_fps,
         "fps": fps,
@@ -123,6 +128,8 @@ def track(
         labels = read_labels(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else tuple(labels)
     bundle = get_bundle(_as_text("model", model), Hints(layout=layout, labels=labels, normalise=normalise))
     bundle.manifest.resolve_classes(named_classes(camera.options, camera.shapes))
+    for stage in camera.options.second_stages:
+        check_second_stage(stage)
     return _results(camera, bundle, backend, device)
 
 
@@ -151,7 +158,7 @@ def _checked_camera(name: str | None, settings: dict[str, Any]) -> Camera:
 def _results(
     camera: Camera, bundle: Bundle, backend: str, device: int | None
 ) -> Generator[Result, None, None]:
-    factory = ResultFactory(camera.all_shapes, camera.options.anchor)
+    factory = ResultFactory(camera.all_shapes, camera.options.anchor, list(camera.options.attributes or ()))
     with contextlib.closing(track_camera(camera, bundle, backend, device)) as frames:
         for message, events, get_frame in frames:
             yield factory.make(message, events, get_frame)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError
+from tracklane.engines.manifest import MAX_SIDE, InputSpec, Size
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.histogram import Histogram
 from tracklane.pipeline.domain.status import Status
@@ -27,6 +28,9 @@ from tracklane.pipeline.video.nvdec import Nvdec
 from tracklane.pipeline.video.pace import Demand
 
 log = logging.getLogger(__name__)
+
+_FULL_SIZE = InputSpec("letterbox", (Size(MAX_SIDE, MAX_SIDE),))
+"""An input for which a GPU scales no frame down, since crops are to be cut from it."""
 
 
 class DecoderContext(NamedTuple):
@@ -63,7 +67,9 @@ class CameraWorker(threading.Thread):
         self._decoder = context  # `Thread` has a `_context` of its own from Python 3.14 on.
         self._router = Router(context.catalogue, camera.options)
         self._shapes = camera.all_shapes
-        self._nvdec = None if context.gpu is None else Nvdec(context.gpu, self._router.largest_input)
+        needs_full_size = camera.options.crop_purposes and not camera.main_source
+        scaled_for = (lambda: _FULL_SIZE) if needs_full_size else self._router.largest_input
+        self._nvdec = None if context.gpu is None else Nvdec(context.gpu, scaled_for)
         self._halted = threading.Event()
 
     def play(self) -> None:
@@ -113,7 +119,13 @@ class CameraWorker(threading.Thread):
         return status
 
     def _open_publisher(self, lease: Lease, status: Status) -> FramePublisher:
-        self.publisher = FramePublisher(self.camera, lease, status, self._decoder.work_seconds)
+        crops = None
+        if self.camera.options.crop_purposes:
+            # A decoder whose cameras take no crops does not load it.
+            from tracklane.pipeline.stages.decoder.crop_sender import CropSender  # noqa: PLC0415
+
+            crops = CropSender(self.camera, lease, self._decoder.catalogue)
+        self.publisher = FramePublisher(self.camera, lease, status, self._decoder.work_seconds, crops)
         return self.publisher
 
     @contextmanager

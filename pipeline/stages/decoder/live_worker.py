@@ -12,6 +12,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.status import Position
 from tracklane.pipeline.stages.decoder.camera_worker import CameraWorker, DecoderContext
 from tracklane.pipeline.stages.decoder.degradation import DegradationWatch, offline_notice
+from tracklane.pipeline.stages.decoder.main_stream import MainStream, PacketSink
 from tracklane.pipeline.stages.decoder.publisher import FramePublisher
 from tracklane.pipeline.transport.connection import Servers
 from tracklane.pipeline.transport.inbox import CAPACITY, Inbox
@@ -21,6 +22,7 @@ from tracklane.pipeline.video.frames import Frame
 from tracklane.pipeline.video.frozen import FreezeDetector
 from tracklane.pipeline.video.gathering import gathered
 from tracklane.pipeline.video.live import MAX_DELAY_SECONDS, LiveStream
+from tracklane.pipeline.video.main_pictures import MainPictures
 from tracklane.pipeline.video.motion import MotionMeter
 from tracklane.pipeline.video.receiver import RECONNECT_SECONDS, Receiver
 from tracklane.pipeline.video.schedule import DetectionSchedule
@@ -28,7 +30,7 @@ from tracklane.pipeline.video.selection import scene_for
 from tracklane.pipeline.video.timeline import FrameRateLimiter
 
 if TYPE_CHECKING:
-    from tracklane.pipeline.stages.decoder.video_sender import MainStreamSender, TappedSender
+    from tracklane.pipeline.stages.decoder.video_sender import TappedSender
 
 RENEW_REQUEST_SECONDS = 2.0
 """An inference request that is still queued after this long is replaced by one for a newer frame."""
@@ -74,7 +76,8 @@ class LiveWorker(CameraWorker):
         self._refused_frames = 0
         self._video: TappedSender | None = None
         """Set while a stream is played whose packets are needed for evidence."""
-        self._main_stream: MainStreamSender | None = None
+        self._main_stream: MainStream | None = None
+        self._main_pictures = MainPictures() if camera.main_source and camera.options.crop_purposes else None
 
     def suits(self, camera: Camera) -> bool:
         return super().suits(camera) and camera.main_source == self.camera.main_source
@@ -106,6 +109,7 @@ class LiveWorker(CameraWorker):
         receiver = Receiver(self.camera, self._halted, file_position)
         scene = scene_for(self.camera.options, self._nvdec)
         video = self._video = self._send_video()
+        self._receive_main_stream()
         stream = LiveStream(
             receiver,
             self._nvdec,
@@ -119,6 +123,8 @@ class LiveWorker(CameraWorker):
             return
         publisher, options = splice.publisher, self.camera.options
         publisher.audits.restart()
+        if publisher.crops:
+            publisher.crops.main = self._main_pictures
         meter, limiter = MotionMeter(), FrameRateLimiter(options.max_fps)
         schedule = DetectionSchedule(
             options.detect_every or "auto",
@@ -150,17 +156,27 @@ class LiveWorker(CameraWorker):
         self._send(publisher)
 
     def _send_video(self) -> "TappedSender | None":
-        """Returns the sender of a new stream's packets if evidence needs one, and starts `main_source`'s."""
+        """Returns the sender of a new stream's packets if evidence needs one."""
         evidence, queues = self.camera.options.evidence, self._decoder.servers.queues
         if not (evidence and evidence.needs_video):
             return None
         # A decoder without evidence does not load it.
         from tracklane.pipeline.stages.decoder import video_sender  # noqa: PLC0415
 
-        if self.camera.main_source and evidence.is_stored and not self._main_stream:
-            self._main_stream = video_sender.MainStreamSender(queues, self.camera, self._halted)
-            self._main_stream.start()
         return video_sender.TappedSender(queues, self.camera)
+
+    def _receive_main_stream(self) -> None:
+        """Starts to receive the camera's `main_source`, if its evidence or its crops come from that."""
+        if not self.camera.main_source or self._main_stream:
+            return
+        sinks: list[PacketSink] = [self._main_pictures] if self._main_pictures else []
+        if (evidence := self.camera.options.evidence) and evidence.is_stored:
+            from tracklane.pipeline.stages.decoder import video_sender  # noqa: PLC0415
+
+            sinks.append(video_sender.MainStreamSender(self._decoder.servers.queues, self.camera))
+        if sinks:
+            self._main_stream = MainStream(self.camera, sinks, self._halted)
+            self._main_stream.start()
 
     def _send_in_batches(self, publisher: FramePublisher, frame: Frame, more_have_come: bool) -> None:
         """Sends the frames up to this one, unless they can share their trip to Redis with the next."""

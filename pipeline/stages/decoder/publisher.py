@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tracklane.engines.detector import Pixels
 from tracklane.engines.manifest import Box, Size
@@ -31,6 +32,9 @@ from tracklane.pipeline.transport.previews import Interest
 from tracklane.pipeline.transport.request_queues import Replacement, ServedModel
 from tracklane.pipeline.video.frames import Frame
 
+if TYPE_CHECKING:
+    from tracklane.pipeline.stages.decoder.crop_sender import CropSender
+
 
 class FramePublisher:
     """Numbers one camera's frames, sends them to its tracker, and keeps track of its inference requests.
@@ -40,8 +44,18 @@ class FramePublisher:
     for a detection that was never requested.
     """
 
-    def __init__(self, camera: Camera, lease: Lease, status: Status, work_seconds: Histogram) -> None:
+    def __init__(
+        self,
+        camera: Camera,
+        lease: Lease,
+        status: Status,
+        work_seconds: Histogram,
+        crops: "CropSender | None" = None,
+    ) -> None:
         self._camera, self._lease = camera, lease
+        self.crops = crops
+        self.decoded = -1
+        """The newest frame that this decoder has seen. A recording's may be before `position`."""
         self._inbox = Inbox(lease.client, camera)
         self.position = max(self._inbox.position(), status.published.position, key=lambda each: each.frame)
         """The newest frame that the tracker's inbox has accepted."""
@@ -96,9 +110,13 @@ class FramePublisher:
             self._requested_frame = None
             meta.request_id = RequestId(self._lease.token, number)
             meta.queue_entry = self.unanswered.get(number)
+            if self.crops:
+                self.crops.frames.add(number, frame, unix_time)
+                meta.is_held = True
             if self._route and self._route.teacher:
                 meta.student, meta.audit = self._route.model.digest, self._audit_of(number)
         self.unsent.append(meta)
+        self.decoded = number
         self._newest_added = Position(number, pts, unix_time, frame.file_position, frame.fingerprint)
         if jpeg := self._previewer.jpeg(frame, self._interest):
             previews.store(self._lease.client, self._camera, number, jpeg)
@@ -202,4 +220,6 @@ class FramePublisher:
             self.unanswered.pop(frame, None)
         if ack.accepted:
             self.position = position
+        if self.crops:
+            self.crops.fill(ack.crop_orders, self.decoded)
         return ack.accepted

@@ -37,6 +37,9 @@ class RecordingWorker(CameraWorker):
         publisher.send()
         if faults is not None:
             publisher.notify(Ended.after(publisher.position.frame + 1, faults, failed))
+            publisher.decoded = publisher.position.frame
+            while publisher.crops and not self._read_status().health.state.is_final and self._idle(publisher):
+                pass  # The tracker may order crops of the last frames.
 
     def _send_frames(self, publisher: FramePublisher, start: ResumePoint | None) -> list[str] | None:
         """Decodes and sends the recording's frames from `start`.
@@ -58,10 +61,30 @@ class RecordingWorker(CameraWorker):
             if selected.number > publisher.position.frame:
                 self._send(publisher, selected)
             elif selected.detect:
-                publisher.replay(selected.frame, route)
+                self._replay(publisher, selected, route)
             if self._halted.is_set():
                 return None
         return recording.faults
+
+    def _replay(self, publisher: FramePublisher, selected: SelectedFrame, route: Route[ServedModel]) -> None:
+        """Takes a detected frame that an earlier decoder has sent, whose crops may still be ordered."""
+        publisher.replay(selected.frame, route)
+        if publisher.crops:
+            publisher.crops.frames.add(selected.number, selected.frame, time_of(self.camera, selected.frame))
+            publisher.decoded = selected.number
+            self._await_room_for_frames(publisher)
+
+    def _await_room_for_frames(self, publisher: FramePublisher) -> None:
+        """Waits until the tracker has finished with enough of the frames that are held for its crops."""
+        while publisher.crops and publisher.crops.frames.is_full:
+            publisher.crops.release(self._read_status().published.position.frame)
+            if publisher.crops.frames.is_full and not self._idle(publisher):
+                return
+
+    def _idle(self, publisher: FramePublisher) -> bool:
+        """Sends what is unsent, takes any orders, and pauses. Returns False if the worker was halted."""
+        publisher.send()
+        return not self._halted.wait(_POLL_SECONDS)
 
     def _with_current_aspect(self, frame: Frame) -> Frame:
         """Gives a frame the camera's `aspect`, which may have changed since the recording was opened."""
@@ -87,6 +110,7 @@ class RecordingWorker(CameraWorker):
             if self._halted.wait(_POLL_SECONDS):
                 break
             publisher.send()
+        self._await_room_for_frames(publisher)
 
     def _await_route(self, publisher: FramePublisher, pts: float) -> Route[ServedModel] | None:
         """Waits until the camera's model is served and any audit verdict due by `pts` has arrived.
@@ -97,8 +121,7 @@ class RecordingWorker(CameraWorker):
             route = self._router.route()
             if route and not (route.teacher and self._lacks_verdict(publisher, pts)):
                 return route
-            publisher.send()
-            if self._halted.wait(_POLL_SECONDS):
+            if not self._idle(publisher):
                 return None
 
     def _lacks_verdict(self, publisher: FramePublisher, pts: float) -> bool:

@@ -1,14 +1,9 @@
 """Sends a live camera's compressed video to Redis, where evidence is cut from it."""
 
-import logging
 import math
 import secrets
-import threading
 from collections import deque
 
-from msgspec.structs import replace
-
-from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.packets import ChunkInfo, FrameMark, Segment, TimedPacket
 from tracklane.pipeline.domain.stage_messages import FrameMeta
@@ -16,11 +11,8 @@ from tracklane.pipeline.transport.connection import REDIS_ERRORS, RedisClient
 from tracklane.pipeline.transport.video_buffer import BufferWriter, Source
 from tracklane.pipeline.video.connection import Connection, ReceivedPacket
 from tracklane.pipeline.video.packet_tap import PacketTap, header_of, stamp_of
-from tracklane.pipeline.video.receiver import RECONNECT_SECONDS, Receiver
 from tracklane.pipeline.video.timeline import Timeline
 from tracklane.pipeline.video.undecoded import PacketTimer
-
-log = logging.getLogger(__name__)
 
 _CHUNK_SECONDS = 0.5
 """How much video shares a trip to Redis."""
@@ -74,15 +66,13 @@ class TappedSender:
             self._writer.write(number, part, complete, frames)
 
 
-class MainStreamSender(threading.Thread):
-    """Receives a camera's `main_source` and sends its packets, without decoding any, until `stop` is set.
+class MainStreamSender:
+    """Sends the packets of a camera's `main_source`, without decoding any.
 
     The two streams have unrelated timestamps, so its frames are found by their times of arrival.
     """
 
-    def __init__(self, client: RedisClient, camera: Camera, stop: threading.Event) -> None:
-        super().__init__(name=f"main stream {camera.name}", daemon=True)
-        self._camera, self._stopping = replace(camera, source=camera.main_source or ""), stop
+    def __init__(self, client: RedisClient, camera: Camera) -> None:
         self._writer = _ChunkWriter(client, camera, "main")
         self._connection: Connection | None = None
         self._number = 0
@@ -92,35 +82,14 @@ class MainStreamSender(threading.Thread):
         self._arrivals: deque[float] = deque()
         self._frames: list[FrameMark] = []
         self._last_arrival = 0.0
-        self._trouble = ""
 
-    def run(self) -> None:
-        while not self._stopping.is_set():
-            try:
-                for item in Receiver(self._camera, self._stopping):
-                    if isinstance(item, UserError):
-                        self._report(str(item))
-                    else:
-                        self._receive(item)
-            except Exception as error:  # Its message is left out, since it may quote the source.
-                self._report(f"its video cannot be read ({type(error).__name__})")
-                self._stopping.wait(RECONNECT_SECONDS)
-        self._end_segment()
-
-    def _report(self, trouble: str) -> None:
-        self._end_segment()
-        if trouble != self._trouble:
-            name = self._camera.name
-            log.warning("The main_source of %s fails: %s. Its evidence comes from `source`.", name, trouble)
-        self._trouble = trouble
-
-    def _receive(self, received: ReceivedPacket) -> None:
+    def receive(self, received: ReceivedPacket) -> None:
         connection, packet = received.connection, received.packet
         if connection is not self._connection or received.lost_before:
-            self._end_segment()
+            self.end_segment()
             if not packet.is_keyframe:
                 return
-            self._connection, self._trouble = connection, ""
+            self._connection = connection
             self._part = Segment(header_of(connection.stream), [])
             self._timeline = Timeline(received.time)
             connection.restart_timeline(self._timeline)
@@ -149,7 +118,7 @@ class MainStreamSender(threading.Thread):
             self._writer.write(self._number, part, max(sent), frames)
             self._part = Segment(part.header, [])
 
-    def _end_segment(self) -> None:
+    def end_segment(self) -> None:
         self._send(self._timer.drain(), is_last=True)
         self._connection = self._part = None
         self._number += 1

@@ -1,7 +1,8 @@
 """Loads and unloads an inference worker's models while it serves.
 
-A worker needs its default model, each model that a camera names or that `model set` requests, and the teacher
-of each student among those. A model is loaded once, whatever it is called, so all its cameras share batches.
+A worker needs its default model, each model or function that a camera names or that `model set` requests, and
+the teacher of each student among those. A model is loaded once, whatever it is called, so all its cameras
+share batches.
 """
 
 import contextlib
@@ -18,9 +19,10 @@ from tracklane.engines.manifest import Size
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.cluster.ownership import Roster
 from tracklane.pipeline.config.reconcile import check_models
+from tracklane.pipeline.domain.attributes import SecondStage
 from tracklane.pipeline.domain.cameras import MAX_MODELS, Camera
 from tracklane.pipeline.domain.heartbeats import DefaultModel, ModelRequest
-from tracklane.pipeline.stages.inference.runners import open_serving_runner
+from tracklane.pipeline.stages.inference.runners import FunctionRunner, function_bundle, open_serving_runner
 from tracklane.pipeline.stages.inference.server import ModelServer, drain_all
 from tracklane.pipeline.stages.inference.smoke_test import smoke_test, smoke_test_in_child
 from tracklane.pipeline.transport.connection import REDIS_ERRORS
@@ -47,7 +49,9 @@ class LoadedModels(NamedTuple):
 
 def check_default_model(bundle: Bundle, cameras: Iterable[Camera]) -> None:
     """Refuses a new default model that lacks a class which a camera without a model of its own asks for."""
-    check_models([camera.options for camera in cameras if not camera.options.model], bundle.manifest)
+    # Their second-stage models are not in question, and are refused one by one.
+    using_it = [camera.options for camera in cameras if not camera.options.model]
+    check_models(using_it, bundle.manifest, second_stages=False)
 
 
 class ModelLoader:
@@ -142,6 +146,14 @@ class ModelLoader:
                 bundle = get_bundle(name)
                 self._named[name] = self._load(bundle, bundle.manifest.input.sizes[:1])
 
+        for stage in dict.fromkeys(
+            stage for each in cameras.values() for stage in each.options.second_stages
+        ):
+            if stage.served_name in named_before:
+                self._named[stage.served_name] = named_before[stage.served_name]
+            with self._refusing(stage.served_name):
+                self._named[stage.served_name] = self._load_second_stage(stage)
+
         for request in requests:
             with self._refusing(request.id):
                 self._named[request.id] = self._load_requested(request, cameras)
@@ -153,6 +165,13 @@ class ModelLoader:
                     self._named[teacher.digest] = server
                     # Another student's copy of this teacher may have been damaged.
                     self._refusals.pop(teacher.digest, None)
+
+    def _load_second_stage(self, stage: SecondStage) -> ModelServer:
+        if stage.kind != "function":
+            bundle = get_bundle(stage.source, task=stage.kind)
+            return self._load(bundle, bundle.manifest.input.sizes)
+        bundle = function_bundle(stage.source)
+        return self._servers.get(bundle.digest) or self._start(bundle, FunctionRunner(stage.source))
 
     def _load_requested(self, request: ModelRequest, cameras: dict[str, Camera]) -> ModelServer:
         """Returns the server of a model that `model set` asks for, once it has passed every check."""
@@ -183,6 +202,9 @@ class ModelLoader:
             on_failure.callback(runner.close)
             smoke_test(bundle.manifest, runner, test_sizes)
             on_failure.pop_all()
+        return self._start(bundle, runner)
+
+    def _start(self, bundle: Bundle, runner: Runner) -> ModelServer:
         server = self._servers[bundle.digest] = self._serve(bundle, runner)
         # The heartbeat must hold its batches, and a drain must find it, while other models load.
         self.loaded = self.loaded._replace(servers=list(self._servers.values()))

@@ -8,17 +8,14 @@ import time
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracklane.engines.backends import Runner
 from tracklane.engines.bundle import Bundle
-from tracklane.engines.crops import detect_views
-from tracklane.engines.detections import Detections
-from tracklane.engines.detector import Detector
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Size
-from tracklane.engines.views import Views
-from tracklane.pipeline.domain.stage_messages import InferenceResult
 from tracklane.pipeline.stages.inference.compiler import BackgroundCompiler
+from tracklane.pipeline.stages.inference.work import Result, work_of
 from tracklane.pipeline.transport.connection import REDIS_ERRORS, RedisClient
 from tracklane.pipeline.transport.heartbeats import InferenceHeartbeat
 from tracklane.pipeline.transport.inbox import ResultSender
@@ -59,7 +56,7 @@ class ModelServer:
         self.last_used = -math.inf
         """When it last sent results, in monotonic seconds."""
         self._heartbeat = heartbeat
-        self._detector = Detector(bundle.manifest, runner, blend=True)
+        self._runner, self._work = runner, work_of(bundle, runner)
         self._queues = RequestQueues(client, self.model, heartbeat.id)
         self._results = ResultSender(client)
         self._batch_limit = 1
@@ -77,7 +74,7 @@ class ModelServer:
 
     @property
     def backend(self) -> str:
-        return self._detector.runner.description
+        return self._runner.description
 
     def beat(self) -> float:
         """Keeps the held batches from being reclaimed, and returns how many seconds requests have waited.
@@ -85,7 +82,8 @@ class ModelServer:
         Raises `TimeoutError` if the detector is stuck.
         """
         self._start_lanes()
-        waited = self._longest_wait
+        # Crops give way to detection, so their wait is no sign that the worker is behind.
+        waited = self._longest_wait if self.bundle.manifest.task == "detector" else 0.0
         if not any(self._held):
             self._longest_wait = 0.0
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
@@ -109,14 +107,14 @@ class ModelServer:
         for lane in self._lanes:
             lane.join(max(0, deadline - time.monotonic()))
         if not any(lane.is_alive() for lane in self._lanes):
-            self._detector.runner.close()
+            self._runner.close()
 
     def _start_lanes(self) -> None:
         """Starts a serving thread for each lane (concurrent inference slot) that has none yet.
 
         A runner may gain lanes when it changes its back end.
         """
-        for lane in range(len(self._lanes), self._detector.runner.lanes):
+        for lane in range(len(self._lanes), self._runner.lanes):
             self._held.append([])
             self._batch_began.append(math.inf)
             self._lanes.append(threading.Thread(target=self._serve, args=[lane], daemon=True))
@@ -186,44 +184,40 @@ class ModelServer:
                 batch.jobs.extend(more.jobs)
 
     def _process(self, batch: Batch) -> None:
-        """Runs the detector on a batch, sends the results, and removes the requests from their queue."""
-        manifest, began = self._detector.manifest, time.monotonic()
+        """Runs the model on a batch, sends the results, and removes the requests from their queue."""
+        began = time.monotonic()
         self._longest_wait = time.time() - batch.jobs[0].queued
         if batch.attempts < MAX_ATTEMPTS:
-            results = self._detect(batch.jobs, batch.size)
+            results = self._run(batch.jobs, batch.size)
             fitting = int(_BATCH_SECONDS * len(batch.jobs) / (time.monotonic() - began))
-            self._batch_limit = max(1, min(fitting, self._detector.runner.max_batch))
+            self._batch_limit = max(1, min(fitting, self._runner.max_batch))
         else:
             _log_set_aside(batch.jobs[0], f"{batch.attempts} workers died with it")
-            results = [None]
-        for job, found in zip(batch.jobs, results, strict=True):
-            request = job.request
-            result = InferenceResult.from_model(
-                request.request_id, manifest, found, request.classes, request.audit
-            )
-            self._results.send(request, result)
+            results = [self._work.failure(batch.jobs[0])]
+        for job, result in zip(batch.jobs, results, strict=True):
+            self._results.send(job.request, result)
         self.last_used = time.monotonic()
         self._queues.finish(batch)
         with _statistics_lock:
             self._heartbeat.work_seconds.add(time.monotonic() - began)
             self._heartbeat.batch_sizes.add(len(batch.jobs))
 
-    def _detect(self, jobs: Sequence[Job], size: Size) -> Sequence[Detections | None]:
-        """The detections of each request, or None where its picture makes the detector fail.
+    def _run(self, jobs: Sequence[Job], size: Size) -> Sequence[Result]:
+        """The result of each request, which is a failure where its picture makes the model fail.
 
-        Raises the error if the detector fails on a blank picture too, since it is then broken itself.
+        Raises the error if the model fails on a blank picture too, since it is then broken itself.
         """
         try:
-            pictures = [Views(job.pixels, [crop.unpack() for crop in job.request.crops]) for job in jobs]
-            return detect_views(self._detector, pictures, size)
+            return self._work.run(jobs, size)
         except UserError:
             raise
         except Exception as error:
             if len(jobs) > 1:
-                return [self._detect([job], size)[0] for job in jobs]
-            self._detector.detect([np.zeros_like(jobs[0].pixels)], size)
-            _log_set_aside(jobs[0], repr(error))
-            return [None]
+                return [self._run([job], size)[0] for job in jobs]
+            (job,) = jobs
+            self._work.run([Job(job.entry, replace(job.request, crops=[]), np.zeros_like(job.pixels))], size)
+            _log_set_aside(job, repr(error))
+            return [self._work.failure(job)]
 
 
 def drain_all(servers: Sequence[ModelServer]) -> None:
@@ -236,4 +230,6 @@ def drain_all(servers: Sequence[ModelServer]) -> None:
 
 
 def _log_set_aside(job: Job, cause: str) -> None:
-    log.warning("Frame %d of %r is set aside: %s.", job.request.request_id.frame, job.request.camera, cause)
+    request = job.request
+    what = "A crop of frame" if request.object_crop else "Frame"
+    log.warning("%s %d of %r is set aside: %s.", what, request.request_id.frame, request.camera, cause)

@@ -27,12 +27,16 @@ class JournalWriter:
         self._entry.events += output.events
         self._entry.watched += output.coverage.spans
         self._entry.paths += output.paths
+        self._entry.appearances += output.appearances
         if output.frames:
             self._entry.size = output.frames[-1].width, output.frames[-1].height
 
     def pending(self) -> bytes:
         """Returns the entry that is to be committed, which is empty if there is nothing to say."""
-        return encode_stored(self._entry, compress=True) if self._entry.events or self._entry.watched else b""
+        entry = self._entry
+        return (
+            encode_stored(entry, compress=True) if entry.events or entry.watched or entry.appearances else b""
+        )
 
     def clear(self) -> None:
         """Takes note that the pending entry has been committed."""

@@ -61,6 +61,8 @@ class TrackedCamera:
         self.store = ResultStore(camera, lease, context.packs_log)
         self.blocked = False
         """True while a commit must wait, as it would trim results that a consumer group has not read."""
+        self._is_held = False
+        """True while a commit waits for answers about crops, and until the frames behind it are tracked."""
         self.next_poll = 0.0
         """When the inbox is to be read next, on the monotonic clock."""
         self._servers, self._context = servers, context
@@ -97,8 +99,10 @@ class TrackedCamera:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether time alone may let it publish: a live frame awaits detections, or a commit is blocked."""
-        return self.blocked or (self.camera.live and self._processor.synchronizer.has_waiting)
+        """Whether time alone may let it publish: a live frame awaits detections, or a commit must wait."""
+        return (
+            self.blocked or self._is_held or (self.camera.live and self._processor.synchronizer.has_waiting)
+        )
 
     def has_chores(self, now: float) -> bool:
         """Whether `handle` and a commit are due even if the inbox has nothing new."""
@@ -124,8 +128,11 @@ class TrackedCamera:
                 blur_spans.store(self._servers.queues, self.camera, self._blur.receive(entries))
         try:
             self._processor.receive(entries, now)
+            self._is_held = self._processor.is_output_held
             if not self.blocked:
                 self._processor.process(now)
+            if orders := self._processor.take_crop_orders(now):
+                self.inbox.order_crops(orders)
             if now - self._last_silence_check > _SILENCE_CHECK_SECONDS:
                 self._explain_silence(now)
         except FramesMissing:  # The decoder loses its lease, and the next starts from what was published.
@@ -137,6 +144,8 @@ class TrackedCamera:
         if self.camera.live:
             if 0 < len(entries) < ENTRIES_PER_READ and not self.is_waiting:
                 pause = gather_seconds
+        elif self._is_held or self._processor.awaits_crops:
+            pause = 0
         elif not (synchronizer.end_in_sight or len(entries) == ENTRIES_PER_READ):
             pause = max(pause, _RECORDING_POLL_SECONDS)
         self.next_poll = now + pause
@@ -154,6 +163,8 @@ class TrackedCamera:
             return
         with contextlib.suppress(FramesMissing):
             self._processor.process(math.inf)
+            if gone or self.camera.live:  # The next session does a recording's uncommitted work again.
+                self._processor.give_up_crops()
             if gone and not self._status.health.state.is_final:
                 self._processor.end(State.OFFLINE, "the camera was removed or stopped")
             self._processor.output.coverage.cut()  # The next session may have other shapes.
@@ -164,6 +175,9 @@ class TrackedCamera:
     def pending_commit(self) -> Commit | None:
         """Returns all that has changed since the last commit, or None if nothing has."""
         output, live = self._processor.output, self.camera.live
+        if not self._processor.complete_output(time.monotonic()):
+            self._is_held = True
+            return None
         self._journal.take_from(output)
         self._frames += output.frames_as_json()
         self._events += map(msgspec.json.encode, output.events)
@@ -215,7 +229,7 @@ class TrackedCamera:
     def advance_trim_point(self) -> StreamId | None:
         """Returns the entry before which the inbox can be trimmed, if that has moved since the last call."""
         oldest = self._processor.synchronizer.oldest_needed()
-        if self.broken or self.blocked or oldest == self._trimmed_to:
+        if self.broken or self.blocked or self._processor.is_output_held or oldest == self._trimmed_to:
             return None
         self._trimmed_to = oldest
         return oldest
