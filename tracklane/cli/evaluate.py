@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
 from tracklane.cli import options
-from tracklane.cli.scores import print_scores, print_video_scores
+from tracklane.cli.scores import print_classifier_scores, print_scores, print_video_scores
+from tracklane.cli.training_options import DATA_HELP
 from tracklane.engines.errors import UserError, needs_full_install
 from tracklane.pipeline.supervisor.settings import CameraSettings
 
@@ -19,7 +22,7 @@ from tracklane.pipeline.supervisor.settings import CameraSettings
     "--data",
     type=click.Path(exists=True, path_type=Path),
     metavar="PATH",
-    help="Images: a folder of Pascal VOC, COCO JSON or YOLO text; or a COCO .json or YOLO data.yaml.",
+    help=f"Images. {DATA_HELP}",
 )
 @click.option("--split", metavar="NAME", help="Which images to measure on.  [default: val, else test]")
 @click.option("--video", metavar="FILE", help="Or a video, or a folder of its frames.")
@@ -47,9 +50,9 @@ def evaluate(
 ) -> None:
     """Measure MODEL on labelled images, or on a labelled video.
 
-    With --data it gives COCO AP and VOC07 mAP. With --video and --tracks it gives HOTA and IDF1, and the
-    errors in the count of each --line and --zone. The options of a camera then apply as in `tracklane run`,
-    except that without --classes it tracks the classes that are labelled.
+    With --data it gives a detector's COCO AP and VOC07 mAP, or a classifier's accuracy. With --video and
+    --tracks it gives HOTA and IDF1, and the errors in the count of each --line and --zone. The options of a
+    camera then apply as in `tracklane run`, except that without --classes it tracks the labelled classes.
     """
     if data and not (video or tracks):
         if cameras != CameraSettings():
@@ -66,15 +69,26 @@ def _evaluate_images(
 ) -> None:
     with needs_full_install("`tracklane eval --data`"):
         from tracklane.training.datasets import Dataset  # noqa: PLC0415
-        from tracklane.training.evaluate import evaluate_model  # noqa: PLC0415
+        from tracklane.training.datasets.class_folders import ClassFolders  # noqa: PLC0415
+        from tracklane.training.evaluate import evaluate_classifier, evaluate_model  # noqa: PLC0415
 
-        images = Dataset(data).read(split)  # First, since fetching the model may take minutes.
-        name, engine, scores = evaluate_model(model.bundle(), images, backend, device)
+        bundle = model.bundle(task=None)
+        show: Callable[[Any], None]
+        scores: Any
+        if bundle.manifest.task == "classifier":
+            name, engine, scores = evaluate_classifier(
+                bundle, ClassFolders(data).read(split), backend, device
+            )
+            show = print_classifier_scores
+        else:
+            bundle.manifest.require_task("detector")
+            name, engine, scores = evaluate_model(bundle, Dataset(data).read(split), backend, device)
+            show = print_scores
     if as_json:
         click.echo(msgspec.json.encode({**msgspec.to_builtins(scores), "model": name, "engine": engine}))
     else:
         click.echo(f"{name} with {engine}, on {scores.images} images")
-        print_scores(scores)
+        show(scores)
 
 
 def _evaluate_video(

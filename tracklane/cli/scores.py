@@ -1,4 +1,4 @@
-"""Prints the scores of a detector on images, and of the pipeline on a video."""
+"""Prints the scores of a detector or a classifier on images, and of the pipeline on a video."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import click
 
 if TYPE_CHECKING:
     from tracklane.pipeline.evaluation.video import VideoScores
+    from tracklane.training.classifier.scores import ClassifierScores
     from tracklane.training.scores import Scores
+
+_MAX_CONFUSIONS = 10
 
 
 def printable(name: str) -> str:
@@ -37,6 +40,21 @@ def print_scores(scores: Scores) -> None:
     for row in scores.classes:
         figures = " ".join(f"{_percent(value):>6}" for value in (row.ap, row.ap50, row.voc07))
         click.echo(f"{row.objects:7} {figures}  {printable(row.name)}")
+
+
+def print_classifier_scores(scores: ClassifierScores) -> None:
+    """Prints a classifier's accuracy, each class's figures, and its commonest mistakes."""
+    click.echo(f"Accuracy          {_percent(scores.accuracy):>5}")
+    click.echo(f"Balanced accuracy {_percent(scores.balanced_accuracy):>5}")
+    click.echo("\nImages  Recall  Precision  Class")
+    for row in scores.classes:
+        click.echo(
+            f"{row.images:6} {_percent(row.recall):>7} {_percent(row.precision):>10}  {printable(row.name)}"
+        )
+    if scores.confusions:
+        click.echo("\nImages  Mistake")
+    for pair in scores.confusions[:_MAX_CONFUSIONS]:
+        click.echo(f"{pair.images:6}  {printable(pair.actual)} taken for {printable(pair.predicted)}")
 
 
 def print_video_scores(scores: VideoScores) -> None:

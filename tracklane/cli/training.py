@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracklane.cli import options, training_options
-from tracklane.cli.scores import print_scores, printable
+from tracklane.cli.scores import print_classifier_scores, print_scores, printable
 from tracklane.cli.training_options import Change
-from tracklane.engines import PRECISIONS
+from tracklane.engines import PRECISIONS, TASKS
 from tracklane.engines.errors import needs_full_install
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Size, Task
 from tracklane.pipeline.domain.cameras import split_classes
 from tracklane.training.detectors import FAMILIES
 
@@ -31,7 +31,7 @@ _data = click.option(
     required=True,
     type=click.Path(exists=True, path_type=Path),
     metavar="PATH",
-    help="A folder of Pascal VOC, COCO JSON or YOLO text; or a COCO .json or YOLO data.yaml.",
+    help=training_options.DATA_HELP,
 )
 
 
@@ -53,14 +53,21 @@ def _print_report(report: Report, disagreements: Path) -> None:
 
 
 @click.command()
-@click.argument("family", type=click.Choice(list(FAMILIES), case_sensitive=False), metavar="FAMILY")
+@click.argument(
+    "family", type=click.Choice([*FAMILIES, "finetune", "classifier"], case_sensitive=False), metavar="FAMILY"
+)
 @_data
 @training_options.out("the model goes")
 @click.option(
     "--minutes", type=training_options.parse_minutes, metavar="M", help="How long to train.  [default: 10]"
 )
 @training_options.epochs
-@click.option("--backbone", metavar="NAME", help="Any of timm's, or `original`.  [default: resnet18.a1_in1k]")
+@click.option("--from", "start", metavar="MODEL", help="Go on from this model, also with other classes.")
+@click.option(
+    "--backbone",
+    metavar="NAME",
+    help="Any of timm's, or `original`.  [default: ResNet-18, or MobileNetV3 for a classifier]",
+)
 @click.option("--paper", is_flag=True, help="The paper's backbone, input size, anchors and schedule.")
 @click.option("--from-scratch", is_flag=True, help="Start the backbone from random weights.")
 @training_options.input_size
@@ -69,20 +76,38 @@ def _print_report(report: Report, disagreements: Path) -> None:
 @training_options.seed
 @training_options.changes
 @options.device
-def train(out: Path, device: int | None, changes: Sequence[Change], **job: Any) -> None:
-    """Train a detector on labelled images.
+def train(
+    out: Path, device: int | None, changes: Sequence[Change], start: str | None, **settings: Any
+) -> None:
+    """Train a detector, a classifier or an embedder.
 
-    FAMILY is rcnn, fast-rcnn, faster-rcnn, fpn, ssd, yolov1, yolov2, yolov3 or student. After a kill, the
-    same command goes on where it was.
+    For a detector, FAMILY is rcnn, fast-rcnn, faster-rcnn, fpn, ssd, yolov1, yolov2, yolov3 or student; or
+    `finetune`, which goes on --from a DETR, RT-DETR or D-FINE. `classifier` learns from class folders, and
+    `embedder` has a --help of its own. After a kill, the same command goes on where it was.
     """
     with needs_full_install("`tracklane train`"):
         from tracklane.training.train import run  # noqa: PLC0415
         from tracklane.training.train.job import Job  # noqa: PLC0415
 
-        scores = run.train(Job(changes=dict(changes), **job), out, device)
+        job = Job(changes=dict(changes), **settings)
+        if start is not None:
+            job = job._replace(starting_model=options.Model(start).bundle(task=None))
+        job.check()
+        scores: Any
+        show: Callable[[Any], None] = print_scores
+        if job.family == "classifier":
+            from tracklane.training.classifier.task import ClassifierTask  # noqa: PLC0415
+
+            scores, show = run.run_task(lambda: ClassifierTask(job), out, device), print_classifier_scores
+        elif job.family == "finetune":
+            from tracklane.training.finetune.task import FinetuneTask  # noqa: PLC0415
+
+            scores = run.run_task(lambda: FinetuneTask(job), out, device)
+        else:
+            scores = run.train(job, out, device)
     if scores:  # Under torchrun, only the main process has them.
         click.echo(f"Trained {out}. Checked on {scores.images} images:")
-        print_scores(scores)
+        show(scores)
 
 
 @click.command()
@@ -100,17 +125,26 @@ def train(out: Path, device: int | None, changes: Sequence[Change], **job: Any) 
     metavar="HxW",
     help="One input size, in place of the model's usual ones.",
 )
-@click.option("--calibrate", metavar="SOURCE", help="For int8: a video, camera or image folder like yours.")
+@click.option(
+    "--calibrate",
+    metavar="SOURCE",
+    help="For int8: a video, camera or image folder like yours; for a classifier or an embedder, of crops.",
+)
 @options.aspect
 @click.option("--svd", is_flag=True, help="Compress a trained model's fully connected layers.")
+@click.option(
+    "--task",
+    type=click.Choice(TASKS, case_sensitive=False),
+    help="What to import MODEL as. A classifier's source can be an embedder.  [default: what it is for]",
+)
 @options.device
 @options.hints
-def build(model: options.Model, out: Path, size: Size | None, **settings: Any) -> None:
+def build(model: options.Model, out: Path, size: Size | None, task: Task | None, **settings: Any) -> None:
     """Compile MODEL's engines ahead of time, and check them."""
     with needs_full_install("This build"):
         from tracklane.training.build import build_bundle  # noqa: PLC0415
 
-        bundle = build_bundle(model.bundle(size=size), out, size=size, **settings)
+        bundle = build_bundle(model.bundle(size=size, task=task), out, size=size, **settings)
     click.echo(f"Built {bundle.manifest.name} in {out}")
 
 

@@ -12,6 +12,11 @@ import yaml
 from tracklane.cli import options
 from tracklane.engines.manifest import Size
 
+DATA_HELP = (
+    "A folder of Pascal VOC, COCO JSON or YOLO text; or a COCO .json or YOLO data.yaml. "
+    "For a classifier, a folder with a folder of pictures for each class."
+)
+
 Change = tuple[str, Any]
 """One `--set`: a setting's name and its value."""
 

@@ -38,6 +38,11 @@ def split_pattern(split: str) -> str:
     return f"(?i)(?<![a-z]){next(known, re.escape(split))}(?![a-z])"
 
 
+def is_hidden(folder_name: str) -> bool:
+    """Returns whether a folder is hidden, or holds the metadata or thumbnails of an archiver or a NAS."""
+    return folder_name.startswith((".", "__MACOSX", "@eaDir"))
+
+
 class Folder:
     """An index of the files in and below a folder, except hidden ones. Links are followed."""
 
@@ -56,9 +61,7 @@ class Folder:
             subfolders[:] = [
                 name
                 for name in sorted(subfolders)
-                if depth < MAX_FOLDER_DEPTH
-                and not name.startswith((".", "__MACOSX"))
-                and (here / name).resolve() not in visited
+                if depth < MAX_FOLDER_DEPTH and not is_hidden(name) and (here / name).resolve() not in visited
             ]
             for name in sorted(names):
                 if not name.startswith("."):

@@ -107,6 +107,20 @@ def timm_name(given: str) -> str:
     return name
 
 
+def pretrained_options(name: str) -> dict[str, Any]:
+    """Fetches a model's pretrained weights, and returns the options with which timm loads them."""
+    config = timm.get_pretrained_cfg(name)
+    try:
+        # The file is named, or timm would fall back on a pickle.
+        file = hf_hub_download((config and config.hf_hub_id) or f"timm/{name}", "model.safetensors")
+    except OSError:
+        raise WeightsUnavailable(
+            f"Cannot download the weights of {name} from Hugging Face. "
+            "Choose another backbone, or start from random weights with --from-scratch."
+        ) from None
+    return {"pretrained": True, "pretrained_cfg_overlay": {"file": file}}
+
+
 class _TimmBody(nn.Module):
     """One of timm's models, cut down to the feature maps that a detector asks for."""
 
@@ -127,7 +141,7 @@ class _TimmBody(nn.Module):
         self._has_early_map = _FROZEN_STRIDE in stages
         computed = sorted({*wanted, _FROZEN_STRIDE} & stages.keys())
         if pretrained:
-            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": self._download(name)}}
+            options |= pretrained_options(name)
         out_indices = [stages[stride] for stride in computed]
         model: Any = timm.create_model(name, out_indices=out_indices, **options)
         self.model = model
@@ -152,17 +166,6 @@ class _TimmBody(nn.Module):
             parameter.requires_grad = parameter.grad is None
             parameter.grad = None
         self.train(was_training)
-
-    def _download(self, name: str) -> str:
-        """Fetches the pretrained weights, and returns their path."""
-        try:
-            # The file is named, or timm would fall back on a pickle.
-            return hf_hub_download(self.pretrained_cfg.hf_hub_id or f"timm/{name}", "model.safetensors")
-        except OSError:
-            raise WeightsUnavailable(
-                f"Cannot download the weights of {name} from Hugging Face. "
-                "Choose another backbone, or start from random weights with --from-scratch."
-            ) from None
 
     def _check_map_sizes(self, name: str, strides: Sequence[int] | None) -> None:
         """Refuses a backbone with a fixed input size, or feature maps that are not input size / stride."""

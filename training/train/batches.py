@@ -30,7 +30,7 @@ from tracklane.training.train.splits import shuffled
 _IGNORED = -1
 _PROPOSAL = -2
 _CACHE_BYTES = 2**30
-_CACHE_SCALE = 1.5
+CACHE_SCALE = 1.5
 """Pictures are cached this much larger than the network's input, for crops to zoom into."""
 
 Sample = dict[str, Any]
@@ -49,8 +49,7 @@ class Examples(Sequence[Example]):
         self.size = network.design.size
         self.fit = network.FIT
         self._search = network.search
-        cache_size = _CACHE_BYTES // round(3 * self.size.height * self.size.width * _CACHE_SCALE**2)
-        self._cached_pixels = functools.lru_cache(cache_size)(self._read_pixels)
+        self._cached_pixels = functools.lru_cache(cached_picture_count(self.size))(self._read_pixels)
         self._proposals: list[Tensor] = [torch.zeros(0, 4)] * len(images)
         if self._search:
             with ThreadPoolExecutor(joblib.cpu_count()) as pool:
@@ -116,7 +115,7 @@ class Examples(Sequence[Example]):
     def _read_pixels(self, index: int) -> Pixels:
         """Reads a picture at the size that is cached, which is never larger than its own."""
         image = self._images[index]
-        wanted = sizing.content_size(self.size, self.fit, image.size, _CACHE_SCALE)
+        wanted = sizing.content_size(self.size, self.fit, image.size, CACHE_SCALE)
         return scale(image.read(), Size(*map(min, wanted, image.size)))
 
     def _propose(self, index: int) -> Tensor:
@@ -144,6 +143,11 @@ class Batches(BatchSequence):
             size = sizing.round_up_to_stride(size)
         padded = torch.from_numpy(pad_batch(sizing.PADDING, pictures, size))
         return padded, [example.truth for example in examples]
+
+
+def cached_picture_count(size: Size) -> int:
+    """Returns how many pictures are kept in memory, for a network with this input."""
+    return _CACHE_BYTES // round(3 * size.height * size.width * CACHE_SCALE**2)
 
 
 def _shuffle_with_every_class_first(images: Sequence[LabelledImage]) -> list[LabelledImage]:

@@ -20,7 +20,7 @@ from tracklane.training.train.batches import Batches, Examples
 from tracklane.training.train.bundling import describe, write_bundle
 from tracklane.training.train.distributed import DistributedContext
 from tracklane.training.train.job import Job, check_sides
-from tracklane.training.train.splits import MAX_VALIDATION_IMAGES, TrainingData
+from tracklane.training.train.splits import MAX_VALIDATION_IMAGES, TrainingData, read_training_data
 from tracklane.training.train.task import Task
 
 MIN_SIDE = 64
@@ -31,9 +31,10 @@ _MAX_VALIDATION_WITH_SEARCH = 24
 class DetectionTask(Task[Network, Scores]):
     """Trains one of the families of detectors, from a backbone or from an earlier model of that family."""
 
-    def __init__(self, job: Job, data: TrainingData) -> None:
+    def __init__(self, job: Job, data: TrainingData | None = None) -> None:
+        """`data` is the job's data set, if the caller has read it already."""
         self.job = job
-        self.data = data
+        self.data = data = data or read_training_data(job.data, job.split)
         self.labels = sorted(classes_in(data.training))
         self.example_count = len(data.training)
         self.fingerprint = fingerprint(data.training)
@@ -45,7 +46,7 @@ class DetectionTask(Task[Network, Scores]):
         recipe = family.PAPER_RECIPE if job.paper else family.RECIPE
         with job.building():
             if start:
-                earlier = transfer.load_trained(start, job.family)
+                earlier = transfer.load_detector(start, job.family)
                 design = replace(earlier.design, size=job.size or earlier.design.size)
                 recipe = replace(recipe, lr=recipe.lr * transfer.LR_FACTOR)
             else:
@@ -56,7 +57,7 @@ class DetectionTask(Task[Network, Scores]):
             network = family(design, len(self.labels), pretrained=pretrained).eval()
             if start:
                 sources = transfer.match_classes(start.manifest.labels, self.labels)
-                transfer.transfer_weights(earlier, network, sources)
+                transfer.transfer_weights(earlier.state_dict(), network, sources)
             if not job.from_scratch:
                 freeze_early_layers(network)
             if not network.search:

@@ -22,7 +22,7 @@ from tracklane.training.train.detection import DetectionTask
 from tracklane.training.train.distributed import DistributedContext, distributed_context
 from tracklane.training.train.job import Job
 from tracklane.training.train.loop import Trainer, fastest_precision
-from tracklane.training.train.splits import TrainingData, read_training_data
+from tracklane.training.train.splits import TrainingData
 from tracklane.training.train.task import Net, Result, Task
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,7 @@ def train(
 
     `data` is the job's data set, if the caller has read it already.
     """
-    return run_task(
-        lambda: DetectionTask(job, data or read_training_data(job.data, job.split)), out, gpu, clock
-    )
+    return run_task(lambda: DetectionTask(job, data), out, gpu, clock)
 
 
 def run_task(

@@ -1,8 +1,7 @@
 """Carries a finished model's weights into a network that may have other classes, for `--from`."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
 from tracklane.training import trained
 from tracklane.training.parts import svd
+from tracklane.training.parts.network import Network
 from tracklane.training.parts.trainable import ClassRows, Trainable
 from tracklane.training.scores import canonical_label
 
@@ -26,7 +26,7 @@ def check_start(bundle: Bundle, family: str) -> None:
     manifest = bundle.manifest
     if manifest.importer == "huggingface" and manifest.task == "detector":
         own_family = "finetune"
-    elif manifest.importer == "trained":
+    elif manifest.importer == "trained" and trained.NETWORK_FILE in manifest.checksums:
         own_family = trained.read_description(bundle).family
     else:
         raise UserError(
@@ -37,8 +37,14 @@ def check_start(bundle: Bundle, family: str) -> None:
         raise UserError(f"To go on from {manifest.name}, use `tracklane train {own_family}`, not {family}.")
 
 
-def load_trained(bundle: Bundle, family: str) -> Any:
-    """Loads the network of an earlier training of this family, with any compressed layers made whole."""
+def describe_start(bundle: Bundle, family: str) -> trained.Description:
+    """Returns the description of the network that an earlier training of this family made."""
+    check_start(bundle, family)
+    return trained.read_description(bundle)
+
+
+def load_detector(bundle: Bundle, family: str) -> Network:
+    """Loads the detector of an earlier training of this family, with any compressed layers made whole."""
     check_start(bundle, family)
     network = trained.load_module(bundle)
     svd.expand(network)
@@ -61,18 +67,18 @@ def match_classes(old: Sequence[str], new: Sequence[str]) -> Tensor:
     return sources
 
 
-def transfer_weights(old: torch.nn.Module, new: Trainable, sources: Tensor) -> None:
-    """Copies all of `old` into `new`. Raises ValueError if they differ in more than their classes.
+def transfer_weights(old: Mapping[str, Tensor], new: Trainable, sources: Tensor) -> None:
+    """Copies the weights `old` into `new`. Raises ValueError if they differ in more than their classes.
 
     `sources` is (new classes, old classes). Each new class gets that weighted sum of the old classes'
     weights, or keeps its initial ones if its row is empty.
     """
     layouts = new.class_layers()
-    old_weights, weights = old.state_dict(), new.state_dict()
-    if unmatched := old_weights.keys() ^ weights.keys():
+    weights = new.state_dict()
+    if unmatched := old.keys() ^ weights.keys():
         raise ValueError(f"only one of it and the model of --from has {min(unmatched)}")
     for name, value in weights.items():
-        earlier = old_weights[name]
+        earlier = old[name]
         layout = layouts.get(new.get_submodule(name.rpartition(".")[0]))
         if layout is None and earlier.shape == value.shape:
             value.copy_(earlier)
