@@ -20,6 +20,7 @@ from tracklane.pipeline.domain.alerts import (
     Destination,
     destinations_of,
 )
+from tracklane.pipeline.domain.attributes import MAX_ATTRIBUTES
 from tracklane.pipeline.domain.cameras import split_classes
 from tracklane.pipeline.domain.redaction import TLS_SETTING, VARIABLE
 from tracklane.pipeline.domain.time_zones import parse_time_zone
@@ -28,21 +29,27 @@ log = logging.getLogger(__name__)
 
 _MAX_NAME_LENGTH = 100
 _RULE_SETTINGS = "when", "to", "secret", "cooldown"
-_CONDITIONS = "type", "camera", "name", "classes", "direction", "hours", "days", "time_zone"
+_CONDITIONS = "type", "camera", "name", "classes", "attributes", "direction", "hours", "days", "time_zone"
 _ALIASES = {
     **{f"{name}s": name for name in ("type", "camera", "name", "direction")},
+    "attribute": "attributes",
     **dict.fromkeys(("day", "weekday", "weekdays"), "days"),
     **dict.fromkeys(("timezone", "tz"), "time_zone"),
     "class": "classes",
     "cool_down": "cooldown",
 }
-_FIELD_OF_CONDITION = {"name": "name", "classes": "label", "direction": "direction"}
+_FIELD_OF_CONDITION = {"name": "name", "classes": "label", "attributes": "label", "direction": "direction"}
 
 Value = TypeVar("Value")
 
 
-def parse_alerts(raw: Any, folder: Path, cameras: Collection[str] = ()) -> tuple[AlertRule, ...]:
-    """Returns the section's rules. Paths start from `folder`. `cameras` are the names in the same file."""
+def parse_alerts(
+    raw: Any, folder: Path, cameras: Collection[str] = (), attributes: Collection[str] | None = None
+) -> tuple[AlertRule, ...]:
+    """Returns the section's rules. Paths start from `folder`.
+
+    `cameras` and `attributes` are the names in the same file, against which the rules' own are checked.
+    """
     if not isinstance(raw, dict):
         raise UserError("alerts must hold rules by name, each with its `when` and `to`.")
     rules = []
@@ -63,7 +70,15 @@ def parse_alerts(raw: Any, folder: Path, cameras: Collection[str] = ()) -> tuple
         for camera in rules[-1].when.cameras:
             if camera not in cameras and (hint := suggestion(camera, cameras)):
                 log.warning("The alert %r is for the camera %r, which the file lacks.%s", name, camera, hint)
+        if attributes is not None and (mistake := unknown_attribute(rules[-1].when, attributes)):
+            log.warning("The alert %r may never be sent. In this file, no camera has %s", name, mistake)
     return tuple(rules)
+
+
+def unknown_attribute(condition: Condition, known: Collection[str]) -> str:
+    """Returns the end of a sentence about a wanted attribute that is not `known`, or "" if none is."""
+    unknown = (name for name, _ in condition.attributes if name not in known)
+    return next((f"the attribute {name!r}.{suggestion(name, known)}" for name in unknown), "")
 
 
 def write_condition(condition: Condition) -> dict[str, Any]:
@@ -73,6 +88,7 @@ def write_condition(condition: Condition) -> dict[str, Any]:
         "camera": condition.cameras,
         "name": condition.names,
         "classes": condition.classes,
+        "attributes": dict(condition.attributes),
         "direction": condition.directions,
         "hours": list(map(write_period, condition.hours)),
         "days": list(map(write_day, condition.days)),
@@ -146,6 +162,7 @@ def _parse_condition(raw: Any) -> Condition:
         cameras=each("camera", str, splits=False),
         names=each("name", str, splits=False),
         classes=each("classes", plain_label),
+        attributes=_parse_attributes(settings.get("attributes")),
         directions=each("direction", lambda text: _one_of(text, ("in", "out"))),
         hours=each("hours", read_period),
         days=tuple(sorted({day for days in each("days", read_days) for day in days})),
@@ -156,6 +173,23 @@ def _parse_condition(raw: Any) -> Condition:
         if settings.get(key) and field not in fields:
             raise UserError(f"`{key}` does not apply to {' or '.join(condition.types)} events.")
     return condition
+
+
+def _parse_attributes(raw: Any) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    if raw is None:
+        return ()
+    if not isinstance(raw, dict) or len(raw) > MAX_ATTRIBUTES:
+        raise UserError(f"attributes holds up to {MAX_ATTRIBUTES} names with values, as in {{helmet: [no]}}.")
+    return tuple((name.strip(), _parse_values(name, given)) for name, given in raw.items())
+
+
+def _parse_values(name: str, given: Any) -> tuple[str, ...]:
+    """Reads the values that an attribute may have. In a list, one may hold a comma."""
+    values = split_classes(given) if isinstance(given, str) else given if isinstance(given, list) else [given]
+    # JSON's false may stand for `no`, `off` or `false`.
+    if not values or not all(type(value) in (str, int) and plain_label(str(value)) for value in values):
+        raise UserError(f"the attribute {name!r} needs a value, or a list of them. Put each in quotes.")
+    return tuple(plain_label(str(value)) for value in values)
 
 
 def _read(subject: str, read: Callable[[Any], Value], given: Any) -> Value:

@@ -17,9 +17,9 @@ _TEXT = "tag:yaml.org,2002:str"
 
 
 class _Loader(yaml.CSafeLoader):
-    """A safe loader that keeps keys, and an `aspect`, as the text that was typed.
+    """A safe loader that keeps keys, an `aspect` and the attributes in an alert's `when` as they were typed.
 
-    A camera may be named `01` or `no`, and YAML 1.1 reads `16:9` as a number in base 60.
+    A camera or an attribute's value may be `01` or `no`, and YAML 1.1 reads `16:9` as a number in base 60.
     """
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
@@ -31,7 +31,23 @@ class _Loader(yaml.CSafeLoader):
                 key.tag = _TEXT
             if key.value.lower() == "aspect" and isinstance(value, yaml.ScalarNode) and ":" in value.value:
                 value.tag = _TEXT
+            if key.value.lower() == "when":
+                _keep_attribute_values(value)
         super().flatten_mapping(node)
+
+
+def _keep_attribute_values(when: yaml.Node) -> None:
+    for key, attributes in _entries(when):
+        if str(key.value).lower() not in ("attribute", "attributes"):
+            continue
+        for _, values in _entries(attributes):
+            for value in values.value if isinstance(values, yaml.SequenceNode) else [values]:
+                if isinstance(value, yaml.ScalarNode):
+                    value.tag = _TEXT
+
+
+def _entries(node: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
+    return node.value if isinstance(node, yaml.MappingNode) else []
 
 
 def read_yaml(path: Path) -> Any:

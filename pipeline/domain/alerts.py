@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tracklane.engines.manifest import plain_label
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.redaction import HIDDEN, URL
 from tracklane.pipeline.domain.sources import expand, fill_variables
@@ -55,6 +56,8 @@ class Condition(Struct, frozen=True, kw_only=True):
     classes: tuple[str, ...] = ()
     """Labels, as `plain_label` gives them."""
     directions: tuple[str, ...] = ()
+    attributes: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Each attribute's name, with its values as `plain_label` gives them."""
     hours: tuple[tuple[int, int], ...] = ()
     """The start and end of each period, in seconds after midnight. An earlier end is on the next day."""
     days: tuple[int, ...] = ()
@@ -74,12 +77,22 @@ class Condition(Struct, frozen=True, kw_only=True):
             # A type that is asked for by name is not ruled out by a field that it never has.
             if wanted and value not in wanted and not (value is None and self.types):
                 return False
+        if self.attributes and not self._has_attributes(event):
+            return False
         return not (self.hours or self.days) or self._is_active(self.local_time(event.time))
 
     def local_time(self, time: float) -> datetime:
         """Returns a Unix time as the clocks of the rule's time zone show it."""
         zone = ZoneInfo(self.time_zone) if self.time_zone else None
         return datetime.fromtimestamp(min(max(time, 0.0), _LAST_TIME), zone).astimezone(zone)
+
+    def _has_attributes(self, event: EventMessage) -> bool:
+        if event.type in self.types and "label" not in EVENT_FIELDS[event.type]:
+            return True
+        known = event.attributes or {}
+        return all(
+            name in known and plain_label(known[name].value) in wanted for name, wanted in self.attributes
+        )
 
     def _is_active(self, moment: datetime) -> bool:
         second = moment.hour * 3600 + moment.minute * 60 + moment.second

@@ -14,6 +14,7 @@ from tracklane.pipeline.domain.ground import KM_H_PER_M_S
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.domain.track_ids import short_id
+from tracklane.pipeline.outputs.attribute_text import attributes_text
 from tracklane.pipeline.outputs.canvas import Canvas, Colour
 from tracklane.pipeline.outputs.label_layout import Corners, LabelLayout, Place
 
@@ -24,6 +25,7 @@ _LINE_COLOUR = 60, 200, 255
 _ZONE_COLOUR = 255, 200, 90
 _IGNORED_COLOUR = 150, 150, 150
 _REJECTED_COLOUR = 190, 190, 190
+_MAX_VALUE_LENGTH = 24
 _TRAIL_SECONDS = 2.0
 _TRAIL_STEP_SECONDS = 0.1
 """The least time between a trail's corners. Each costs as much to draw as a box."""
@@ -139,10 +141,13 @@ def _wordings(item: TrackedObject) -> list[str]:
     if item.id is None:
         return [item.label]
     number = str(short_id(item.id))
-    if item.speed is None:
-        return [f"{item.label} {number}", number]
-    with_speed = f"{number}, {item.speed * KM_H_PER_M_S:.0f} km/h"
-    return [f"{item.label} {with_speed}", with_speed, number]
+    wordings = [number]
+    if item.speed is not None:
+        wordings.append(f"{number}, {item.speed * KM_H_PER_M_S:.0f} km/h")
+    wordings.append(f"{item.label} {wordings[-1]}")
+    if attributes := attributes_text(item.attributes, _MAX_VALUE_LENGTH):
+        wordings += [f"{each}, {attributes}" for each in wordings[-2:]]
+    return wordings[::-1]
 
 
 def _draw_shapes(canvas: Canvas, shapes: Shapes, captions: Captions) -> list[_Label]:

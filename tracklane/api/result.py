@@ -3,13 +3,14 @@
 import functools
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from tracklane.api.attribute_columns import attribute_columns
 from tracklane.pipeline.domain.cameras import Anchor
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Shapes
@@ -33,6 +34,7 @@ class Result:
         get_frame: Callable[[], Frame],
         annotate: Callable[[NDArray[np.uint8]], None],
         recent_images: deque[NDArray[np.uint8]],
+        attribute_names: Collection[str] = (),
     ) -> None:
         self.message = message
         """The frame's message, as `tracklane run` would publish it."""
@@ -51,6 +53,7 @@ class Result:
         # Only the camera's last few images are kept alive, or a list of results would fill the memory.
         self._image: weakref.ref[NDArray[np.uint8]] | None = None
         self._recent_images = recent_images
+        self._attribute_names = attribute_names
 
     def __repr__(self) -> str:
         return f"Result(frame={self.frame}, pts={self.pts}, objects={self.objects}, events={self.events})"
@@ -80,12 +83,13 @@ class Result:
     def to_supervision(self) -> "supervision.Detections":
         """Returns the objects as `supervision.Detections`. One without an ID has the `tracker_id` -1.
 
-        Its `data` has `class_name`, and `position` and `speed`, which are NaN where they are not known.
+        Its `data` has `class_name`, and `position` and `speed`, which are NaN where they are not known. Each
+        attribute adds `NAME_value` and `NAME_score`, which are "" and NaN where it is not known.
         """
         import supervision  # noqa: PLC0415  (It is optional, and needed only here.)
 
         objects = self.objects
-        return supervision.Detections(
+        detections = supervision.Detections(
             xyxy=np.array([each.box for each in objects], np.float32).reshape(-1, 4),
             confidence=np.array([each.score for each in objects], np.float32),
             class_id=np.array([each.class_id for each in objects], int),
@@ -98,6 +102,11 @@ class Result:
                 "speed": np.array([each.speed for each in objects], float),
             },
         )
+        columns = attribute_columns([each.attributes for each in objects], self._attribute_names)
+        for (value_name, values), (score_name, scores) in columns:
+            detections[value_name] = np.array([value or "" for value in values], str)
+            detections[score_name] = np.array(scores, float)
+        return detections
 
     def _convert(self, pixel_format: str, square_pixels: bool = False) -> NDArray[np.uint8]:
         frame = self._get_frame()
@@ -111,8 +120,10 @@ class Result:
 class ResultFactory:
     """Makes one camera's results in order, keeping the totals and the trails that `Result.plot` draws."""
 
-    def __init__(self, shapes: Shapes, anchor: Anchor | None = None) -> None:
-        self._shapes, self._anchor = shapes, anchor
+    def __init__(
+        self, shapes: Shapes, anchor: Anchor | None = None, attribute_names: Collection[str] = ()
+    ) -> None:
+        self._shapes, self._anchor, self._attribute_names = shapes, anchor, attribute_names
         self._recent_images = deque[NDArray[np.uint8]](maxlen=_RECENT_IMAGES)
         self._counts = CountCaptions(shapes)
         self._captions = self._counts.captions()
@@ -125,7 +136,7 @@ class ResultFactory:
             self._counts.add(events)
             self._captions = self._counts.captions()
         annotate = functools.partial(self._annotate, message, self._captions)
-        return Result(message, events, get_frame, annotate, self._recent_images)
+        return Result(message, events, get_frame, annotate, self._recent_images, self._attribute_names)
 
     def _annotate(self, message: FrameMessage, captions: Captions, picture: NDArray[np.uint8]) -> None:
         if message.frame < self._annotated_frame:  # The trails are of later frames.

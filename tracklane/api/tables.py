@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from tracklane.api.attribute_columns import attribute_columns
 from tracklane.pipeline.domain.messages import EventMessage, FrameMessage, TrackedObject
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def to_dataframe(
     """Returns a table with a row for each object in each frame, or with `events` a row for each event.
 
     `results` come from `track`, or from a `Client`'s `tracks` or `events`. They are read one at a time, so
-    the iterator can be passed as it is. IDs stay whole numbers, and are `<NA>` where there is none.
+    the iterator can be passed as it is. IDs stay whole numbers, and are `<NA>` where there is none. Each
+    attribute that occurs adds the columns `NAME_value` and `NAME_score`.
     """
     import pandas  # noqa: PLC0415  (It is optional, and needed only here.)
 
@@ -65,9 +67,13 @@ def to_dataframe(
     rows = itertools.chain.from_iterable(map(rows_of, results))
 
     def table_of(chunk: list[tuple[Any, ...]]) -> "pandas.DataFrame":
-        columns = zip(*chunk, strict=True) if chunk else [()] * len(types)
+        *columns, attributes = zip(*chunk, strict=True) if chunk else [()] * (len(types) + 1)
         typed = zip(types.items(), columns, strict=True)
-        return pandas.DataFrame({name: pandas.Series(values, dtype=dtype) for (name, dtype), values in typed})
+        table = {name: pandas.Series(values, dtype=dtype) for (name, dtype), values in typed}
+        for (value_name, values), (score_name, scores) in attribute_columns(attributes):
+            table[value_name] = pandas.Series(values, dtype="string")
+            table[score_name] = pandas.Series(scores, dtype="Float64")
+        return pandas.DataFrame(table)
 
     tables = [table_of(list(itertools.islice(rows, _ROWS_AT_ONCE)))]
     while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
@@ -89,6 +95,7 @@ def _object_rows(frame: "Result | FrameMessage | EventMessage") -> Iterator[tupl
             each.class_id,
             each.score,
             *_place_cells(each),
+            each.attributes,
         )
 
 
@@ -96,7 +103,7 @@ def _event_rows(result: "Result | FrameMessage | EventMessage") -> Iterator[tupl
     if isinstance(result, FrameMessage):
         raise TypeError("A frame's message holds no events. Pass the results of Client.events().")
     for event in [result] if isinstance(result, EventMessage) else result.events:
-        yield *(getattr(event, name) for name in _EVENT_FIELDS), *_place_cells(event)
+        yield *(getattr(event, name) for name in _EVENT_FIELDS), *_place_cells(event), event.attributes
 
 
 def _place_cells(item: TrackedObject | EventMessage) -> tuple[float | None, ...]:

@@ -9,6 +9,7 @@ from tracklane.pipeline.config.apprise_urls import load_service
 from tracklane.pipeline.domain.alerts import AlertRule, Destination
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.outputs.alerts.sender import Alert, Sender, SendFailed, failure_of_status
+from tracklane.pipeline.outputs.attribute_text import attributes_text
 
 _SENTENCES = {
     "track_started": "{label} appeared on {camera}",
@@ -54,10 +55,11 @@ class NotificationSender(Sender):
 
 def describe(event: EventMessage, rule: AlertRule) -> str:
     """Returns a sentence that says what happened, and when by the clocks of the rule's time zone."""
+    attributes = attributes_text(event.attributes)
     what = _SENTENCES.get(event.type, "{camera} reported {type}").format(
         type=event.type,
         camera=event.camera,
-        label=event.label,
+        label=f"{event.label} ({attributes})" if attributes else event.label,
         name=event.name,
         direction=event.direction,
         seconds=event.seconds or 0.0,

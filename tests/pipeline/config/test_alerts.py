@@ -6,6 +6,7 @@ from tests.support.alerts import event_of, rule_of
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.config.file import load_config
 from tracklane.pipeline.domain.alerts import destinations_of
+from tracklane.pipeline.domain.messages import Attribute
 
 TO = "to: 'https://hooks.example/hunter2'"
 
@@ -42,6 +43,11 @@ def test_settings_are_read_as_people_type_them(tmp_path):
         (f"when: {{camera: 01}}, {TO}", "Put it in quotes"),
         (f"when: {{type: zone_left, direction: in}}, {TO}", "does not apply to zone_left"),
         (f"when: {{clases: car}}, {TO}", "Did you mean 'classes'"),
+        (f"when: {{attributes: helmet}}, {TO}", "names with values"),
+        (f"when: {{attributes: {{helmet: no, unsure}}}}, {TO}", "'unsure' needs a value"),
+        (f"when: {{attributes: {{helmet: []}}}}, {TO}", "'helmet' needs a value"),
+        (f"when: {{attributes: {{helmet: {{value: no}}}}}}, {TO}", "'helmet' needs a value"),
+        (f"when: {{type: camera_offline, attributes: {{helmet: no}}}}, {TO}", "does not apply"),
         (f"cooldown: 5ms, {TO}", "such as 30s"),
         (f"secret: '', {TO}", "`secret` is empty"),
         (f"secret: '${{UNSET}}', {TO}", "UNSET is not set"),
@@ -79,6 +85,41 @@ def test_there_is_a_limit_on_destinations():
 def test_a_mistyped_camera_gets_a_warning(tmp_path, caplog):
     load(tmp_path, f"{{gate: {{when: {{camera: Dor}}, {TO}}}}}", "cameras: {door: 'rtsp://camera.example/a'}")
     assert "Did you mean 'door'" in caplog.text
+
+
+def test_an_attributes_values_are_the_text_that_was_typed(tmp_path):
+    values = "{helmet: [no, Off], vest: YES, plate: [0123, 1.50, 'A, B'], type: 'Mini_Bus, van'}"
+    (rule,) = load(tmp_path, f"{{gate: {{when: {{Attributes: {values}}}, {TO}}}}}")
+    assert dict(rule.when.attributes) == {
+        "helmet": ("no", "off"),
+        "vest": ("yes",),
+        "plate": ("0123", "1.50", "a, b"),
+        "type": ("mini bus", "van"),
+    }
+    with pytest.raises(UserError, match="in quotes"):
+        rule_of(when={"attributes": {"helmet": False}})
+
+
+def test_a_mistyped_attribute_gets_a_warning(tmp_path, caplog):
+    camera = "cameras: {door: {source: 'rtsp://camera.example/a', attributes: {helmet: {model: helmets}}}}"
+    load(tmp_path, f"{{gate: {{when: {{attributes: {{helmet: no}}}}, {TO}}}}}", camera)
+    assert not caplog.text
+    load(tmp_path, f"{{gate: {{when: {{attributes: {{helmit: no}}}}, {TO}}}}}", camera)
+    assert "no camera has the attribute 'helmit'. Did you mean 'helmet'" in caplog.text
+
+
+def test_an_event_must_have_every_attribute_that_is_asked_for():
+    def has(**values):
+        return matches(when, attributes={name: Attribute(each, 0.9) for name, each in values.items()} or None)
+
+    when = {
+        "type": ["zone_entered", "camera_offline"],
+        "attributes": {"helmet": "no", "axles": [2, "many_more"]},
+    }
+    assert has(helmet="No", axles="2") and has(helmet="no", axles="Many more", vest="yes")
+    assert not any([has(), has(helmet="no"), has(helmet="yes", axles="2"), has(helmet="no", axles="22")])
+    assert matches(when, type="camera_offline")
+    assert not matches({"attributes": when["attributes"]}, type="camera_offline")
 
 
 def test_each_destination_has_its_own_name_and_group():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tracklane.engines.boxes import shared_area
 from tracklane.engines.manifest import Size
-from tracklane.pipeline.domain.messages import FrameMessage, TrackedObject
+from tracklane.pipeline.domain.messages import Attribute, FrameMessage, TrackedObject
 from tracklane.pipeline.domain.shapes import Line, Shapes
 from tracklane.pipeline.outputs.canvas import BgrCanvas
 from tracklane.pipeline.outputs.drawing import Annotator
@@ -70,6 +70,16 @@ def test_a_label_shows_five_digits_of_the_id_and_any_speed():
 
     assert (car(63_387_664_012_345) == car(12_345)).all() and (car(12_345) != car(22_345)).any()
     assert (car(1, speed=10.0) != car(1, speed=20.0)).any()
+
+
+def test_a_label_shows_the_start_of_any_attributes_value():
+    def car(value):
+        return painted(
+            [TrackedObject(1, "car", 0.9, [20, 100, 90, 200], attributes={"a": Attribute(value, 1)})]
+        )
+
+    assert (car("van") != car("bus")).any() and (car("A\0B\nC\ud800") == car("A B C ")).all()
+    assert (car("x" * 30) == car("x" * 200)).all() and not car("x" * 200)[:, -50:].any()
 
 
 def test_a_stretched_picture_gets_stretched_boxes_and_lines():

@@ -9,8 +9,10 @@ from tracklane.pipeline.transport.saved_alerts import SavedAlerts
 
 def test_a_worker_puts_rules_back_into_an_emptied_redis_but_not_one_that_was_removed(client):
     page, worker = SavedAlerts(client), SavedAlerts(client)
-    assert page.save(rule_of(), None) and not page.save(rule_of(), None)
-    (rule,) = worker.rules().values()
+    saved = rule_of(when={"attributes": {"helmet": "no"}})
+    assert page.save(saved, None) and not page.save(rule_of(), None)
+    (rule,) = set(worker.rules().values())
+    assert rule.when == saved.when
     client.flushall()
     assert worker.rules() == SavedAlerts(client).rules() == {"gate": rule}
     page.remove(rule)

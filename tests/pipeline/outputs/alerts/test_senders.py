@@ -13,6 +13,7 @@ from tests.support.mqtt import Listener, mosquitto
 from tests.support.servers import certificate, free_port, wait_for
 from tests.support.webhooks import Webhook
 from tracklane.pipeline.domain.alerts import EVENT_FIELDS
+from tracklane.pipeline.domain.messages import Attribute
 from tracklane.pipeline.outputs.alerts import notification
 from tracklane.pipeline.outputs.alerts.opening import open_sender, send_test
 from tracklane.pipeline.outputs.alerts.sender import Alert, Refused, Rejected, SendFailed
@@ -65,6 +66,15 @@ def test_a_notification_is_a_sentence_in_which_names_stay_text(webhook):
         "cat entered &lt;b&gt;[a](b){0} on @everyone at 1970-01-01 09:00:00 JST."
     )
     assert notification._SENTENCES.keys() >= EVENT_FIELDS.keys()
+
+
+def test_a_notification_shows_attributes_as_text_on_one_line(webhook):
+    attributes = {"helmet": Attribute("no", 0.9), "text": Attribute("@all\n{0}", 0.5)}
+    destination = destination_of(f"json://127.0.0.1:{webhook.port}")
+    open_sender(destination).send(alert_of(label="person", name="yard", attributes=attributes))
+    assert webhook.events[0]["message"].startswith(
+        "person (helmet: no, text: @\N{ZERO WIDTH SPACE}all {0}) entered yard on door"
+    )
 
 
 def test_a_service_that_rejects_a_notification_is_told_from_one_that_is_down(webhook):
