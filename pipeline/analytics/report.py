@@ -11,6 +11,7 @@ from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.record import CameraRecord
 from tracklane.pipeline.analytics.spans import Spans
 from tracklane.pipeline.analytics.studies import Sample, Study
+from tracklane.pipeline.analytics.values import TrackValues, heading_of
 
 Cell = datetime | str | int | float | None
 NO_VIDEO = "No video was tracked in that time."
@@ -35,6 +36,16 @@ def period(times: Spans, intervals: Intervals) -> str:
     return f"from {intervals.shown(times.start / 1000)} to {intervals.shown(times.end / 1000)}"
 
 
+def notes_on_values(record: CameraRecord, times: Spans, intervals: Intervals, by: str) -> Iterator[str]:
+    """Yields a note if some of a camera's events have outlived the tracks that had their final values."""
+    runs = (run for run in record.runs if by in run.attributes)
+    if gone := Spans.union((run.trimmed_tracks - run.trimmed_events) & run.share for run in runs) & times:
+        yield (
+            f"{record.camera}: the tracks {period(gone, intervals)} are no longer kept, so objects then have "
+            f"the {by!r} that they had at their last event."
+        )
+
+
 class StudyReport:
     """A study's samples, grouped by camera, interval and series. An empty group has no row."""
 
@@ -44,12 +55,18 @@ class StudyReport:
         records: Iterable[tuple[CameraRecord, Spans]],
         intervals: Intervals,
         whole: bool,
+        by: str | None = None,
     ) -> None:
-        """Each record comes with the times to report. With `whole`, those are one interval."""
-        self.text_headings = "start", "camera", *study.TEXT_HEADINGS
+        """Each record comes with the times to report. With `whole`, those are one interval.
+
+        With `by`, each value of that attribute has its own rows.
+        """
+        self.text_headings: tuple[str, ...] = "start", "camera", *study.TEXT_HEADINGS
         self.number_headings = "count", *study.NUMBER_HEADINGS
+        if by is not None:
+            self.text_headings += (heading_of(by, self.text_headings + self.number_headings),)
         self.notes: list[str] = []
-        self._study, self._intervals, self._whole = study, intervals, whole
+        self._study, self._intervals, self._whole, self._by = study, intervals, whole, by
         self._rows: list[tuple[Cell, ...]] = []
         self._is_trimmed = has_video = False
         samples = []
@@ -74,11 +91,15 @@ class StudyReport:
         for run in record.runs:
             if counted := run.extent & run.share & times:
                 found = list(run.source.samples(run, counted, self._study))
+                if self._by is not None:
+                    found = _with_values(found, run.source.values(run, counted, self._by))
                 is_counted = counted.contains(np.rint([1000 * each.time for each in found]).astype(np.int64))
                 samples += (each for each, counts in zip(found, is_counted.tolist(), strict=True) if counts)
         samples = self._study.chosen(samples)
         self._rows += self._grouped(record, samples, (record.watched & times).start / 1000)
         self.notes += record.notes({shape for each in samples for shape in each.shapes}, self._intervals)
+        if self._by is not None:
+            self.notes += notes_on_values(record, times, self._intervals, self._by)
         return samples
 
     def _trimmed(self, record: CameraRecord, times: Spans) -> Spans:
@@ -113,7 +134,7 @@ class StudyReport:
     ) -> Iterator[tuple[Cell, ...]]:
         first = int(min(first_watched, min((each.time for each in samples), default=0)))
         groups = defaultdict[tuple[int, tuple[str, ...]], list[float | None]](list)
-        for time, shapes, cells, value in samples:
+        for time, _, shapes, cells, value in samples:
             if cells is not None:
                 start = first if self._whole else self._intervals.start_of(time)
                 groups[start, (*map(record.names.__getitem__, shapes), *cells)].append(value)
@@ -121,3 +142,7 @@ class StudyReport:
             measured = sorted(value for value in values if value is not None)
             numbers = len(values), *self._study.statistics(measured)
             yield self._intervals.local(start), record.camera, *series, *numbers
+
+
+def _with_values(samples: Iterable[Sample], values: TrackValues) -> list[Sample]:
+    return [each._replace(cells=each.cells and (*each.cells, values[each.track])) for each in samples]

@@ -3,7 +3,7 @@
 Times are Unix milliseconds.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.spans import Spans, Times
 from tracklane.pipeline.analytics.studies import Sample, Study
+from tracklane.pipeline.analytics.values import TrackValues
 from tracklane.pipeline.domain.journal import ShapeId
 
 Points = Sequence[Sequence[float]]
@@ -25,6 +26,8 @@ class Sums(NamedTuple):
     times: Times
     inward: Times
     outward: Times
+    value: str = ""
+    """That of the attribute by which the report is grouped, if it is."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -42,6 +45,8 @@ class Run:
     event_footage: str = ""
     """What `footage` would be if the run were known only from its events."""
     size: tuple[int, int] | None = None
+    attributes: Collection[str] = ()
+    """The names of those that its events have had. It may be empty unless the report is grouped by one."""
     layouts: dict[frozenset[ShapeId], Spans]
     """When it was watched with each set of shapes."""
     extent: Spans
@@ -72,11 +77,16 @@ class Source(Protocol):
     def shapes(self, camera: str) -> Mapping[ShapeId, Points | None]:
         """Returns each line and zone that a camera has had, oldest first, with its points if it has them."""
 
-    def sums(self, runs: Sequence[Run], times: Spans, intervals: Intervals) -> tuple[list[Sums], Spans]:
+    def sums(
+        self, runs: Sequence[Run], times: Spans, intervals: Intervals, by: str | None
+    ) -> tuple[list[Sums], Spans]:
         """Returns the counts of some runs at these times, and the times for which it needed their events.
 
-        Several threads may call it at once.
+        With `by`, each value of that attribute has its own. Several threads may call it at once.
         """
+
+    def values(self, run: Run, times: Spans, attribute: str) -> TrackValues:
+        """Returns an attribute's value for each of a run's tracks that had an event at these times."""
 
     def samples(self, run: Run, times: Spans, study: type[Study]) -> Iterable[Sample]:
         """Returns a study's samples from a run: all that belong to these times, and perhaps others."""

@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     """One thing that a study counts: a movement, a crossing or a visit."""
 
     time: float
+    track: int | None
     shapes: tuple[ShapeId, ...]
     """The lines or zone whose names follow the camera's in its row."""
     cells: tuple[str, ...] | None
@@ -98,10 +99,10 @@ class Routes(Study):
                 journey.last_time, journey.last_line = event.time, line
 
     def samples(self) -> Iterable[Sample]:
-        for each in self._journeys.values():
+        for track, each in self._journeys.items():
             if each.first_line and each.last_line:
                 cells = _cells(each.label) if each.crossings > 1 else None
-                yield Sample(each.first_time, (each.first_line, each.last_line), cells)
+                yield Sample(each.first_time, track, (each.first_line, each.last_line), cells)
 
     @staticmethod
     def notes(samples: Sequence[Sample]) -> list[str]:
@@ -133,7 +134,7 @@ class Speeds(Study):
                 self._unmeasured[event.id].append(len(self._samples))
             line = _shape("line", event.name or "", revision)
             self._samples.append(
-                Sample(event.time, (line,), _cells(event.label, event.direction), event.speed)
+                Sample(event.time, event.id, (line,), _cells(event.label, event.direction), event.speed)
             )
         if event.speed is not None:
             for index in self._unmeasured.pop(event.id, ()):
@@ -142,7 +143,9 @@ class Speeds(Study):
         if event.type == "track_ended":
             self._unmeasured.pop(event.id, None)
             if event.position is not None:
-                self._samples.append(Sample(event.time, (), _cells(None, event.label, None), event.speed))
+                self._samples.append(
+                    Sample(event.time, event.id, (), _cells(None, event.label, None), event.speed)
+                )
 
     def samples(self) -> Iterable[Sample]:
         return self._samples
@@ -178,7 +181,7 @@ class Dwell(Study):
     def add(self, event: EventMessage, revision: int = UNKNOWN_REVISION) -> None:
         if event.seconds is not None:
             zone = _shape("zone", event.name or "", revision)
-            self._visits.append(Sample(event.time, (zone,), _cells(event.label), event.seconds))
+            self._visits.append(Sample(event.time, event.id, (zone,), _cells(event.label), event.seconds))
 
     def samples(self) -> Iterable[Sample]:
         return self._visits

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.record import CameraRecord
-from tracklane.pipeline.analytics.report import NO_VIDEO, Cell, period
+from tracklane.pipeline.analytics.report import NO_VIDEO, Cell, notes_on_values, period
 from tracklane.pipeline.analytics.runs import Run, Source, Sums
 from tracklane.pipeline.analytics.spans import Spans, Times
+from tracklane.pipeline.analytics.values import NOT_KEPT, heading_of
 from tracklane.pipeline.domain.journal import ShapeId
 
 MAX_ROWS = 10_000_000
@@ -36,6 +37,8 @@ class Series(NamedTuple):
     kind: str
     name: str
     label: str
+    value: str = ""
+    """See `Sums.value`."""
 
 
 class CameraCounts(NamedTuple):
@@ -62,8 +65,13 @@ class Tally:
     text_headings: tuple[str, ...] = "start", "camera", "kind", "name", "label"
     number_headings: tuple[str, ...] = "in", "out", "coverage"
 
-    def __init__(self, records: Sequence[CameraRecord], times: Spans, intervals: Intervals) -> None:
-        self.intervals = intervals
+    def __init__(
+        self, records: Sequence[CameraRecord], times: Spans, intervals: Intervals, by: str | None = None
+    ) -> None:
+        """With `by`, each value of that attribute has its own rows."""
+        if by is not None:
+            self.text_headings += (heading_of(by, self.text_headings + self.number_headings),)
+        self.intervals, self.by = intervals, by
         self.cameras: list[CameraCounts] = []
         self.notes: list[str] = []
         self._times = times
@@ -90,7 +98,17 @@ class Tally:
                     None if side[at] == EMPTY else int(side[at]) for side in (each.inward, each.outward)
                 )
                 start = self.intervals.local(each.starts[at[0]] / 1000)
-                yield start, each.camera, *each.series[at[1]], *counts, each.coverage[at] / FULL_COVERAGE
+                yield (
+                    start,
+                    each.camera,
+                    *self.cells(each.series[at[1]]),
+                    *counts,
+                    each.coverage[at] / FULL_COVERAGE,
+                )
+
+    def cells(self, series: Series) -> tuple[str, ...]:
+        """Returns the text that follows the camera in a series' rows."""
+        return series[:-1] if self.by is None else series
 
     def _add(self, record: CameraRecord, sums: list[Sums], trimmed: Spans) -> None:
         if trimmed:
@@ -102,7 +120,7 @@ class Tally:
         shapes = {each.shape for each in sums}
         shapes |= {shape for shape, watched in record.watched_with.items() if watched & self._times}
         shapes = shapes or set(record.current_shapes)
-        series = {Series(each.shape.kind, record.names[each.shape], each.label) for each in sums}
+        series = {_series_of(record, each) for each in sums}
         counted = {each[:2] for each in series}
         series |= {
             Series(*each, "") for each in {(each.kind, record.names[each]) for each in shapes} - counted
@@ -115,6 +133,7 @@ class Tally:
             self.cameras.append(self._counts(record, stretches, sorted(series), sums, trimmed))
             self.notes += record.notes(shapes, self.intervals)
             self.notes += self._gap_notes(record, stretches)
+            self.notes += self._notes_on_values(record, series)
 
     def _sums(self, records: Sequence[CameraRecord]) -> list[tuple[CameraRecord, list[Sums], Spans]]:
         """Returns each camera with its counts, and the times for which they have been trimmed."""
@@ -125,7 +144,7 @@ class Tally:
         sums, trimmed = defaultdict[str, list[Sums]](list), defaultdict[str, list[Spans]](list)
         for (source, share), runs in alike.items():
             if times := share & self._times:
-                found, from_events = source.sums(runs, times, self.intervals)
+                found, from_events = source.sums(runs, times, self.intervals, self.by)
                 for each in found:
                     sums[each.camera].append(each)
                 for run in runs:
@@ -134,6 +153,23 @@ class Tally:
                             (run.trimmed_events & from_events | run.trimmed_counts) & times
                         )
         return [(each, sums[each.camera], Spans.union(trimmed[each.camera])) for each in records]
+
+    def _without_values(self, record: CameraRecord) -> Spans:
+        """Returns the times whose counts have outlived the events that had their attribute."""
+        runs = (run for run in record.runs if self.by in run.attributes)
+        return (
+            Spans.union((run.trimmed_events - run.trimmed_counts) & run.share for run in runs) & self._times
+        )
+
+    def _notes_on_values(self, record: CameraRecord, series: Iterable[Series]) -> Iterator[str]:
+        if self.by is None:
+            return
+        yield from notes_on_values(record, self._times, self.intervals, self.by)
+        if any(each.value == NOT_KEPT for each in series):
+            yield (
+                f"{record.camera}: the events {period(self._without_values(record), self.intervals)} are no "
+                f"longer kept, so what was counted then has {NOT_KEPT} as its {self.by!r}."
+            )
 
     def _advice(self, record: CameraRecord) -> str:
         if any(run.trimmed_counts & self._times for run in record.runs):
@@ -163,7 +199,7 @@ class Tally:
         inward, outward, coverage = np.zeros((3, len(starts), len(series)), np.int64)
         column_of = {each: column for column, each in enumerate(series)}
         for each in sums:
-            column = column_of[Series(each.shape.kind, record.names[each.shape], each.label)]
+            column = column_of[_series_of(record, each)]
             rows = np.searchsorted(starts, each.times, side="right") - 1
             for totals, counts in (inward, each.inward), (outward, each.outward):
                 totals[:, column] += np.bincount(rows, counts, len(starts)).astype(np.int64)
@@ -185,6 +221,11 @@ class Tally:
             if name != forms[kind, name][0].name:
                 has_row[:, columns] = was_in_use[:, None]
         is_known[trimmed.overlap(starts, ends) > 0] = False
+        if any(is_outlived := [each.value == NOT_KEPT for each in series]):
+            # A zero would claim that none had the value, when some may have.
+            is_lost = self._without_values(record).overlap(starts, ends) > 0
+            is_known[np.outer(is_lost, np.logical_not(is_outlived)) & (inward + outward == 0)] = False
+            has_row[np.outer(~is_lost, is_outlived) & (inward + outward == 0)] = False
         inward[~is_known] = outward[~is_known] = EMPTY
         return CameraCounts(record.camera, starts, ends, series, inward, outward, coverage, has_row, shares)
 
@@ -196,3 +237,7 @@ class Tally:
             starts += within
             ends += [*within[1:], self.intervals.end_of(within[-1])]
         return 1000 * np.array(starts), 1000 * np.array(ends)
+
+
+def _series_of(record: CameraRecord, sums: Sums) -> Series:
+    return Series(sums.shape.kind, record.names[sums.shape], sums.label, sums.value)

@@ -2,11 +2,12 @@
 
 import itertools
 
+import numpy as np
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from tracklane.pipeline.domain.cameras import STATE_FORMAT, run_name
-from tracklane.pipeline.domain.journal import JournalEntry, Span, identified
+from tracklane.pipeline.domain.journal import Appearance, JournalEntry, Span, identified
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.shapes import Shapes
 from tracklane.pipeline.outputs.history import schema
@@ -46,6 +47,14 @@ class FakeRun:
             events=[*map(self.event, crossings), *events],
             **self._fields | fields,
         )
+
+
+def crop_of(track, vector, time=NOON, **fields):
+    """An appearance whose vector points the way of `vector`. Its picture is its frame's number, as text."""
+    unit = np.asarray(vector) / np.linalg.norm(vector)
+    fields = {"label": "person", "frame": 0, "quality": 1.0, "space": "test", "model": ""} | fields
+    fields.setdefault("picture", b"%d" % fields["frame"])
+    return Appearance(id=track, time=time, vector=unit.astype("<f2").tobytes(), **fields)
 
 
 def store(history, *entries, camera="door"):

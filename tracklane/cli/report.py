@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from tracklane.cli import options
+from tracklane.cli import history_options, options
 from tracklane.pipeline.analytics.intervals import parse_length
 from tracklane.pipeline.analytics.report import Report
 from tracklane.pipeline.analytics.studies import STUDIES, Routes
-from tracklane.pipeline.domain.outputs import OFF, history_location
-from tracklane.pipeline.domain.time_zones import parse_time_zone
+from tracklane.pipeline.domain.outputs import OFF
 from tracklane.pipeline.outputs.reports.request import Request, parse_period
 from tracklane.pipeline.outputs.reports.sources import Sources
 from tracklane.pipeline.outputs.reports.text import table_cells, write_csv
@@ -22,25 +20,20 @@ from tracklane.pipeline.outputs.reports.text import table_cells, write_csv
 
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[DIR|FILE]...")
-@click.option("--camera", "names", multiple=True, metavar="NAME", help="Only this camera. May be repeated.")
+@history_options.cameras
 @click.option("--routes", is_flag=True, help="Count the movements from line to line.")
 @click.option("--speeds", is_flag=True, help="Give the median and 85th percentile speed at each line.")
 @click.option("--dwell", is_flag=True, help="Give the waiting times in each zone.")
+@click.option("--by", metavar="ATTRIBUTE", help="Give each value of this attribute its own rows.")
 @click.option(
     "--every",
     type=parse_length,
     metavar="LENGTH",
     help="Such as 15m or 1d.  [default: 1h for counts, and otherwise the whole period]",
 )
-@click.option(
-    "--tz",
-    "zone",
-    type=parse_time_zone,
-    metavar="ZONE",
-    help="Such as Europe/Paris.  [default: this machine's]",
-)
-@click.option("--since", metavar="TIME", help="From this on: a day or time, today, yesterday, 7d or 12h.")
-@click.option("--until", metavar="TIME", help="Up to this, but without it.")
+@history_options.zone
+@history_options.since
+@history_options.until
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV instead of a table.")
 @click.option(
     "--html",
@@ -60,6 +53,7 @@ from tracklane.pipeline.outputs.reports.text import table_cells, write_csv
 @options.pipeline
 def report(
     names: tuple[str, ...],
+    by: str | None,
     every: int | None,
     zone: tzinfo | None,
     since: str | None,
@@ -85,7 +79,7 @@ def report(
         studies = list(dict.fromkeys([Routes, *studies]))
     now = time.time()
     times = parse_period(since, until, zone, now)
-    request = Request(cameras=names, times=times, studies=studies, zone=zone, now=now)
+    request = Request(cameras=names, times=times, studies=studies, by=by, zone=zone, now=now)
     with Sources(request) as sources:
         _add_sources(sources, **others)
         records = request.records(sources.opened)
@@ -119,13 +113,7 @@ def _add_sources(
     state_dir: Path,
 ) -> None:
     """Adds what the options name. Each import here is slow, and most reports need few of them."""
-    if paths and click.get_current_context().get_parameter_source("history") is ParameterSource.ENVIRONMENT:
-        history = None
-    location = history_location(history) if history else None
-    if config and not history:
-        from tracklane.pipeline.config.file import load_config  # noqa: PLC0415
-
-        location = load_config(config).history.url
+    location = history_options.named_history(history, config, has_paths=bool(paths))
     if location and location != OFF:
         sources.add_history(location)
     if paths:

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, Row, Select, Table, bindparam, func, select
 from tracklane.pipeline.analytics.spans import Spans
 from tracklane.pipeline.domain.messages import SCHEMA, EventMessage
 from tracklane.pipeline.outputs.history import schema
+from tracklane.pipeline.outputs.history.database import stored_columns
 from tracklane.pipeline.outputs.history.reading import read_shapes
-from tracklane.pipeline.outputs.history.rows import milliseconds, number_of, unpack_box
+from tracklane.pipeline.outputs.history.rows import attributes_in, milliseconds, number_of, unpack_box
 
 NOT_WATCHED = "not_watched"
 """The type of a row that stands for a gap in a live camera's video. Its time is the gap's end."""
@@ -81,7 +82,7 @@ class Page:
         # A recording's times may lie in the future, so only live runs are sure to have few recent events.
         reads = [(live, recent, last), *(([run], 0, recent - 1) for run in live)]
         reads += [([run.id], 0, last) for run in runs.values() if not run.live]
-        for query in self._queries(names):
+        for query in self._queries(connection, names):
             for some, first, until in reads:
                 if (start := max(first, self._start)) <= until and some:
                     # Each run may have an event at the very place where the page begins, and where it ends.
@@ -97,18 +98,18 @@ class Page:
         is_full = len(self.events) == self._count
         return Place.of(self.events[-1]).time_ms if is_full else self._selection.times.start
 
-    def _queries(self, names: dict[int, str]) -> Iterator[Select[Any]]:
+    def _queries(self, connection: Connection, names: dict[int, str]) -> Iterator[Select[Any]]:
         selection, events = self._selection, schema.events
         if types := set(selection.types) - {TRACK_ENDED, NOT_WATCHED}:
-            query = self._newest_in(events).where(events.c.type.in_(types))
+            query = self._newest_in(connection, events).where(events.c.type.in_(types))
             shapes = [row for row, name in names.items() if name == selection.name]
             yield query.where(events.c.shape.in_(shapes)) if selection.name else query
         if TRACK_ENDED in selection.types and not selection.name:
-            yield self._newest_in(schema.tracks)
+            yield self._newest_in(connection, schema.tracks)
 
-    def _newest_in(self, table: Table) -> Select[Any]:
+    def _newest_in(self, connection: Connection, table: Table) -> Select[Any]:
         c, before = table.c, self._selection.before
-        query = select(table).where(
+        query = select(*stored_columns(connection, table)).where(
             c.run.in_(bindparam("runs", expanding=True)),
             c.time_ms.between(bindparam("first"), bindparam("last")),
         )
@@ -149,6 +150,7 @@ def _event_of(row: Row[Any], run: Row[Any], names: dict[int, str]) -> EventMessa
         seconds=columns.get("seconds"),
         speed=row.speed,
         box=unpack_box(box) if box else None,
+        attributes=attributes_in(row.attributes),
         **details,
     )
 

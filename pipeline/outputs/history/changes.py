@@ -5,9 +5,17 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, exists
 
+from tracklane.pipeline.outputs.history.appearances import erase_appearances
 from tracklane.pipeline.outputs.history.database import insert
 from tracklane.pipeline.outputs.history.rows import COUNTED_COLUMNS, Row, count_rows
-from tracklane.pipeline.outputs.history.schema import COUNT_SECONDS, counts, events, tracks, watched
+from tracklane.pipeline.outputs.history.schema import (
+    COUNT_SECONDS,
+    appearances,
+    counts,
+    events,
+    tracks,
+    watched,
+)
 
 _COUNTED = [events.c[name] for name in COUNTED_COLUMNS]
 
@@ -69,17 +77,18 @@ def erase_span(connection: Connection, run: int, start_ms: int, end_ms: int) -> 
 
 
 def erase_numbers(connection: Connection, run: int, after: int, before: int) -> None:
-    """Removes a run's events and tracks that have a number between these two."""
+    """Removes a run's events, tracks and appearances that have a number between these two."""
     _erase(connection, run, "number", after + 1, before)
 
 
 def _erase(connection: Connection, run: int, column: str, low: int, high: int) -> None:
-    """Removes and uncounts a run's events, and removes its tracks, where `low <= column < high`."""
+    """Removes and uncounts a run's events, tracks and appearances where `low <= column < high`."""
 
     def chosen(table: Table) -> ColumnElement[bool]:
         return (table.c.run == run) & (table.c[column] >= low) & (table.c[column] < high)
 
     connection.execute(tracks.delete().where(chosen(tracks)))
+    erase_appearances(connection, run, chosen(appearances))
     erased: Iterable[Sequence[Any]] = connection.execute(
         events.delete().where(chosen(events)).returning(*_COUNTED)
     )

@@ -12,6 +12,7 @@ import sqlalchemy
 from sqlalchemy import (
     URL,
     Column,
+    ColumnElement,
     Connection,
     MetaData,
     NullPool,
@@ -20,6 +21,7 @@ from sqlalchemy import (
     Table,
     event,
     func,
+    null,
     select,
 )
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -34,7 +36,8 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 _BUSY_SECONDS = 30
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 30}
-_SCHEMA_LOCK = 0x7472_6163_6B
+_SCHEMA_LOCK, _CAMERA_LOCKS = 0x7472_6163_6B, 0x746C
+_BINARY_FORMAT = 1
 _versions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
 
@@ -71,23 +74,27 @@ class History:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
-        """Gives a connection that sees one state throughout. It creates nothing, but migrates what is old."""
+        """Gives a connection that sees one state throughout. It changes nothing, so the format may be old."""
         if self.is_sqlite and self._location != IN_MEMORY and not Path(self._location).is_file():
             raise HistoryUnavailable(f"There is no history at {self.shown}.")
         with self._explaining("read"):
-            self._prepare(may_create=self._location == IN_MEMORY)
+            if self._location == IN_MEMORY:
+                self._prepare()
             with self._engine.connect() as connection:
                 if self.is_sqlite:
                     connection.exec_driver_sql("BEGIN")
                 else:
                     connection.execution_options(isolation_level="REPEATABLE READ")
+                if (found := _revision_in(connection)) is None:
+                    raise HistoryUnavailable(f"There is no history at {self.shown}.")
+                connection.execution_options(history_format=self._checked(found))
                 yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
         """Gives a connection whose changes are all on disk at the end of the block, or else all undone."""
         with self._explaining("write"):
-            self._prepare(may_create=True)
+            self._prepare()
             with self._transaction() as connection:
                 yield connection
 
@@ -109,16 +116,14 @@ class History:
                 cause = cause.replace(password, redaction.HIDDEN)
             raise HistoryUnavailable(f"Cannot {verb} the history at {self.shown}: {cause}.") from None
 
-    def _prepare(self, may_create: bool) -> None:
-        """Brings the tables to this release's format."""
+    def _prepare(self) -> None:
+        """Creates the tables, or brings them to this release's format."""
         if self._is_prepared:
             return
-        if may_create and self.is_sqlite and self._location != IN_MEMORY:
+        if self.is_sqlite and self._location != IN_MEMORY:
             _create_file(Path(self._location))
         with self._engine.connect() as connection:
             found = _revision_in(connection)
-        if found is None and not may_create:
-            raise HistoryUnavailable(f"There is no history at {self.shown}.")
         if found != schema.REVISION:
             with self._transaction() as connection:
                 if not self.is_sqlite:  # Several workers may start at once.
@@ -132,13 +137,17 @@ class History:
             schema.metadata.create_all(connection, checkfirst=False)
             _versions.create(connection)
             connection.execute(_versions.insert().values(version_num=schema.REVISION))
-        elif not found.isdecimal() or int(found) > int(schema.REVISION):
+        elif self._checked(found) != int(schema.REVISION):
+            upgrade(connection)
+
+    def _checked(self, found: str) -> int:
+        """Returns the number of a stored format, if this release knows it."""
+        if not found.isdecimal() or int(found) > int(schema.REVISION):
             raise HistoryUnavailable(
                 f"The history at {self.shown} has format {found}, and this release reads up to "
                 f"{schema.REVISION}. Upgrade Tracklane."
             )
-        elif found != schema.REVISION:
-            upgrade(connection)
+        return int(found)
 
 
 def is_url(location: str) -> bool:
@@ -153,6 +162,23 @@ def upgrade(connection: Connection) -> None:
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(settings, "head")
+
+
+def is_stored(connection: Connection, part: Table | Column[Any]) -> bool:
+    """Returns whether the history's format has a table or column."""
+    found = connection.get_execution_options().get("history_format", schema.REVISION)
+    return bool(part.info.get("since", 1) <= int(found))
+
+
+def stored_columns(connection: Connection, table: Table) -> list[ColumnElement[Any]]:
+    """Returns a table's columns for a SELECT. Those that the history's format lacks are null."""
+    return [each if is_stored(connection, each) else null().label(each.name) for each in table.c]
+
+
+def lock_camera(connection: Connection, camera: str) -> None:
+    """Waits until no other transaction is changing a camera's rows. SQLite has one writer anyway."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_CAMERA_LOCKS, func.hashtext(camera))))
 
 
 def insert(connection: Connection, table: Table) -> Any:
@@ -206,4 +232,12 @@ def _postgresql_engine(location: str) -> sqlalchemy.Engine:
             "postgresql://USER:PASSWORD@HOST/DATABASE. For SQLite, give a file's path."
         )
     timeouts = {name: value for name, value in _POSTGRESQL_TIMEOUTS.items() if name not in url.query}
-    return sqlalchemy.create_engine(url.set(drivername="postgresql+psycopg"), connect_args=timeouts)
+    engine = sqlalchemy.create_engine(url.set(drivername="postgresql+psycopg"), connect_args=timeouts)
+
+    @event.listens_for(engine, "before_cursor_execute", named=True)
+    def choose_format(cursor: Any, context: Any, **_: object) -> None:
+        """Lets a query ask for `binary` results. Bytes would otherwise come as hexadecimal text."""
+        if context and context.execution_options.get("binary"):
+            cursor.format = _BINARY_FORMAT
+
+    return engine

@@ -11,10 +11,10 @@ from sqlalchemy import Connection, select
 from tracklane.pipeline.domain.cameras import MIN_FPS, STATE_FORMAT
 from tracklane.pipeline.domain.journal import JournalEntry, Span
 from tracklane.pipeline.domain.messages import EventMessage
-from tracklane.pipeline.outputs.history.database import History
+from tracklane.pipeline.outputs.history.database import History, lock_camera
 from tracklane.pipeline.outputs.history.rows import number_of
 from tracklane.pipeline.outputs.history.schema import runs
-from tracklane.pipeline.outputs.history.writer import lock_camera, store_entries
+from tracklane.pipeline.outputs.history.writer import store_entries
 
 _EVENTS_PER_WRITE = 10_000
 _UNWATCHED_AFTER = "camera_offline", "camera_degraded", "source_ended"

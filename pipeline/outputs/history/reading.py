@@ -22,16 +22,16 @@ from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.runs import Points, Run, Sums, began_ms
 from tracklane.pipeline.analytics.spans import Spans
 from tracklane.pipeline.analytics.studies import Sample, Study
+from tracklane.pipeline.analytics.values import NO_VALUE, NOT_KEPT, TrackValues
 from tracklane.pipeline.domain.journal import UNKNOWN_REVISION, ShapeId
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.outputs.history import schema
-from tracklane.pipeline.outputs.history.schema import UNKNOWN_LAYOUT, events, tracks
+from tracklane.pipeline.outputs.history.by_attribute import ROWS_PER_FETCH, sums_by_value, track_values
+from tracklane.pipeline.outputs.history.database import stored_columns
+from tracklane.pipeline.outputs.history.schema import TRACK_MS, UNKNOWN_LAYOUT, events, tracks
 from tracklane.pipeline.outputs.history.sums import QUARTER_MS, SumReader
 
 _DAY_MS = 86_400_000
-_TRACK_MS = _DAY_MS
-"""How far before and after a study's times the events of its tracks are looked for."""
-_ROWS_PER_FETCH = 10_000
 _NO_SHAPE = ShapeId("line", "", UNKNOWN_REVISION)
 
 
@@ -55,20 +55,51 @@ class HistorySource:
         for row in connection.execute(select(*schema.shapes.c["id", "points"]).order_by(schema.shapes.c.id)):
             camera, shape = self._shapes[row.id]
             self._points[camera][shape] = row.points
+        self._events_from: dict[int, int] = {}
+        """The time before which retention has deleted a run's events, or 0, by the run's row."""
         self._ids = dict(self._read_runs())
         self.runs = list(self._ids)
 
     def shapes(self, camera: str) -> Mapping[ShapeId, Points | None]:
         return self._points[camera]
 
-    def sums(self, runs: Sequence[Run], times: Spans, intervals: Intervals) -> tuple[list[Sums], Spans]:
+    def sums(
+        self, runs: Sequence[Run], times: Spans, intervals: Intervals, by: str | None
+    ) -> tuple[list[Sums], Spans]:
+        if by is None:
+            return self._plain_sums(runs, times, intervals)
+        found, from_events = self._plain_sums(
+            [run for run in runs if by not in run.attributes], times, intervals
+        )
+        found = [each._replace(value=NO_VALUE) for each in found]
+        for run in (each for each in runs if by in each.attributes):
+            row = self._ids[run]
+            mark = self._events_from[row]
+            gone = times & Spans.between(end=mark) if mark else Spans()
+            if gone:
+                outlived, needed = self._plain_sums([run], gone, intervals)
+                found += (each._replace(value=NOT_KEPT) for each in outlived)
+                from_events |= needed
+            with self._lock:
+                read = sums_by_value(self._connection, row, (times - gone) & run.extent, intervals, by)
+                found += (Sums(*self._shapes[each.shape], *each[1:]) for each in read)
+        return found, from_events
+
+    def values(self, run: Run, times: Spans, attribute: str) -> TrackValues:
+        if attribute not in run.attributes:
+            return TrackValues(attribute)
+        return track_values(self._connection, self._ids[run], times.start, times.end, attribute)
+
+    def _plain_sums(
+        self, runs: Sequence[Run], times: Spans, intervals: Intervals
+    ) -> tuple[list[Sums], Spans]:
         read = SumReader(self._fetch_one, self._shapes, [self._ids[run] for run in runs], times, intervals)
         needs_events = 1000 * intervals.seconds % QUARTER_MS != 0
         return read.sums, times if needs_events else read.from_events
 
     def samples(self, run: Run, times: Spans, study: type[Study]) -> Iterable[Sample]:
         made = study()
-        query = self._events_of(run, times, study.TYPES).execution_options(yield_per=_ROWS_PER_FETCH)
+        query = self._events_of(run, times, study.TYPES).execution_options(yield_per=ROWS_PER_FETCH)
         for (
             _,
             time_ms,
@@ -109,7 +140,7 @@ class HistorySource:
         active = select(events.c.track).where(self._within(events, run, times.start, times.end), is_chosen)
 
         def is_wanted(table: Table) -> ColumnElement[bool]:
-            is_near = self._within(table, run, times.start - _TRACK_MS, times.end + _TRACK_MS)
+            is_near = self._within(table, run, times.start - TRACK_MS, times.end + TRACK_MS)
             is_inside: ColumnElement[bool] = table.c.time_ms.between(times.start, times.end - 1)
             if table is tracks:  # Most tracks cross nothing, and only their speed could matter.
                 is_inside &= tracks.c.on_ground
@@ -138,7 +169,7 @@ class HistorySource:
             for table in (events, tracks)
             for limit in (func.min, func.max)
         )
-        for row in self._connection.execute(select(schema.runs, *limits)):
+        for row in self._connection.execute(select(*stored_columns(self._connection, schema.runs), *limits)):
             imported = (each for each in self._points[row.camera] if each.revision == UNKNOWN_REVISION)
             layouts = defaultdict[frozenset[ShapeId], Spans](Spans)
             for layout, watched in spans[row.id].items():
@@ -146,6 +177,7 @@ class HistorySource:
                     watched
                 )
             stored = Spans((time, time + 1) for time in row[-4:] if time is not None)
+            self._events_from[row.id] = row.events_from_ms
             yield self._run(row, layouts, Spans.union([stored, *layouts.values()])), row.id
 
     def _run(self, row: Row[Any], layouts: dict[frozenset[ShapeId], Spans], stored: Spans) -> Run:
@@ -169,6 +201,7 @@ class HistorySource:
             origin_ms=origin_ms,
             footage=row.footage,
             size=(row.width, row.height) if row.width else None,
+            attributes=row.attributes or (),
             layouts=layouts,
             extent=Spans.between(stored.start, stored.end),
             trimmed_tracks=tracks_gone,

@@ -13,6 +13,7 @@ from tracklane.engines.errors import UserError
 from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.journal import JournalEntry
 from tracklane.pipeline.domain.outputs import OutputSettings
+from tracklane.pipeline.outputs.history.blocks import pack
 from tracklane.pipeline.outputs.history.database import History
 from tracklane.pipeline.outputs.history.rows import number_of
 from tracklane.pipeline.outputs.history.writer import store_entries
@@ -51,6 +52,7 @@ class HistoryRecorder:
         """Another history that the journals are going to, if there is one. They must not be split."""
         self.takes_strays = takes_strays
         self._next_scan = -math.inf
+        self._has_appearances = False
 
     def step(self, cameras: Mapping[str, Camera]) -> float:
         if self.rival and not self._unconfirmed:
@@ -71,6 +73,8 @@ class HistoryRecorder:
             self._names.update(cameras, self._journals.stray_cameras() if self.takes_strays else ())
             while not self.rival and ((has_more := self._move_batch()) or not self._journals.is_settled):
                 time.sleep(0 if has_more else _SETTLING_SECONDS)
+            if self._has_appearances:  # The upkeep would pack the last of them only in the next run.
+                list(pack(self._history))
 
     def first_waiting(self, camera: str, run: str) -> float:
         """Returns the number of a run's first event that this has yet to store, or else infinity."""
@@ -86,7 +90,9 @@ class HistoryRecorder:
         if batch:
             with self._history.writing() as connection:
                 for stream in sorted(batch):
-                    store_entries(connection, stream.camera, _decoded(stream.camera, batch[stream]))
+                    entries = list(_decoded(stream.camera, batch[stream]))
+                    store_entries(connection, stream.camera, entries)
+                    self._has_appearances |= any(entry.appearances for entry in entries)
             self._journals.confirm(batch)
         self._unconfirmed = {}
         has_more = is_retry or any(len(entries) >= count for entries in batch.values())

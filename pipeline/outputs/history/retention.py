@@ -1,4 +1,4 @@
-"""Bounds a history by age and by size. Tracks go first, then events, and the counts last.
+"""Bounds a history by age and by size. Appearances go first, then tracks, then events, and the counts last.
 
 Age is measured in the days on which the history was in use, so a clock that jumps ahead deletes nothing. A
 recording is as old as its processing, so that footage from years ago can be counted.
@@ -7,20 +7,37 @@ recording is as old as its processing, so that footage from years ago can be cou
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, Text, cast, func, select
 
 from tracklane.pipeline.domain.outputs import HistorySettings
+from tracklane.pipeline.outputs.history.appearances import erase_appearances
 from tracklane.pipeline.outputs.history.changes import cut_watched
-from tracklane.pipeline.outputs.history.database import History, insert
-from tracklane.pipeline.outputs.history.schema import COUNT_SECONDS, counts, days, events, runs, tracks
-from tracklane.pipeline.outputs.history.writer import lock_camera
+from tracklane.pipeline.outputs.history.database import History, insert, lock_camera
+from tracklane.pipeline.outputs.history.schema import (
+    COUNT_SECONDS,
+    appearance_blocks,
+    appearances,
+    counts,
+    days,
+    events,
+    runs,
+    tracks,
+)
 
 SQLITE_MAX_GB, POSTGRESQL_MAX_GB = 5.0, 500.0
 
 _DAY_MS = 86_400_000
 _POSTGRESQL_BYTES_PER_ROW = 135
 """What a row takes with its index. PostgreSQL's files do not shrink, so their size is no guide."""
-_TABLES = tracks, events, counts
+_TABLES = appearances, tracks, events, counts
+_FURTHER_BYTES: dict[Table, ColumnElement[Any]] = {
+    # A block has half as much again as the vector.
+    appearances: 1.5 * func.length(appearances.c.vector)
+    + func.coalesce(func.length(appearances.c.picture), 0),
+    tracks: func.length(cast(tracks.c.attributes, Text)),
+    events: func.length(cast(events.c.attributes, Text)),
+}
+"""What a row may take beyond that."""
 
 
 class _Oldest(NamedTuple):
@@ -48,11 +65,8 @@ def trim(history: History, settings: HistorySettings, now: float) -> Iterator[No
     excess = _excess_bytes(history, max_bytes)
     for table in _TABLES:
         while excess > 0 and (due := _oldest_days(history, table)):
-            deleted = _delete(history, table, min(due, key=lambda each: each.age_ms))
-            if history.is_sqlite:
-                excess = _excess_bytes(history, max_bytes)
-            else:
-                excess -= deleted * _POSTGRESQL_BYTES_PER_ROW
+            freed = _delete(history, table, min(due, key=lambda each: each.age_ms))
+            excess = _excess_bytes(history, max_bytes) if history.is_sqlite else excess - freed
             yield
 
 
@@ -76,8 +90,8 @@ def _end_of_day(time_ms: int) -> int:
     return (time_ms // _DAY_MS + 1) * _DAY_MS
 
 
-def _delete(history: History, table: Table, oldest: _Oldest) -> int:
-    """Deletes a run's rows up to a day's end, and notes that they are gone. Returns how many there were."""
+def _delete(history: History, table: Table, oldest: _Oldest) -> float:
+    """Deletes a run's rows up to a day's end, and notes that. Returns their size, if in PostgreSQL."""
     run, end_ms = oldest.run, oldest.end_ms
     with history.writing() as connection:
         lock_camera(connection, run.camera)
@@ -87,10 +101,16 @@ def _delete(history: History, table: Table, oldest: _Oldest) -> int:
             cut_watched(connection, run.id, -_DAY_MS, end_ms)
         else:
             old = table.c.time_ms < end_ms
-        deleted = connection.execute(table.delete().where(table.c.run == run.id, old)).rowcount
+        old &= table.c.run == run.id
+        freed = 0 if history.is_sqlite else _estimated_bytes(connection, table, old)
+        if table is appearances:
+            erase_appearances(connection, run.id, old)
+        else:
+            connection.execute(table.delete().where(old))
         mark = runs.c[f"{table.name}_from_ms"]
-        connection.execute(runs.update().where(runs.c.id == run.id, mark < end_ms).values({mark: end_ms}))
-    return deleted
+        is_earlier = func.coalesce(mark, 0) < end_ms
+        connection.execute(runs.update().where(runs.c.id == run.id, is_earlier).values({mark: end_ms}))
+    return freed
 
 
 def _excess_bytes(history: History, max_bytes: float) -> float:
@@ -99,11 +119,19 @@ def _excess_bytes(history: History, max_bytes: float) -> float:
         if history.is_sqlite:
             pages = _pragma(connection, "page_count") - _pragma(connection, "freelist_count")
             return pages * _pragma(connection, "page_size") - max_bytes
-        sizes = (connection.scalar(select(func.pg_total_relation_size(each.name))) for each in _TABLES)
+        sizes = (
+            connection.scalar(select(func.pg_total_relation_size(each.name)))
+            for each in (*_TABLES, appearance_blocks)
+        )
         if sum(size or 0 for size in sizes) <= max_bytes:  # Counting the rows takes far longer.
             return 0
-        rows = (connection.scalar(select(func.count()).select_from(each)) for each in _TABLES)
-        return sum(count or 0 for count in rows) * _POSTGRESQL_BYTES_PER_ROW - max_bytes
+        return sum(_estimated_bytes(connection, table) for table in _TABLES) - max_bytes
+
+
+def _estimated_bytes(connection: Connection, table: Table, *chosen: ColumnElement[bool]) -> float:
+    """Returns about how much some rows take in PostgreSQL."""
+    size = _POSTGRESQL_BYTES_PER_ROW + func.coalesce(_FURTHER_BYTES.get(table, 0), 0)
+    return float(connection.scalar(select(func.sum(size)).select_from(table).where(*chosen)) or 0)
 
 
 def _pragma(connection: Connection, name: str) -> int:

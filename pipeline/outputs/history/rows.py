@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+import msgspec
+
 from tracklane.pipeline.domain.journal import TrackPath
-from tracklane.pipeline.domain.messages import EventMessage
+from tracklane.pipeline.domain.messages import Attribute, EventMessage
 from tracklane.pipeline.outputs.history.schema import COUNT_SECONDS
 
 Row = dict[str, Any]
@@ -59,6 +61,7 @@ def event_row(event: EventMessage, run: int, shape: int | None) -> Row:
         "speed": event.speed,
         "box": pack_box(event.box) if event.box else None,
         "details": {name: value for name, value in details.items() if value is not None} or None,
+        "attributes": _attributes(event),
     }
 
 
@@ -74,7 +77,17 @@ def track_row(ended: EventMessage, run: int, path: TrackPath | None) -> Row:
         "first_seen_before_ms": path and milliseconds(ended.time - path.start),
         "last_seen_before_ms": path and milliseconds(ended.time - path.end),
         "path": path and path.points,
+        "attributes": _attributes(ended),
     }
+
+
+def _attributes(event: EventMessage) -> Any:
+    return msgspec.to_builtins(event.attributes) if event.attributes else None
+
+
+def attributes_in(stored: Any) -> dict[str, Attribute] | None:
+    """Returns the attributes in a value of an `attributes` column."""
+    return msgspec.convert(stored, dict[str, Attribute]) if stored else None
 
 
 def count_rows(events: Iterable[Sequence[Any]], sign: int = 1) -> list[Row]:

@@ -4,11 +4,13 @@ Times are Unix milliseconds in columns that end in `_ms`. A span of time include
 """
 
 from sqlalchemy import (
+    DDL,
     JSON,
     BigInteger,
     Boolean,
     Column,
     Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -16,12 +18,20 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    event,
 )
 
-REVISION = "1"
+REVISION = "2"
 """The version of the format, which is the name of the newest migration."""
 COUNT_SECONDS = 900, 3600
 """The lengths of the intervals in `counts`. Every time zone's clock is whole quarter hours from UTC."""
+TRACK_MS = 86_400_000
+"""How far from one of a track's rows its others are looked for, since no index goes by track."""
+BLOCK_TRACKS = 1024
+"""A track's ID, divided by this, is its `block` in `appearance_blocks`."""
+
+_SINCE_2 = {"since": 2}
+"""Marks what format 1 lacks. Reading does not migrate a history, so see `database.stored_columns`."""
 
 metadata = MetaData()
 
@@ -45,6 +55,11 @@ runs = Table(
     Column("tracks_from_ms", BigInteger, nullable=False),
     Column("events_from_ms", BigInteger, nullable=False),
     Column("counts_from_ms", BigInteger, nullable=False),
+    Column(
+        "attributes", JSON(none_as_null=True), info=_SINCE_2
+    ),  # The names of all that its events have had.
+    Column("last_number", BigInteger, info=_SINCE_2),  # Of a recording's newest event.
+    Column("appearances_from_ms", BigInteger, info=_SINCE_2),  # Like `tracks_from_ms`, but null at first.
     UniqueConstraint("camera", "name"),
 )
 """One unbroken sequence of a camera's frames: a recording's processing, or a live camera's whole life."""
@@ -102,6 +117,7 @@ events = Table(
     Column("speed", Double),
     Column("box", LargeBinary),  # See `rows.pack_box`.
     Column("details", JSON(none_as_null=True)),  # Any `position`, `reason`, or `name` that is not a shape's.
+    Column("attributes", JSON(none_as_null=True), info=_SINCE_2),  # As in its message.
     PrimaryKeyConstraint("run", "time_ms", "number"),
     sqlite_with_rowid=False,
 )
@@ -121,10 +137,52 @@ tracks = Table(
     Column("first_seen_before_ms", BigInteger),
     Column("last_seen_before_ms", BigInteger),
     Column("path", LargeBinary),  # See `domain.paths`.
+    Column("attributes", JSON(none_as_null=True), info=_SINCE_2),  # As in its `track_ended` event.
     PrimaryKeyConstraint("run", "time_ms", "number"),
     sqlite_with_rowid=False,
 )
 """Each track that has ended."""
+
+appearances = Table(
+    "appearances",
+    metadata,
+    Column("run", Integer, nullable=False),
+    Column("track", BigInteger, nullable=False),
+    Column("time_ms", BigInteger, nullable=False),  # Of its best crop.
+    Column("number", BigInteger, nullable=False),  # A recording's `last_number` when its first crop came.
+    Column("label", Text, nullable=False),  # At its last crop.
+    Column("space", Text, nullable=False),  # See `journal.Appearance`.
+    Column("quality", Double, nullable=False),  # Of its best crop.
+    Column("frames", JSON, nullable=False),  # Of its crops, so that none is added twice.
+    Column("vector", LargeBinary, nullable=False),  # The mean of their vectors, as little-endian float16.
+    Column(
+        "picture", LargeBinary
+    ),  # A JPEG of its best crop. It is last, so that SQLite can leave it unread.
+    PrimaryKeyConstraint("run", "track"),
+    Index("appearances_by_time", "run", "time_ms"),
+    info=_SINCE_2,
+)
+"""How each track looked, for the cameras that have `search`."""
+
+appearance_blocks = Table(
+    "appearance_blocks",
+    metadata,
+    Column("run", Integer, nullable=False),
+    Column("block", BigInteger, nullable=False),
+    Column("space", Text, nullable=False),
+    Column("model", Text, nullable=False),  # The embedder of that space, as the camera named it.
+    # These four are null while it waits to be packed. `size` is its number of tracks.
+    Column("size", Integer),
+    Column("first_ms", BigInteger),
+    Column("last_ms", BigInteger),
+    Column("packed", LargeBinary),
+    PrimaryKeyConstraint("run", "block", "space"),
+    info=_SINCE_2,
+)
+"""A compact copy of the vectors in `appearances`. See `blocks`."""
+# PostgreSQL would compress them a little, and then take several times as long to read them.
+_UNCOMPRESSED = DDL("ALTER TABLE appearance_blocks ALTER packed SET STORAGE EXTERNAL")
+event.listen(appearance_blocks, "after_create", _UNCOMPRESSED.execute_if(dialect="postgresql"))
 
 counts = Table(
     "counts",

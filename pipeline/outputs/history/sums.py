@@ -21,6 +21,8 @@ QUARTER_MS, _HOUR_MS = (1000 * seconds for seconds in COUNT_SECONDS)
 _QUARTERS_PER_QUERY = 10_000
 _EVENT_MS_PER_QUERY = 7 * 24 * _HOUR_MS
 _LABEL_SEPARATOR = "\x1f"
+INWARD = case(((events.c.direction == "in") | (events.c.type == "zone_entered"), 1), else_=0)
+"""1 for an event that counts inwards, and otherwise 0."""
 
 
 class SumReader:
@@ -46,7 +48,7 @@ class SumReader:
             split += self._keep_whole(self._counts(QUARTER_MS, chosen), QUARTER_MS).tolist()
         self.from_events = Spans((start, start + QUARTER_MS) for start in split) & times
         """The times whose counts had to come from their events."""
-        for start, end in _batches(self.from_events):
+        for start, end in batches(self.from_events):
             rows = self._events(start, end)
             self._keep(rows, self.from_events.contains(rows.times))
 
@@ -61,8 +63,7 @@ class SumReader:
             & events.c.time_ms.between(start, end - 1)
             & events.c.type.in_(COUNTED_TYPES)
         )
-        inward = case(((events.c.direction == "in") | (events.c.type == "zone_entered"), 1), else_=0)
-        numbers = events.c.time_ms, events.c.shape, inward, 1 - inward
+        numbers = events.c.time_ms, events.c.shape, INWARD, 1 - INWARD
         return self._read(where, func.coalesce(events.c.label, ""), numbers)
 
     def _read(
@@ -108,7 +109,7 @@ class _Rows(NamedTuple):
     labels: list[str]
 
 
-def _batches(times: Spans) -> Iterator[tuple[int, int]]:
+def batches(times: Spans) -> Iterator[tuple[int, int]]:
     """Yields spans that cover these times in few queries, of which none is too large to hold."""
     for start, end in Spans(times, max_gap=6 * _HOUR_MS):
         for first in range(start, end, _EVENT_MS_PER_QUERY):

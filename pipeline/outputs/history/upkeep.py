@@ -1,4 +1,4 @@
-"""The output that does the history's slow chores: taking in earlier results, and deleting the oldest."""
+"""The output that does the history's slow chores: taking in earlier results, deleting and packing."""
 
 import contextlib
 import itertools
@@ -14,6 +14,7 @@ from tracklane.pipeline.domain.cameras import Camera
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.outputs.event_log import all_event_files, read_file
+from tracklane.pipeline.outputs.history.blocks import pack
 from tracklane.pipeline.outputs.history.database import History, HistoryUnavailable
 from tracklane.pipeline.outputs.history.importing import import_events, missing_numbers
 from tracklane.pipeline.outputs.history.recorder import HistoryRecorder
@@ -29,7 +30,7 @@ _WAIT_SECONDS = 0.5
 
 
 class HistoryUpkeep:
-    """Imports once what the history has missed, and then trims it now and then. It is an `Output`."""
+    """Imports once what the history has missed, and trims and packs it now and then. It is an `Output`."""
 
     name = "history upkeep"
 
@@ -46,7 +47,9 @@ class HistoryUpkeep:
         if not self._recorder.has_caught_up:
             return _WAIT_SECONDS
         self._import()
-        trimming = self._trimming or trim(self._history, self._settings.history, time.time())
+        trimming = self._trimming or itertools.chain(
+            trim(self._history, self._settings.history, time.time()), pack(self._history)
+        )
         self._trimming = None  # One that raises an error cannot go on.
         for _ in trimming:
             self._trimming = trimming

@@ -2,21 +2,20 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, select
 
-from tracklane.pipeline.domain.journal import UNKNOWN_REVISION, JournalEntry, ShapeId, identified
+from tracklane.pipeline.domain.journal import UNKNOWN_REVISION, Appearance, JournalEntry, ShapeId, identified
 from tracklane.pipeline.domain.messages import EventMessage
 from tracklane.pipeline.outputs.history import changes
-from tracklane.pipeline.outputs.history.database import insert
+from tracklane.pipeline.outputs.history.appearances import add_appearances
+from tracklane.pipeline.outputs.history.database import insert, lock_camera
 from tracklane.pipeline.outputs.history.replacing import replace_repeats
 from tracklane.pipeline.outputs.history.rows import SHAPE_KINDS, event_row, milliseconds, number_of, track_row
 from tracklane.pipeline.outputs.history.schema import UNKNOWN_LAYOUT, layouts, runs, shapes
-
-_CAMERA_LOCKS = 0x746C
 
 
 def store_entries(connection: Connection, camera: str, entries: Iterable[JournalEntry]) -> None:
@@ -27,12 +26,6 @@ def store_entries(connection: Connection, camera: str, entries: Iterable[Journal
     lock_camera(connection, camera)
     for _, group in itertools.groupby(entries, key=lambda each: (each.run, each.shapes, each.undone)):
         _store_alike(connection, camera, list(group))
-
-
-def lock_camera(connection: Connection, camera: str) -> None:
-    """Waits until no other transaction is changing a camera's rows. SQLite has one writer anyway."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(_CAMERA_LOCKS, func.hashtext(camera))))
 
 
 def _store_alike(connection: Connection, camera: str, entries: Sequence[JournalEntry]) -> None:
@@ -52,14 +45,30 @@ def _store_alike(connection: Connection, camera: str, entries: Sequence[JournalE
             event_rows.append(event_row(event, run.id, known.shape_of(event)))
     changes.add_events(connection, event_rows)
     changes.add_tracks(connection, track_rows)
+    crops = list(_numbered_crops(run, entries))
+    add_appearances(connection, run.id, crops)
 
     spans = _joined(
         (milliseconds(start), milliseconds(end)) for each in entries for start, end in each.watched
     )
     for start_ms, end_ms in spans:
         changes.add_watched(connection, run.id, known.layout, start_ms, end_ms)
-    if times := [*itertools.chain(*spans), *(row["time_ms"] for row in event_rows + track_rows)]:
+    times = [*itertools.chain(*spans), *(row["time_ms"] for row in event_rows + track_rows)]
+    if times := times + [milliseconds(crop.time) for crop, _ in crops]:
         replace_repeats(connection, run, min(times), max(times) + 1)
+
+
+def _numbered_crops(run: Row[Any], entries: Sequence[JournalEntry]) -> Iterator[tuple[Appearance, int]]:
+    """Yields each appearance with the number of the last event before it, so that it is undone with that."""
+    number = run.last_number or 0
+    for entry in entries:
+        number = max(number, _last_number(entry))
+        yield from ((crop, number) for crop in entry.appearances)
+
+
+def _last_number(entry: JournalEntry) -> int:
+    """Returns the highest event number that an entry shows to have been given."""
+    return number_of(entry.events[-1]) if entry.events else entry.undone[1] if entry.undone else 0
 
 
 def _updated_run(
@@ -81,13 +90,19 @@ def _updated_run(
             "counts_from_ms": 0,
         }
         run = connection.execute(runs.insert().returning(runs), row).one()
-    news: dict[str, int] = {}
+    news: dict[str, Any] = {}
     if newest.size and newest.size != (run.width, run.height):
         news["width"], news["height"] = newest.size
     if events and newest.shapes is None:
         news["imported_number"] = number_of(events[-1])
     elif events and (run.first_number is None or number_of(events[0]) < run.first_number):
         news["first_number"] = number_of(events[0])
+    if not run.live and (last := max(map(_last_number, entries))) > (run.last_number or 0):
+        news["last_number"] = last
+    if names := {name for event in events for name in event.attributes or ()}.difference(
+        run.attributes or ()
+    ):
+        news["attributes"] = sorted(names.union(run.attributes or ()))
     if news:
         connection.execute(runs.update().where(runs.c.id == run.id), news)
     return run

@@ -9,7 +9,7 @@ import numpy as np
 from tracklane.engines.errors import UserError
 from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.spans import Times
-from tracklane.pipeline.analytics.tally import EMPTY, FULL_COVERAGE, CameraCounts, Tally
+from tracklane.pipeline.analytics.tally import EMPTY, FULL_COVERAGE, CameraCounts, Series, Tally
 
 MAX_BARS = 2000
 _DAY = 86_400
@@ -34,7 +34,7 @@ class Chart(NamedTuple):
     bars: list[Bar]
     peak: int
     totals: list[tuple[str, int, int]]
-    """Each class with its counts in and out, the commonest first."""
+    """Each class, or class and value, with its counts in and out, the commonest first."""
     coverage: float
     is_trimmed: bool
     """Whether some counts are no longer kept, so that the totals are too low."""
@@ -53,12 +53,10 @@ def charts_of(counts: CameraCounts, intervals: Intervals) -> Iterator[Chart]:
     for (kind, name), group in itertools.groupby(enumerate(counts.series), key=lambda each: each[1][:2]):
         columns, series = zip(*group, strict=True)
         inward, outward = (np.maximum(side[:, columns], 0) for side in (counts.inward, counts.outward))
-        is_empty = counts.inward[:, columns[0]] == EMPTY
+        is_empty = (counts.inward[:, columns] == EMPTY).all(axis=1)
         coverage = counts.coverage[:, columns[0]] / FULL_COVERAGE
         sides = (_by_interval(side, is_empty.tolist()) for side in (inward, outward))
-        totals = zip(
-            (each.label for each in series), inward.sum(0).tolist(), outward.sum(0).tolist(), strict=True
-        )
+        totals = zip(map(_title, series), inward.sum(0).tolist(), outward.sum(0).tolist(), strict=True)
         yield Chart(
             kind=kind,
             name=name,
@@ -68,6 +66,10 @@ def charts_of(counts: CameraCounts, intervals: Intervals) -> Iterator[Chart]:
             coverage=counts.watched_shares[kind, name],
             is_trimmed=bool((is_empty & (coverage > 0)).any()),
         )
+
+
+def _title(series: Series) -> str:
+    return f"{series.label}: {series.value}" if series.value else series.label
 
 
 def _by_interval(counts: Times, is_empty: list[bool]) -> list[int | None]:

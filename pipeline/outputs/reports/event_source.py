@@ -4,7 +4,7 @@ import itertools
 import operator
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tracklane.pipeline.analytics.intervals import Intervals
 from tracklane.pipeline.analytics.runs import Points, Run, Sums, began_ms
 from tracklane.pipeline.analytics.spans import EARLIEST, LATEST, Spans
 from tracklane.pipeline.analytics.studies import Sample, Study
+from tracklane.pipeline.analytics.values import TrackValues
 from tracklane.pipeline.domain.cameras import STATE_FORMAT
 from tracklane.pipeline.domain.journal import UNKNOWN_REVISION, JournalEntry, ShapeId
 from tracklane.pipeline.domain.messages import EventMessage
@@ -24,21 +25,26 @@ _EVENTS_PER_STEP = 2000
 _camera_and_run = operator.attrgetter("camera", "run")
 _time_of = operator.attrgetter("time")
 _COUNTED_TYPES = frozenset({"line_crossed", "zone_entered", "zone_left"})
+_Counted = tuple[str, str | None, str | None, str | None]
+"""An event's type, name, label and direction."""
 
 
 class _RunEvents:
     """What a report needs from one run's events. It keeps the times of crossings, but not the events."""
 
-    def __init__(self, studies: Collection[type[Study]]) -> None:
+    def __init__(self, studies: Collection[type[Study]], by: str | None) -> None:
         self.first_events: list[EventMessage] = []
         self.last_number = -1
         self.start, self.end = LATEST, EARLIEST
         self.watched: dict[int, int] = {}
         """The end of each span, by its start."""
-        self.times = defaultdict[tuple[str, str | None, str | None, str | None], "array[float]"](
-            lambda: array("d")
-        )
-        """The times of the counted events, by their type, name, label and direction."""
+        self.times = defaultdict[_Counted, "array[float]"](lambda: array("d"))
+        """The times of the counted events."""
+        # These three are filled only for a report that is grouped by an attribute.
+        self.tracks = defaultdict[_Counted, list[int | None]](list)
+        self.attributes: set[str] = set()
+        self.values = TrackValues(by or "")
+        self._is_grouped = by is not None
         self.studies = {study: study() for study in studies}
         self._inferred = WatchedTimes()
 
@@ -58,6 +64,23 @@ class _RunEvents:
             for event in events:
                 if event.type in study.TYPES:
                     study.add(event)
+        for event in events if self._is_grouped else ():
+            if event.type in _COUNTED_TYPES:
+                self.tracks[event.type, event.name, event.label, event.direction].append(event.id)
+            if event.attributes:
+                self.attributes.update(event.attributes)
+                self.values.add(event.id, event.attributes)
+
+    def counted(self) -> Iterator[tuple[_Counted, str, Sequence[float]]]:
+        """Yields the times of each kind of counted event, for each value if the report is grouped."""
+        for key, times in self.times.items():
+            if not self._is_grouped:
+                yield key, "", times
+                continue
+            by_value = defaultdict[str, list[float]](list)
+            for track, time in zip(self.tracks[key], times, strict=True):
+                by_value[self.values[track]].append(time)
+            yield from ((key, value, some) for value, some in by_value.items())
 
 
 class EventSource:
@@ -65,9 +88,10 @@ class EventSource:
 
     is_history = False
 
-    def __init__(self, studies: Collection[type[Study]]) -> None:
+    def __init__(self, studies: Collection[type[Study]], by: str | None = None) -> None:
+        """It keeps only what the `studies` need, and the values of the attribute `by`."""
         self.runs: list[Run] = []
-        self._read = defaultdict[tuple[str, str], _RunEvents](lambda: _RunEvents(studies))
+        self._read = defaultdict[tuple[str, str], _RunEvents](lambda: _RunEvents(studies, by))
         self._shapes = defaultdict[str, dict[ShapeId, Points | None]](dict)
 
     def add(self, events: Iterable[EventMessage]) -> None:
@@ -94,6 +118,7 @@ class EventSource:
                 dated=about.dated,
                 origin_ms=milliseconds(read.first_events[0].time),
                 footage=about.footage,
+                attributes=read.attributes,
                 layouts={frozenset(self._shapes[camera]): Spans(read.watched.items())},
                 extent=Spans.between(read.start, read.end),
             )
@@ -103,17 +128,21 @@ class EventSource:
     def shapes(self, camera: str) -> Mapping[ShapeId, Points | None]:
         return self._shapes[camera]
 
-    def sums(self, runs: Sequence[Run], times: Spans, intervals: Intervals) -> tuple[list[Sums], Spans]:
+    def sums(
+        self, runs: Sequence[Run], times: Spans, intervals: Intervals, by: str | None
+    ) -> tuple[list[Sums], Spans]:
         found = []
         for run in runs:
-            for (kind, name, label, direction), seconds in self._read[run.camera, run.name].times.items():
+            for (kind, name, label, direction), value, seconds in self._read[run.camera, run.name].counted():
                 every = np.rint(1000 * np.array(seconds)).astype(np.int64)
                 if len(wanted := every[times.contains(every)]):
                     inward = np.full_like(wanted, direction == "in" or kind == "zone_entered")
-                    found.append(
-                        Sums(run.camera, _shape_of(kind, name), label or "", wanted, inward, 1 - inward)
-                    )
+                    shape = _shape_of(kind, name)
+                    found.append(Sums(run.camera, shape, label or "", wanted, inward, 1 - inward, value))
         return found, times
+
+    def values(self, run: Run, times: Spans, attribute: str) -> TrackValues:
+        return self._read[run.camera, run.name].values
 
     def samples(self, run: Run, times: Spans, study: type[Study]) -> Iterable[Sample]:
         return self._read[run.camera, run.name].studies[study].samples()

@@ -72,7 +72,7 @@ def make_page(
 ) -> tuple[str, list[str]]:
     """Returns the page and its notes. A camera that is not in `pictures` takes evidence from `folders`."""
     intervals = Intervals(every or _suitable_length(records, request.times), request.zone)
-    tally = Tally(records, request.times, intervals)
+    tally = Tally(records, request.times, intervals, request.by)
     counts = {each.camera: each for each in tally.cameras}
     check_bars(tally)
     sections = [
@@ -105,6 +105,7 @@ def make_page(
         made=intervals.shown(request.now),
         interval=_in_words(intervals.seconds),
         max_paths=MAX_PATHS,
+        by=request.by,
     )
     return page, tally.notes
 
@@ -178,14 +179,14 @@ def _tables(
         notes = [f"This table covers only the time since {intervals.shown(start / 1000)}."]
     for study in request.studies:
         if study is not Routes or any(shape.kind == "line" for shape in record.points):
-            made = StudyReport(study, [(record, times)], intervals, whole=True)
-            headings = (*made.text_headings, *made.number_headings)[2:]
+            made = StudyReport(study, [(record, times)], intervals, whole=True, by=request.by)
+            numbers = (
+                heading.replace("_m_s", " m/s").replace("_km_h", " km/h").replace("_s", " s")
+                for heading in made.number_headings
+            )
             yield Table(
                 title=_TITLES[study],
-                headings=[
-                    heading.replace("_m_s", " m/s").replace("_km_h", " km/h").replace("_s", " s")
-                    for heading in headings
-                ],
+                headings=[*made.text_headings[2:], *numbers],
                 text_columns=len(made.text_headings) - 2,
                 rows=[cells[2:] for cells in table_cells(made)],
                 notes=notes + list(itertools.filterfalse(said.__contains__, made.notes)),

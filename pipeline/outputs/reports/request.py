@@ -26,6 +26,8 @@ class Request:
     """Without any, it is about all."""
     times: Spans
     studies: Collection[type[Study]] = ()
+    by: str | None = None
+    """The attribute whose values each have their own rows."""
     zone: tzinfo | None = None
     """None stands for this machine's time zone."""
     now: float
@@ -42,15 +44,24 @@ class Request:
         for name in self.cameras:
             if name not in runs and name not in may_lack:
                 raise UserError(f"Nothing is stored of a camera named {name!r}.{suggestion(name, runs)}")
-        return [CameraRecord(runs[name], int(1000 * self.now)) for name in sorted(runs) if self.wants(name)]
+        wanted = sorted(filter(self.wants, runs))
+        known = sorted({each for name in wanted for run in runs[name] for each in run.attributes})
+        if self.by is not None and self.by not in known:
+            listed = (
+                f"There are: {', '.join(known)}." if known else "Only a camera with `attributes` gives any."
+            )
+            raise UserError(f"No track has an attribute named {self.by!r}. {listed}")
+        return [CameraRecord(runs[name], int(1000 * self.now)) for name in wanted]
 
     def table(self, records: Sequence[CameraRecord], every: int | None) -> Report:
         """Returns the counts, or the one study. Without the seconds `every`, a study has one interval."""
         intervals = Intervals(every or _HOUR, self.zone)
         if not self.studies:
-            return Tally(records, self.times, intervals)
+            return Tally(records, self.times, intervals, self.by)
         (study,) = self.studies
-        return StudyReport(study, [(each, self.times) for each in records], intervals, whole=not every)
+        return StudyReport(
+            study, [(each, self.times) for each in records], intervals, whole=not every, by=self.by
+        )
 
 
 def parse_period(since: str | None, until: str | None, zone: tzinfo | None, now: float) -> Spans:

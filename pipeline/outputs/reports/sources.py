@@ -40,12 +40,11 @@ class Sources(contextlib.ExitStack):
         """Where the sources' evidence would be."""
         self._request = request
 
-    def add_history(self, location: str) -> Source:
+    def add_history(self, location: str) -> None:
         """Adds the history at a URL or path."""
-        self.opened.append(source := HistorySource(self.enter_context(read_only(location))))
+        self.opened.append(HistorySource(self.enter_context(read_only(location))))
         if not is_url(location):
             self.folders.append(Path(location).parent)
-        return source
 
     def add_paths(self, paths: Iterable[Path], use_histories: bool = True) -> None:
         """Adds `--out` folders, histories' files and files of events."""
@@ -61,7 +60,7 @@ class Sources(contextlib.ExitStack):
 
     def add_redis(self, client: RedisClient) -> None:
         """Adds the events that Redis still has, also of cameras that have been removed."""
-        reader, source = ResultReader(client), EventSource(self._request.studies)
+        reader, source = ResultReader(client), EventSource(self._request.studies, self._request.by)
         oldest = {}
         for camera in filter(self._request.wants, reader.stored_cameras(Topic.EVENTS)):
             stream = Topic.EVENTS.stream(camera)
@@ -92,7 +91,9 @@ class Sources(contextlib.ExitStack):
                 "give them to `tracklane run` with --line and --out DIR, then report on DIR."
             )
         self.folders.append(folder)
-        self._add_files(files, known=self.add_history(str(history)).runs if has_history else ())
+        if has_history:
+            self.add_history(str(history))
+        self._add_files(files, known=self.opened[-1].runs if has_history else ())
 
     def _add_files(self, files: Iterable[Path], known: Sequence[Run]) -> None:
         """Adds files that are in the order of their events, except those that the `known` runs hold."""
@@ -101,7 +102,7 @@ class Sources(contextlib.ExitStack):
         for path in files:
             if first := next(read_file(path), None):
                 by_run[first.camera, first.run][path] = first
-        source = EventSource(self._request.studies)
+        source = EventSource(self._request.studies, self._request.by)
         for key, firsts in by_run.items():
             paths = list(firsts)
             if run := stored.get(key):

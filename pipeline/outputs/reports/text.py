@@ -52,7 +52,7 @@ def _write_counts(tally: Tally, file: TextIO) -> None:
     coverages = _texts(f"{steps / FULL_COVERAGE:g}\n" for steps in range(FULL_COVERAGE + 1))
     for each in tally.cameras:
         starts = _texts(map(start_text, each.starts.tolist()))
-        series = _texts(_csv_line([each.camera, *cells])[:-1] + "," for cells in each.series)
+        series = _texts(_csv_line([each.camera, *tally.cells(one)])[:-1] + "," for one in each.series)
         largest = max(each.inward.max(), each.outward.max())
         counts = _texts("," if count == EMPTY else f"{count}," for count in range(EMPTY, largest + 1))
         shown = np.flatnonzero(each.has_row)
