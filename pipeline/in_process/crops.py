@@ -1,6 +1,7 @@
 """Gives the best crops of a camera's tracks: those that a second-stage model would be shown."""
 
 import contextlib
+import math
 from collections.abc import Generator
 from typing import NamedTuple
 
@@ -26,11 +27,11 @@ class TrackCrop(NamedTuple):
 
 
 def best_crops(
-    camera: Camera, bundle: Bundle, backend: str, device: int | None
+    camera: Camera, bundle: Bundle, backend: str, device: int | None, deadline: float = math.inf
 ) -> Generator[tuple[TrackedFrame, list[TrackCrop]], None, None]:
     """Yields each tracked frame, with the crops that have been cut since the one before.
 
-    A recording's crops come no later than their own frames.
+    A recording's crops come no later than their own frames. `deadline` is as for `track_camera`.
     """
     crops: list[TrackCrop] = []
 
@@ -38,7 +39,7 @@ def best_crops(
         crops.append(TrackCrop(note.id.track, note.label, note.frame, note.time, note.quality, pixels))
 
     camera = replace(camera, options=replace(camera.options, attributes=None, search=True))
-    with contextlib.closing(track_camera(camera, bundle, backend, device, collect)) as frames:
+    with contextlib.closing(track_camera(camera, bundle, backend, device, collect, deadline)) as frames:
         for frame in frames:
             yield frame, crops.copy()
             crops.clear()

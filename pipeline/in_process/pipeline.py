@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import itertools
 import logging
+import math
 import queue
 import time
 from collections import deque
@@ -54,9 +55,17 @@ class TrackedFrame(NamedTuple):
 
 
 def track_camera(
-    camera: Camera, bundle: Bundle, backend: str, device: int | None, on_crop: "CropListener | None" = None
+    camera: Camera,
+    bundle: Bundle,
+    backend: str,
+    device: int | None,
+    on_crop: "CropListener | None" = None,
+    deadline: float = math.inf,
 ) -> Generator[TrackedFrame, None, None]:
-    """Yields a camera's frames in order. The threads start with the first, and end when this is closed."""
+    """Yields a camera's frames in order. The threads start with the first, and end when this is closed.
+
+    It ends at a monotonic `deadline` too, even if a live camera is offline then.
+    """
     inbox: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
     with contextlib.ExitStack() as stack:
         # An iterator that is dropped at exit must not leave a thread inside FFmpeg while that is unloaded.
@@ -75,7 +84,7 @@ def track_camera(
         stack.callback(decoder.join, _JOIN_SECONDS)
         stack.callback(decoder.halt)
         cache = FrameCache(camera, inference.largest_input)
-        for message, events in _process(camera, decoder, second_stage, inbox):
+        for message, events in _process(camera, decoder, second_stage, inbox, deadline):
             yield TrackedFrame(message, events, cache.add(decoder.take_frame(message.frame)))
 
 
@@ -84,6 +93,7 @@ def _process(
     decoder: LocalDecoder,
     second_stage: "LocalSecondStage | None",
     inbox: queue.SimpleQueue[_Delivery],
+    deadline: float,
 ) -> Iterator[tuple[FrameMessage, list[EventMessage]]]:
     """Feeds the camera's processor from the inbox, and yields each frame's message with its events."""
     # These load Numba, the slowest part of starting. Coming this late, they overlap the model's compiling.
@@ -98,7 +108,8 @@ def _process(
     timeout = usual_timeout = _TICK_SECONDS if camera.live else None
     while not status.health.state.is_final or processor.is_output_held:
         deliveries = _take_deliveries(inbox, timeout)
-        now = time.monotonic()
+        if (now := time.monotonic()) >= deadline:
+            return
         if second_stage:
             for meta in (meta for each in deliveries if isinstance(each, Frames) for meta in each.frames):
                 second_stage.hold(meta, decoder.frame(meta.number))

@@ -38,8 +38,8 @@ class _Died(Exception):
 class FunctionAnswerer:
     """Calls a function in a process of its own, which is replaced if it dies or takes too long."""
 
-    def __init__(self, name: str, call_seconds: float = CALL_SECONDS) -> None:
-        self._name, self._call_seconds = name, call_seconds
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._lock = threading.Lock()
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._rests_until = self._logged = -math.inf
@@ -75,7 +75,7 @@ class FunctionAnswerer:
         if time.monotonic() < self._rests_until:
             return [None] * len(crops)
         try:
-            reply = self._exchange(self._connection(), [each.copy() for each in crops], self._call_seconds)
+            reply = self._exchange(self._connection(), [each.copy() for each in crops], CALL_SECONDS)
         except _Died as error:
             self._rests_until = max(self._rests_until, time.monotonic() + error.rest)
             self._report(str(error))

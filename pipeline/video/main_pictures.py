@@ -26,6 +26,8 @@ _MAX_SKEW_SECONDS = 1.0
 _MATCH_SIDE = 48
 """The longer side, in pixels, at which a crop is looked for."""
 _MIN_CORRELATION = 0.6
+_MAX_COLOUR_DIFFERENCE = 30
+"""Correlation is blind to an object's overall colour, so that is compared too, in levels of any channel."""
 
 
 class _Packet(NamedTuple):
@@ -94,7 +96,10 @@ class MainPictures:
             return None
         corner = start + np.array(place) / around * (end - start)
         part = part_of(frame, (*corner, *np.minimum(corner + sides, 1)))
-        return scale(pixels := crop_pixels(part), _with_shape_of(cut.pixels, Size(*pixels.shape[:2])))
+        pixels = crop_pixels(part)
+        if np.abs(np.subtract(cv2.mean(pixels), cv2.mean(cut.pixels))).max() > _MAX_COLOUR_DIFFERENCE:
+            return None
+        return scale(pixels, _with_shape_of(cut.pixels, Size(*pixels.shape[:2])))
 
     def _frame_at(self, time: float) -> Frame | None:
         """Decodes on to the last packet that arrived by a Unix time."""

@@ -8,7 +8,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from tracklane.engines.detector import Pixels
-from tracklane.engines.manifest import Box
+from tracklane.engines.manifest import Box, Size
 from tracklane.pipeline.domain.crops import MAX_CROP_SIDE, CropId, CropNote, CropOrder
 from tracklane.pipeline.video.far.cutting import part_of
 from tracklane.pipeline.video.frames import Frame
@@ -76,12 +76,20 @@ class HeldFrames:
         parts = []
         for number, box, quality in order.candidates:
             if held := self._frames.get(number):
+                box = _with_some_pixels(box, held[0].size)
                 part = part_of(held[0], box)
                 parts.append((round(quality * sharpness(part), 4), number, held[1], box, part))
         if not parts:
             return None
         quality, number, time, box, part = max(parts, key=lambda each: each[:2])
         return Cut(number, time, box, quality, crop_pixels(part))
+
+
+def _with_some_pixels(box: Box, size: Size) -> Box:
+    """Returns a box that is at least two pixels wide and high, and lies within a picture of `size`."""
+    least_width, least_height = min(2 / size.width, 1), min(2 / size.height, 1)
+    left, top = min(box[0], 1 - least_width), min(box[1], 1 - least_height)
+    return left, top, max(box[2], left + least_width), max(box[3], top + least_height)
 
 
 def crop_pixels(part: Frame) -> Pixels:
