@@ -9,8 +9,9 @@ from pathlib import Path
 
 import cv2
 
+import tracklane as api
 from tests.support.commands import tracklane
-from tests.support.patches import FRAMES, HEIGHT, WIDTH
+from tests.support.patches import FRAMES, HEIGHT, WIDTH, picture, red_box, write_clip
 from tests.support.servers import running, wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -28,9 +29,22 @@ def test_table_and_picture(clip, patch_model):
     output_of("table_and_picture.py", clip, patch_model.folder)
     rows = list(csv.DictReader(Path("tracks.csv").read_text().splitlines()))
     assert len(rows) == 2 * FRAMES and {row["id"] for row in rows} == {"1", "2"}
-    picture = cv2.imread("busiest.jpg")
-    blue, _, red = picture[310, 80].astype(int)  # Within the blue patch.
-    assert picture.shape == (HEIGHT, WIDTH, 3) and blue > red + 100
+    busiest = cv2.imread("busiest.jpg")
+    blue, _, red = busiest[310, 80].astype(int)  # Within the blue patch.
+    assert busiest.shape == (HEIGHT, WIDTH, 3) and blue > red + 100
+
+
+def test_read_text(patch_model):
+    def labelled(frame):
+        corner = red_box(frame)[0] + 8, 150
+        return cv2.putText(picture(frame), "AB47", corner, cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 255, 255), 2)
+
+    attributes = {"text": {"function": f"{EXAMPLES}/read_text.py:read_text"}}
+    *_, last = api.track(
+        write_clip(Path("a.mp4"), 20, draw=labelled), patch_model.folder, attributes=attributes
+    )
+    found = {each.label: each.attributes for each in last.objects}
+    assert found["red"]["text"].value == "AB47" and found["blue"] is None
 
 
 def test_billing(clip, patch_model, redis_url):
