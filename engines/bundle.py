@@ -90,10 +90,16 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Completes the bundle in `folder`, recording the checksum of each file that is there."""
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST_FILE)
     checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
-    document = msgspec.structs.asdict(manifest) | {"checksums": checksums}
+    text = encode_manifest(msgspec.structs.replace(manifest, checksums=checksums))
+    (folder / MANIFEST_FILE).write_bytes(msgspec.json.format(text))
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    """Returns a manifest as JSON, in the oldest format that can hold it."""
+    document = msgspec.structs.asdict(manifest)
     if manifest.task == "detector":
         # Exactly format 1, so that a detector has the same digest whichever release imports it.
         del document["task"], document["framing"]
     else:
         document["format"] = BUNDLE_FORMAT
-    (folder / MANIFEST_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(document)))
+    return msgspec.json.encode(document)

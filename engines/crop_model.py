@@ -24,7 +24,10 @@ class CropModel:
         """
         step = self.runner.max_batch
         batches = (crops[start : start + step] for start in range(0, len(crops), step))
-        return np.concatenate([self.runner.run(fit_crops(self.manifest, batch)) for batch in batches])
+        rows = np.concatenate([self.runner.run(fit_crops(self.manifest, batch)) for batch in batches])
+        # In 16 bits, the graph's own normalisation is good to only two or three digits.
+        lengths = np.linalg.norm(rows, 1 if self.manifest.task == "classifier" else 2, axis=1, keepdims=True)
+        return np.asarray(rows / lengths.clip(1e-12), np.float32)
 
 
 def fit_crops(manifest: Manifest, crops: Sequence[Pixels]) -> Pixels:

@@ -13,14 +13,15 @@ import platformdirs
 from filelock import FileLock
 from msgspec.structs import replace
 
-from tracklane.engines.bundle import MANIFEST_FILE, Bundle, checksum, write_manifest
+from tracklane.engines.bundle import MANIFEST_FILE, Bundle, checksum, encode_manifest, write_manifest
 from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.importers.coco import COCO_LABELS
 from tracklane.engines.importers.darknet_files import find_files
 from tracklane.engines.importers.hints import Hints
 from tracklane.engines.importers.motion import motion_manifest
 from tracklane.engines.importers.process import run_importer
-from tracklane.engines.manifest import MOTION, Task
+from tracklane.engines.importers.side_files import side_files
+from tracklane.engines.manifest import MOTION, Task, check_task
 from tracklane.engines.zoo import OnnxDownload, PublishedModel, find_published, published_names
 
 log = logging.getLogger(__name__)
@@ -81,15 +82,16 @@ def get_bundle(model: str, hints: Hints | None = None, task: Task | None = "dete
 def _open(model: str, hints: Hints) -> Bundle:
     path = Path(model).expanduser()
     if published := _published(model, path):
+        check_task(f"The model {published.name}", "detector", hints.task)
         return _cached_or_imported(_published_original(published), hints)
     if _is_motion(model, path):
-        identity = msgspec.json.encode(motion_manifest(hints)).decode()
+        identity = encode_manifest(motion_manifest(hints)).decode()
         return _cached_or_imported(_Original(MOTION, MOTION, MOTION, identity), hints)
     if path.is_dir() and not _is_transformers_folder(path):
         if hints.layout or hints.labels or hints.normalise:
             raise UserError(f"{model} is a bundle. Give --layout, --labels or --normalise with the original.")
         return Bundle.open(path)
-    return _cached_or_imported(_find_original(model, path), hints)
+    return _cached_or_imported(_find_original(model, path, hints.task), hints)
 
 
 def is_cached(model: PublishedModel) -> bool:
@@ -126,19 +128,22 @@ def _published_original(model: PublishedModel) -> _Original:
     return _Original("huggingface", source.name, name, identity=source.name, published=True)
 
 
-def _find_original(model: str, path: Path) -> _Original:
+def _find_original(model: str, path: Path, task: Task | None) -> _Original:
     """Works out the format of a model that is neither published nor a bundle, and finds its files."""
     suffix = path.suffix.lower()
     if path.is_dir():
         files = sorted([*path.glob(f"*{_TRANSFORMERS_CONFIG}"), *path.glob("*.safetensors")])
         return _Original("huggingface", str(path.resolve()), path.resolve().name, _checksums(files))
     if path.is_file() and suffix in (".cfg", ".weights"):
+        check_task(f"The Darknet model {model}", "detector", task)
         darknet = find_files(path)
         files = [darknet.cfg, darknet.weights, *darknet.names]
         return _Original("darknet", str(path.absolute()), darknet.cfg.stem, _checksums(files))
     if path.is_file() and suffix == ".onnx":
         # Exporters may keep the weights in a file beside the graph.
         files = [file for file in (path, Path(f"{path}.data"), Path(f"{path}_data")) if file.is_file()]
+        if task != "detector":
+            files += side_files(path.resolve())
         return _Original("onnx_file", str(path.resolve()), path.stem, _checksums(files))
     if path.is_file():
         raise UserError(

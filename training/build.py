@@ -22,9 +22,9 @@ from tracklane.engines.errors import ModelError, UserError, cause_of, is_transie
 from tracklane.engines.files import write_atomically
 from tracklane.engines.graphs.int8 import RANGES_FILE
 from tracklane.engines.manifest import Build, InputSpec, Manifest, Size
-from tracklane.engines.samples import sample_pictures
+from tracklane.engines.samples import samples_for
 from tracklane.training import calibration
-from tracklane.training.footage import read_pictures
+from tracklane.training.footage import is_stills, read_pictures
 from tracklane.training.progress import progress
 from tracklane.training.staging import copy_files, seal, staging
 
@@ -54,8 +54,9 @@ def build_bundle(
     """Writes a copy of `source` with engines to `out`, and returns it.
 
     It uses the first back end and precision that work, among those that the arguments leave open. `size`
-    replaces the model's input sizes. `calibrate` is the footage that INT8 needs. `svd` compresses a trained
-    model's fully connected layers. `aspect` is the footage's true width over its height, if it is squeezed.
+    replaces the model's input sizes. `calibrate` is the footage or the crops that INT8 needs. `svd`
+    compresses a trained model's fully connected layers. `aspect` is the footage's true width over its
+    height, if it is squeezed.
     """
     source.manifest.require_network("there is nothing to build")
     spec = source.manifest.input.with_size(size) if size else source.manifest.input
@@ -66,7 +67,12 @@ def build_bundle(
         )
     if aspect and not calibrate:
         raise UserError("--aspect is the shape of the footage for --calibrate.")
-    pictures = _calibration_pictures(calibrate, spec, aspect) if calibrate else sample_pictures()
+    task = source.manifest.task
+    if calibrate and task != "detector" and not is_stills(calibrate):
+        raise UserError(
+            f"{source.manifest.name} is shown crops of objects, so give --calibrate a folder of those."
+        )
+    pictures = _calibration_pictures(calibrate, spec, aspect) if calibrate else samples_for(task)
 
     with staging(out) as folder:
         manifest = replace(source.manifest, input=spec, build=None)

@@ -1,6 +1,6 @@
 """INT8 calibration: chooses which layers are quantised, and their ranges, from the user's own pictures.
 
-Only convolutions are considered. They are most of a detector's work, and attention loses the most accuracy.
+Only convolutions are considered. They are most of a network's work, and attention loses the most accuracy.
 """
 
 import copy
@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from tracklane.engines.agreement import agreement
+from tracklane.engines.agreement import agreement_measure
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import Pixels
 from tracklane.engines.errors import UserError
@@ -31,6 +31,8 @@ _VALIDATION_PICTURES = 8
 """How many pictures judge a choice of layers."""
 _RANKING_PICTURES = 2
 """How many pictures judge each layer alone."""
+_RANKING_CROPS = 8
+"""The same for a classifier or an embedder, to which a picture is a single object."""
 _SAMPLES_PER_PICTURE = 8192
 _GOOD_AGREEMENT = 0.95
 # Once this fraction of the layers stays in floating point, the rest of the speed is worth a little accuracy.
@@ -62,20 +64,26 @@ def calibrate(bundle: Bundle, pictures: Pixels, signed: bool) -> Ranges:
     if not layers_by_input(model.graph):
         raise UserError(f"{bundle.manifest.name} has no floating-point convolutions to put into INT8.")
     every_third = np.s_[1::3]
-    held_out, expected = _busiest_pictures(model, pictures[every_third], min_score)
+    if bundle.manifest.task == "detector":
+        held_out, expected = _busiest_pictures(model, pictures[every_third], min_score)
+        ranking_pictures = _RANKING_PICTURES
+    else:
+        held_out, expected = pictures[every_third], Reference(model).run(pictures[every_third])
+        ranking_pictures = _RANKING_CROPS
+    agreement = agreement_measure(bundle.manifest.task, min_score)
     ranges = _measure_ranges(model, np.delete(pictures, every_third, axis=0), signed)
     simulation = _Simulation(model, ranges, signed)
 
     def agreement_with(quantised: Iterable[str], count: int) -> float:
-        return agreement(simulation.run(held_out[:count], quantised), expected[:count], min_score)
+        return agreement(simulation.run(held_out[:count], quantised), expected[:count])
 
-    alone = {name: agreement_with([name], _RANKING_PICTURES) for name in progress(ranges, "Ranking layers")}
+    alone = {name: agreement_with([name], ranking_pictures) for name in progress(ranges, "Ranking layers")}
     most_sensitive_first = sorted(ranges, key=alone.__getitem__)
     # The number of layers that stay in floating point grows geometrically, so that few trials are needed.
     counts = sorted({0, *(math.ceil(1.4**power) for power in range(2, 30))} & set(range(len(ranges))))
     for kept in progress(counts, "Keeping sensitive layers in floating point"):
         quantised = most_sensitive_first[kept:]
-        measured = agreement_with(quantised, _VALIDATION_PICTURES)
+        measured = agreement_with(quantised, len(held_out))
         needed = _FAIR_AGREEMENT if kept >= _FAIR_FRACTION * len(ranges) else _GOOD_AGREEMENT
         if measured >= needed:
             log.info(

@@ -68,6 +68,11 @@ def read_pictures(source: str, count: int, spec: InputSpec, aspect: float | None
         yield frame.scaled(scaler, spec.place(frame.display_size).content, "rgb24")
 
 
+def is_stills(source: str) -> bool:
+    """Returns whether a source is a folder of images, or a pattern that matches some."""
+    return _is_path(source) and list_files(expand(source)).are_stills
+
+
 def is_live(source: str) -> bool:
     """Returns whether a source is a camera and not a recording. Refuses an address that is mistyped."""
     check_source(source)

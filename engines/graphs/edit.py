@@ -11,6 +11,8 @@ OPSET = 20
 """The ONNX operator set of every bundle's graph. From 19 on, quantising nodes take float16."""
 LEARNED_OPERATORS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 """The operators that count as a network's layers."""
+LAYOUT_OPERATORS = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+"""The operators that change only a tensor's shape or type."""
 
 
 def parse_nodes(text: str, prefix: str = "") -> list[onnx.NodeProto]:

@@ -1,5 +1,6 @@
 """The nodes that importers put around a network, so that it takes and returns what a bundle's graph does."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import onnx
@@ -19,22 +20,18 @@ _NORMALISATIONS = {
         $bgr = Constant <value = int64[3] {2, 1, 0}> ()
         $pixels = Gather <axis = 1> ($planes, $bgr)
     """,
-    "imagenet": f"""
-        $mean = Constant <value = float[3, 1, 1] {{{", ".join(map(str, IMAGENET_MEAN))}}}> ()
-        $std = Constant <value = float[3, 1, 1] {{{", ".join(map(str, IMAGENET_STD))}}}> ()
-        $centred = Sub ($planes, $mean)
-        $pixels = Div ($centred, $std)
-    """,
 }
-
-Reading = Literal["logits", "probabilities", "logit", "probability", "features"]
-"""What a network gives for a crop. A single `logit` or `probability` is that of the second of two labels."""
+_STATISTICS = {"imagenet": (IMAGENET_MEAN, IMAGENET_STD), "inception": ((127.5,) * 3, (127.5,) * 3)}
+Reading = Literal["raw", "logits", "probabilities", "logit", "probability", "features"]
+"""What a network gives for a crop. A single `logit` or `probability` is that of the second of two labels.
+`raw` is for looking at an output whose meaning is not known yet."""
 _TWO_LABELS = """
     $one = Constant <value = float {1}> ()
     $first = Sub ($one, $second)
     $result = Concat <axis = 1> ($first, $second)
 """
 _CROP_OUTPUTS: dict[Reading, str] = {
+    "raw": "$result = Identity ($rows)",
     "logits": "$result = Softmax <axis = 1> ($rows)",
     # Independent sigmoids do not add up to 1 by themselves.
     "probabilities": """
@@ -45,11 +42,9 @@ _CROP_OUTPUTS: dict[Reading, str] = {
     "logit": f"$second = Sigmoid ($rows) {_TWO_LABELS}",
     "probability": f"$second = Identity ($rows) {_TWO_LABELS}",
     "features": """
-        $squares = Mul ($rows, $rows)
-        $total = ReduceSum ($squares, $axis)
-        $padded = Add ($total, $tiny)
-        $length = Sqrt ($padded)
-        $result = Div ($rows, $length)
+        $length = ReduceL2 ($rows, $axis)
+        $divisor = Add ($length, $tiny)
+        $result = Div ($rows, $divisor)
     """,
 }
 
@@ -68,16 +63,29 @@ def crop_output_nodes(output: str, reading: Reading) -> list[onnx.NodeProto]:
     return nodes
 
 
-def normalising_nodes(normalise: str, pixels: str) -> list[onnx.NodeProto]:
+def normalising_nodes(
+    normalise: str | tuple[Sequence[float], Sequence[float]], pixels: str
+) -> list[onnx.NodeProto]:
     """Returns nodes that turn a bundle's input into the tensor named `pixels`.
 
-    That is float32 (batch, 3, height, width), scaled as the `--normalise` value `normalise` says.
+    That is float32 (batch, 3, height, width), scaled as the `--normalise` value `normalise` says. It
+    may also be each channel's mean and standard deviation, on the scale of 0 to 255.
     """
+    if isinstance(normalise, str) and normalise in _NORMALISATIONS:
+        scaling = _NORMALISATIONS[normalise]
+    else:
+        mean, std = _STATISTICS[normalise] if isinstance(normalise, str) else normalise
+        scaling = f"""
+            $mean = Constant <value = float[3, 1, 1] {{{", ".join(map(str, mean))}}}> ()
+            $std = Constant <value = float[3, 1, 1] {{{", ".join(map(str, std))}}}> ()
+            $centred = Sub ($planes, $mean)
+            $pixels = Div ($centred, $std)
+        """
     # The cast comes first, since TensorRT cannot transpose uint8.
     text = f"""
         $floats = Cast <to = 1> ({GRAPH_INPUT})
         $planes = Transpose <perm = [0, 3, 1, 2]> ($floats)
-        {_NORMALISATIONS[normalise]}
+        {scaling}
     """
     nodes = parse_nodes(text, "tracklane_")
     nodes[-1].output[0] = pixels

@@ -11,8 +11,9 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from tracklane.engines.errors import UserError
-from tracklane.engines.graphs.edit import OPSET, constants_of
+from tracklane.engines.graphs.edit import LEARNED_OPERATORS, OPSET, constants_of
 from tracklane.engines.graphs.torch_operators import HOST_INPUTS, OPERATORS, Attributes
+from tracklane.engines.manifest import Task
 
 
 class _Step(NamedTuple):
@@ -26,20 +27,20 @@ class _Step(NamedTuple):
 class OnnxModule(torch.nn.Module):
     """A bundle's ONNX graph as a torch module.
 
-    Only the convolutions' weights are parameters, so in float16 the boxes are still decoded in float32.
+    Only the layers' weights are parameters, and of a detector only the convolutions'. So in float16, its
+    boxes are still decoded in float32.
     """
 
     recordable = True
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, task: Task = "detector") -> None:
         super().__init__()
         self._input = graph.input[0].name
         self._output = graph.output[0].name
         constants = constants_of(graph)
-        convolution_weights = {
-            name for node in graph.node if node.op_type == "Conv" for name in node.input[1:]
-        }
-        self._weight_names = sorted(convolution_weights & constants.keys())
+        layers = {"Conv"} if task == "detector" else LEARNED_OPERATORS
+        weights = {name for node in graph.node if node.op_type in layers for name in node.input[1:]}
+        self._weight_names = sorted(weights & constants.keys())
         self.weights = torch.nn.ParameterList(
             torch.tensor(constants.pop(name)) for name in self._weight_names
         )
@@ -61,10 +62,7 @@ class OnnxModule(torch.nn.Module):
         """For each input shape, the values computed on the host, and the copies of them on the device."""
 
     def forward(self, pictures: torch.Tensor) -> Any:
-        """Runs the graph on uint8 RGB (batch, height, width, 3). Returns float32 candidates (batch, N, 6).
-
-        The six columns are left, top, right and bottom in input pixels, then score and class index.
-        """
+        """Maps uint8 RGB (batch, height, width, 3) to the output that `engines.bundle` describes."""
         host, uploaded = self._by_shape.setdefault(pictures.shape, (dict(self._constants), {}))
         values = {self._input: pictures, **dict(zip(self._weight_names, self.weights, strict=True))}
 

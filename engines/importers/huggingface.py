@@ -1,4 +1,7 @@
-"""Imports the detectors of the transformers library: DETR, RT-DETR, RT-DETRv2 and D-FINE."""
+"""Imports the detectors of the transformers library: DETR, RT-DETR, RT-DETRv2 and D-FINE.
+
+Classifiers and embedders are handed on to `huggingface_crops`.
+"""
 
 import os
 from itertools import pairwise
@@ -13,8 +16,9 @@ from tracklane.engines.bundle import Bundle
 from tracklane.engines.detector import fit_batch
 from tracklane.engines.errors import UserError
 from tracklane.engines.graphs.export import export_graph
+from tracklane.engines.importers import huggingface_crops
 from tracklane.engines.importers.hints import Hints
-from tracklane.engines.manifest import InputSpec, Manifest, Size, Thresholds
+from tracklane.engines.manifest import InputSpec, Manifest, Size, Thresholds, check_task
 from tracklane.engines.samples import sample_pictures
 from tracklane.engines.zoo import pinned_revision
 
@@ -71,7 +75,17 @@ class _BundleModule(torch.nn.Module):
 def export(source: str, folder: Path, hints: Hints) -> Manifest:
     """Writes the graph and the weights of a Hugging Face name or a saved folder into `folder`."""
     hints.refuse_onnx_options()
-    network, spec = _fetch(source, hints.size)
+    config = _read_config(source)
+    origin = Path(source).name if Path(source).is_dir() else source
+    if config.model_type not in ("detr", *_REAL_TIME_TYPES):
+        if huggingface_crops.crop_task(config):
+            return huggingface_crops.export(source, config, folder, hints, origin)
+        wanted = "an image classifier or backbone"
+        if hints.task in ("detector", None):
+            wanted = "DETR, RT-DETR, RT-DETRv2 or D-FINE" + ("" if hints.task else f", nor {wanted}")
+        raise UserError(f"it is a {config.model_type!r} model, and not {wanted}.")
+    check_task("it", "detector", hints.task)
+    network, spec = _fetch(source, config, hints.size)
     network.save_pretrained(folder / _TORCH_FOLDER)
     config = network.config
     module = _BundleModule(network).eval()
@@ -84,7 +98,7 @@ def export(source: str, folder: Path, hints: Hints) -> Manifest:
     export_graph(module, folder, spec, picture, thresholds.weak, expected)
     return Manifest(
         name=Path(source).name,
-        origin=Path(source).name if Path(source).is_dir() else source,
+        origin=origin,
         importer="huggingface",
         labels=tuple("" if label == "N/A" else label for label in labels),
         input=spec,
@@ -102,19 +116,22 @@ def load_module(bundle: Bundle) -> torch.nn.Module:
     return _BundleModule(network)
 
 
-def _fetch(source: str, size: Size | None) -> tuple[Any, InputSpec]:
-    """Loads the network, at its pinned revision if it has one, and chooses the input sizes to export."""
+def _read_config(source: str) -> Any:
+    """Loads a model's configuration, at its pinned revision if it has one."""
     revision = pinned_revision(source)
     try:
-        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
+        return AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
     except OSError as error:
         if revision:
             raise UserError("it is not cached yet, and cannot be downloaded from Hugging Face.") from error
         raise UserError(
             "it is not a local file, and Hugging Face has no such model or is unreachable."
         ) from error
-    if config.model_type not in ("detr", *_REAL_TIME_TYPES):
-        raise UserError(f"it is a {config.model_type!r} model, and not DETR, RT-DETR, RT-DETRv2 or D-FINE.")
+
+
+def _fetch(source: str, config: Any, size: Size | None) -> tuple[Any, InputSpec]:
+    """Loads a detector, at its pinned revision if it has one, and chooses the input sizes to export."""
+    revision = pinned_revision(source)
     processor = AutoImageProcessor.from_pretrained(source, revision=revision, trust_remote_code=False)
     # Kept in the configuration, which is saved in the bundle.
     config.pixel_mean, config.pixel_std = _pixel_statistics(processor)

@@ -23,14 +23,14 @@ def read_labels(given: str) -> tuple[str, ...]:
     """Returns the class names in the file `given`, or else in `given` itself, with commas between them."""
     path = Path(given).expanduser()
     if not _is_file_name(path):
-        return _from_text(given)
+        return labels_from_text(given)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_LABEL_BYTES + 1)
         if len(data) > MAX_LABEL_BYTES:
             raise UserError(f"it is larger than {MAX_LABEL_BYTES // 2**20} MB.")
         text = decode_text(data)
-        return labels_from_yaml(text) if path.suffix.lower() in _YAML_SUFFIXES else _from_text(text)
+        return labels_from_yaml(text) if path.suffix.lower() in _YAML_SUFFIXES else labels_from_text(text)
     except UnicodeError:
         cause = "it is not UTF-8 text."
     except OSError as error:
@@ -38,6 +38,15 @@ def read_labels(given: str) -> tuple[str, ...]:
     except (UserError, csv.Error) as error:
         cause = str(error)
     raise UserError(f"Cannot read the labels in {given}: {cause}")
+
+
+def two_labels(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the labels for a low and for a high score of a classifier that has a single output."""
+    if len(labels) > 2:
+        raise UserError(f"it has a single output, which takes one label or two, but {len(labels)} are given.")
+    if len(labels) == 1:
+        return f"not {labels[0]}", labels[0]
+    return labels or ("no", "yes")
 
 
 def _is_file_name(path: Path) -> bool:
@@ -50,7 +59,7 @@ def _is_file_name(path: Path) -> bool:
 
 
 def labels_from_yaml(text: str) -> tuple[str, ...]:
-    """Parses class names: a list or a mapping from numbers, by itself or under `names`.
+    """Parses class names: a list or a mapping from or to numbers, by itself or under `names`.
 
     JSON and Python literals are YAML too.
     """
@@ -61,6 +70,11 @@ def labels_from_yaml(text: str) -> tuple[str, ...]:
         raise UserError("the class names are not valid YAML or JSON.") from None
     if isinstance(names, dict):
         names = next((value for key, value in names.items() if key.lower() in ("names", "id2label")), names)
+    if isinstance(names, dict) and sorted(map(str, names.values())) == sorted(map(str, range(len(names)))):
+        # From names to numbers, as Keras and torchvision keep them. Numbers may be names too.
+        names = (
+            names if set(names) == set(names.values()) else {number: name for name, number in names.items()}
+        )
     if isinstance(names, dict) and set(names) == set(map(str, range(len(names)))):
         names = [names[str(number)] for number in range(len(names))]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
@@ -68,7 +82,7 @@ def labels_from_yaml(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in names)
 
 
-def _from_text(text: str) -> tuple[str, ...]:
+def labels_from_text(text: str) -> tuple[str, ...]:
     """Parses class names: one row of them, one a line, or a table of numbers and names."""
     lines = [line for line in text.splitlines() if not line.lstrip().startswith(("#", "```"))]
     table = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)

@@ -1,4 +1,7 @@
-"""Imports ONNX files of the YOLO families: works out a file's layout, and makes a bundle's graph of it."""
+"""Imports ONNX files of the YOLO families: works out a file's layout, and makes a bundle's graph of it.
+
+Classifiers and embedders are handed on to `onnx_crops`.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from tracklane.engines import LAYOUTS, NORMALISATIONS
@@ -21,11 +25,11 @@ from tracklane.engines.errors import UserError
 from tracklane.engines.graphs import edit
 from tracklane.engines.graphs.dynamic_shapes import make_dynamic
 from tracklane.engines.graphs.ends import assemble, normalising_nodes
-from tracklane.engines.importers import ultralytics, yolox
+from tracklane.engines.importers import onnx_crops, ultralytics, yolox
 from tracklane.engines.importers.coco import COCO_LABELS
 from tracklane.engines.importers.hints import Hints
 from tracklane.engines.importers.labels import labels_from_yaml
-from tracklane.engines.manifest import InputSpec, Manifest, Size
+from tracklane.engines.manifest import InputSpec, Manifest, Size, check_task
 from tracklane.engines.reference import Reference
 from tracklane.engines.samples import sample_pictures
 
@@ -46,7 +50,10 @@ _OPTIONS = f"--layout {'|'.join(LAYOUTS)}, --labels FILE and --normalise {'|'.jo
 
 def export(source: str, folder: Path, hints: Hints) -> Manifest:
     """Converts the ONNX file at `source` into a bundle's graph in `folder`."""
-    file = _OnnxFile(source, hints)
+    loaded = _load(source)
+    if not hints.layout and onnx_crops.gives_rows(loaded):
+        return onnx_crops.export(loaded, Path(source), folder, hints)
+    file = _OnnxFile(loaded, hints)
     if file.layout == "yolox":
         model = yolox.convert(file.model, len(file.labels), file.normalise)
         spec = file.input_spec(dynamic_size=True)
@@ -69,21 +76,27 @@ def load_module(bundle: Bundle) -> torch.nn.Module:
     from tracklane.engines.graphs.torch_module import OnnxModule  # noqa: PLC0415  (`export` needs no torch)
 
     bundle.verify(GRAPH_FILE)
-    return OnnxModule(onnx.load(bundle.graph).graph)
+    return OnnxModule(onnx.load(bundle.graph).graph, bundle.manifest.task)
 
 
 class _OnnxFile:
     """The user's ONNX file, and what its graph, its metadata and the hints say about it."""
 
-    def __init__(self, source: str, hints: Hints) -> None:
-        self.model = _load(source)
+    def __init__(self, model: onnx.ModelProto, hints: Hints) -> None:
+        self.model = model
         self._metadata = {item.key: item.value for item in self.model.metadata_props}
         inputs, outputs = edit.inputs_of(self.model.graph), self.model.graph.output
         self._shapes = (
             f"it takes {list(map(edit.shape_of, inputs))} and gives {list(map(edit.shape_of, outputs))}"
         )
         if (task := self._metadata.get("task", "detect")) != "detect":
-            raise UserError(f"it is a {task!r} model. Export one whose task is 'detect'.")
+            raise UserError(f"it is a {task!r} model. Export one whose task is 'detect' or 'classify'.")
+        if hints.task not in (None, "detector"):
+            if hints.layout or "names" in self._metadata or yolox.find_heads(model.graph):
+                check_task("it", "detector", hints.task)
+            raise UserError(
+                f"{self._shapes}. A classifier or an embedder takes pictures alone, and gives a row for each."
+            )
         match list(map(edit.shape_of, inputs)), outputs:
             case [[batch, 3, height, width]], [_]:
                 self.batch = batch  # 0 if it is dynamic.
@@ -179,6 +192,8 @@ def _load(source: str) -> onnx.ModelProto:
         raise UserError("it is not a valid ONNX file.") from error
     if not model.graph.node:
         raise UserError("it is not a valid ONNX file.")
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
     graph = model.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):

@@ -39,3 +39,20 @@ def _write(folder, weights, name, task, labels, grid):
     onnx.save(assemble(network, nodes, SIZE, "batch", task), folder / GRAPH_FILE)
     write_manifest(folder, crop_manifest(task, name=name, origin="tests", size=SIZE, labels=labels))
     return Bundle.open(folder)
+
+
+def write_onnx_file(path, layers, shape=("batch", 3, 32, 32), metadata=None, dtype=np.float32, length=3):
+    """Saves a graph as another program would, and returns its path.
+
+    `layers` is ONNX text that computes `scores`, (batch, `length`), from `x`. It may use the weights `eye`, a
+    convolution that changes nothing.
+    """
+    describe = onnx.helper.make_tensor_value_info
+    inputs = [describe("x", onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)]
+    outputs = [describe("scores", onnx.TensorProto.FLOAT, [shape[0], length])]
+    graph = onnx.helper.make_graph(parse_nodes(layers), "exported", inputs, outputs)
+    add_constant(graph, "eye", np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1))
+    model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", 13)])
+    onnx.helper.set_model_props(model, metadata or {})
+    onnx.save(model, path)
+    return path

@@ -92,7 +92,7 @@ def cache_file(*identity: object, suffix: str) -> Path:
 
 
 def engine_graph(bundle: Bundle, size: Size, precision: str) -> onnx.ModelProto:
-    """Returns the ONNX graph for TensorRT: fixed to `size`, in `precision`, and for a detector with a top-k."""
+    """Returns the ONNX graph for TensorRT: fixed to `size`, in `precision`, with a detector's top-k."""
     bundle.verify(GRAPH_FILE)
     model = onnx.load(bundle.graph)
     set_shape(model.graph.input[0], ["batch" if bundle.manifest.input.batched else 1, *size, 3])
