@@ -36,6 +36,8 @@ _LOG_SECONDS = 1.0
 """How often a live camera's state goes to Redis's log, while it changes without any event."""
 UNFED_SECONDS = 20.0
 """A live camera whose inbox is silent for this long is reported as having no decoder."""
+_DIALLING_SECONDS = 120.0
+"""The same while its decoder has yet to send anything, since that dials many cameras one by one."""
 
 
 @dataclass(frozen=True)
@@ -265,7 +267,7 @@ class TrackedCamera:
         if newest and newest < self.cursor:
             self.broken = True  # The inbox is a new one, and the next session reads it from its start.
         elif self.camera.live:
-            if now - self._last_entry_time > UNFED_SECONDS and not self._is_known_offline():
+            if self._is_unfed(now - self._last_entry_time):
                 self._processor.output.set_state(
                     State.OFFLINE, "no decoder is sending its frames", held_up=True
                 )
@@ -275,9 +277,13 @@ class TrackedCamera:
                 raise FramesMissing
             self._suspected_lost = waiting[0]
 
-    def _is_known_offline(self) -> bool:
-        """Returns whether the camera is reported offline, and has a decoder that would see it come back."""
-        return self._status.health.state is State.OFFLINE and self.inbox.has_decoder()
+    def _is_unfed(self, silent_seconds: float) -> bool:
+        """Returns whether a live camera is to be reported as having no decoder."""
+        if silent_seconds <= UNFED_SECONDS:
+            return False
+        is_known_offline = self._status.health.state is State.OFFLINE  # Its decoder would see it come back.
+        may_be_dialling = self.cursor == StreamId() and silent_seconds <= _DIALLING_SECONDS
+        return not ((is_known_offline or may_be_dialling) and self.inbox.has_decoder())
 
     def _is_lost(self, request: QueueEntry) -> bool:
         """Returns whether a request will never be answered: Redis lost it, or its model was replaced."""
