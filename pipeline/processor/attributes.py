@@ -172,12 +172,12 @@ class Attributes:
                 self.receive(CropResult(crop, Outcome.SKIPPED))
         if self._live:
             return orders
-        if orders:
-            self._repeatable, self._next_repeat = orders, now + _REORDER_SECONDS
-        elif self._pending and now >= self._next_repeat:
+        self._repeatable += orders
+        if orders or (self._repeatable and now >= self._next_repeat):
+            self._repeatable = list(filter(None, map(self._unanswered_part, self._repeatable)))
             self._next_repeat = now + _REORDER_SECONDS
-            orders = list(filter(None, map(self._unanswered_part, self._repeatable)))
-        return orders
+            return list(self._repeatable)
+        return []
 
     def receive(self, result: CropResult) -> None:
         """Takes an answer. One that comes again, or was given up on, is dropped."""

@@ -16,6 +16,7 @@ from tracklane.pipeline.config.model_spec import ModelSpec
 from tracklane.pipeline.config.reconcile import cameras_of
 from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.evidence import EvidenceSettings
+from tracklane.pipeline.domain.outputs import OFF, history_location
 from tracklane.pipeline.supervisor.config_watch import ConfigFile, stamp_of
 from tracklane.pipeline.supervisor.settings import CameraSettings, RunSettings
 
@@ -67,6 +68,10 @@ def _load_config(settings: RunSettings) -> Config:
     file = load_config(settings.config) if settings.config else Config()
     sections = {name: _with_settings(section, settings.cameras) for name, section in file.cameras.items()}
     options = settings.cameras.options
+    if (history_location(settings.history) if settings.history else file.history.url) == OFF and any(
+        each.search for each in (file.defaults, *file.cameras.values())
+    ):
+        raise UserError("`search` keeps its appearances in the history, which is off.")
     if settings.snapshots:
         options = replace(options, evidence=EvidenceSettings(annotated=True))
     return dataclasses.replace(

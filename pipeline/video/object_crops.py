@@ -76,7 +76,7 @@ class HeldFrames:
         parts = []
         for number, box, quality in order.candidates:
             if held := self._frames.get(number):
-                box = _with_some_pixels(box, held[0].size)
+                box = _on_even_pixels(box, held[0].size)
                 part = part_of(held[0], box)
                 parts.append((round(quality * sharpness(part), 4), number, held[1], box, part))
         if not parts:
@@ -85,16 +85,27 @@ class HeldFrames:
         return Cut(number, time, box, quality, crop_pixels(part))
 
 
-def _with_some_pixels(box: Box, size: Size) -> Box:
-    """Returns a box that is at least two pixels wide and high, and lies within a picture of `size`."""
-    least_width, least_height = min(2 / size.width, 1), min(2 / size.height, 1)
-    left, top = min(box[0], 1 - least_width), min(box[1], 1 - least_height)
-    return left, top, max(box[2], left + least_width), max(box[3], top + least_height)
+def _on_even_pixels(box: Box, size: Size) -> Box:
+    """Moves a box's sides to even pixels, at least two apart. Colours convert far faster there."""
+
+    def span(start: float, end: float, length: int) -> tuple[float, float]:
+        pairs = max(length // 2, 1)
+        first = min(round(start * length / 2), pairs - 1)
+        last = min(max(round(end * length / 2), first + 1), pairs)
+        return 2 * first / length, min(2 * last / length, 1.0)
+
+    (left, right), (top, bottom) = span(box[0], box[2], size.width), span(box[1], box[3], size.height)
+    return left, top, right, bottom
 
 
 def crop_pixels(part: Frame) -> Pixels:
     """Returns a part of a frame as upright RGB, scaled down if it is larger than any model needs."""
-    return part.scaled(VideoReformatter(), part.display_size_within(MAX_CROP_SIDE), "rgb24")
+    size = part.display_size_within(MAX_CROP_SIDE)
+    # Converting without scaling is fastest, and up to a half, OpenCV's bilinear scaling loses no detail.
+    pixels = part.scaled(
+        VideoReformatter(), size if max(part.size) > 2 * MAX_CROP_SIDE else part.size, "rgb24"
+    )
+    return pixels if pixels.shape[:2] == size else np.asarray(cv2.resize(pixels, size[::-1]), np.uint8)
 
 
 def sharpness(part: Frame) -> float:

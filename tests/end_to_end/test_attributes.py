@@ -129,6 +129,11 @@ def test_a_mistaken_attribute_is_refused_at_once(patch_model, clip, attributes, 
         api.track(clip, patch_model.folder, attributes={"type": attribute})
 
 
+def test_search_needs_a_history(patch_model, clip):
+    options = *configure(door={"source": str(clip), "search": True}), "--model", patch_model.folder
+    assert "history, which is off" in tracklane("run", *options, "--history", "OFF", status=1).stderr
+
+
 def test_a_detector_is_no_classifier(patch_model, clip):
     config = configure(door={"source": str(clip), "attributes": {"type": str(patch_model.folder)}})
     assert "classifier" in tracklane("run", *config, "--model", patch_model.folder, status=1).stderr
