@@ -25,8 +25,10 @@ from tracklane.training.datasets import Dataset
 from tracklane.training.detectors import FAMILIES
 from tracklane.training.evaluate import detect_all
 from tracklane.training.scores import score
+from tracklane.training.train.detection import DetectionTask
 from tracklane.training.train.job import Job
 from tracklane.training.train.run import train
+from tracklane.training.train.splits import TrainingData
 
 EXPORTED = [family for family in FAMILIES if family not in ("rcnn", "fast-rcnn")]
 NO_AUGMENTATION = {"colour": "none", "zoom_out": 1, "crop_overlaps": [], "flip": 0}
@@ -107,6 +109,39 @@ def test_its_engines_give_torchs_results(family, overfitted, data):
     assert (built.folder / tensorrt.engine_file(spec.sizes[0])).stat().st_size > 100_000
 
 
+def going_on_from(bundle, data, **options):
+    """Returns the network that `--from` starts with, for the classes "amber", "blue" and "red"."""
+    family = trained.read_description(bundle).family
+    images = Dataset(data).read(None)
+    images[0].annotations.append(images[0].annotations[0]._replace(label="amber"))
+    job = Job(family, data, starting_model=bundle, **options)
+    return DetectionTask(job, TrainingData(images, images)).create_network({})[0]
+
+
+def assert_finds_the_same(bundle, network, data):
+    """Checks that each of the bundle's classes has the same best box in a network with one before them."""
+    spec, image = bundle.manifest.input, Dataset(data).read(None)[0]
+    pictures = torch.tensor(fit_batch(spec, [image.read()], spec.place(image.size).size))
+    with torch.no_grad():
+        before, after = trained.load_module(bundle)(pictures)[0], network(pictures)[0]
+    for class_id in (0, 1):
+        old, new = before[before[:, 5] == class_id], after[after[:, 5] == class_id + 1]
+        best = new[new[:, 4].argmax()]
+        assert (old[:, :4] - best[:4]).abs().amax(1).min() < 0.1 and best[4] > 0.7 * old[:, 4].max()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_goes_on_with_a_new_class_and_keeps_the_others(family, overfitted, data):
+    assert_finds_the_same(overfitted(family), going_on_from(overfitted(family), data), data)
+
+
+def test_going_on_refuses_another_family_or_design(overfitted, data):
+    with pytest.raises(UserError, match="use `tracklane train ssd`, not yolov3"):
+        train(Job("yolov3", data, starting_model=overfitted("ssd")), Path("out"))
+    with pytest.raises(UserError, match="another shape than in the model of --from"):
+        going_on_from(overfitted("student"), data, changes={"width": 16})
+
+
 @pytest.mark.parametrize("family", ["fast-rcnn", "yolov1"])
 def test_svd_makes_a_smaller_model_that_still_finds_them(family, overfitted, data):
     source = overfitted(family)
@@ -114,6 +149,7 @@ def test_svd_makes_a_smaller_model_that_still_finds_them(family, overfitted, dat
     before, after = ((each.folder / trained.WEIGHTS_FILE).stat().st_size for each in (source, bundle))
     assert after < before - 400_000 and measure(bundle, "auto", data).ap50 == 1
     assert bundle.has_graph == source.has_graph
+    assert_finds_the_same(bundle, going_on_from(bundle, data), data)
     with pytest.raises(UserError, match="no fully connected layers"):
         build_bundle(overfitted("ssd"), Path("none"), svd=True)
 

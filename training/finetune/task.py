@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from msgspec.structs import replace
 from transformers import AutoModelForObjectDetection
 from transformers.utils.logging import disable_progress_bar
@@ -57,6 +58,8 @@ class FinetuneTask(DetectionTask):
             if not start.manifest.input.step and any(side % sizing.STRIDE for side in design.size):
                 raise ValueError(f"the input's sides must be multiples of {sizing.STRIDE}")
             earlier = TransformerDetector(design, model).eval()
+            with torch.no_grad():  # An input with fewer cells than the model has queries fails only here.
+                earlier.detect(torch.zeros(1, *design.size, 3, dtype=torch.uint8))
             network = earlier.with_classes(self.labels).eval()
             if not stored_settings:
                 sources = transfer.match_classes(start.manifest.labels, self.labels)

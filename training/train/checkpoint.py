@@ -72,7 +72,11 @@ class Checkpoint:
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
         tensors[_STATE_KEY] = torch.frombuffer(bytearray(msgspec.json.encode(self.state)), dtype=torch.uint8)
-        contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        # Copies, since safetensors refuses weights that two layers share.
+        contiguous = {
+            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, tensor in tensors.items()
+        }
         write_atomically(self.path, safetensors.torch.save(contiguous))
 
     def _load(self, content: bytes) -> None:

@@ -38,7 +38,9 @@ class Job(NamedTuple):
     def check(self) -> None:
         """Refuses options that contradict each other."""
         if self.family == "finetune" and not self.starting_model:
-            raise UserError("`train finetune` needs a model to start from, such as --from detr-resnet-50.")
+            raise UserError(
+                "`train finetune` needs a model to start --from, such as facebook/detr-resnet-50."
+            )
         if self.starting_model and (self.backbone or self.from_scratch or "backbone" in self.changes):
             raise UserError("--from keeps the model's own backbone. Leave out --backbone and --from-scratch.")
         if self.paper and self.family in ("classifier", "finetune"):
