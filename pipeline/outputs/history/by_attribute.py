@@ -2,16 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 from sqlalchemy import Connection, Select, Table, Text, cast, select, union_all
 
 from tracklane.pipeline.analytics.intervals import Intervals
-from tracklane.pipeline.analytics.spans import Spans, Times
+from tracklane.pipeline.analytics.runs import Sums
+from tracklane.pipeline.analytics.spans import Spans
 from tracklane.pipeline.analytics.values import TrackValues
+from tracklane.pipeline.domain.journal import ShapeId
 from tracklane.pipeline.domain.messages import Attribute
 from tracklane.pipeline.outputs.history.rows import COUNTED_TYPES
 from tracklane.pipeline.outputs.history.schema import TRACK_MS, events, tracks
@@ -22,21 +24,10 @@ ROWS_PER_FETCH = 10_000
 _decode = msgspec.json.Decoder(dict[str, Attribute]).decode
 
 
-class ValueSums(NamedTuple):
-    """Like `Sums`, but with the row of its shape."""
-
-    shape: int
-    label: str
-    times: Times
-    inward: Times
-    outward: Times
-    value: str
-
-
 def track_values(connection: Connection, run: int, start: int, end: int, attribute: str) -> TrackValues:
     """Returns the values of the tracks that had an event from `start` up to `end`, and perhaps of others."""
 
-    def with_attributes(table: Table) -> Select[Any]:
+    def with_attributes(table: Table) -> Select[Any, Any, str]:
         c = table.c
         return select(c.number, c.track, cast(c.attributes, Text)).where(
             c.run == run, c.time_ms.between(start, end + TRACK_MS), c.attributes.is_not(None)
@@ -50,9 +41,14 @@ def track_values(connection: Connection, run: int, start: int, end: int, attribu
 
 
 def sums_by_value(
-    connection: Connection, run: int, times: Spans, intervals: Intervals, attribute: str
-) -> Iterator[ValueSums]:
-    """Sums a run's events at these times."""
+    connection: Connection,
+    shapes: Mapping[int, tuple[str, ShapeId]],
+    run: int,
+    times: Spans,
+    intervals: Intervals,
+    attribute: str,
+) -> Iterator[Sums]:
+    """Sums a run's events at these times. `shapes` has each shape's camera and ID by its row."""
     step = math.gcd(1000 * intervals.seconds, QUARTER_MS)  # No interval begins within one of these.
     e = events.c
     for start, end in batches(times):
@@ -71,4 +67,4 @@ def sums_by_value(
             if len(when):
                 _, firsts, steps, totals = np.unique_all(when // step)
                 entries = np.bincount(steps, is_inward).astype(np.int64)
-                yield ValueSums(shape, label, when[firsts], entries, totals - entries, value)
+                yield Sums(*shapes[shape], label, when[firsts], entries, totals - entries, value)

@@ -80,9 +80,9 @@ class HistorySource:
                 outlived, needed = self._plain_sums([run], gone, intervals)
                 found += (each._replace(value=NOT_KEPT) for each in outlived)
                 from_events |= needed
+            kept = (times - gone) & run.extent
             with self._lock:
-                read = sums_by_value(self._connection, row, (times - gone) & run.extent, intervals, by)
-                found += (Sums(*self._shapes[each.shape], *each[1:]) for each in read)
+                found += sums_by_value(self._connection, self._shapes, row, kept, intervals, by)
         return found, from_events
 
     def values(self, run: Run, times: Spans, attribute: str) -> TrackValues:

@@ -3,8 +3,10 @@
 Every track is scored by its 8-bit codes, a block at a time. The best are then scored again by their vectors.
 """
 
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +23,6 @@ Vector = NDArray[np.float32]
 _FURTHER_CANDIDATES = 300
 """How many more tracks than twice the wanted number are scored exactly."""
 _BLOCKS_PER_FETCH = 8
-_CANDIDATE = np.dtype([("score", np.float32), ("run", np.int64), ("track", np.int64)])
 _VECTORS = select(appearances.c.track, appearances.c.vector).where(
     appearances.c.run == bindparam("run"), appearances.c.track.in_(bindparam("ids", expanding=True))
 )
@@ -52,24 +53,28 @@ class Scan:
 
     def best(self, query: Vector, count: int) -> list[Scored]:
         """Returns at least the `count` tracks that are most like a vector of unit length, in no order."""
-        kept, floor, limit = np.empty(0, _CANDIDATE), -np.inf, 2 * count + _FURTHER_CANDIDATES
+        limit = 2 * count + _FURTHER_CANDIDATES
+        kept: list[tuple[float, int, int]] = []
+        floor = -math.inf
         for run, block, is_wanted in self._wanted():
             scores = (block.codes.astype(np.float32) @ query) * block.members["scale"]
             if len(better := np.flatnonzero(is_wanted & (scores > floor))):
-                new = np.empty(len(better), _CANDIDATE)
-                new["score"], new["run"], new["track"] = scores[better], run, block.members["track"][better]
-                if len(kept := np.concatenate([kept, new])) > limit:
-                    kept = kept[np.argpartition(-kept["score"], limit)[:limit]]
-                    floor = kept["score"].min()
-        return list(self._exactly(query, kept[["run", "track"]].tolist()))
+                tracks = block.members["track"][better].tolist()
+                kept += zip(scores[better].tolist(), itertools.repeat(run), tracks)
+                if len(kept) > 2 * limit:
+                    kept = sorted(kept)[-limit:]
+                    floor = kept[0][0]
+        return list(self._exactly(query, (each[1:] for each in sorted(kept)[-limit:])))
 
     def count(self) -> int:
         """Returns how many tracks `best` would compare."""
         return sum(int(is_wanted.sum()) for _, _, is_wanted in self._wanted())
 
     def _wanted(self) -> Iterator[tuple[int, Block, NDArray[np.bool_]]]:
+        start, end = self._filters.times.start, self._filters.times.end
         for run, block in self._blocks():
-            is_wanted = self._filters.times.contains(block.members["time_ms"])
+            times = block.members["time_ms"]
+            is_wanted = (times >= start) & (times < end)
             if self._wanted_labels:
                 self.labels.update(block.labels)
                 by_label = np.array([plain_label(each) in self._wanted_labels for each in block.labels])
@@ -92,7 +97,7 @@ class Scan:
         ):
             yield run, Block.from_bytes(packed)
 
-    def _exactly(self, query: Vector, candidates: Collection[tuple[int, int]]) -> Iterator[Scored]:
+    def _exactly(self, query: Vector, candidates: Iterable[tuple[int, int]]) -> Iterator[Scored]:
         by_run = defaultdict[int, list[int]](list)
         for run, track in candidates:
             by_run[run].append(track)

@@ -28,6 +28,7 @@ class Filters:
     cameras: Collection[str] = ()
     labels: Collection[str] = ()
     times: Spans = field(default_factory=Spans.between)
+    """One unbroken span."""
     count: int = DEFAULT_COUNT
 
     def __post_init__(self) -> None:
