@@ -8,6 +8,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from tracklane.pipeline.config.reconcile import run_defaults
+from tracklane.pipeline.domain.cameras import Camera, CameraOptions
 from tracklane.pipeline.domain.heartbeats import OutputsHeartbeat
 from tracklane.pipeline.domain.outputs import OutputSettings
 from tracklane.pipeline.domain.redaction import HIDDEN
@@ -43,6 +45,17 @@ class Site:
             self._of_thread.registry = Registry(self.servers.results)
         registry: Registry = self._of_thread.registry
         return registry
+
+    def cameras(self) -> list[Camera]:
+        """Returns the listed cameras, each with the defaults of its run applied."""
+        cameras = list(self.registry.cameras().values())
+        one_of_each = {camera.owner: camera for camera in cameras}
+        defaults = {owner: run_defaults(self.servers, camera) for owner, camera in one_of_each.items()}
+        return [camera.with_defaults(defaults[camera.owner]) for camera in cameras]
+
+    def options_of(self, camera: Camera | None) -> CameraOptions:
+        """Returns the options in force for a camera, or for None, those that a new one would get."""
+        return (camera.options if camera else CameraOptions()).over(run_defaults(self.servers, camera))
 
     def outputs_workers(self) -> list[OutputsHeartbeat]:
         return list(heartbeats.working(self.servers.queues, "outputs"))

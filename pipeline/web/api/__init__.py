@@ -5,12 +5,22 @@ Cameras are named in the query, since browsers take `..` and `/` out of a path.
 
 import flask
 
-from tracklane.pipeline.web.api import alerts, cameras, counts, events, evidence, pictures, shapes
+from tracklane.pipeline.web.api import (
+    alerts,
+    attributes,
+    cameras,
+    counts,
+    events,
+    evidence,
+    pictures,
+    shapes,
+    similar,
+)
 from tracklane.pipeline.web.api.exchange import SITE
 from tracklane.pipeline.web.site import Site
 
 
 def add_api(app: flask.Flask, site: Site) -> None:
     app.extensions[SITE] = site
-    for group in alerts, cameras, counts, events, evidence, pictures, shapes:
+    for group in alerts, attributes, cameras, counts, events, evidence, pictures, shapes, similar:
         app.register_blueprint(group.routes, url_prefix="/api")

@@ -11,7 +11,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import Conflict, NotFound
 
 from tracklane.engines.errors import UserError
-from tracklane.pipeline.config.alerts import parse_alerts, write_condition
+from tracklane.pipeline.config.alerts import parse_alerts, unknown_attribute, write_condition
 from tracklane.pipeline.config.sections import setting_name
 from tracklane.pipeline.domain.alerts import (
     MAX_DESTINATIONS,
@@ -28,6 +28,7 @@ from tracklane.pipeline.outputs.alerts.opening import send_test
 from tracklane.pipeline.outputs.alerts.sender import SendFailed
 from tracklane.pipeline.transport.saved_alerts import SavedAlerts
 from tracklane.pipeline.web.api import exchange
+from tracklane.pipeline.web.api.attributes import known_attributes
 from tracklane.pipeline.web.api.exchange import NO_CONTENT, reply, site
 from tracklane.pipeline.web.auth import require_operator
 
@@ -49,6 +50,10 @@ def save_rule() -> ResponseReturnValue:
     """Adds a rule with POST, or replaces one with PUT."""
     name, before = request.args.get("name", ""), _saved_rule() if request.method == "PUT" else None
     rule = _requested_rule(name, before)
+    if mistake := unknown_attribute(
+        rule.when, known_attributes() | dict(before.when.attributes if before else ())
+    ):
+        raise UserError(f"No camera has {mistake}")
     from_files = _file_rules(site().outputs_workers())
     others = (each for each in (_store().rules() | from_files).values() if each.name != name)
     if sum(len(each.to) for each in (rule, *others)) > MAX_DESTINATIONS:

@@ -27,6 +27,7 @@ from tracklane.pipeline.domain.status import State, Status
 from tracklane.pipeline.transport.inbox import Inbox
 from tracklane.pipeline.transport.statuses import read_statuses, seconds_since_commit
 from tracklane.pipeline.web.api import exchange
+from tracklane.pipeline.web.api.attributes import check_no_new_function
 from tracklane.pipeline.web.api.exchange import NO_CONTENT, named_camera, reply, site
 from tracklane.pipeline.web.auth import may_change, require_operator
 
@@ -53,11 +54,8 @@ def describe_site() -> ResponseReturnValue:
 
 @routes.get("/cameras")
 def list_cameras() -> ResponseReturnValue:
-    client, cameras = site().servers.results, list(site().registry.cameras().values())
+    client, cameras = site().servers.results, site().cameras()
     statuses, silences = read_statuses(client, cameras), seconds_since_commit(client, cameras)
-    one_of_each = {camera.owner: camera for camera in cameras}
-    defaults = {owner: run_defaults(site().servers, camera) for owner, camera in one_of_each.items()}
-    cameras = [camera.with_defaults(defaults[camera.owner]) for camera in cameras]
     return reply(list(map(_describe, cameras, statuses, silences)))
 
 
@@ -126,6 +124,7 @@ def requested_section(name: str, changes: Mapping[str, Any], before: Camera | No
     if old and settings.get("source", old.source) != old.source:
         kept.pop("start_time", None)  # It was the other recording's.
     section = camera_section(name, kept | settings)
+    check_no_new_function(section, before)
     new_sources = set(section.sources.values()) - set(old.sources.values() if old else ())
     if any(map(has_variables, new_sources)):
         exchange.require_token("A ${VARIABLE} would be sent to the host that the source names")

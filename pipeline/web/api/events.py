@@ -21,12 +21,11 @@ from tracklane.pipeline.outputs.history.database import HistoryUnavailable
 from tracklane.pipeline.outputs.history.rows import number_of
 from tracklane.pipeline.transport.reader import ResultReader, Topic, decode_event
 from tracklane.pipeline.web.api import exchange
-from tracklane.pipeline.web.api.exchange import reply, site
+from tracklane.pipeline.web.api.exchange import MAX_CAMERAS_PER_REQUEST, reply, site
 
 routes = flask.Blueprint("events", __name__)
 
 MAX_EVENTS = 1000
-MAX_CAMERAS_PER_REQUEST = 100
 _STORED_TYPES = {*EVENT_FIELDS, NOT_WATCHED} - {"track_started"}
 
 
@@ -68,9 +67,7 @@ def _selection() -> Selection:
     types = set(request.args.getlist("type")) or _STORED_TYPES - {TRACK_ENDED}
     if not types <= _STORED_TYPES:
         raise UserError(f"`type` can be: {', '.join(sorted(_STORED_TYPES))}.")
-    if len(cameras := set(request.args.getlist("camera"))) > MAX_CAMERAS_PER_REQUEST:
-        raise UserError(f"Name {MAX_CAMERAS_PER_REQUEST} cameras at most, or none for all.")
-    before = None
+    cameras, before = exchange.camera_names("camera"), None
     if text := request.args.get("before"):
         try:
             time_ms, number, camera = text.split(":", 2)

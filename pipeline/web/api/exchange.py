@@ -17,6 +17,7 @@ from tracklane.pipeline.web.site import Site
 
 SITE = "tracklane"
 NO_CONTENT = "", 204
+MAX_CAMERAS_PER_REQUEST = 100
 
 
 def site() -> Site:
@@ -26,6 +27,13 @@ def site() -> Site:
 
 def named_camera() -> Camera:
     return site().registry.find(request.args.get("camera", ""))
+
+
+def camera_names(parameter: str) -> set[str]:
+    """Returns the cameras that a repeated parameter names. None at all stands for all."""
+    if len(names := set(request.args.getlist(parameter))) > MAX_CAMERAS_PER_REQUEST:
+        raise UserError(f"Name {MAX_CAMERAS_PER_REQUEST} cameras at most, or none for all.")
+    return names
 
 
 def period() -> Spans:

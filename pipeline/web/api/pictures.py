@@ -38,8 +38,7 @@ def detections() -> ResponseReturnValue:
     camera, servers = named_camera(), site().servers
     if not (result := Inbox(servers.queues, camera).newest_result()):
         return NO_CONTENT
-    options = camera.options.over(run_defaults(servers, camera))
-    judge = DetectionFilter(options, camera.all_shapes.ignore)
+    judge = DetectionFilter(site().options_of(camera), camera.all_shapes.ignore)
     verdicts = judge.explain(result.detections, result.thresholds, result.classes)
     found = [
         {

@@ -35,7 +35,7 @@ def draw(kind: str) -> ResponseReturnValue:
     camera, name = named_camera(), request.args.get("name", "")
     _check_changeable(camera, kind, name)
     if request.method == "PUT":
-        shapes = _converted({kind: {name: exchange.body()}}, Shapes)
+        shapes = _one_shape(kind, name, exchange.body())
         return _draw(camera, shapes, shapes.over)
     if name not in getattr(camera.all_shapes, kind):
         raise NotFound(f"There is none named {name!r}.")
@@ -80,7 +80,15 @@ def _conflict(change: _Change) -> Conflict:
 
 
 def _shapes_of(change: _Change, shape: Any) -> Shapes:
-    shapes: Shapes = _converted({} if shape is None else {change.kind: {change.name: shape}}, Shapes)
+    return Shapes() if shape is None else _one_shape(change.kind, change.name, shape)
+
+
+def _one_shape(kind: str, name: str, shape: Any) -> Shapes:
+    if kind == "zones" and isinstance(
+        shape, list
+    ):  # As in the configuration file, it may be only its points.
+        shape = {"points": shape}
+    shapes: Shapes = _converted({kind: {name: shape}}, Shapes)
     return shapes
 
 

@@ -8,9 +8,12 @@ import { cameraView } from "./views/camera.js";
 import { countsView } from "./views/counts.js";
 import { liveView } from "./views/live.js";
 import { reviewView } from "./views/review.js";
+import { similarView } from "./views/similar.js";
 
 /** A view takes the URL's parameters and a signal that aborts when it is left, and returns its element. */
-const VIEWS = new Map(Object.entries({ review: reviewView, counts: countsView, alerts: alertsView }));
+const VIEWS = new Map(
+  Object.entries({ review: reviewView, counts: countsView, alerts: alertsView, similar: similarView }),
+);
 const MAX_NAMES = 3;
 let leave = new AbortController();
 
@@ -22,7 +25,8 @@ function route() {
   leave = new AbortController();
   $("dialog")?.close();
   $("#toast").replaceChildren();
-  for (const link of $("nav").children) link.ariaCurrent = link.dataset.view === name ? "page" : null;
+  const tab = name === "similar" ? "review" : name;
+  for (const link of $("nav").children) link.ariaCurrent = link.dataset.view === tab ? "page" : null;
   $("main").replaceChildren(view(parameters, leave.signal));
   scrollTo(0, 0);
 }

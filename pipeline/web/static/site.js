@@ -1,6 +1,6 @@
 // What the page knows of the site: its cameras, today's totals, and how fresh that knowledge is.
 
-import { api, queryString, repeat } from "./lib/api.js";
+import { api, queryString, repeat, showingInOrder } from "./lib/api.js";
 import { dayOf } from "./lib/format.js";
 
 const POLL_MILLISECONDS = 1000;
@@ -21,7 +21,6 @@ export const site = {
 const listeners = new Set();
 let frameCounts = new Map();
 let clockOffset = 0;
-let newestRequest = 0;
 
 export const cameraNamed = (name) => site.cameras.find((camera) => camera.name === name);
 export const today = () => dayOf(site.info.local);
@@ -59,24 +58,23 @@ export function conditionOf(camera) {
   return { state, cause: "" };
 }
 
-export async function refreshCameras() {
-  const request = ++newestRequest;
-  try {
-    const cameras = await api("GET", "cameras", {}, { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
-    if (request !== newestRequest) return;
+const showCameras = showingInOrder(({ reply: cameras, failure }) => {
+  if (failure) site.lost = failure.message;
+  else {
     measureRates(cameras);
     Object.assign(site, { cameras, lost: "", heardAt: performance.now() });
-  } catch (failure) {
-    site.lost = failure.message;
   }
   notify();
-}
+});
 
-export async function refreshTotals() {
-  site.totals = await api("GET", "totals").catch(() => site.totals);
+const showTotals = showingInOrder(({ reply }) => {
+  site.totals = reply ?? site.totals;
   notify();
-}
+});
 
+/** After a change it waits as long as any request does, or the next change would start from what was before. */
+export const refreshCameras = (signal) => showCameras(api("GET", "cameras", {}, { signal }));
+export const refreshTotals = () => showTotals(api("GET", "totals"));
 export const keepTotals = (signal) => repeat(POLL_MILLISECONDS, signal, refreshTotals);
 
 /** Starts to poll. Resolves once the site and its cameras are known. */
@@ -86,7 +84,7 @@ export function connect() {
   return new Promise((resolve) =>
     repeat(POLL_MILLISECONDS, null, async () => {
       if (!site.info) await refreshInfo();
-      if (site.info) await refreshCameras();
+      if (site.info) await refreshCameras(AbortSignal.timeout(PATIENCE_MILLISECONDS));
       if (!site.lost) resolve();
     }),
   );

@@ -33,6 +33,10 @@ const DIRECTIONS = [
 ];
 const NEW_RULE = { when: { type: ["zone_entered"] }, to: [], cooldown: 0 };
 
+const linesOf = (text) => text.split(/\s*\n\s*/).filter(Boolean);
+/** A value as a saved rule has it. */
+const plainLabel = (label) => label.trim().toLowerCase().replaceAll("_", " ");
+
 /** A destination as the user knows it. Its URL is a secret, which the server never sends. */
 export const destinationName = ({ scheme }) =>
   ({ http: "Webhook", https: "Webhook", mqtt: "MQTT", mqtts: "MQTT" })[scheme]?.concat(` (${scheme})`) ??
@@ -50,7 +54,8 @@ export const testResults = (results) =>
 /** Opens the dialog for a rule from `GET /api/alerts`, or for a new one. Resolves when it closes. */
 export async function editAlert(rule = NEW_RULE) {
   const name = textField("Name", rule.name, { required: true, placeholder: "after hours" });
-  const when = conditionFields(rule.when, commonFirst(await api("GET", "classes")));
+  const [labels, attributes] = await Promise.all([api("GET", "classes"), api("GET", "attributes")]);
+  const when = conditionFields(rule.when, commonFirst(labels), attributes);
   const kept = rule.to.map((each) => checkField(`Keep sending to ${destinationName(each)}`, true));
   const help =
     "One URL on each line: a webhook, an MQTT broker, or a phone or chat in Apprise's form, such as ntfys://TOPIC.";
@@ -67,10 +72,7 @@ export async function editAlert(rule = NEW_RULE) {
   const secret = textField("Secret that signs webhooks", rule.secret ? "***" : "");
   const results = element("div", { role: "status" });
   const send = (method, path) => {
-    const to = [
-      ...kept.flatMap(({ value }, index) => (value ? [index] : [])),
-      ...urls.value.split(/\s*\n\s*/).filter(Boolean),
-    ];
+    const to = [...kept.flatMap(({ value }, index) => (value ? [index] : [])), ...linesOf(urls.value)];
     const body = {
       when: when.value,
       to,
@@ -107,7 +109,26 @@ export async function editAlert(rule = NEW_RULE) {
   return dialog.closed;
 }
 
-function conditionFields(when, labels) {
+/** A field for each attribute: a list to tick where its values are known, and otherwise one to type them in. */
+function attributeFields(chosen, known) {
+  const [wanted, values] = [chosen, known].map((each) => new Map(Object.entries(each)));
+  const fields = [...new Set([...values.keys(), ...wanted.keys()])].map((name) => {
+    const [options, ticked] = [values.get(name), wanted.get(name) ?? []];
+    if (options) return [name, listField(name, options.map(plainLabel), ticked, "any")];
+    const help = "One value on each line.";
+    return [name, textField(name, ticked.join("\n"), { tag: "textarea", rows: 2, placeholder: "any", help })];
+  });
+  return {
+    nodes: fields.map(([, { node }]) => node),
+    get value() {
+      const lists = fields.map(([name, { value }]) => [name, Array.isArray(value) ? value : linesOf(value)]);
+      return Object.fromEntries(lists.filter(([, list]) => list.length));
+    },
+  };
+}
+
+function conditionFields(when, labels, knownAttributes) {
+  const attributes = attributeFields(when.attributes ?? {}, knownAttributes);
   const typeOptions = [...new Set([...TYPES, ...(when.type ?? [])])].map((type) => [
     type,
     EVENT_NAMES[type] ?? type,
@@ -134,7 +155,9 @@ function conditionFields(when, labels) {
   };
   return {
     nodes: [
-      ...["type", "camera", "name", "classes", "days"].map((key) => fields[key].node),
+      ...["type", "camera", "name", "classes"].map((key) => fields[key].node),
+      ...attributes.nodes,
+      fields.days.node,
       columns(fields.hours, fields.direction),
     ],
     get value() {
@@ -142,7 +165,7 @@ function conditionFields(when, labels) {
       const given = Object.entries(fields)
         .map(([key, field]) => [key, field.value])
         .filter(([, value]) => value.length);
-      return { ...Object.fromEntries(given), time_zone: when.time_zone };
+      return { ...Object.fromEntries(given), attributes: attributes.value, time_zone: when.time_zone };
     },
   };
 }

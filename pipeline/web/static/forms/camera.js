@@ -4,6 +4,7 @@ import { api, jpegBlob } from "../lib/api.js";
 import { Dialog } from "../lib/dialog.js";
 import { button, element } from "../lib/dom.js";
 import { addressOf, refreshCameras } from "../site.js";
+import { attributeFields } from "./attributes.js";
 import { evidenceFields } from "./evidence.js";
 import {
   checkField,
@@ -37,10 +38,11 @@ export async function editCamera(camera = null) {
     api("GET", "classes", { camera }),
   ]);
   const name = textField("Name", "", { required: true, placeholder: "door" });
+  const evidence = { ...defaults.evidence, ...settings.evidence };
   const fields = settingsFields(
     camera,
-    { ...defaults, ...settings },
-    { ...defaults.evidence, ...settings.evidence },
+    { ...defaults, ...settings, evidence },
+    defaults,
     commonFirst(labels),
   );
   const first = fields.values();
@@ -110,7 +112,7 @@ export async function editCamera(camera = null) {
   showButtons();
 }
 
-function settingsFields(camera, settings, evidenceSettings, labels) {
+function settingsFields(camera, settings, defaults, labels) {
   const help = camera
     ? "Leave *** to keep the password. Lines, zones and history stay."
     : "The camera's URL, or a file on the server.";
@@ -129,7 +131,8 @@ function settingsFields(camera, settings, evidenceSettings, labels) {
     max_size: "Greatest height",
   }).map(([key, label]) => [key, textField(label, limitText(settings[key]))]);
   const maxFps = numberField("Most frames a second", settings.max_fps, { min: 0.1, placeholder: "all" });
-  const evidence = evidenceFields(camera, evidenceSettings, settings.main_source, labels);
+  const evidence = evidenceFields(camera, settings.evidence, settings.main_source, labels);
+  const attributes = attributeFields(settings, defaults, labels);
   const showLoop = () => (loop.node.hidden = !source.value || ALWAYS_LIVE.test(source.value));
   source.input.addEventListener("input", () => [showLoop(), preview.replaceChildren()]);
   showLoop();
@@ -145,7 +148,7 @@ function settingsFields(camera, settings, evidenceSettings, labels) {
   return {
     source,
     preview,
-    nodes: [source.node, loop.node, preview, classes.node, filters, evidence.node],
+    nodes: [source.node, loop.node, preview, classes.node, filters, evidence.node, attributes.node],
     values: () => ({
       source: source.value,
       loop: loop.value && !loop.node.hidden,
@@ -154,6 +157,7 @@ function settingsFields(camera, settings, evidenceSettings, labels) {
       ...Object.fromEntries(limits.map(([key, field]) => [key, field.value || null])),
       max_fps: Number(maxFps.value) || null,
       ...evidence.values(),
+      ...attributes.values(),
     }),
   };
 }

@@ -50,3 +50,21 @@ export async function repeat(milliseconds, signal, work) {
 /** A JPEG that came in JSON. */
 export const jpegBlob = (base64) =>
   new Blob([Uint8Array.from(atob(base64), (each) => each.charCodeAt(0))], { type: "image/jpeg" });
+
+/**
+ * Returns a function that awaits a request, and calls `show` with its `reply` or its `failure` unless that of a later
+ * request has been shown. So once that function resolves, what is shown is at least as new as the request.
+ */
+export function showingInOrder(show) {
+  let [asked, shown] = [0, 0];
+  return async (request) => {
+    const number = ++asked;
+    const outcome = await request.then(
+      (reply) => ({ reply }),
+      (failure) => ({ failure }),
+    );
+    if (number < shown) return;
+    shown = number;
+    show(outcome);
+  };
+}

@@ -12,6 +12,14 @@ export const percent = (share) =>
   share > 0 && share < 0.01 ? "under 1%" : `${Math.floor(100 * share + 1e-6)}%`;
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+/** An object's attributes, as in "helmet: no, type: van". A value is cut to `maxLength` characters. */
+export const attributesText = (attributes, maxLength = Infinity) =>
+  Object.entries(attributes ?? {})
+    .map(
+      ([name, { value }]) =>
+        `${name}: ${value.length > maxLength ? `${value.slice(0, maxLength - 1)}…` : value}`,
+    )
+    .join(", ");
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
 export const dayOf = (local) => local.slice(0, 10);

@@ -4,7 +4,7 @@ import { apiUrl } from "../lib/api.js";
 import { Dialog } from "../lib/dialog.js";
 import { button, element } from "../lib/dom.js";
 import { dayOf, secondOf } from "../lib/format.js";
-import { ageOf, site } from "../site.js";
+import { addressOf, ageOf, site } from "../site.js";
 import { describe } from "./event_text.js";
 
 /** The longest that a live event waits for its clip. */
@@ -19,6 +19,7 @@ const isStored = (kind, event) =>
     () => false,
   );
 
+/** Resolves when the dialog closes. */
 export async function showEvent(event) {
   const [hasClip, hasSnapshot] = await Promise.all(
     ["clip", "snapshot"].map((kind) => event[kind] || isStored(kind, event)),
@@ -40,13 +41,28 @@ export async function showEvent(event) {
   else stage.append(element("p", whyNone(event)));
   const when = element("p.faint", `${event.camera}, ${dayOf(event.local)} at ${secondOf(event.local)}`);
   const hasEvidence = hasClip || hasSnapshot;
-  new Dialog({
+  const { camera, run, id } = event;
+  const similar = element(
+    "a.button",
+    { href: addressOf({ view: "similar", camera, run, id }) },
+    "Find similar",
+  );
+  return new Dialog({
     title: describe(event),
-    body: [when, stage],
-    otherButtons: hasEvidence ? [swap, download] : [],
+    body: [when, event.attributes && attributeList(event.attributes), stage],
+    otherButtons: [similar, ...(hasEvidence ? [swap, download] : [])],
     wide: hasEvidence,
-  });
+  }).closed;
 }
+
+const attributeList = (attributes) =>
+  element(
+    "dl.attributes",
+    Object.entries(attributes).flatMap(([name, { value, score }]) => [
+      element("dt", name),
+      element("dd", element("bdi", value), element("small", `\u2002score ${score.toFixed(2)}`)),
+    ]),
+  );
 
 /** The snapshot, with a frame around the event's object. The stored file has none. */
 function markedSnapshot(src, { box, size }) {

@@ -3,7 +3,7 @@
 import { api, repeat } from "../lib/api.js";
 import { reporting } from "../lib/dialog.js";
 import { button, element, fill } from "../lib/dom.js";
-import { dayOf, secondOf, shortDay } from "../lib/format.js";
+import { attributesText, dayOf, secondOf, shortDay } from "../lib/format.js";
 import { secondsSince, today } from "../site.js";
 import { evidenceUrl, showEvent } from "./event_dialog.js";
 import { TROUBLE_TYPES, describe } from "./event_text.js";
@@ -26,6 +26,7 @@ export class EventList {
   #newest = null;
   #older = null;
   #touchedAt = -Infinity;
+  #isOpen = false;
   #rows = element("ol");
   #status = element("p.faint");
   #trouble = element("p.note");
@@ -37,9 +38,12 @@ export class EventList {
     { hidden: true },
   );
 
-  /** With `ofOneCamera`, rows leave out the camera's name, and the events of a removed one of that name. */
-  constructor(signal, { title, query, live = false, ofOneCamera = false }) {
-    Object.assign(this, { live, ofOneCamera });
+  /**
+   * With `ofOneCamera`, rows leave out the camera's name, and the events of a removed one of that name.
+   * The events for which `isMarked` holds stand out.
+   */
+  constructor(signal, { title, query, live = false, ofOneCamera = false, isMarked = () => false }) {
+    Object.assign(this, { live, ofOneCamera, isMarked });
     const header = element("div.bar", element("h2.grow", title), this.#newButton);
     this.node = element("section.events", header, this.#rows, this.#status, this.#olderButton, this.#trouble);
     this.#rows.onpointerdown = () => (this.#touchedAt = performance.now());
@@ -58,11 +62,23 @@ export class EventList {
     const isScrolled = top < HEADER_PIXELS || this.node.parentElement?.scrollTop > 0;
     const isPointedAt = matchMedia("(hover: hover)").matches && this.#rows.matches(":hover");
     return (
+      this.#isOpen ||
       isScrolled ||
       isPointedAt ||
       this.#rows.matches(":has(:focus-visible)") ||
       secondsSince(this.#touchedAt) < READING_SECONDS
     );
+  }
+
+  /** The reader comes back to the same rows, however long they look at one event. */
+  async #open(event) {
+    if (this.#isOpen) return;
+    this.#isOpen = true;
+    try {
+      await showEvent(event);
+    } finally {
+      [this.#isOpen, this.#touchedAt] = [false, performance.now()];
+    }
   }
 
   async #fetch(query, before) {
@@ -87,6 +103,7 @@ export class EventList {
   #showNewest() {
     [this.#shown, this.#older] = [this.#newest.events, this.#newest.older];
     this.#render(0);
+    this.#rows.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
   }
 
   async #showOlder() {
@@ -123,13 +140,17 @@ export class EventList {
     const where = !this.ofOneCamera && element("small", event.camera + (event.removed ? " (removed)" : ""));
     const picture =
       event.snapshot && element("img", { src: evidenceUrl("thumbnail", event), alt: "", loading: "lazy" });
-    const parts = [element("time", secondOf(event.local), day), element("span.what", describe(event), where)];
+    const known = event.attributes && element("small.attributes.one-line", attributesText(event.attributes));
+    const parts = [
+      element("time", secondOf(event.local), day),
+      element("span.what", describe(event), known, where),
+    ];
     if (event.id == null)
       return element(TROUBLE_TYPES.includes(event.type) ? "div.event.trouble" : "div.event", parts);
     return button(
       [...parts, element(event.clip ? "span.thumbnail.clip" : "span.thumbnail", picture)],
-      () => showEvent(event),
-      ".event",
+      () => this.#open(event),
+      this.isMarked(event) ? ".event.marked" : ".event",
     );
   }
 }

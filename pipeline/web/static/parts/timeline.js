@@ -28,6 +28,12 @@ export class Timeline {
     if (this.#reply) this.show(this.#reply);
   }
 
+  /** Marks the interval of a camera's row that holds this Unix time. */
+  mark(camera, time) {
+    this.#chosen = { camera, time };
+    if (this.#reply) this.show(this.#reply);
+  }
+
   showTrouble(message) {
     this.#reply = null;
     fill(this.#rows, element("p.note", message));
@@ -77,13 +83,18 @@ export class Timeline {
     const bars = counts.map((count, index) =>
       count ? `M${index + 0.1} ${floor}v${-Math.max(1, ((floor - 3) * count) / peak)}h.8V${floor}z` : "",
     );
-    const at = this.#chosen?.camera === camera ? this.#chosen.index : null;
+    const at =
+      this.#chosen?.camera === camera
+        ? Math.max(
+            0,
+            edges.findLastIndex((edge) => edge <= this.#chosen.time),
+          )
+        : null;
     const current = at ?? Math.max(0, counts.findLastIndex(Boolean));
     const name = camera || "Whole site";
     const select = (wanted) => {
       const index = Math.min(Math.max(wanted, 0), counts.length - 1);
-      this.#chosen = { camera, index };
-      this.show(this.#reply);
+      this.mark(camera, edges[index]);
       this.choose(camera, localEdges[index + 1]);
     };
     const slider = {

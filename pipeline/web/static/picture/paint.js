@@ -1,11 +1,12 @@
 // Paints a picture with its shapes, objects and labels. Points and boxes come as fractions of the picture.
 
-import { kmh, shortId } from "../lib/format.js";
+import { attributesText, kmh, shortId } from "../lib/format.js";
 import { LABEL_HEIGHT, Labels } from "./labels.js";
 
 const COLOURS = { lines: "#ffc83c", zones: "#5ac8ff", ignore: "#c3ccda", ground: "#7dfaa0" };
-/** In a narrower picture, an object's label is only its ID. */
+/** In a narrower picture, an object's label is only its ID and attributes. */
 const SMALL_PIXELS = 440;
+const MAX_VALUE_LENGTH = 24;
 const REJECTED = "#e4e8ee";
 const REASONS = {
   weak: "low score",
@@ -60,10 +61,14 @@ export function paint(canvas, { picture, paths = [], shapes = [], objects = [], 
 
   // Labels come last, so that nothing is painted over them. Those of shapes choose their places first.
   for (const { kind, name, points } of shapes) labelShape(pen, labels, kind, name, points.map(place));
-  for (const { id, label, box, speed } of objects) {
+  for (const { id, label, box, speed, attributes } of objects) {
     const named = id ? `${label} ${shortId(id)}` : label;
-    const full = width < SMALL_PIXELS && id ? [] : [speed != null && `${named}, ${kmh(speed)}`, named];
-    const texts = [...full, id && String(shortId(id))];
+    const [number, known] = [id && String(shortId(id)), attributesText(attributes, MAX_VALUE_LENGTH)];
+    const moving = speed == null ? named : `${named}, ${kmh(speed)}`;
+    const brief = known && `${number}, ${known}`;
+    const full =
+      width < SMALL_PIXELS && id ? [brief] : [known && `${moving}, ${known}`, brief, moving, named];
+    const texts = [...new Set([...full, number])];
     tag(pen, labels, texts.filter(Boolean), [placeBox(box)], colourOf(id));
   }
   for (const { label, score, reason, box } of rejected) {

@@ -1,7 +1,7 @@
 // The alert rules, with how their destinations are doing.
 
 import { destinationName, editAlert, testResults } from "../forms/alert.js";
-import { api, repeat } from "../lib/api.js";
+import { api, repeat, showingInOrder } from "../lib/api.js";
 import { Dialog, confirmRemoval, reporting } from "../lib/dialog.js";
 import { button, element, fill } from "../lib/dom.js";
 import { duration } from "../lib/format.js";
@@ -10,23 +10,16 @@ import { EVENT_NAMES } from "../parts/event_text.js";
 export function alertsView(_, signal) {
   const list = element("div#alerts.stack");
 
-  let newestRequest = 0;
-
-  async function refresh() {
-    const request = ++newestRequest;
-    try {
-      const rules = await api("GET", "alerts");
-      if (request !== newestRequest) return; // It may be from before a change.
-      const none = element(
-        "div.empty",
-        element("h2", "No alerts yet"),
-        element("p", "An alert sends an event to a phone, a chat, a webhook or MQTT."),
-      );
-      fill(list, rules.length ? rules.map((rule) => ruleCard(rule, refresh)) : none);
-    } catch (failure) {
-      fill(list, element("p.error", failure.message));
-    }
-  }
+  const show = showingInOrder(({ reply: rules, failure }) => {
+    if (failure) return fill(list, element("p.error", failure.message));
+    const none = element(
+      "div.empty",
+      element("h2", "No alerts yet"),
+      element("p", "An alert sends an event to a phone, a chat, a webhook or MQTT."),
+    );
+    fill(list, rules.length ? rules.map((rule) => ruleCard(rule, refresh)) : none);
+  });
+  const refresh = () => show(api("GET", "alerts"));
 
   repeat(2000, signal, refresh);
   const add = button(
@@ -80,6 +73,7 @@ function conditionText({ when, cooldown }) {
   const types = when.type?.map((type) => EVENT_NAMES[type] ?? type).join(", ") ?? "Every event";
   const parts = [
     part("by", when.classes),
+    ...Object.entries(when.attributes ?? {}).map(([name, values]) => part(`with ${name}:`, values)),
     part("going", when.direction),
     part("at", when.name),
     part("on", when.camera),

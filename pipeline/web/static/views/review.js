@@ -3,7 +3,7 @@
 import { commonFirst, selectField, textField } from "../forms/fields.js";
 import { api, repeat } from "../lib/api.js";
 import { button, element, fill } from "../lib/dom.js";
-import { addDays, dayOf, isDay, minuteOf } from "../lib/format.js";
+import { addDays, dayOf, isDay, minuteOf, secondOf } from "../lib/format.js";
 import { listCameras, namesField, setNames } from "../parts/choosers.js";
 import { EventList } from "../parts/event_list.js";
 import { EVENT_NAMES, TROUBLE_TYPES } from "../parts/event_text.js";
@@ -21,6 +21,13 @@ const KINDS = [
   ["outage", "Outages"],
 ];
 
+/** Selects the events up to a minute after a moment. Tracks' ends are among them, since a track may have no other. */
+const around = (milliseconds) => ({
+  until: new Date(milliseconds + 60_000).toISOString(),
+  type: ["not_watched", ...Object.keys(EVENT_NAMES).filter((type) => type !== "track_started")],
+});
+
+/** A link to one track's time gives that as `at`, and the track's `id`. */
 export function reviewView(parameters, signal) {
   const day = textField("Day", isDay(parameters.day) ? parameters.day : today(), {
     type: "date",
@@ -42,18 +49,21 @@ export function reviewView(parameters, signal) {
     label: label.value,
     type: kind.value === "outage" ? TROUBLE_TYPES : kind.value,
   });
-  const events = new EventList(signal, { title: "Events", query: query() });
+  const narrow = (text) => fill(narrowed, element("p.grow", text), button("Whole day", change));
+  const moment = Date.parse(parameters.at);
+  const events = new EventList(signal, {
+    title: "Events",
+    query: { ...query(), ...(moment && around(moment)) },
+    isMarked: (event) => event.camera === parameters.camera && String(event.id) === parameters.id,
+  });
   const timeline = new Timeline((rowCamera, until) => {
     events.select({ ...query(), camera: rowCamera || camera.value, until });
-    fill(
-      narrowed,
-      element(
-        "p.grow",
-        `${rowCamera || "Whole site"}, up to ${minuteOf(until).replace("00:00", "midnight")}`,
-      ),
-      button("Whole day", change),
-    );
+    narrow(`${rowCamera || "Whole site"}, up to ${minuteOf(until).replace("00:00", "midnight")}`);
   });
+  if (moment) {
+    timeline.mark(camera.value, moment / 1000);
+    narrow(`${camera.value || "Whole site"}, up to a minute after ${secondOf(parameters.at)}`);
+  }
 
   async function showTimeline() {
     const asked = JSON.stringify(period());
