@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.history_report import CROSSINGS, LINES, fill
 from benchmarks.rig import patch_rig
-from tests.support.browser import User, chromium
+from tests.support.browser import User, Windows, chromium
 from tests.support.patches import picture, write_clip
 from tests.support.servers import wait_for
 from tests.support.web import Site
@@ -55,7 +55,7 @@ def time_screens(browser, site, rounds):
     ):
         first, later = [], []
         for _ in range(rounds):
-            with User(browser, site, "desktop-light") as user:
+            with Windows(browser) as windows, User(windows, site, "desktop-light") as user:
                 go = functools.partial(user.page.goto, f"{site.url}/#{address}")
                 first.append(seconds_until(user.page, go, *selectors))
                 user.open(view="alerts").wait_for_timeout(2000)
@@ -70,7 +70,7 @@ def send(processes, number):
 
 
 def time_faults(browser, site, rounds):
-    with User(browser, site, "desktop-light") as user:
+    with Windows(browser) as windows, User(windows, site, "desktop-light") as user:
         page = user.open()
         for title, processes in (
             ("Hung trackers show", site.run.workers("tracker")),

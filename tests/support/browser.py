@@ -12,12 +12,13 @@ _SCREENS = {
     "desktop": {"viewport": {"width": 1280, "height": 720}},
     "phone": {"viewport": {"width": 390, "height": 720}, "has_touch": True, "is_mobile": True},
 }
-LOOKS = {
-    f"{screen}-{scheme}": options | {"color_scheme": scheme, "timezone_id": "Pacific/Chatham"}
-    for screen, options in _SCREENS.items()
-    for scheme in ("light", "dark")
-}
-"""The browser's time zone is no site's, so a time that wrongly goes through it shows."""
+LOOKS = [f"{screen}-{scheme}" for screen in _SCREENS for scheme in ("light", "dark")]
+_TIME_ZONE = "Pacific/Chatham"
+"""It is no site's, so a time that wrongly goes through the browser's zone shows."""
+_FINGER_PIXELS, _POINTER_PIXELS = 44, 24
+_CONTROLS = (
+    "a[href], button, summary, select, textarea, input:not([type=checkbox]), label.check, [role=slider]"
+)
 
 
 @contextlib.contextmanager
@@ -27,31 +28,64 @@ def chromium():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
-class User(contextlib.AbstractContextManager):
-    """One tab. When it closes, it checks that no script failed, and that no request left the site."""
+class Windows(contextlib.AbstractContextManager):
+    """A browser's window for each kind of screen. A new tab costs much less than a new window."""
 
-    def __init__(self, browser, site, look, token=TOKEN):
+    def __init__(self, browser):
+        self._browser, self._contexts = browser, {}
+
+    def __exit__(self, *_):
+        for context in self._contexts.values():
+            context.close()
+
+    def new_tab(self, look):
+        screen, scheme = look.split("-")
+        if screen not in self._contexts:
+            self._contexts[screen] = self._browser.new_context(**_SCREENS[screen], timezone_id=_TIME_ZONE)
+            self._contexts[screen].new_page()  # A window closes with its last tab.
+        page = self._contexts[screen].new_page()
+        page.emulate_media(color_scheme=scheme)
+        return page
+
+
+class User(contextlib.AbstractContextManager):
+    """One tab. When it closes, it checks that no script failed, and that no request left the site.
+
+    The tabs of one screen share their cookies, so users who are there at once have the same token.
+    """
+
+    def __init__(self, windows, site, look, token=TOKEN):
         self.site, self.look, self.has_touch = site, look, "phone" in look
-        self.page = browser.new_context(**LOOKS[look]).new_page()
-        self.dialog, self.toast = self.page.get_by_role("dialog"), self.page.locator("#toast")
+        self.page = windows.new_tab(look)
+        self.dialog, self.toast = self.page.locator("dialog[open]"), self.page.locator("#toast")
         self.canvas = self.page.locator("#close-up canvas[data-frame]")
         self._errors, self._requests = [], []
         self.page.on("pageerror", lambda error: self._errors.append(error.stack))
         self.page.on("request", lambda request: self._requests.append(request.url))
         if token:
-            self.page.request.post(site.url, form={"token": token})
+            self.page.request.post(site.url, form={"token": token}, max_redirects=0)
+        else:
+            self.page.context.clear_cookies()
 
     def __exit__(self, *_):
-        was_hacked = self.page.evaluate("window.hacked")
-        self.page.context.close()
+        with contextlib.closing(self.page):
+            was_hacked = self.page.evaluate("window.hacked")
         assert not self._errors and not was_hacked, self._errors
         assert all(url.removeprefix("blob:").startswith(f"{self.site.url}/") for url in self._requests)
 
     def open(self, **parameters):
-        """Goes to the screen that has these parameters in its address."""
-        self.page.goto(f"{self.site.url}/#{urlencode(parameters)}")
-        expect(self.page.locator("main > *")).to_be_attached()
+        """Goes to the screen that has these parameters in its address, and waits until it is shown."""
+        url = f"{self.site.url}/#{urlencode(parameters)}"
+        if url != self.page.url:
+            self.page.evaluate("document.querySelector('main > *')?.classList.add('left')")
+            self.page.goto(url)
+        self.page.locator("main > :not(.left)").wait_for(state="attached")
         return self.page
+
+    def leave(self):
+        """Leaves the site, so that the tab costs nothing while others are in use."""
+        assert not self.page.evaluate("window.hacked")
+        self.page.goto("about:blank")
 
     def watch(self, camera):
         """Opens a camera, and waits for its picture."""
@@ -64,7 +98,7 @@ class User(contextlib.AbstractContextManager):
 
     def button(self, name):
         """The button of this name, in the dialog if one is open."""
-        within = self.dialog if self.dialog.count() else self.page.locator("main")
+        within = self.page.locator("dialog[open], body:not(:has(dialog[open])) > main")
         return within.get_by_role("button", name=name, exact=True).filter(visible=True)
 
     def press(self, name):
@@ -119,6 +153,30 @@ class User(contextlib.AbstractContextManager):
             self.page.mouse.down()
             self.page.mouse.move(*end)
             self.page.mouse.up()
+
+    def check_layout(self):
+        """Checks that the screen fits, and that its controls or a dialog's suit a finger and the keyboard."""
+        assert self.page.evaluate("document.documentElement.scrollWidth") == self.page.viewport_size["width"]
+        # It is one script, since the page may replace a control between two.
+        faults = self.page.evaluate(
+            """([selector, least]) => {
+                const part = document.querySelector("dialog[open]") ?? document.body;
+                const isShown = (each) => each.checkVisibility({ visibilityProperty: true });
+                return [...part.querySelectorAll(selector)].filter(isShown).map((control) => {
+                    const { width, height, right } = control.getBoundingClientRect();
+                    const field = control.control ?? control;
+                    const name = field.ariaLabel || control.textContent;
+                    return [
+                        Math.min(width, height) < least - 0.5 && `${name} is ${width} by ${height}`,
+                        right > innerWidth && `${name} is cut off`,
+                        !name.trim() && `${control.outerHTML} has no name`,
+                        field.tabIndex < 0 && `Tab skips ${name}`,
+                    ].filter(Boolean);
+                });
+            }""",
+            [_CONTROLS, _FINGER_PIXELS if self.has_touch else _POINTER_PIXELS],
+        )
+        assert len(faults) > 1 and not any(faults), faults
 
     def wait_for(self, condition, seconds=60):
         """Does as `servers.wait_for`, but lets the page's events and routes run meanwhile."""

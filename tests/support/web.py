@@ -59,8 +59,16 @@ class Site(contextlib.AbstractContextManager):
             patch.setenv("TRACKLANE_TOKEN", TOKEN)
             patch.setenv("TRACKLANE_VIEW_TOKEN", VIEW_TOKEN)
             self.run = Background("run", *self._options, "--port", self.port)
-        self.url, self.port = self.run.wait_for_line(r"Web view: (\S+:(\d+))").groups()
-        wait_for(lambda: (reply := self.call("GET", "classes"))[0] == 200 and reply[1], 120)
+        with contextlib.ExitStack() as unless_ready:
+            unless_ready.push(self.run)
+            self.url, self.port = self.run.wait_for_line(r"Web view: (\S+:(\d+))").groups()
+            wait_for(self._is_ready, 120)
+            unless_ready.pop_all()
+
+    def _is_ready(self):
+        status, classes = self.call("GET", "classes")
+        assert status in (200, 503), classes
+        return status == 200 and classes
 
     def redis(self):
         """A client of its Redis that may write, as the stages do."""

@@ -5,14 +5,14 @@ import contextlib
 import numpy as np
 import pytest
 
-from tests.support.browser import LOOKS, User, chromium
+from tests.support.browser import LOOKS, User, Windows, chromium
 from tests.support.patches import HEIGHT, WIDTH, picture, write_clip
 from tests.support.web import Site
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
+def windows():
+    with chromium() as browser, Windows(browser) as opened:
         yield opened
 
 
@@ -29,16 +29,16 @@ def site(shared_site):
 
 
 @pytest.fixture(params=LOOKS)
-def user(request, browser, site):
-    with User(browser, site, request.param) as opened:
+def user(request, windows, site):
+    with User(windows, site, request.param) as opened:
         yield opened
 
 
 @pytest.fixture
-def users(browser, site):
+def users(windows, site):
     """A user for each look, all at once, for what takes the pipeline some seconds to bring about."""
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(User(browser, site, look)) for look in LOOKS]
+        yield [stack.enter_context(User(windows, site, look)) for look in LOOKS]
 
 
 @pytest.fixture(scope="session")
@@ -54,12 +54,14 @@ def one_way(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def standing(tmp_path_factory):
-    """A clip in which nothing moves. It costs little, however many cameras play it.
+    """A clip in which nothing moves, at five frames a second. It costs little, however many cameras play it.
 
     Its keyframes differ by a sensor's faint noise, or it would count as frozen after a minute.
     """
 
     def draw(frame):
-        return picture(0) + np.random.default_rng(frame // 5).integers(0, 4, (HEIGHT, WIDTH, 1), np.uint8)
+        return picture(0) + np.random.default_rng(frame // 2).integers(0, 4, (HEIGHT, WIDTH, 1), np.uint8)
 
-    return write_clip(tmp_path_factory.mktemp("video") / "standing.mp4", 50, draw=draw, g="5", qp="24")
+    return write_clip(
+        tmp_path_factory.mktemp("video") / "standing.mp4", 20, draw=draw, rate=5, g="2", qp="24"
+    )

@@ -48,8 +48,8 @@ def test_an_alert_is_made_tested_changed_and_removed(site, users, one_way):
         expect(page.get_by_text("No alerts yet")).to_be_visible()
 
 
-def test_a_button_stays_with_its_alert_when_another_is_removed(site, browser):
-    with Webhook() as webhook, User(browser, site, "desktop-light") as user:
+def test_a_button_stays_with_its_alert_when_another_is_removed(site, windows):
+    with Webhook() as webhook, User(windows, site, "desktop-light") as user:
         for name in "abc":
             site.api("POST", "alerts", {"when": {"type": "zone_left"}, "to": [webhook.url]}, name=name)
         page = user.open(view="alerts")
@@ -97,5 +97,5 @@ def test_evidence_is_switched_on_tried_and_opened(site, users, one_way):
         expect(user.dialog.get_by_alt_text("A test snapshot")).to_have_js_property("naturalWidth", WIDTH)
         user.press("Test clip")
         expect(user.dialog.locator("video")).to_have_js_property("videoWidth", WIDTH)
-        page.goto("about:blank")
+        user.leave()
         site.api("DELETE", "cameras", camera=user.look)

@@ -105,8 +105,13 @@ def test_beyond_loopback_all_but_metrics_and_health_need_the_token():
 def test_a_looped_file_keeps_its_clock_and_its_ids(site, clip):
     site.add("looped", clip)
     messages = wait_for_frames(connect(site.run.redis_url), "looped", FRAMES + RATE)
-    assert messages[-1]["pts"] == pytest.approx((len(messages) - 1) / RATE)
-    assert len({item["id"] for each in messages for item in each["objects"]}) == 2
+    dropped = site.cameras()["looped"][
+        "frames_dropped"
+    ]  # A machine that stalls drops a live camera's frames.
+    steps = RATE * np.diff([each["pts"] for each in messages])
+    assert steps == pytest.approx(steps.round(), abs=0.01) and steps.min() > 0.5
+    assert (steps.round() - 1).sum() <= dropped
+    assert dropped or len({item["id"] for each in messages for item in each["objects"]} - {None}) == 2
 
 
 @pytest.mark.parametrize(

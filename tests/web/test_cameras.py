@@ -112,7 +112,7 @@ def test_a_typo_is_corrected_without_losing_the_shapes_or_typing_the_password(
             expect(user.canvas).to_be_visible()
             assert site.cameras()[user.look]["shapes"]["lines"] == {"gate": GATE}
             assert "hunter2" not in page.content()
-            page.goto("about:blank")
+            user.leave()
 
 
 def test_a_filter_is_set_and_what_it_rejects_is_shown(site, user, standing):

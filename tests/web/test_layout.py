@@ -10,10 +10,6 @@ from tests.support.patches import write_turned
 from tests.support.web import GATE
 
 LONG_NAME = "The loading bay behind the north warehouse, seen from its roof"
-FINGER_PIXELS = 44
-CONTROLS = (
-    "a[href], button, summary, select, textarea, input:not([type=checkbox]), label.check, [role=slider]"
-)
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +20,8 @@ def site(shared_site, standing, tmp_path_factory):
     return shared_site
 
 
-def screens(user):
-    """Brings up each screen and dialog in turn, and yields the part of the page that can then be used."""
-    page = user.page
+def test_every_screen_fits_and_its_controls_suit_a_finger_and_the_keyboard(site, user):
+    user.wait_for(lambda: LONG_NAME in str(site.api("GET", "history")))
     for parameters, last_to_come, openers in (
         ({}, ".event", ["Add camera"]),
         ({"camera": LONG_NAME}, ".event", ["Settings", "Edit yard", "Remove gate"]),
@@ -35,39 +30,16 @@ def screens(user):
         ({"view": "counts", "camera": LONG_NAME}, ".counted canvas", []),
         ({"view": "alerts"}, ".empty", ["Add alert"]),
     ):
-        user.wait_for(lambda: user.site.api("GET", "history"))
-        user.open(**parameters)
+        page = user.open(**parameters)
         expect(page.locator(last_to_come).first).to_be_attached()
-        yield page.locator("body")
+        user.check_layout()
         for opener in openers:
             user.press(opener)
             expect(user.dialog).to_be_visible()
             user.dialog.locator("details").evaluate_all("all => all.forEach((each) => (each.open = true))")
-            yield user.dialog
+            user.check_layout()
             page.keyboard.press("Escape")
             expect(user.dialog).to_have_count(0)
-
-
-def test_every_screen_fits_and_its_controls_suit_a_finger_and_the_keyboard(user):
-    page, least = user.page, FINGER_PIXELS if user.has_touch else 24
-    for part in screens(user):
-        assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
-        controls = part.locator(CONTROLS).filter(visible=True)
-        faults = controls.evaluate_all(
-            """(all, least) => all.flatMap((control) => {
-                const { width, height, right } = control.getBoundingClientRect();
-                const field = control.control ?? control;
-                const name = field.ariaLabel || control.textContent;
-                return [
-                    Math.min(width, height) < least - 0.5 && `${name} is ${width} by ${height}`,
-                    right > innerWidth && `${name} is cut off`,
-                    !name.trim() && `${control.outerHTML} has no name`,
-                    field.tabIndex < 0 && `Tab skips ${name}`,
-                ].filter(Boolean);
-            })""",
-            least,
-        )
-        assert controls.count() > 1 and not faults
 
 
 def test_text_follows_the_colour_scheme_and_stands_out(user):

@@ -1,7 +1,5 @@
 """The screens that show the history: timelines, events, charts, routes, the heat map and CSV."""
 
-import math
-import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -9,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.commands import tracklane
-from tests.support.history import DAY, FakeRun, publish_entry, store
+from tests.support.history import DAY, FakeRun, store
 from tests.support.web import ZONE, ZONE_VARIABLE, Site
 from tracklane.pipeline.domain.journal import TrackPath
 from tracklane.pipeline.domain.paths import PathPoint, pack_path
@@ -28,6 +26,7 @@ def shared_site(tmp_path_factory, patch_model):
     """Its history has a day on which "door" was watched from 8 to 9 and from 10 to 11, and the day after.
 
     Sixty people went in at "gate" in the first hour. In the second, a car went on from there to "exit".
+    No test here may add a camera, whose video would change what the others see.
     """
     folder, run = tmp_path_factory.mktemp("site"), FakeRun(EIGHT, shapes=SHAPES)
     people = [run.event(EIGHT + 60 * minute, id=minute + 1) for minute in range(60)]
@@ -43,6 +42,12 @@ def shared_site(tmp_path_factory, patch_model):
         store(history, FakeRun(EIGHT).entry(EIGHT, EIGHT + HOUR, [EIGHT + 30]), camera="yard")
     with Site(folder, patch_model) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def printed_csv(shared_site):
+    options = "--since", DATE, "--every", "1d", "--camera", "door", "--csv"
+    return tracklane("report", shared_site.folder, *options, env={"TZ": ZONE_VARIABLE}).stdout
 
 
 def choose(page, **choices):
@@ -83,7 +88,7 @@ def test_events_are_found_by_day_camera_shape_and_time(user):
     expect(events).to_have_count(2)
 
 
-def test_counts_have_charts_routes_a_heat_map_and_the_reports_csv(site, user):
+def test_counts_have_charts_routes_a_heat_map_and_the_reports_csv(user, printed_csv):
     page = user.open(view="counts", **{"from": DATE, "to": DATE})
     expect(page.locator("#totals tr", has_text="doorgate").locator(".number")).to_have_text(
         ["61", "0", "12%"]
@@ -102,38 +107,4 @@ def test_counts_have_charts_routes_a_heat_map_and_the_reports_csv(site, user):
     expect(gate.locator(".figures")).to_contain_text("64 in")
     with page.expect_download() as download:
         user.hit(page.get_by_role("link", name="Download CSV"))
-    options = "--since", DATE, "--every", "1d", "--camera", "door", "--csv"
-    printed = tracklane("report", site.folder, *options, env={"TZ": ZONE_VARIABLE}).stdout
-    assert Path(download.value.path()).read_text() == printed and printed.count("\n") > 4
-
-
-def test_a_day_before_a_cameras_first_video_is_not_a_day_of_no_counts(site, user, standing):
-    site.add(name := f"new {user.look}", standing)
-    page = user.open(view="review", day=DATE)
-    expect(page.locator(".track", has_text=name).locator("small")).to_have_text("not watched")
-
-
-def test_rows_do_not_move_under_the_reader(site, user, standing):
-    site.add(user.look, standing)
-    # A run that began before the camera was added would be that of a removed camera.
-    run, client = FakeRun(math.ceil(began := time.time())), site.redis()
-
-    def cross(*ids):
-        now = time.time()
-        publish_entry(
-            client, run.entry(began, now, events=[run.event(now, id=each) for each in ids]), user.look
-        )
-
-    cross(1)
-    for parameters in {}, {"view": "review"}:
-        page = user.open(camera=user.look, **parameters)
-        first = page.locator("button.event").first
-        user.hit(first)
-        user.submit("Close")
-        first.hover()
-        text, place = first.inner_text(), first.bounding_box()
-        cross(2, 3)
-        expect(user.button("2 new")).to_be_visible()
-        assert (first.inner_text(), first.bounding_box()) == (text, place)
-        user.press("2 new")
-        expect(page.locator("button.event")).to_have_count(5 if parameters else 3)
+    assert Path(download.value.path()).read_text() == printed_csv and printed_csv.count("\n") > 4

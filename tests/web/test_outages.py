@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.web import GATE, Site
 
+AGE = r"\d+ (s|min)"
 STALE = re.compile(r"\bstale\b")
 
 
@@ -31,12 +32,12 @@ def expect_live(users):
 def expect_not_live(users, cause):
     for user in users:
         page, tile = user.page, user.page.locator(".tile").first
-        expect(tile.locator(".notice")).to_contain_text(re.compile(rf"{cause}.*picture is \d+ s old", re.I))
+        expect(tile.locator(".notice")).to_contain_text(re.compile(rf"{cause}.*picture is {AGE} old", re.I))
         expect(tile.locator(".state")).not_to_have_text("online")
         expect(tile.locator("canvas")).to_have_css("filter", re.compile("grayscale"))
         expect(page.locator(".chips .zones")).to_contain_text("? inside")
         page.evaluate("scrollTo(0, 1e6)")
-        expect(page.locator("#banner")).to_contain_text(re.compile(rf"{cause}.* \d+ s", re.I))
+        expect(page.locator("#banner")).to_contain_text(re.compile(rf"{cause}.* {AGE}", re.I))
         expect(page.locator("#banner")).to_be_in_viewport(ratio=1)
 
 
@@ -57,8 +58,9 @@ def test_a_stop_of_the_product_shows_at_once_and_leaves_a_trace(site, users):
     for user in users:
         user.open()
     expect_live(users)
-    assert site.run.stop() == 0
+    status = site.run.stop()
     try:
+        assert status == 0
         expect_not_live(users, "Tracklane is not answering")
     finally:
         site.start()

@@ -33,8 +33,8 @@ def is_near(points, expected):
     return np.shape(points) == np.shape(expected) and np.allclose(points, expected, atol=0.015)
 
 
-def test_two_people_who_save_line_1_do_not_overwrite_each_other(browser, site, user):
-    with User(browser, site, user.look) as other:
+def test_two_people_who_save_line_1_do_not_overwrite_each_other(windows, site, user):
+    with User(windows, site, user.look) as other:
         for each, points in (user, LINE), (other, SQUARE[1:3]):
             each.watch("door")
             each.draw_line(points)
@@ -62,6 +62,30 @@ def test_a_flip_that_fails_says_so(site, user):
     user.press("Flip gate")
     expect(user.toast).to_contain_text("Someone else has changed 'gate'")
     assert shapes(site) == {"gate": LINE}
+
+
+def test_a_change_starts_from_the_one_before_also_while_the_server_is_slow(site, windows):
+    site.api("PUT", "lines", GATE, camera="door", name="gate")
+    with User(windows, site, "desktop-light") as user:
+        # Each listing of the cameras is now still under way when the next routine one begins.
+        user.watch("door").evaluate(
+            """() => {
+                const prompt = fetch;
+                const late = (reply) => new Promise((give) => setTimeout(give, 1200, reply));
+                window.fetch = (url, init) => prompt(url, init).then(url.includes("cameras") ? late : null);
+            }"""
+        )
+        user.press("Flip gate")
+        user.page.wait_for_function(
+            """() => {
+                if (!document.querySelector("#toast").textContent.includes("Flipped")) return false;
+                document.querySelector("#toast").replaceChildren();
+                document.querySelector("[aria-label='Flip gate']").click();
+                return true;
+            }"""
+        )
+        expect(user.toast).to_contain_text("Flipped gate")
+    assert shapes(site) == {"gate": GATE}
 
 
 def test_a_line_is_moved_renamed_and_removed_and_each_step_undone(site, user):
@@ -145,7 +169,12 @@ def test_a_line_is_drawn_and_moved_with_the_keyboard_alone(site, user):
     def tab_to(name):
         for _ in range(40):
             keys.press("Tab")
-            if user.button(name).evaluate("node => node === document.activeElement"):
+            if (
+                page.evaluate(
+                    "(({ ariaLabel, textContent }) => ariaLabel ?? textContent)(document.activeElement)"
+                )
+                == name
+            ):
                 return
         raise AssertionError(f"Tab does not reach {name}.")
 
@@ -153,7 +182,7 @@ def test_a_line_is_drawn_and_moved_with_the_keyboard_alone(site, user):
         for name in names:
             keys.press(name)
 
-    keys = user.watch("door").keyboard
+    keys = (page := user.watch("door")).keyboard
     expect(user.button("Draw line")).to_be_enabled()
     tab_to("Draw line")
     press("Enter", "ArrowUp", "Enter", *["ArrowDown"] * 15, "Enter")

@@ -12,8 +12,8 @@ from tracklane.pipeline.web.server import Monitor
 
 
 @pytest.fixture(params=LOOKS)
-def stranger(request, browser, site):
-    with User(browser, site, request.param, token=None) as opened:
+def stranger(request, windows, site):
+    with User(windows, site, request.param, token=None) as opened:
         yield opened
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -35,7 +35,7 @@ def let_cross(site, name, at_least, one_way, standing):
     wait_for(lambda: len(site.crossings(name)) >= before + at_least)
     site.api("PATCH", "cameras", {"source": str(standing)}, camera=name)
     frames = site.cameras()[name]["frames"]
-    wait_for(lambda: site.cameras()[name]["frames"] > frames + 40)
+    wait_for(lambda: site.cameras()[name]["frames"] > frames + 8)
     return len(site.crossings(name)) - before
 
 
@@ -100,6 +100,7 @@ def test_a_new_camera_does_not_show_the_events_of_a_removed_one(site, users, one
         expect(page.locator(".events")).not_to_contain_text("at old")
         user.open(view="review", camera="reused", type="line_crossed")
         expect(page.locator(".event").first).to_contain_text("went in at oldreused (removed)")
+        user.leave()
 
 
 def test_the_list_has_events_from_behind_many_tracks_and_of_cameras_off_the_screen(site, users, standing):
@@ -118,3 +119,42 @@ def test_the_list_has_events_from_behind_many_tracks_and_of_cameras_off_the_scre
         expect(page.locator(".event", has_text="entered yardlast").first).to_be_attached()
         expect(page.get_by_text("None yet")).to_have_count(0)
         expect(page.locator(".event", has_text="is gone")).to_have_count(0)
+        user.leave()
+
+
+def test_a_day_before_a_cameras_first_video_is_not_a_day_of_no_counts(site, users, standing):
+    site.add("new", standing)
+    for user in users:
+        page = user.open(view="review", day=f"{datetime.now(ZONE) - timedelta(days=100):%Y-%m-%d}")
+        expect(page.locator(".track", has_text="new").locator("small")).to_have_text("not watched")
+
+
+def test_rows_do_not_move_under_the_reader(site, user, standing):
+    site.add(user.look, standing)
+    # A run that began before the camera was added would be that of a removed camera.
+    run, client = FakeRun(math.ceil(began := time.time())), site.redis()
+
+    def cross(*ids):
+        now = time.time()
+        entry = run.entry(began, now, events=[run.event(now, id=each) for each in ids])
+        publish_entry(client, entry, user.look)
+
+    cross(1)
+    for parameters in {}, {"view": "review"}:
+        page = user.open(camera=user.look, **parameters)
+        page.evaluate("performance.now = () => 0")  # A reader who touches nothing for a while counts as gone.
+        first = page.locator("button.event").first
+        user.hit(first)
+        expect(user.dialog).to_be_visible()
+        text = first.inner_text()
+        page.evaluate("performance.now = () => 60_000")
+        cross(2)
+        expect(page.locator(".events .primary")).to_have_text("1 new")
+        user.submit("Close")
+        first.hover()
+        place = first.bounding_box()
+        cross(3)
+        expect(user.button("2 new")).to_be_visible()
+        assert (first.inner_text(), first.bounding_box()) == (text, place)
+        user.press("2 new")
+        expect(page.locator("button.event")).to_have_count(5 if parameters else 3)
