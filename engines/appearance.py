@@ -6,6 +6,7 @@ The colours are histograms of horizontal stripes, so a picture and its mirror im
 import functools
 import hashlib
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,8 +27,8 @@ _CHROMA_BINS = 3
 _EDGE_BINS = 3
 _TEXTURE_WEIGHT = 0.7
 """How much the histograms of edges count, where those of colours count 1."""
-_EMBEDDING_WEIGHT = 1.0
-"""How much an embedder's row counts, where the colours and edges together count 1."""
+_EMBEDDING_WEIGHT = 0.7
+"""How much an embedder's row counts, where colours and edges count 1. So it gives a third of the likeness."""
 
 
 def _bell(distance: NDArray[np.floating], width: float | NDArray[np.floating]) -> Vector:
@@ -71,7 +72,7 @@ def unit(vectors: Vector) -> Vector:
 
 def _histograms(crop: Pixels) -> Vector:
     """Returns the histograms of colours and of edges in each stripe, joined end to end."""
-    red, green, blue = np.moveaxis(scale(crop, _GRID).astype(np.float32), -1, 0)
+    red, green, blue = np.moveaxis(_stretch(crop).astype(np.float32), -1, 0)
     grey = (red + green + blue) / 3
     # Dark and dull shades get the finer steps, since most clothes and cars have them.
     lightness = (grey / 255) ** 0.6
@@ -87,6 +88,12 @@ def _histograms(crop: Pixels) -> Vector:
         unit(np.sqrt(_pool(bins, weights, _STRIPES)).ravel()) for bins in (colours, edges)
     )
     return np.concatenate([colour_part, _TEXTURE_WEIGHT * edge_part])
+
+
+def _stretch(crop: Pixels) -> Pixels:
+    """Returns a crop on the grid. Averaging 4 by 4 samples is far cheaper than averaging every pixel."""
+    samples = cv2.resize(crop, (4 * _GRID.width, 4 * _GRID.height), interpolation=cv2.INTER_LINEAR)
+    return scale(np.asarray(samples), _GRID)
 
 
 def _soft_bins(values: Vector, count: int) -> Vector:
@@ -107,7 +114,7 @@ def _pool(bins: Vector, weights: Vector, bands: Vector) -> Vector:
 
 
 def _foreground(colours: Vector) -> Vector:
-    """Returns the chance that each pixel is the object's: its colour is commoner mid-crop than at the sides."""
+    """Returns the chance that each pixel is the object's, by how common its colour is at the sides."""
     inside, outside = (
         (colours @ _pool(colours, where, _NEARBY_ROWS)[..., None])[..., 0] for where in (_CENTRE**2, _SIDES)
     )
