@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracklane.cli import options, training_options
+from tracklane.cli.embedder import embedder
 from tracklane.cli.scores import print_classifier_scores, print_scores, printable
 from tracklane.cli.training_options import Change
 from tracklane.engines import PRECISIONS, TASKS
@@ -52,7 +53,18 @@ def _print_report(report: Report, disagreements: Path) -> None:
     click.echo(f"The worst disagreements are in {disagreements}.")
 
 
-@click.command()
+class _TrainCommand(click.Command):
+    """The command `train`, which hands `train embedder` over to a command with other options."""
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        if args and args[0].lower() == "embedder":
+            return embedder.make_context(f"{info_name} embedder", args[1:], parent, **extra)
+        return super().make_context(info_name, args, parent, **extra)
+
+
+@click.command(cls=_TrainCommand)
 @click.argument(
     "family", type=click.Choice([*FAMILIES, "finetune", "classifier"], case_sensitive=False), metavar="FAMILY"
 )

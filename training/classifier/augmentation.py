@@ -43,8 +43,8 @@ def crop_augmenter(settings: Augmentation) -> Callable[[Pixels, Size], Pixels]:
 
 def _jitter_box(crop: Pixels, size: Size, settings: Augmentation, random: np.random.Generator) -> Pixels:
     """Returns a new picture of `size`, which shows a box near the crop's own, a little turned and sheared."""
-    bounds = np.log([settings.min_crop, settings.zoom_out])
-    sides = np.exp((random.uniform(*bounds) + random.uniform(*bounds, 2) / 2) / 1.5)
+    low, high = math.log(settings.min_crop), math.log(settings.zoom_out)
+    sides = np.exp((random.uniform(low, high) + random.uniform(low, high, 2) / 2) / 1.5)
     centre = 0.5 + random.uniform(-1, 1, 2) * (abs(1 - sides) / 2 + _MAX_SHIFT)
     if random.random() < settings.flip:
         sides[0] *= -1

@@ -24,14 +24,14 @@ from tracklane.training.train.job import check_sides
 from tracklane.training.train.splits import MAX_VALIDATION_IMAGES
 
 RECIPE = Recipe(
-    lr=5e-5,
+    lr=1e-4,
     backbone_lr_factor=0,
     weight_decay=1e-4,
     batch=2,
     freeze_norms_at=0,
     augmentation=Augmentation(zoom_out=1.6, min_crop=0.6),
 )
-"""The backbone is frozen: on a CPU that gives about twice the steps, and few images cannot improve it."""
+"""The backbone is frozen: its backward pass would take most of the time, and few images cannot improve it."""
 _TORCH_FOLDER = "torch"
 _NMS_IOU = 0.6
 
