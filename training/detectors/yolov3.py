@@ -103,7 +103,7 @@ class YoloV3(Network):
             top_down_channels = width // 2
 
     def class_layers(self) -> dict[nn.Module, ClassRows]:
-        return {head.get_submodule("output"): ClassRows(before=CLASSES.start) for head in self.heads}
+        return {head.get_submodule("output.1"): ClassRows(before=CLASSES.start) for head in self.heads}
 
     def predict(self, images: Tensor) -> YoloGrid:
         outputs: list[Tensor] = []
