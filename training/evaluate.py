@@ -15,7 +15,7 @@ from tracklane.engines.crop_model import CropModel
 from tracklane.engines.detector import Detector
 from tracklane.engines.errors import UserError
 from tracklane.engines.manifest import Manifest, Scoring
-from tracklane.training.classifier.scores import ClassifierScores, score_classifier
+from tracklane.training.classifier_scores import ClassifierScores, score_classifier
 from tracklane.training.datasets.class_folders import ClassPicture
 from tracklane.training.datasets.images import LabelledImage, classes_in
 from tracklane.training.progress import progress

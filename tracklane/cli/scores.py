@@ -8,7 +8,7 @@ import click
 
 if TYPE_CHECKING:
     from tracklane.pipeline.evaluation.video import VideoScores
-    from tracklane.training.classifier.scores import ClassifierScores
+    from tracklane.training.classifier_scores import ClassifierScores
     from tracklane.training.scores import Scores
 
 _MAX_CONFUSIONS = 10

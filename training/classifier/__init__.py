@@ -1,1 +1,1 @@
-"""The trainable classifier of crops: its network, data, augmentation and scores."""
+"""The trainable classifier of crops: its network, data and augmentation."""

@@ -20,8 +20,8 @@ from tracklane.engines.manifest import MIN_SIDE, Size, crop_manifest
 from tracklane.training import trained
 from tracklane.training.classifier.batches import ClassBatches, balanced
 from tracklane.training.classifier.network import BACKBONE, RECIPE, Classifier, ClassifierDesign
-from tracklane.training.classifier.scores import ClassifierScores, score_classifier
 from tracklane.training.classifier.splits import read_classifier_data
+from tracklane.training.classifier_scores import ClassifierScores, score_classifier
 from tracklane.training.datasets.class_folders import ClassPicture
 from tracklane.training.parts.backbones import DEFAULT_BACKBONE, WeightsUnavailable, timm_name
 from tracklane.training.settings import Recipe, apply_changes
