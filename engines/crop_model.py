@@ -43,11 +43,14 @@ def _framed(crop: Pixels, framing: Framing, size: Size) -> Pixels:
     from PIL import Image  # noqa: PLC0415  (Only imported models need it.)
 
     height, width, _ = crop.shape
-    down, across = height / size.height, width / size.width  # The crop's pixels for each of the input's.
+    # They scale the whole crop to these sides and then cut whole pixels. Half a pixel can change a label.
+    sides = [round(side / framing.centre) for side in size]
     if framing.keeps_aspect:
-        down = across = min(down, across)
-    top = max(0.0, (height - down * size.height * framing.centre) / 2)
-    left = max(0.0, (width - across * size.width * framing.centre) / 2)
+        factor = max(sides[0] / height, sides[1] / width)
+        sides = [int(side * factor + 1e-6) for side in (height, width)]
+    whole = int if framing.rounds_down else round
+    top, left = (whole((side - kept) / 2) for side, kept in zip(sides, size, strict=True))
+    cut = np.array([left, top, left + size.width, top + size.height])
+    part = cut * (width, height, width, height) / (sides[::-1] * 2)
     method = Image.Resampling.BICUBIC if framing.bicubic else Image.Resampling.BILINEAR
-    part = (left, top, width - left, height - top)
-    return np.asarray(Image.fromarray(crop).resize((size.width, size.height), method, part))
+    return np.asarray(Image.fromarray(crop).resize((size.width, size.height), method, tuple(part)))

@@ -106,6 +106,8 @@ class Framing(Struct, frozen=True):
     """Whether the longer side is first cut to the input's aspect ratio, so that nothing is stretched."""
     bicubic: bool = False
     """Whether the interpolation is bicubic, and not bilinear."""
+    rounds_down: bool = False
+    """Whether a margin that ends in half a pixel is rounded down, as by transformers, and not to even."""
 
 
 class Thresholds(Struct, frozen=True):

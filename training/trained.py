@@ -46,7 +46,7 @@ def save(network: torch.nn.Module, description: Description, folder: Path) -> No
     (folder / WEIGHTS_FILE).write_bytes(safetensors.torch.save(weights))
 
 
-def write_graph(network: Network, manifest: Manifest, folder: Path, picture: Pixels) -> None:
+def write_graph(network: torch.nn.Module, manifest: Manifest, folder: Path, picture: Pixels) -> None:
     """Exports the network to ONNX, and checks that the graph gives its results on an RGB picture."""
     batch = fit_batch(manifest.input, [picture], manifest.input.sizes[-1])
     export_graph(network, folder, manifest.input, batch, manifest.thresholds.weak)

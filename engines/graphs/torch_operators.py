@@ -58,7 +58,7 @@ def _conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Any = None) -
     return functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
 
 
-def _max_pool(attributes: Attributes, x: Tensor) -> Tensor:
+def _max_pool(attributes: Attributes, x: Tensor) -> Any:
     x, padding = _padded(attributes, x, attributes["kernel_shape"], -math.inf)
     return functional.max_pool2d(x, **_pooling(attributes), padding=padding)
 
@@ -87,7 +87,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return a.to(b.dtype) @ b if isinstance(b, torch.nn.Parameter) else a @ b.to(a.dtype)
 
 
-def _gemm(attributes: Attributes, a: Tensor, b: Tensor, bias: Any = None) -> Tensor:
+def _gemm(attributes: Attributes, a: Tensor, b: Tensor, bias: Any = None) -> Any:
     a = (a.T if attributes.get("transA") else a).to(b.dtype)
     product = (a @ (b.T if attributes.get("transB") else b)).float() * attributes.get("alpha", 1.0)
     return product if bias is None else product + bias * attributes.get("beta", 1.0)

@@ -19,8 +19,11 @@ _MAX_FILE_NAME_BYTES = 255
 _NUMBERED = re.compile(r"(\d{1,9})(?:\.0)?[\s:]+(.+)")
 
 
-def read_labels(given: str) -> tuple[str, ...]:
-    """Returns the class names in the file `given`, or else in `given` itself, with commas between them."""
+def read_labels(given: str, count: int | None = None) -> tuple[str, ...]:
+    """Returns the class names in the file `given`, or else in `given` itself, with commas between them.
+
+    `count` is the number of classes, if that is known.
+    """
     path = Path(given).expanduser()
     if not _is_file_name(path):
         return labels_from_text(given)
@@ -30,7 +33,9 @@ def read_labels(given: str) -> tuple[str, ...]:
         if len(data) > MAX_LABEL_BYTES:
             raise UserError(f"it is larger than {MAX_LABEL_BYTES // 2**20} MB.")
         text = decode_text(data)
-        return labels_from_yaml(text) if path.suffix.lower() in _YAML_SUFFIXES else labels_from_text(text)
+        return (
+            labels_from_yaml(text) if path.suffix.lower() in _YAML_SUFFIXES else labels_from_text(text, count)
+        )
     except UnicodeError:
         cause = "it is not UTF-8 text."
     except OSError as error:
@@ -82,8 +87,11 @@ def labels_from_yaml(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in names)
 
 
-def labels_from_text(text: str) -> tuple[str, ...]:
-    """Parses class names: one row of them, one a line, or a table of numbers and names."""
+def labels_from_text(text: str, count: int | None = None) -> tuple[str, ...]:
+    """Parses class names: one row of them, one a line, or a table of numbers and names.
+
+    Names may hold commas if there are `count` lines, which is the number of classes.
+    """
     lines = [line for line in text.splitlines() if not line.lstrip().startswith(("#", "```"))]
     table = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
     stripped = ([cell.strip() for cell in row if cell.strip()] for row in table)
@@ -99,6 +107,10 @@ def labels_from_text(text: str) -> tuple[str, ...]:
     if all_numbered and min(names) <= 1 and max(names) - min(names) + 1 == len(names):
         return tuple(names[number] for number in sorted(names))
     if wide := next((row for row in rows if len(row) > 1), None):
+        if len(rows) == count and not any(
+            map(_number_and_name, rows)
+        ):  # As ImageNet's are listed: "tench, Tinca tinca".
+            return tuple(", ".join(row) for row in rows)
         raise UserError(f"the row {wide} is not one name, and the rows are not numbered without gaps.")
     return tuple(name for (name,) in rows)
 

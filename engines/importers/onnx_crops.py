@@ -46,7 +46,8 @@ def export(model: onnx.ModelProto, source: Path, folder: Path, hints: Hints) -> 
             "it gives one row of numbers for each picture, so it is a classifier or an embedder. "
             "This needs a detector, which finds objects in whole pictures."
         )
-    graph = model.graph
+    # Its own tensors may have the names of a bundle's, such as `probabilities`.
+    graph = onnx.compose.add_prefix_graph(model.graph, "network/", inplace=True)
     if any(_QUANTISED.search(node.op_type) for node in graph.node):
         raise UserError("it is quantised. Give the floating-point file, which `build` can put into INT8.")
     metadata = {item.key.lower(): item.value for item in model.metadata_props}
@@ -149,10 +150,10 @@ def _task_of(reading: Reading) -> Task:
 def _stored_labels(metadata: dict[str, str], source: Path, count: int) -> tuple[str, ...]:
     """Returns the labels in a file's metadata, or else in the first file beside it that has `count`."""
     if text := next((metadata[key].strip() for key in _LABEL_KEYS if metadata.get(key)), None):
-        return labels_from_yaml(text) if text[:1] in "[{" else labels_from_text(text)
+        return labels_from_yaml(text) if text[:1] in "[{" else labels_from_text(text, count)
     for file in label_files(source):
         try:
-            labels = read_labels(str(file))
+            labels = read_labels(str(file), count)
         except UserError as error:
             log.info("%s", error)
             continue

@@ -53,11 +53,12 @@ def probe(processor: Any) -> Preprocessing:
         row = (planes[0, 0] - low[0]) / span[0]
         return float(np.polyfit(_centres(len(row)), row, 1)[0])
 
-    centre = share_of_width(1)
+    centre = min(1.0, share_of_width(1))
     framing = Framing(
-        centre=1.0 if centre > 0.995 else round(centre, 3),
+        centre=size.width / round(size.width / centre),
         keeps_aspect=share_of_width(2) < 0.75 * centre,
         bicubic=_is_bicubic(processor),
+        rounds_down=not _is_timm(processor),
     )
     is_bgr = bool(red[2, 0, 0] != low[2])
     order = np.s_[::-1] if is_bgr else np.s_[:]
@@ -71,7 +72,11 @@ def _centres(count: int) -> NDArray[np.float64]:
     return (np.arange(count) + 0.5) / count
 
 
+def _is_timm(processor: Any) -> bool:
+    return hasattr(processor, "data_config")
+
+
 def _is_bicubic(processor: Any) -> bool:
-    if hasattr(processor, "data_config"):  # timm's
+    if _is_timm(processor):
         return bool(processor.data_config["interpolation"] == "bicubic")
     return getattr(processor, "resample", None) == Image.Resampling.BICUBIC

@@ -34,7 +34,8 @@ class _BundleModule(torch.nn.Module):
         rows: torch.Tensor = self.network((pictures.float().permute(0, 3, 1, 2) - self.mean) / self.std)
         if self._classifies:
             return rows.softmax(-1)
-        return rows / (rows.norm(dim=-1, keepdim=True) + 1e-12)
+        lengths: torch.Tensor = rows.norm(dim=-1, keepdim=True)
+        return rows / (lengths + 1e-12)
 
 
 def write_crop_bundle(

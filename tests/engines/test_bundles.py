@@ -13,7 +13,7 @@ from tracklane.engines.backends import open_runner
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.errors import UserError
 from tracklane.engines.importers.hints import Hints
-from tracklane.engines.manifest import Size
+from tracklane.engines.manifest import Framing, Size
 from tracklane.engines.store import get_bundle
 
 FORMAT_1 = {
@@ -25,6 +25,12 @@ FORMAT_1 = {
     "input": {"fit": "letterbox", "sizes": [[256, 416]], "padding": 114},
     "thresholds": {"weak": 0.2, "confident": 0.45, "certain": 0.55, "overlap": 0.5},
     "checksums": {},
+}
+FORMAT_2 = FORMAT_1 | {
+    "format": 2,
+    "task": "classifier",
+    "input": {"fit": "stretch", "sizes": [[224, 224]]},
+    "framing": {"centre": 0.875, "keeps_aspect": True, "bicubic": True},
 }
 
 
@@ -41,6 +47,11 @@ def test_format_1_opens():
         0.55,
     )
     assert manifest.resolve_classes([" Person", "traffic_light"]) == ("person", "traffic light")
+
+
+def test_format_2_opens():
+    manifest = open_manifest(FORMAT_2).manifest
+    assert (manifest.task, manifest.framing) == ("classifier", Framing(0.875, True, True))
 
 
 @pytest.mark.parametrize(

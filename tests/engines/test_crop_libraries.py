@@ -67,14 +67,14 @@ def test_crops_are_prepared_as_by_the_image_processor(kind, settings):
     theirs = processor([Image.fromarray(crop) for crop in crops()], return_tensors="pt")["pixel_values"]
     theirs = theirs.permute(0, 2, 3, 1).numpy()[..., :: -1 if found.is_bgr else 1]
     grey_levels = np.abs(theirs * found.std + found.mean - fit_crops(manifest, crops()))
-    assert grey_levels.mean() < 2  # They round the cut to whole pixels.
+    assert grey_levels.mean() < 0.1
 
 
 @torch.no_grad()
 def test_a_timm_classifier():
     torch.manual_seed(0)
     network = timm.create_model("test_efficientnet", num_classes=len(LABELS))
-    network.pretrained_cfg |= {"input_size": (3, 64, 64), "crop_pct": 0.8, "crop_mode": "squash"}
+    network.pretrained_cfg |= {"input_size": (3, 64, 64), "crop_pct": 0.85}
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     pixels = torch.stack([transform(Image.fromarray(crop)) for crop in crops()])
     for _ in range(30):  # The batch norms learn the statistics, so that the answer depends on the crop.
@@ -83,7 +83,7 @@ def test_a_timm_classifier():
     timm.models._hub.save_for_hf(network, "timm", {"label_names": list(LABELS)}, safe_serialization=True)
     manifest, rows = import_and_run("timm", None)
     assert (manifest.task, manifest.labels) == ("classifier", LABELS)
-    assert np.ptp(expected, axis=0).max() > 0.1 and rows == pytest.approx(expected, abs=0.02)
+    assert np.ptp(expected, axis=0).max() > 0.1 and rows == pytest.approx(expected, abs=0.005)
 
 
 @torch.no_grad()

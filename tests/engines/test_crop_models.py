@@ -16,6 +16,7 @@ from tests.support.variants import give_no_numbers, write_variant
 from tracklane.engines.agreement import agreement_measure
 from tracklane.engines.backends import open_runner
 from tracklane.engines.backends.openvino.runner import OpenVinoRunner
+from tracklane.engines.backends.tensorrt import compiler as tensorrt
 from tracklane.engines.bundle import MANIFEST_FILE, Bundle
 from tracklane.engines.checks import Checker
 from tracklane.engines.crop_model import CropModel, fit_crops
@@ -198,6 +199,14 @@ def test_build_calibrates_from_a_folder_of_crops(fake_gpu, model, folder_of_crop
     with closing(open_runner(built, backend)) as runner:
         assert_gives_the_reference(built, runner, 0.9)
         assert runner.layer_precisions(SIZE)["int8"]
+
+
+def test_the_real_tensorrt_builder_takes_the_graph(model):
+    built = build_bundle(model, Path("out"), "tensorrt", "fp16")
+    assert (built.folder / tensorrt.engine_file(SIZE)).stat().st_size > 0
+    batch = fit_crops(model.manifest, sample_crops())
+    found = Reference(tensorrt.engine_graph(built, SIZE, "fp16")).run(batch)
+    assert agreement_measure(model.manifest.task, 0)(found, Reference(model.graph).run(batch)) > 0.99
 
 
 def test_build_does_not_calibrate_on_whole_frames(classifier):

@@ -136,6 +136,17 @@ def test_labels_are_found_beside_the_file(name, content):
     assert imported(metadata={})[0].labels == COLOURS
 
 
+def test_labels_may_hold_commas_if_each_has_a_line():
+    labels = ("tench, Tinca tinca", "goldfish", "cab, hack, taxi")
+    Path("model.txt").write_text("\n".join(labels))
+    assert imported(metadata={})[0].labels == labels
+
+
+def test_a_tensor_may_have_the_name_of_a_bundles_own():
+    _, rows = imported(MEANS.format("x", "probabilities") + " scores = Identity (probabilities)")
+    assert rows[0] == pytest.approx(softmax(IMAGENET), abs=1e-4)
+
+
 def test_an_embedder_gives_unit_vectors():
     manifest, rows = imported(metadata={}, hints=Hints(task="embedder"))
     assert (manifest.task, manifest.labels) == ("embedder", ())
