@@ -8,7 +8,7 @@ import torch
 import transformers
 from msgspec.structs import replace
 
-from tests.support.labelled import write, write_yolo
+from tests.support.labelled import write, write_image, write_yolo
 from tests.support.patches import picture
 from tests.support.tiny_transformers import write_tiny_transformer
 from tests.support.trainings import interrupted, skip_export_and_plots
@@ -74,8 +74,10 @@ def finetune(job, out):
 def test_a_known_class_is_kept_and_the_result_is_fine_tuned_again(model_type, job, monkeypatch):
     skip_export_and_plots(monkeypatch)
     start = tiny_bundle(model_type)
-    first = finetune(job._replace(starting_model=start), "first")
-    second = finetune(job._replace(starting_model=first, epochs=1), "second")
+    first = finetune(job._replace(starting_model=start, epochs=1), "first")
+    write_image("d/train/images/empty.png")
+    again = job._replace(starting_model=first, epochs=1, precision="bf16", changes={"batch": 1})
+    second = finetune(again, "second")
     assert second.manifest.labels == ("blue", "red") and second.manifest.input.sizes == (SIZE,)
     before, after = (load_torch_module(each).network.state_dict() for each in (start, second))
     head = "class_labels_classifier.weight" if model_type == "detr" else "model.decoder.class_embed.1.weight"
