@@ -18,7 +18,7 @@ from tracklane.engines.detector import fit_batch, scale
 from tracklane.engines.errors import UserError
 from tracklane.engines.importers import load_torch_module
 from tracklane.engines.manifest import InputSpec, Manifest, Size, Thresholds
-from tracklane.training.finetune.new_classes import borrow_classes
+from tracklane.training.finetune.new_classes import borrow_classes, calibrate_classes
 from tracklane.training.finetune.task import FinetuneTask
 from tracklane.training.parts.ground_truth import GroundTruth
 from tracklane.training.parts.network import Example
@@ -124,6 +124,19 @@ def test_a_new_class_starts_from_those_that_its_objects_are_taken_for():
     known = torch.tensor([[0.0, 0, 0], [0, 0, 0], [0, 0, 1]])
     expected = torch.tensor([[0, 0.75, 0.25], [1 / 3] * 3, [0, 0, 1]])
     assert borrow_classes(Earlier(), [example], known).allclose(expected, atol=1e-4)
+
+
+def test_a_new_class_starts_with_a_fair_score_and_a_known_one_is_left_alone(job):
+    network, _ = FinetuneTask(job._replace(starting_model=tiny_bundle("detr"))).create_network({})
+    bias, pixels = network.model.class_labels_classifier.bias.data, torch.tensor(scale(picture(0), SIZE))
+    bias[:2] = -12
+    with torch.no_grad():
+        boxes, _ = network.detect(pixels[None])
+        truth = GroundTruth(boxes[0, [0, 0]], torch.arange(2), torch.tensor(SIZE[::-1]))
+        calibrate_classes(network, [Example(pixels, truth)], torch.tensor([True, False]))
+        assert (
+            network.detect(pixels[None])[1][..., 0].max() == pytest.approx(0.5, abs=0.01) and bias[1] == -12
+        )
 
 
 def test_mistakes_are_named(job):

@@ -12,7 +12,7 @@ from transformers.utils.logging import disable_progress_bar
 from tracklane.engines.bundle import Bundle
 from tracklane.engines.manifest import InputSpec, Scoring, Size
 from tracklane.training.finetune.network import TransformerDetector
-from tracklane.training.finetune.new_classes import borrow_classes
+from tracklane.training.finetune.new_classes import borrow_classes, calibrate_classes
 from tracklane.training.parts.network import Design, Network
 from tracklane.training.scores import Scores
 from tracklane.training.settings import Augmentation, Recipe, apply_changes
@@ -62,9 +62,12 @@ class FinetuneTask(DetectionTask):
                 earlier.detect(torch.zeros(1, *design.size, 3, dtype=torch.uint8))
             network = earlier.with_classes(self.labels).eval()
             if not stored_settings:
-                sources = transfer.match_classes(start.manifest.labels, self.labels)
-                sources = borrow_classes(earlier, Examples(self.data.training, self.labels, earlier), sources)
-                transfer.transfer_weights(earlier.state_dict(), network, sources)
+                known = transfer.match_classes(start.manifest.labels, self.labels)
+                examples = Examples(self.data.training, self.labels, earlier)
+                transfer.transfer_weights(
+                    earlier.state_dict(), network, borrow_classes(earlier, examples, known)
+                )
+                calibrate_classes(network, examples, is_new=~known.any(1))
         if not recipe.backbone_lr_factor:
             for name, weights in network.named_parameters():
                 weights.requires_grad &= not network.in_backbone(name)
