@@ -21,6 +21,8 @@ from tracklane.engines.appearance import appearance_vector, unit
 from tracklane.engines.backends import open_runner
 from tracklane.engines.boxes import area, shared_area
 from tracklane.engines.crop_model import CropModel
+from tracklane.engines.detector import scale
+from tracklane.engines.manifest import Size
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.crop_export.source import open_source
 from tracklane.pipeline.domain.cameras import CameraOptions
@@ -28,7 +30,7 @@ from tracklane.pipeline.in_process.pipeline import track_camera
 from tracklane.pipeline.supervisor.settings import CameraSettings
 from tracklane.training.embedder.ranking import Found, ranks_of
 from tracklane.training.embedder.task import EmbedderTask
-from tracklane.training.embedder.tracks import sample_tracks
+from tracklane.training.embedder.tracks import Track, sample_tracks
 from tracklane.training.train.job import Job
 from tracklane.training.train.run import run_task
 
@@ -68,8 +70,15 @@ def tracks_to_learn(videos, people, model):
         camera = open_source(str(video), CameraSettings(options=CameraOptions(classes=("person",))), detector)
         with closing(track_camera(camera, detector, "auto", None)) as frames:
             tracks += sample_tracks(without_last_thirds(frames, people[video.stem]), number)
-    print(f"Learning from {sum(len(each.crops) for each in tracks)} crops of {len(tracks)} tracks.")
     return tracks
+
+
+def labelled_tracks(people):
+    return [
+        Track([scale(crop, Size(96, 48)) for crop in person.early], number, *person.early_frames)
+        for number, video in enumerate(GALLERIES[0])
+        for person in people[video]
+    ]
 
 
 def report(name, describe, people):
@@ -102,13 +111,14 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--embedder", action="append", default=[], help="Also measure this model.")
     parser.add_argument("--learn", type=int, metavar="EPOCHS", help="Also train one, and measure it.")
+    parser.add_argument("--labelled", action="store_true", help="Learn from the labels' tracks instead.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="One training for each.")
     parser.add_argument("--precision", choices=("fp32", "bf16"))
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tracklane.training").setLevel(logging.INFO)
     videos = {name: arguments.data / f"video/{name}.mp4" for names in GALLERIES for name in names}
-    people = {name: read_people(video) for name, video in videos.items()}
+    people = {name: read_people(video, early_crops=32) for name, video in videos.items()}
 
     report("HSV histograms of four stripes", each_of(hsv_stripes), people)
     report("Colours", each_of(appearance_vector), people)
@@ -120,7 +130,9 @@ def main():
         report_embedder(model, model, people)
     if arguments.learn:
         detector = arguments.data / "models/yolox_nano.onnx"
-        tracks = tracks_to_learn([videos[name] for name in GALLERIES[0]], people, detector)
+        learned = [videos[name] for name in GALLERIES[0]]
+        tracks = labelled_tracks(people) if arguments.labelled else tracks_to_learn(learned, people, detector)
+        print(f"Learning from {sum(len(each.crops) for each in tracks)} crops of {len(tracks)} tracks.")
         for seed in arguments.seeds:
             job = Job("embedder", Path(), epochs=arguments.learn, seed=seed, precision=arguments.precision)
             with tempfile.TemporaryDirectory() as out:

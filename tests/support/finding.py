@@ -16,11 +16,14 @@ class Person(NamedTuple):
     id: int
     queries: list
     gallery: list
+    early: list
+    """Crops from all along the first two thirds."""
+    early_frames: tuple
     last_third: np.ndarray
     """All of the person's labels from the start of the last third, however hidden."""
 
 
-def read_people(video):
+def read_people(video, early_crops=0):
     """Returns a `Person` for each ID with enough boxes in which the labels do not call it half hidden."""
     rows = np.loadtxt(video.with_suffix(".gt.txt"), delimiter=",")
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
@@ -31,9 +34,13 @@ def read_people(video):
         own = rows[rows[:, 1] == identity]
         seen = own[own[:, 8] >= MIN_VISIBILITY] if has_visibility else own
         if len(seen) >= MIN_BOXES:
-            person = Person(int(identity), [], [], own[own[:, 0] >= seen[-(len(seen) // 3), 0]])
+            early, late = np.split(seen, [-(len(seen) // 3)])
+            frames = int(early[0, 0]), int(early[-1, 0])
+            person = Person(int(identity), [], [], [], frames, own[own[:, 0] >= late[0, 0]])
             people.append(person)
-            for crops, chosen in zip((person.queries, person.gallery), query_and_gallery(seen), strict=True):
+            spread = early[np.unique(np.linspace(0, len(early) - 1, early_crops).astype(int))]
+            parts = person.queries, person.gallery, person.early
+            for crops, chosen in zip(parts, (*query_and_gallery(seen), spread), strict=True):
                 for row in chosen:
                     wanted[row[0]].append((crops, row[2:6]))
     with av.open(video) as container:

@@ -16,6 +16,7 @@ from tracklane.training.settings import Recipe
 from tracklane.training.train.batch_sequence import BatchSequence, numpy_random
 from tracklane.training.train.distributed import DistributedContext
 
+_CUT_OFF_CHANCE = 0.25
 _HIDDEN_CHANCE = 0.3
 _NEW_BACKGROUND_CHANCE = 0.5
 _CHANNEL_ORDERS = list(itertools.permutations(range(3)))[1:]
@@ -62,6 +63,9 @@ class TrackBatches(BatchSequence):
 
     def _spoil(self, crop: Pixels, random: np.random.Generator) -> Pixels:
         """Returns a copy with another box, sharpness, background and exposure, and perhaps partly hidden."""
+        if random.random() < _CUT_OFF_CHANCE:  # As by the picture's edge, where every track begins and ends.
+            kept = int(crop.shape[1] * random.uniform(0.5, 0.9))
+            crop = np.ascontiguousarray(crop[:, :kept] if random.random() < 0.5 else crop[:, -kept:])
         picture = np.array(self._augment(crop, self._design.size))
         background, in_front = self._pair(int(random.integers(len(self._tracks))), random)
         if random.random() < _NEW_BACKGROUND_CHANCE:
