@@ -15,6 +15,17 @@ _SCREENS = {
 LOOKS = [f"{screen}-{scheme}" for screen in _SCREENS for scheme in ("light", "dark")]
 _TIME_ZONE = "Pacific/Chatham"
 """It is no site's, so a time that wrongly goes through the browser's zone shows."""
+_UNUSED_FEATURES = (
+    # Chromium loads parts of its own unseen toolbar as web pages, which cost as much as ours.
+    *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIReloadButton", "SpareRendererForSitePerProcess"),
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
+    # This list takes the place of Playwright's, which has these.
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "HttpsUpgrades"),
+    *("HttpsFirstBalancedModeAutoEnable", "LensOverlay", "MediaRouter", "PaintHolding"),
+    *("SuppressFullscreenFromUnfocusedView", "ThirdPartyStoragePartitioning"),
+    *("AvoidCorsURLLoaderRestartOnRedirect", "OptimizationHints", "NetworkTimeServiceQuerying"),
+    *("AimEnabled", "PreconnectToSearch"),
+)
 _FINGER_PIXELS, _POINTER_PIXELS = 44, 24
 _CONTROLS = (
     "a[href], button, summary, select, textarea, input:not([type=checkbox]), label.check, [role=slider]"
@@ -25,7 +36,8 @@ _CONTROLS = (
 def chromium():
     with sync_playwright() as playwright:
         expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        unused = f"--disable-features={','.join(_UNUSED_FEATURES)}"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[unused])
 
 
 class Windows(contextlib.AbstractContextManager):
