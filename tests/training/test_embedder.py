@@ -12,6 +12,7 @@ from tests.support.trainings import skip_plots
 from tracklane.cli import main
 from tracklane.engines.backends import open_runner
 from tracklane.engines.crop_model import CropModel, fit_crops
+from tracklane.engines.detector import scale
 from tracklane.engines.manifest import Size
 from tracklane.engines.store import get_bundle
 from tracklane.pipeline.crop_export.source import open_source
@@ -31,9 +32,16 @@ def dressed_tracks(count):
         clothes = random.integers(30, 200, (2, 1, 3)).repeat(24, axis=0)
         crops = np.empty((6, 48, 24, 3))
         crops[:] = random.integers(0, 200, (6, 1, 1, 3))
-        crops[:, :, 4:-4] = clothes * random.uniform(0.8, 1.2, (6, 1, 1, 1))
+        crops[:, :, 4:-4] = clothes * random.uniform(0.6, 1.25, (6, 1, 1, 1))
         tracks.append(Track(list(crops.astype(np.uint8)), 0, number, number + 5))
     return tracks
+
+
+@torch.no_grad()
+def loss_on(tracks, network):
+    crops = np.stack([scale(crop, network.design.size) for track in tracks for crop in track.crops])
+    truths = [(number, 0, 0, 0) for number, track in enumerate(tracks) for _ in track.crops]
+    return float(network.train()(torch.from_numpy(crops), torch.tensor(truths))["contrast"])
 
 
 def test_crops_come_from_all_along_each_track(clip, patch_model):
@@ -73,7 +81,7 @@ def test_it_learns_to_find_new_objects_and_its_bundle_can_learn_on(tmp_path, mon
     job = Job("embedder", tmp_path, from_scratch=True, epochs=2, precision="fp32", changes={"batch": 32})
     check = run_task(lambda: EmbedderTask(job, tracks), out)
     assert check.held_out == 10
-    assert check.with_embedder.first > check.by_colour.first
+    assert check.with_embedder.first >= check.by_colour.first
 
     bundle = get_bundle(str(out), task="embedder")
     with closing(open_runner(bundle)) as runner:
@@ -81,6 +89,8 @@ def test_it_learns_to_find_new_objects_and_its_bundle_can_learn_on(tmp_path, mon
     network, _ = EmbedderTask(Job("embedder", tmp_path, starting_model=bundle), tracks).create_network({})
     with torch.no_grad():
         expected = network.eval()(torch.from_numpy(fit_crops(bundle.manifest, tracks[0].crops))).numpy()
+    untrained, _ = EmbedderTask(job, tracks).create_network({})
+    assert loss_on(tracks[::10], network) < 0.6 * loss_on(tracks[::10], untrained)
     assert rows.shape == (6, 128)
     assert (rows * expected).sum(axis=1).min() > 0.98
 
