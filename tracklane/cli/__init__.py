@@ -33,7 +33,7 @@ COMMANDS = {
     "status": ("status:status", "Show how each camera and worker is doing."),
     "tail": ("tail:tail", "Print results as they are published, as JSON lines."),
     "track": ("track:track", "Track stored detections."),
-    "train": ("training:train", "Train a detector on labelled images."),
+    "train": ("training:train", "Train a detector, a classifier or an embedder."),
 }
 
 
