@@ -77,9 +77,13 @@ class RecordingWorker(CameraWorker):
     def _await_room_for_frames(self, publisher: FramePublisher) -> None:
         """Waits until the tracker has finished with enough of the frames that are held for its crops."""
         while publisher.crops and publisher.crops.frames.is_full:
-            publisher.crops.release(self._read_status().published.position.frame)
+            self._release_frames(publisher)
             if publisher.crops.frames.is_full and not self._idle(publisher):
                 return
+
+    def _release_frames(self, publisher: FramePublisher) -> None:
+        if publisher.crops:
+            publisher.crops.release(self._read_status().published.position.frame)
 
     def _idle(self, publisher: FramePublisher) -> bool:
         """Sends what is unsent, takes any orders, and pauses. Returns False if the worker was halted."""
@@ -104,6 +108,7 @@ class RecordingWorker(CameraWorker):
         batch = _STILL_FRAMES_PER_ENTRY if frame.still else _FRAMES_PER_ENTRY
         if len(publisher.unsent) >= batch or len(publisher.unanswered) >= _MAX_UNANSWERED_REQUESTS:
             publisher.send()
+            self._release_frames(publisher)  # Soon, since the codec then needs no fresh memory for the next.
         while (
             len(publisher.unanswered) >= _MAX_UNANSWERED_REQUESTS or publisher.backlog >= _MAX_INBOX_ENTRIES
         ):

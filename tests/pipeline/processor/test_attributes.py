@@ -56,7 +56,7 @@ class Driver:
         return True
 
     def answers(self):
-        """Answers the open orders, newest first. The first crop looks like a van, and the others like a bus."""
+        """Answers the open orders, newest first. The first crop looks like a van, the rest like a bus."""
         crops, self.orders = [crop for order in reversed(self.orders) for crop in order.ids], []
         scores = {"van": 0.9, "bus": 0.1}, {"van": 0.2, "bus": 0.8}
         return [CropResult(crop, quality=1, scores=scores[crop.frame > 10]) for crop in crops]
