@@ -5,13 +5,12 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.manifest import plain_label
 from tracklane.engines.store import get_bundle, locate_model
-from tracklane.pipeline.config.sections import named_settings
+from tracklane.pipeline.config.sections import named_settings, to_section
 from tracklane.pipeline.domain.attributes import (
     ENTRY_POINTS,
     MAX_ATTRIBUTES,
@@ -111,7 +110,4 @@ def _parse(raw: Any, settings_type: type[_Settings], where: str) -> _Settings:
     named = named_settings(raw, settings_type.__struct_fields__, where)
     if isinstance(classes := named.get("classes"), str):
         named["classes"] = split_classes(classes)
-    try:
-        return msgspec.convert({key: each for key, each in named.items() if each is not None}, settings_type)
-    except msgspec.ValidationError as error:
-        raise UserError(f"in {where}: {str(error).replace('$.', '')}.") from None
+    return to_section(named, settings_type, where)

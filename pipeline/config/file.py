@@ -17,7 +17,7 @@ from tracklane.engines.errors import UserError, suggestion
 from tracklane.engines.files import check_format
 from tracklane.engines.store import locate_model
 from tracklane.pipeline.config.attributes import parse_attributes, parse_search, with_second_stages_located
-from tracklane.pipeline.config.sections import named_settings, setting_name
+from tracklane.pipeline.config.sections import Section, named_settings, setting_name, to_section
 from tracklane.pipeline.config.yaml_file import read_yaml
 from tracklane.pipeline.domain.alerts import AlertRule
 from tracklane.pipeline.domain.cameras import MAX_CAMERAS, CameraOptions, check_name, split_classes
@@ -33,7 +33,6 @@ CONFIG_VERSION = 1
 _ENTRY_DEPTH = 5
 """How deep a camera's settings nest: the entry, its zones, one zone, that zone's points, and one point."""
 
-Section = TypeVar("Section", bound=Struct)
 Options = TypeVar("Options", bound=CameraOptions)
 
 
@@ -236,11 +235,7 @@ def _parse_section(
     known = [name for name in section_type.__struct_fields__ if name not in internal]
     named = named_settings(raw, known, where)
     settings = {key: _expand_shorthand(key, value, where) for key, value in named.items()}
-    try:
-        given = {key: value for key, value in settings.items() if value is not None}
-        return msgspec.convert(given, section_type, strict=False)
-    except msgspec.ValidationError as error:
-        raise UserError(f"in {where}: {str(error).replace('$.', '')}.") from None
+    return to_section(settings, section_type, where)
 
 
 def _expand_shorthand(key: str, value: Any, where: str) -> Any:

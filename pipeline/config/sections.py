@@ -1,11 +1,15 @@
-"""Checks the names of the settings in one section of the configuration file."""
+"""Checks the names and the types of the settings in one section of the configuration file."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from tracklane.engines.errors import UserError, suggestion
 
 _ALIASES = {"meters": "metres"}
+
+Section = TypeVar("Section", bound=msgspec.Struct)
 
 
 def setting_name(written: Any, aliases: Mapping[str, str] = _ALIASES) -> str:
@@ -32,3 +36,12 @@ def named_settings(
             raise UserError(f"{where} has {key!r} twice.")
         settings[key] = value
     return settings
+
+
+def to_section(settings: Mapping[str, Any], section_type: type[Section], where: str) -> Section:
+    """Converts settings to a struct. One that is None counts as not given."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    try:
+        return msgspec.convert(given, section_type, strict=False)
+    except msgspec.ValidationError as error:
+        raise UserError(f"in {where}: {str(error).replace('$.', '')}.") from None

@@ -217,8 +217,10 @@ class Attributes:
         return True
 
     def _must_wait(self, events: Sequence[EventMessage], now: float) -> bool:
-        if not (self._live and self._pending and events):
-            return bool(self._pending) and not self._live
+        if not self._live:
+            return self.has_pending
+        if not (self._pending and events):
+            return False
         known = {(each.id.track, each.id.purpose) for each in self._answers if each.scores}
         known.update((key, name) for key, names in self._elected.items() for name in names)
         unknown = {track for _, track, name in self._pending if name != SEARCH and (track, name) not in known}
